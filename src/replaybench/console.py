@@ -1,0 +1,52 @@
+"""How a command talks to its user, and how it stops."""
+
+import contextlib
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+
+from replaybench.errors import ReplaybenchError
+
+
+def show_messages() -> None:
+    logger = logging.getLogger("replaybench")
+    if not any(handler.name == "console" for handler in logger.handlers):
+        handler = logging.StreamHandler()
+        handler.name = "console"
+        handler.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        logger.setLevel(logging.DEBUG)  # run logs take the details
+        logger.propagate = False
+
+
+@contextlib.contextmanager
+def short_errors() -> Iterator[None]:
+    """End with one line, not a traceback, for faults that the user can mend."""
+    show_messages()
+    try:
+        yield
+    except (ReplaybenchError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+
+@contextlib.contextmanager
+def stop_request() -> Iterator[threading.Event]:
+    """An event that SIGTERM and Ctrl-C set. If one came, exit as it asked once the block ends."""
+    stop, received = threading.Event(), []
+
+    def handle(number: int, _: object) -> None:
+        received.append(number)
+        stop.set()
+
+    numbers = signal.SIGTERM, signal.SIGINT
+    before = [signal.signal(number, handle) for number in numbers]
+    try:
+        yield stop
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)
+    if received:
+        raise SystemExit(128 + received[0])

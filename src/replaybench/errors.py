@@ -1,0 +1,17 @@
+"""Errors that a user can act on."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ReplaybenchError(Exception):
+    """A fault in the settings, data or machine. The message names its cause and its cure."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> ReplaybenchError:
+    """An error for a name that does not exist, offering the nearest that does."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0)
+    hint = f" Did you mean '{nearest[0]}'?" if nearest else ""
+    choices = f" Choose from: {', '.join(names)}." if 1 < len(names) <= 16 else ""
+    return ReplaybenchError(f"unknown {kind} '{name}'.{hint}{choices}")
