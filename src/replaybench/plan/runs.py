@@ -1,0 +1,72 @@
+"""A run, with the names under which it and its inputs are filed."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from replaybench.data.catalog import Source
+from replaybench.files import digest
+from replaybench.plan import parts
+from replaybench.plan.codehash import code_hash
+from replaybench.plan.resolve import parts_of, resolve
+from replaybench.plan.settings import DEFAULTS, Settings
+from replaybench.plan.sources import Sources
+
+LOOP = parts.PACKAGE / "engine" / "loop.py"
+BUILD_STREAM = parts.PACKAGE / "streams" / "build.py"
+STREAM_KEYS = (
+    *("split", "train_per_class", "scenario", "tasks", "class_order", "later_fraction"),
+    *("stop_after_task", "seed"),
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    run_id: str
+    code_hash: str
+    stream: str
+    settings: Settings
+    source: Source
+
+    @functools.cached_property
+    def name(self) -> str:
+        s = self.settings
+        words = [self.source.label, s.method, f"b{s.buffer}", "aug" * s.augment, f"s{s.seed}"]
+        return "-".join([*filter(None, words), self.run_id, self.code_hash])
+
+
+def split_name(name: str) -> tuple[str, str] | None:
+    """The run id and code hash in a run's name."""
+    match = re.search(r"-([0-9a-f]{12})-([0-9a-f]{8})$", name)
+    return (match[1], match[2]) if match else None
+
+
+def make_run(given: Mapping[str, Any], sources: Sources) -> Run:
+    name = given.get("dataset", DEFAULTS["dataset"])
+    settings = resolve(given, sources.dataset(name))
+    return identify(settings, sources.source(name, settings.image_size))
+
+
+def identify(settings: Settings, source: Source) -> Run:
+    changed = changed_settings(settings)
+    changed["dataset"] = source.fingerprint
+    scenario = parts.find("scenario", settings.scenario)
+    stream = {k: v for k, v in changed.items() if k in STREAM_KEYS or k.startswith(scenario.name)}
+    stream_code = code_hash(BUILD_STREAM, scenario.path)
+    stream_id = digest([source.fingerprint, stream, stream_code])
+    stream_name = f"{source.label}-{scenario.name}-s{settings.seed}-{stream_id}"
+    return Run(digest(changed), code_of(settings), stream_name, settings, source)
+
+
+def changed_settings(settings: Settings) -> dict[str, Any]:
+    """The settings that are not at the default in their schema."""
+    defaults = dict(DEFAULTS)
+    for part in parts_of(settings):
+        defaults |= {f"{part.name}.{k}": f.default for k, f in part.options.model_fields.items()}
+    return {key: value for key, value in settings.flat().items() if value != defaults[key]}
+
+
+def code_of(settings: Settings) -> str:
+    return code_hash(LOOP, BUILD_STREAM, *(part.path for part in parts_of(settings)))

@@ -1,0 +1,97 @@
+"""Know each dataset's fingerprint before planning: pinned, or computed once and cached."""
+
+import logging
+import os
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from replaybench.data.catalog import DATASETS, OWN_SIDE, Dataset, Source
+from replaybench.errors import ReplaybenchError, unknown
+from replaybench.files import digest, read_json, write_json
+from replaybench.plan.project import Project
+
+log = logging.getLogger(__name__)
+
+
+class NoCopyError(ReplaybenchError):
+    """The dataset cannot be downloaded, and this machine has no copy."""
+
+
+class Sources:
+    def __init__(self, project: Project):
+        self.project = project
+        self._found: dict[tuple[str, int], Source] = {}
+
+    def dataset(self, name: object) -> Dataset:
+        """What settings are checked against, for a name or a path."""
+        if isinstance(name, str) and name in DATASETS:
+            return DATASETS[name]
+        own = self.source(str(name), OWN_SIDE)
+        tasks = max(1, min(5, own.classes // 2))
+        return Dataset(str(name), own.classes, own.train_images, OWN_SIDE, tasks)
+
+    def source(self, name: str, side: int) -> Source:
+        if (name, side) not in self._found:
+            self._found[name, side] = (self._named if name in DATASETS else self._own)(name, side)
+        return self._found[name, side]
+
+    def _named(self, name: str, side: int) -> Source:
+        dataset = DATASETS[name]
+        source = Source(
+            name, None, side, dataset.fingerprint, dataset.classes, dataset.train_images
+        )
+        if local := self.project.machine.sources.get(name):
+            path = self._path(local)
+            if not path.exists():
+                raise ReplaybenchError(
+                    f"the source of {name}, {path}, does not exist. Correct it in local.yaml or "
+                    f"REPLAYBENCH_SOURCE_{name.upper()}."
+                )
+            found = self._survey(replace(source, path=str(path), side=dataset.side))
+            if found.classes != dataset.classes:
+                raise ReplaybenchError(
+                    f"{path} has {found.classes} classes, but {name} has {dataset.classes}. Point "
+                    f"at a copy of {name}, or give this path as 'dataset'."
+                )
+            source = replace(found, side=side)
+        elif not dataset.fingerprint:
+            raise NoCopyError(
+                f"{name} has no stable download. Put 'sources: {{{name}: PATH}}' in local.yaml."
+            )
+        if side != dataset.side:
+            source = replace(source, fingerprint=digest([source.fingerprint, side], 16))
+        return source
+
+    def _own(self, name: str, side: int) -> Source:
+        path = self._path(name)
+        if not path.exists():
+            if any(mark in name for mark in "/\\."):
+                raise ReplaybenchError(f"'dataset': {path} does not exist. Correct the path.")
+            raise unknown("dataset", name, DATASETS)
+        return self._survey(Source(name, str(path), side, "", 0, 0))
+
+    def _path(self, text: str) -> Path:
+        base = self.project.root if (self.project.root / "params.yaml").exists() else Path.cwd()
+        return (base / Path(text).expanduser()).resolve()
+
+    def _survey(self, source: Source) -> Source:
+        """Read a local copy through, unless its files are as they were last time."""
+        key = digest([asdict(source), _listing(Path(str(source.path)))], 24)
+        cached = self.project.work / "sources" / f"{key}.json"
+        if not cached.exists():
+            from replaybench.data.ingest import survey  # only this path needs NumPy and Pillow
+
+            log.info("Reading %s once, to take its fingerprint", source.path)
+            write_json(cached, {"format": 1, "source": asdict(survey(source))})
+        return Source(**read_json(cached, "cache", 1, "Delete it.")["source"])
+
+
+def _listing(path: Path) -> list[Any]:
+    if path.is_file():
+        files = [str(path)]
+    else:
+        walk = os.walk(path, followlinks=True)
+        files = sorted(os.path.join(folder, name) for folder, _, names in walk for name in names)
+    states = ((file, os.stat(file)) for file in files if os.path.exists(file))
+    return [(file, state.st_size, state.st_mtime_ns) for file, state in states]

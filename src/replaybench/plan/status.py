@@ -1,0 +1,52 @@
+"""How much of a plan is left, study by study."""
+
+from dataclasses import dataclass
+
+from replaybench.plan import estimate
+from replaybench.plan.grid import StudyPlan
+from replaybench.plan.records import Records
+
+TOTAL = "all (shared runs once)"
+
+
+@dataclass
+class Status:
+    done: int = 0
+    stale: int = 0
+    to_do: int = 0
+    seconds: float = 0.0
+    bytes: float = 0.0
+
+
+def study_status(records: Records) -> dict[str, Status]:
+    names = {study.name: _names(records, study) for study in records.plan.studies}
+    names[TOTAL] = set().union(*names.values())
+    return {title: _status(records, own) for title, own in names.items()}
+
+
+def _names(records: Records, study: StudyPlan) -> set[str]:
+    """Until a search ends, its first candidate stands for the winner."""
+    names: set[str] = set()
+    for index, cell in enumerate(study.cells):
+        if cell.candidates:
+            names.update((records.chosen(study, index) or cell.candidates[0]).finals)
+            names.update(*(candidate.trials for candidate in cell.candidates))
+    return names
+
+
+def _status(records: Records, names: set[str]) -> Status:
+    status, stores = Status(), {}
+    for name in names:
+        run, found = records.plan.runs[name], records.find(name)
+        if records.is_stale(name):
+            status.stale += 1
+        elif found:
+            status.done += 1
+        else:
+            status.to_do += 1
+        if not found:
+            status.seconds += estimate.core_seconds(run)
+            status.bytes += estimate.run_bytes(run)
+            stores[records.project.store(run.source.key)] = estimate.store_bytes(run)
+    status.bytes += sum(size for folder, size in stores.items() if not folder.exists())
+    return status

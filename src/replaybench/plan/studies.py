@@ -1,0 +1,167 @@
+"""Studies and suites, as `params.yaml` and `workflow/studies/` describe them."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.settings import validate
+from replaybench.plan.yamlfile import read_yaml
+
+NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
+Values = dict[str, Any]
+Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
+Metric = Literal[
+    "anytime_acc", "final_acc", "final_acc_per_image", "incremental_acc", "forgetting",
+    "forgetting_signed", "backward_transfer", "tflops", "tflops_measured", "memory_mb",
+    "labels_per_batch", "drift_task2",
+]  # fmt: skip
+FigureKind = Literal[
+    "anytime", "sweep", "bars", "task_switch", "current_task", "compute", "drift",
+    "gradient_norm", "features", "buffer_overlap",
+]  # fmt: skip
+
+
+class Table(BaseOptions):
+    name: str = Field(default="results", pattern=NAME)
+    columns: list[str] = ["buffer"]
+    """Every other setting that varies makes rows."""
+    metrics: list[Metric] = ["anytime_acc", "final_acc", "tflops", "memory_mb"]
+    where: Values = {}
+
+
+class Figure(BaseOptions):
+    kind: FigureKind
+    name: str | None = Field(default=None, pattern=NAME)
+    x: str = "buffer"
+    metrics: list[Metric] = ["final_acc"]
+    where: Values = {}
+
+
+class Claim(BaseOptions):
+    method: str
+    beats: str
+    metric: Metric = "final_acc"
+    where: Values = {}
+
+
+class Published(BaseOptions):
+    source: str = Field(pattern=NAME)
+    table: str
+    dataset: str | None = None
+    """Compare with this dataset's rows, whatever the study runs on."""
+
+
+class Search(BaseOptions):
+    grid: Grid = {}
+    methods: dict[str, Grid] = {}
+    """Axes added for one method."""
+    seeds: PositiveInt = 3
+
+
+class Study(BaseOptions):
+    title: str | None = None
+    extends: str | None = None
+    settings: Values = {}
+    grid: Grid = {}
+    include: list[Values] = []
+    exclude: list[Values] = []
+    overrides: dict[str, Values] = {}
+    seeds: Seeds = 1
+    search: Search | None = None
+    tables: list[Table] = [Table()]
+    figures: list[Figure] = [Figure(kind="anytime"), Figure(kind="sweep", name="buffer")]
+    claims: list[Claim] = []
+    published: list[Published] = []
+
+
+class Suite(BaseOptions):
+    studies: Annotated[list[str], Field(min_length=1)]
+    on_code_change: Literal["rerun", "keep"] = "rerun"
+    note: str = ""
+    """Added to every caption."""
+
+
+class _File(BaseOptions):
+    studies: dict[str, Values] | None = None
+    variants: dict[str, Values] | None = None
+
+
+class _Params(_File):
+    suite: str = "quick"
+    suites: Values = {}
+
+
+@dataclass(frozen=True)
+class Config:
+    suite: str
+    suites: dict[str, Suite]
+    studies: dict[str, Study]
+    variants: dict[str, Values]
+    """Named settings that can stand where a method's name does."""
+
+
+def load_config(root: Path) -> Config:
+    if not (root / "params.yaml").is_file():
+        raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
+    params = validate(_Params, read_yaml(root / "params.yaml"))
+    shipped = sorted((root / "workflow" / "studies").glob("*.yaml"))
+    written: dict[str, Values] = {}
+    variants: dict[str, Values] = {}
+    for file in [*(validate(_File, read_yaml(path)) for path in shipped), params]:
+        for kind, known, new in (
+            ("study", written, file.studies),
+            ("variant", variants, file.variants),
+        ):
+            for name, values in (new or {}).items():
+                if name in known:
+                    raise ReplaybenchError(f"the {kind} '{name}' is defined twice. Rename one.")
+                known[_checked_name(kind, name)] = values
+    studies = {name: _study(name, written, ()) for name in written}
+    suites = {}
+    for name, suite in params.suites.items():
+        suite = {"studies": suite} if isinstance(suite, list) else suite
+        suites[_checked_name("suite", name)] = validate(Suite, suite, f"suites.{name}.")
+        for study in set(suites[name].studies) - studies.keys():
+            raise unknown("study", study, studies)
+    return Config(params.suite, suites, studies, variants)
+
+
+def _checked_name(kind: str, name: str) -> str:
+    if not re.match(NAME, name):
+        raise ReplaybenchError(
+            f"the {kind} name '{name}' becomes a file name. Use letters, digits, '_' and '-'."
+        )
+    return name
+
+
+def _study(name: str, written: dict[str, Values], children: tuple[str, ...]) -> Study:
+    if name not in written:
+        raise unknown("study", name, written)
+    if name in children:
+        raise ReplaybenchError(f"the study '{name}' extends itself. Remove one 'extends'.")
+    own = validate(Study, written[name], f"studies.{name}.")
+    if both := own.settings.keys() & own.grid.keys():
+        raise ReplaybenchError(
+            f"study {name}: '{min(both)}' is in 'settings' and 'grid'. Keep one."
+        )
+    if own.extends is None:
+        return own
+    parent = _study(own.extends, written, (*children, name))
+    update = {key: getattr(own, key) for key in own.model_fields_set}
+    update["settings"] = {
+        k: v for k, v in parent.settings.items() if k not in own.grid
+    } | own.settings
+    update["grid"] = {k: v for k, v in parent.grid.items() if k not in own.settings} | own.grid
+    update["include"] = parent.include + own.include
+    update["exclude"] = parent.exclude + own.exclude
+    update["overrides"] = parent.overrides | {
+        method: parent.overrides.get(method, {}) | values
+        for method, values in own.overrides.items()
+    }
+    return parent.model_copy(update=update)
