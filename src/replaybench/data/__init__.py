@@ -1,0 +1,1 @@
+"""Sources of images, and the store they are read into."""

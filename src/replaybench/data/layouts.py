@@ -1,0 +1,98 @@
+"""Read the layouts in which the named datasets are published."""
+
+import gzip
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from replaybench.data.folders import read_folder, subfolders
+from replaybench.data.pickles import read_pickle
+from replaybench.data.pictures import Copy, Item
+
+MINI_IMAGENET_TEST_IMAGES = 100
+
+
+def read_layout(root: Path, class_names: Sequence[str] = ()) -> Copy:
+    """Recognise what `root` holds, looking through any folders that merely wrap it."""
+    if (root / "batches.meta").is_file():
+        files = {"train": [f"data_batch_{n}" for n in range(1, 6)], "test": ["test_batch"]}
+        return _cifar(root, "batches.meta", files, "")
+    if (root / "meta").is_file():
+        return _cifar(root, "meta", {"train": ["train"], "test": ["test"]}, "fine_")
+    if (root / "wnids.txt").is_file() and (root / "val" / "images").is_dir():
+        return _tiny_imagenet(root)
+    if (root / "mini-imagenet-cache-train.pkl").is_file():
+        return _mini_imagenet(root)
+    if any(root.glob("train-images?idx3-ubyte*")):
+        return Copy("idx", list(class_names or map(str, range(10))), _idx(root))
+    if len(inner := subfolders(root)) == 1 and inner[0].name.lower() != "train":
+        return read_layout(inner[0], class_names)
+    return read_folder(root, class_names)
+
+
+def read_digits() -> Copy:
+    """scikit-learn's 8x8 digits, four times as large. Every fifth of a class is for testing."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    pixels = (digits.images.astype(int) * 255 // 16).astype(np.uint8).repeat(4, 1).repeat(4, 2)
+    items = [(None, int(label), image) for label, image in zip(digits.target, pixels, strict=True)]
+    return Copy("bundled", [str(digit) for digit in range(10)], items)
+
+
+def _cifar(root: Path, meta: str, files: dict[str, list[str]], prefix: str) -> Copy:
+    def items() -> Iterator[Item]:
+        for split, names in files.items():
+            for name in names:
+                batch = read_pickle(root / name)
+                images = batch["data"].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
+                for label, image in zip(batch[f"{prefix}labels"], images, strict=True):
+                    yield split, label, image
+
+    return Copy("batches", read_pickle(root / meta)[f"{prefix}label_names"], items())
+
+
+def _tiny_imagenet(root: Path) -> Copy:
+    """Labels follow the sorted ids. `val` is the test set, since `test` has no labels."""
+    names = sorted((root / "wnids.txt").read_text().split())
+    items: list[Item] = [
+        ("train", label, file)
+        for label, name in enumerate(names)
+        for file in (root / "train" / name / "images").glob("[!.]*")
+    ]
+    for line in filter(None, (root / "val" / "val_annotations.txt").read_text().splitlines()):
+        file, name = line.split()[:2]
+        items.append(("test", names.index(name), root / "val" / "images" / file))
+    return Copy("folder", names, items)
+
+
+def _mini_imagenet(root: Path) -> Copy:
+    """The few-shot splits' classes, joined. The first 100 images of each are its test set."""
+    names: list[str] = []
+    items: list[Item] = []
+    for part in ("train", "val", "test"):
+        cache = read_pickle(root / f"mini-imagenet-cache-{part}.pkl")
+        for name, rows in sorted(cache["class_dict"].items(), key=lambda item: min(item[1])):
+            for rank, row in enumerate(sorted(rows)):
+                split = "test" if rank < MINI_IMAGENET_TEST_IMAGES else "train"
+                items.append((split, len(names), cache["image_data"][row]))
+            names.append(str(name))
+    return Copy("pickles", names, items)
+
+
+def _idx(root: Path) -> Iterator[Item]:
+    for split, stem in (("train", "train"), ("test", "t10k")):
+        labels = _idx_array(root, f"{stem}-labels?idx1-ubyte*").tolist()
+        images = _idx_array(root, f"{stem}-images?idx3-ubyte*")
+        for label, image in zip(labels, images, strict=True):
+            yield split, label, image
+
+
+def _idx_array(root: Path, pattern: str) -> np.ndarray:
+    file = min((path for path in root.glob(pattern) if path.is_file()), default=None)
+    if file is None:
+        raise FileNotFoundError(f"it has no {pattern.replace('?', '-').rstrip('*')}.gz")
+    raw = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+    shape = np.frombuffer(raw, ">u4", count=raw[3], offset=4)
+    return np.frombuffer(raw, np.uint8, offset=4 + shape.nbytes).reshape(shape)

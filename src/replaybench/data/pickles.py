@@ -1,0 +1,50 @@
+"""Read the pickles in which CIFAR and MiniImageNet are shipped, without running them.
+
+A pickle can call anything that it names. Here it can name only three NumPy constructors, and
+each is replaced by a stand-in that merely keeps its arguments.
+"""
+
+import codecs
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+class _Kept:
+    state: Any = None
+
+    def __init__(self, *arguments: Any):
+        self.arguments = arguments
+
+    def __setstate__(self, state: Any) -> None:
+        self.state = state
+
+
+class _Reader(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if module.split(".")[0] == "numpy" and name in ("_reconstruct", "ndarray", "dtype"):
+            return _Kept
+        if (module, name) == ("_codecs", "encode"):  # how protocol 2 spells bytes
+            return lambda text, _: codecs.latin_1_encode(text)[0]
+        raise pickle.UnpicklingError(f"it asks to run {module}.{name}, which data never needs")
+
+
+def read_pickle(file: Path) -> dict[str, Any]:
+    """A dictionary of plain values and uint8 arrays."""
+    with file.open("rb") as content:
+        loaded = _Reader(content, encoding="latin1").load()
+    return {_text(key): _array(v) if isinstance(v, _Kept) else v for key, v in loaded.items()}
+
+
+def _text(value: bytes | str) -> str:
+    return value.decode("latin1") if isinstance(value, bytes) else value
+
+
+def _array(kept: _Kept) -> np.ndarray:
+    _, shape, dtype, fortran, raw = kept.state
+    if dtype.arguments[0] != "u1":
+        raise pickle.UnpicklingError(f"it holds an array of {dtype.arguments[0]}, not of bytes")
+    raw = raw.encode("latin1") if isinstance(raw, str) else raw
+    return np.frombuffer(raw, np.uint8).reshape(shape, order="F" if fortran else "C")

@@ -1,0 +1,30 @@
+"""A dataset as memory-mapped arrays. docs/formats.md describes the files."""
+
+from pathlib import Path
+
+import numpy as np
+
+from replaybench.errors import ReplaybenchError
+from replaybench.files import read_json
+
+FORMAT = 1
+SPLITS = ("train", "test")
+
+
+class Store:
+    """`images[split]` is uint8 [n, side, side, 3]; rows are sorted by label, then pixel hash."""
+
+    def __init__(self, folder: Path):
+        self.folder = folder
+        cure = f"Delete {folder} and run again to rebuild it."
+        about = read_json(folder / "store.json", "store", FORMAT, cure)
+        self.class_names: list[str] = about["class_names"]
+        self.content: str = about["content"]
+        self.mean: list[float] = about["mean"]
+        self.std: list[float] = about["std"]
+        try:
+            # Copy-on-write: processes share the pages, and torch accepts the array as writable.
+            self.images = {s: np.load(folder / f"{s}_images.npy", mmap_mode="c") for s in SPLITS}
+            self.labels = {s: np.load(folder / f"{s}_labels.npy") for s in SPLITS}
+        except (OSError, ValueError, EOFError) as error:
+            raise ReplaybenchError(f"store {folder} is damaged ({error}). {cure}") from error
