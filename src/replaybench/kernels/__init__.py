@@ -1,0 +1,1 @@
+"""CPU kernels for convolution and batch normalisation, compiled on first use."""

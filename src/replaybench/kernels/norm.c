@@ -1,0 +1,87 @@
+/* Batch normalisation of a [rows, channels] matrix, with the shortcut and ReLU that follow it. */
+#include <math.h>
+
+#include "common.h"
+
+#define CHUNK 64 /* rows summed in float32 before joining the float64 total */
+
+typedef int mask __attribute__((vector_size(32)));
+
+/* `value` where `gate` is positive or not a number, so that divergence stays visible; else 0. */
+INLINE vec gated(vec value, vec gate) { return (vec)((mask)value & ~(gate <= 0)); }
+
+/* Per channel, the sums of g and of g (x - centre). g is dy gated by y, or x - centre without dy. */
+INLINE void moments(idx rows, idx channels, const float *x, const float *centre, const float *dy,
+                    const float *y, double *first, double *second) {
+    float a[channels], b[channels];
+    for (idx c = 0; c < channels; c++) first[c] = second[c] = 0;
+    for (idx top = 0; top < rows; top += CHUNK) {
+        EACH_VECTOR(c, channels) {
+            vec sum = {0}, product = {0}, middle = AT(centre + c);
+            for (idx at = top * channels + c; at < MIN(top + CHUNK, rows) * channels; at += channels) {
+                vec d = AT(x + at) - middle;
+                vec g = !dy ? d : y ? gated(AT(dy + at), AT(y + at)) : AT(dy + at);
+                sum += g, product += g * d;
+            }
+            AT(a + c) = sum, AT(b + c) = product;
+        }
+        for (idx c = 0; c < channels; c++) first[c] += a[c], second[c] += b[c];
+    }
+}
+
+/* The batch's mean and biased variance; the running ones move towards them as PyTorch's do. */
+void norm_statistics(idx rows, idx channels, const float *x, float *mean, float *variance,
+                     float *running_mean, float *running_variance, double momentum) {
+    double first[channels], second[channels];
+    const float *centre = x + rows / 2 * channels; /* near the mean, so little cancels */
+    moments(rows, channels, x, centre, NULL, NULL, first, second);
+    for (idx c = 0; c < channels; c++) {
+        double shift = first[c] / rows, spread = second[c] / rows - shift * shift;
+        mean[c] = centre[c] + shift;
+        variance[c] = spread < 0 ? 0 : spread;
+        running_mean[c] += momentum * (mean[c] - running_mean[c]);
+        running_variance[c] += momentum * ((double)variance[c] * rows / (rows - 1) - running_variance[c]);
+    }
+}
+
+/* y = relu(normalised x + shortcut); shortcut may be null. */
+void norm_forward(idx rows, idx channels, const float *x, const float *mean, const float *variance,
+                  const float *weight, const float *bias, double eps, const float *shortcut, idx relu,
+                  float *y) {
+    float scale[channels], shift[channels];
+    for (idx c = 0; c < channels; c++) {
+        scale[c] = weight[c] / sqrt(variance[c] + eps);
+        shift[c] = bias[c] - mean[c] * scale[c];
+    }
+    for (idx at = 0; at < rows * channels; at += channels)
+        EACH_VECTOR(c, channels) {
+            vec value = AT(x + at + c) * AT(scale + c) + AT(shift + c);
+            if (shortcut) value += AT(shortcut + at + c);
+            AT(y + at + c) = relu ? gated(value, value) : value;
+        }
+}
+
+/* Gradients through batch statistics. Those of weight and bias accumulate. y is null where there
+ * was no ReLU, dshortcut where there was no shortcut. */
+void norm_backward(idx rows, idx channels, const float *x, const float *mean, const float *variance,
+                   const float *weight, double eps, const float *y, const float *dy, float *dx,
+                   float *dshortcut, float *dweight, float *dbias) {
+    double first[channels], second[channels];
+    float scale[channels], slope[channels], level[channels];
+    moments(rows, channels, x, mean, dy, y, first, second);
+    for (idx c = 0; c < channels; c++) {
+        double inverse = 1 / sqrt(variance[c] + eps);
+        dbias[c] += first[c];
+        dweight[c] += second[c] * inverse;
+        scale[c] = weight[c] * inverse;
+        slope[c] = second[c] * inverse * inverse / rows;
+        level[c] = first[c] / rows;
+    }
+    for (idx at = 0; at < rows * channels; at += channels)
+        EACH_VECTOR(c, channels) {
+            vec g = y ? gated(AT(dy + at + c), AT(y + at + c)) : AT(dy + at + c);
+            if (dshortcut) AT(dshortcut + at + c) = g;
+            vec centred = AT(x + at + c) - AT(mean + c);
+            AT(dx + at + c) = (g - AT(level + c) - centred * AT(slope + c)) * AT(scale + c);
+        }
+}

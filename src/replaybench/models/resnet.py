@@ -1,0 +1,81 @@
+"""ResNet-18 for small images: a 3x3 stem and no max-pool."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from replaybench.kernels.fused import conv_norm
+
+
+class ConvNorm(nn.Module):
+    """relu(BN(conv x) + shortcut), where each run of `sizes` images has its own statistics."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int, relu: bool = True):
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+        self.relu = relu
+        self.compiled = False
+
+    def forward(self, x: Tensor, sizes: Sequence[int], shortcut: Tensor | None = None) -> Tensor:
+        # The kernels differentiate through batch statistics only, and in float32.
+        supported = self.norm.training or not torch.is_grad_enabled()
+        if self.compiled and supported and x.dtype == self.conv.weight.dtype == torch.float32:
+            return conv_norm(x, self.conv, self.norm, shortcut, self.relu, sizes)
+        y = self.conv(x)
+        y = self.norm(y) if len(sizes) == 1 else torch.cat([*map(self.norm, y.split(sizes))])
+        if shortcut is not None:
+            y += shortcut
+        return y.relu_() if self.relu else y
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int):
+        super().__init__()
+        self.first = ConvNorm(inputs, outputs, 3, stride)
+        self.second = ConvNorm(outputs, outputs, 3, 1)
+        reshapes = stride != 1 or inputs != outputs
+        self.shortcut = ConvNorm(inputs, outputs, 1, stride, relu=False) if reshapes else None
+
+    def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
+        shortcut = x if self.shortcut is None else self.shortcut(x, sizes)
+        return self.second(self.first(x, sizes), sizes, shortcut)
+
+
+class ResNet18(nn.Module):
+    """Images [n, 3, side, side] to features [n, `dimension`].
+
+    `window` is the side of the final average pool, which is global if None. The reduced
+    network's is 4, so larger images give it more features: 160 at 32 px, 640 at 84.
+    """
+
+    def __init__(self, width: int, side: int, window: int | None):
+        super().__init__()
+        self.stem = ConvNorm(3, width, 3, 1)
+        blocks, inputs = [], width
+        for stage, stride in enumerate((1, 2, 2, 2)):
+            outputs = width << stage
+            blocks += [Block(inputs, outputs, stride), Block(outputs, outputs, 1)]
+            inputs, side = outputs, -(-side // stride)
+        self.blocks = nn.ModuleList(blocks)
+        self.window = min(window or side, side)
+        self.dimension = inputs * (side // self.window) ** 2
+
+    def forward(self, x: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
+        sizes = sizes or [len(x)]
+        x = self.stem(x, sizes)
+        for block in self.blocks:
+            x = block(x, sizes)
+        return functional.avg_pool2d(x, self.window).flatten(1)
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the layers run on `replaybench.kernels` rather than PyTorch's operators."""
+        return self.stem.compiled
+
+    def use_kernels(self, compiled: bool) -> None:
+        for layer in self.modules():
+            if isinstance(layer, ConvNorm):
+                layer.compiled = compiled
