@@ -1,0 +1,180 @@
+"""The one training loop."""
+
+import hashlib
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from replaybench.data.store import Store
+from replaybench.engine import state
+from replaybench.engine.capture import CapturingStepper
+from replaybench.engine.cost import costs
+from replaybench.engine.evaluate import Evaluator
+from replaybench.engine.images import Images
+from replaybench.engine.metrics import summarise
+from replaybench.engine.schedule import Schedule
+from replaybench.engine.stepper import Stepper
+from replaybench.errors import ReplaybenchError
+from replaybench.memory.buffer import Buffer, Selector
+from replaybench.methods.base import Method
+from replaybench.models.classifier import Classifier
+from replaybench.plan import parts
+from replaybench.plan.settings import Settings
+from replaybench.probes.base import Probe, View
+from replaybench.randomness import generator
+from replaybench.streams.stream import Stream
+
+
+@dataclass
+class Progress:
+    segment: int = 0
+    segment_steps: int = 0
+    steps: int = 0
+    samples: int = 0
+    distinct_labels: int = 0
+    train_seconds: float = 0.0
+    eval_seconds: float = 0.0
+
+
+class Training:
+    """One run. `execution` is "eager", "compiled" (CPU kernels) or "captured" (CUDA graphs)."""
+
+    def __init__(
+        self, settings: Settings, store: Store, stream: Stream, device: torch.device, execution: str
+    ):
+        self.settings, self.stream, self.device = settings, stream, device
+        self.schedule = Schedule(stream, settings)
+        self.progress = Progress()
+        classes = len(stream.class_order)
+        part = parts.find("method", settings.method)
+        self.about, kind = part.about, part.load(Method)
+        probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
+        if not all(execution in each.executions for each in (kind, *probe_kinds.values())):
+            execution = "eager"
+        self._execution = execution
+
+        self.model = Classifier(settings, classes).to(device)
+        self.model.backbone.use_kernels(execution == "compiled")
+        train = Images(store, "train", settings, device)
+        held_out = (
+            train if settings.split == "validation" else Images(store, "test", settings, device)
+        )
+        stepper = CapturingStepper if execution == "captured" else Stepper
+        self.stepper = stepper(self.model, train, settings)
+        options = settings.of(part.name, part.options)
+        self.method: Method = kind(self.stepper, _buffer(settings, classes), options, part.about)
+        if isinstance(self.stepper, CapturingStepper):
+            self.stepper.serve(self.method)
+        self.evaluator = Evaluator(held_out, stream, settings)
+        view = View(self.method, stream, train, held_out)
+        self.probes: dict[str, Probe] = {name: probe(view) for name, probe in probe_kinds.items()}
+        self.snapshot()  # state that cannot be saved is refused before any training
+
+    @property
+    def execution(self) -> str:
+        return self._execution if getattr(self.stepper, "capturing", True) else "eager"
+
+    def __iter__(self) -> Iterator[None]:
+        """Train, pausing wherever a snapshot would be whole."""
+        now, schedule = self.progress, self.schedule
+        while now.segment < len(schedule.steps):
+            segment = schedule.segment(now.segment, self.about.sees_segment)
+            self.method.segment = segment
+            if now.segment_steps == 0:
+                self.stepper.begin_segment()
+                self.method.begin_segment()
+            while now.segment_steps < schedule.steps[now.segment]:
+                self._step()
+                if schedule.is_anytime_point(now.segment, now.segment_steps):
+                    self._evaluate(task_end=False)
+                yield
+            start = time.perf_counter()
+            for _ in self.method.end_segment():
+                now.train_seconds += time.perf_counter() - start
+                yield
+                start = time.perf_counter()
+            self.check_finite()
+            for probe in self.probes.values():
+                probe.end_segment()
+            if segment.last or not self.about.final_only:
+                self._evaluate(task_end=schedule.ends[now.segment] in self.stream.task_ends)
+            now.segment, now.segment_steps = now.segment + 1, 0
+
+    def _step(self) -> None:
+        now = self.progress
+        for probe in self.probes.values():
+            probe.before_step()
+        start = time.perf_counter()
+        batch = self.schedule.batch(now.segment, now.segment_steps)
+        self.method.step(batch)
+        now.segment_steps += 1
+        now.steps += 1
+        now.samples += len(batch)
+        now.distinct_labels += len(set(batch.labels.tolist()))
+        now.train_seconds += time.perf_counter() - start
+        for probe in self.probes.values():
+            probe.after_step(now.segment_steps)
+
+    def _evaluate(self, task_end: bool) -> None:
+        now, start = self.progress, time.perf_counter()
+        position = self.schedule.position(now.segment, now.segment_steps)
+        self.evaluator.score(self.method, position, task_end, step=now.steps, samples=now.samples)
+        now.eval_seconds += time.perf_counter() - start
+
+    def check_finite(self) -> None:
+        tensors = self.model.state_dict().values()
+        if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
+            raise ReplaybenchError(
+                f"training diverged: the weights are not finite after step {self.progress.steps}. "
+                f"Lower 'lr' from {self.settings.lr}."
+            )
+
+    def _remembered(self) -> dict[str, Any]:
+        return {
+            "progress": self.progress,
+            "method": self.method,
+            "stepper": self.stepper,
+            "meter": self.model.meter,
+            "evaluator": self.evaluator,
+            **{f"probe.{name}": probe for name, probe in self.probes.items()},
+        }
+
+    def snapshot(self) -> state.State:
+        self.evaluator.settle()
+        return state.snapshot(self._remembered())
+
+    def restore(self, saved: state.State) -> None:
+        state.restore(self._remembered(), saved, self.device)
+
+    def weights(self) -> state.State:
+        """The finished model, its outputs in the stream's class order."""
+        return state.snapshot(self.method.export().state_dict())
+
+    def results(self) -> dict[str, Any]:
+        now, stream, points = self.progress, self.stream, self.evaluator.settle()
+        digest = hashlib.sha256()
+        for name, tensor in sorted(self.weights().items()):
+            digest.update(name.encode() + tensor.numpy().tobytes())
+        tasks = range(len(stream.task_starts))
+        return {
+            **summarise(points, self.settings.anytime != "none"),
+            "task_classes": [stream.class_order[stream.class_tasks == j].tolist() for j in tasks],
+            "steps": now.steps,
+            "samples_seen": now.samples,
+            "labels_per_batch": now.distinct_labels / now.steps,
+            **costs(self.method, now.samples, len(points)),
+            "train_seconds": round(now.train_seconds, 3),
+            "eval_seconds": round(now.eval_seconds, 3),
+            "weights_sha256": digest.hexdigest(),
+            "probes": {name: probe.result() for name, probe in self.probes.items()},
+        }
+
+
+def _buffer(settings: Settings, classes: int) -> Buffer:
+    part = parts.find("selector", settings.selector)
+    options, rng = settings.of(part.name, part.options), generator(settings.seed, "memory")
+    selector = part.load(Selector)(settings.buffer, classes, options, rng)
+    return Buffer(settings.buffer, selector, generator(settings.seed, "replay"))

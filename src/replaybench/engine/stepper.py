@@ -1,0 +1,110 @@
+"""One update: from a method's decisions on the host to a gradient step on the device."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.batches import Batch, Examples
+from replaybench.engine.images import Images, draw_moves, upload
+from replaybench.models.classifier import Classifier
+from replaybench.plan.settings import Settings
+from replaybench.randomness import generator
+
+Loss = Callable[..., Tensor | tuple[Tensor, Tensor]]
+"""Returns the loss, or the loss and a tensor to hand back to the method."""
+Layout = tuple[tuple[str, Hashable, Any], ...]
+
+
+def make_optimizer(model: Classifier, s: Settings, device: torch.device) -> torch.optim.Optimizer:
+    if s.optimizer == "sgd":
+        return torch.optim.SGD(model.parameters(), s.lr, s.momentum, weight_decay=s.weight_decay)
+    kind = torch.optim.Adam if s.optimizer == "adam" else torch.optim.AdamW
+    on_gpu = device.type == "cuda"
+    return kind(model.parameters(), s.lr, weight_decay=s.weight_decay, capturable=on_gpu)
+
+
+def autocast(settings: Settings, device: torch.device) -> torch.autocast:
+    half = settings.precision == "bf16"
+    return torch.autocast(device.type, torch.bfloat16, enabled=half, cache_enabled=False)
+
+
+class Stepper:
+    """Runs updates eagerly. All that varies between steps reaches the device as one vector."""
+
+    def __init__(self, model: Classifier, images: Images, settings: Settings):
+        self._model, self._images, self.settings = model, images, settings
+        self.optimizer = make_optimizer(model, settings, images.device)
+        self.rng = generator(settings.seed, "augmentation")
+
+    @property
+    def model(self) -> Classifier:
+        return self._model
+
+    @property
+    def images(self) -> Images:
+        return self._images
+
+    def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
+        layout, vector = self.encode(arguments)
+        return self.compute(loss, layout, upload(vector, self.images.device), clip)
+
+    def begin_segment(self) -> None:
+        """The method may have changed whatever its loss reads."""
+
+    def plain_chunks(self, batch: Batch) -> Iterator[Examples]:
+        for start in range(0, len(batch), self.images.chunk):
+            layout, vector = self.encode([batch[start : start + self.images.chunk].plain()])
+            yield from self.decode(layout, upload(vector, self.images.device))
+
+    def encode(self, arguments: Sequence[Any]) -> tuple[Layout, np.ndarray]:
+        """Split arguments into what fixes the computation and the numbers that feed it."""
+        layout: list[tuple[str, Hashable, Any]] = []
+        numbers = [np.empty(0)]
+        for value in arguments:
+            if isinstance(value, Batch):
+                rows = [value.ids, value.labels, value.slots]
+                if value.augment and self.settings.augment:
+                    rows += list(draw_moves(len(value), self.settings, self.rng))
+                layout.append(("batch", (len(rows), len(value)), None))
+                numbers += rows
+            elif isinstance(value, np.ndarray):
+                layout.append(("array", value.shape, value.dtype.kind))
+                numbers.append(value.ravel())
+            else:
+                layout.append(("constant", None, value))
+        return tuple(layout), np.concatenate(numbers, dtype=np.float64)
+
+    def decode(self, layout: Any, vector: Tensor) -> Iterator[Any]:
+        whole, start = vector.long(), 0
+        for kind, shape, detail in layout:
+            if kind == "constant":
+                yield detail
+                continue
+            span = slice(start, start := start + math.prod(shape))
+            values = whole[span].view(shape)
+            if kind == "batch":
+                moves = values[3:] if len(values) > 3 else None
+                yield Examples(self.images.gather(values[0], moves), values[1], values[2])
+            elif detail == "f":
+                yield vector[span].view(shape).float()
+            else:
+                yield values.bool() if detail == "b" else values
+
+    def compute(
+        self, loss: Loss, layout: Layout, vector: Tensor, clip: float | None
+    ) -> Tensor | None:
+        """The device's share of a step. It reads nothing back, so it can be captured."""
+        self.optimizer.zero_grad()
+        with autocast(self.settings, self.images.device):
+            result = loss(*self.decode(layout, vector))
+        value, extra = result if isinstance(result, tuple) else (result, None)
+        if value.requires_grad:  # otherwise every term was empty
+            value.backward()
+            if clip:
+                torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip)
+            self.optimizer.step()
+        return None if extra is None else extra.detach()

@@ -1,0 +1,1 @@
+"""The replay buffer, and one file per selector."""

@@ -1,0 +1,116 @@
+"""What every method is given, and what it must provide."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.batches import Batch, Examples, Segment
+from replaybench.engine.stepper import Loss, Stepper
+from replaybench.memory.buffer import Buffer
+from replaybench.methods.losses import cross_entropy
+from replaybench.models.classifier import Classifier
+from replaybench.plan.declare import About
+from replaybench.randomness import generator
+
+
+class Method:
+    """Override `learn`: decide on the host, then hand a loss and its inputs to `update`.
+
+    Attributes are saved in checkpoints automatically; create them in `setup`.
+    """
+
+    executions = ("eager", "compiled", "captured")
+    """Leave out "compiled" if the loss needs second derivatives or `torch.func`."""
+    models_kept = 1
+    """Copies of the model that count as memory."""
+    segment: Segment
+
+    def __init__(self, stepper: Stepper, buffer: Buffer, options: Any, about: About):
+        self._stepper, self._about = stepper, about
+        self.settings, self.options = stepper.settings, options
+        self.model, self.buffer = stepper.model, buffer
+        self.rng = generator(self.settings.seed, "method")
+        self.seen = np.zeros(self.model.head.out_features, bool)
+        """A mask of the classes met so far, the incoming batch's included."""
+        self.setup()
+
+    def setup(self) -> None:
+        """Create the method's own state."""
+
+    def begin_segment(self) -> None:
+        """`self.segment` is about to arrive."""
+
+    def step(self, batch: Batch) -> None:
+        """Learn from a batch, and only then offer it to the buffer."""
+        self.seen[batch.labels] = True
+        if self.settings.warm_first_task and self.segment.index == 0:
+            logits = self.update(self.plain_loss, batch)
+        else:
+            logits = self.learn(batch)
+        self.buffer.offer(batch, self.segment.index, logits)
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        """Update the model. Return the batch's logits if the buffer keeps them."""
+        raise NotImplementedError
+
+    def end_segment(self) -> Iterator[None]:
+        """Long work yields now and then, and goes on from its attributes if called again."""
+        yield from ()
+
+    def prepare_to_predict(self) -> None:
+        """Called in eval mode before each evaluation."""
+
+    def predict(self, x: Tensor) -> Tensor:
+        """A score per class."""
+        return self.model(x)
+
+    def export(self) -> Classifier:
+        """A model whose outputs rank the classes as `predict` does."""
+        return self.model
+
+    def nominal_passes(self, samples: int, evaluations: int) -> float:
+        """The run's cost in forward passes, by the ER-ACE paper's convention.
+
+        `About.passes` holds for equal batches: 3 are the incoming sample's, the rest replay's.
+        """
+        replay_share = self.settings.replay_batch_size / self.settings.batch_size
+        return samples * (3 + (self._about.passes - 3) * replay_share)
+
+    def update(self, loss: Loss, *arguments: Any, clip: float | None = None) -> Tensor | None:
+        """One optimiser step on `loss(*arguments)`.
+
+        Each `Batch` arrives as `Examples`, freshly augmented, and each array as a tensor.
+        """
+        return self._stepper.update(loss, arguments, clip)
+
+    def plain_loss(self, incoming: Examples) -> tuple[Tensor, Tensor]:
+        (logits,) = self.model.logits_apart(incoming)
+        return cross_entropy(logits, incoming.y), logits
+
+    def chunks(self, batch: Batch) -> Iterator[Examples]:
+        """Unaugmented, in pieces small enough to forward."""
+        return self._stepper.plain_chunks(batch)
+
+    def frozen_copy(self) -> Classifier:
+        return copy.deepcopy(self.model).eval().requires_grad_(False)
+
+    @property
+    def optimizer(self) -> torch.optim.Optimizer:
+        return self._stepper.optimizer
+
+    @contextlib.contextmanager
+    def observed(self) -> Iterator[None]:
+        """Look at the model without changing it or adding to its cost."""
+        passes, training = self.model.meter.passes, self.model.training
+        try:
+            with torch.no_grad():
+                self.model.eval()
+                yield
+        finally:
+            self.model.train(training)
+            self.model.meter.passes = passes

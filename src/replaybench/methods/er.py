@@ -1,0 +1,34 @@
+"""Experience replay (Chaudhry et al., arXiv 1902.10486), as run by Caccia et al. (2022).
+
+Replay starts at the second step and includes the current classes. Losses are batch means, as in
+the ER-ACE authors' code; their paper writes sums.
+"""
+
+from torch import Tensor
+
+from replaybench.batches import Batch, Examples
+from replaybench.methods.base import Method
+from replaybench.methods.losses import cross_entropy
+from replaybench.plan.declare import About, BaseOptions
+
+ABOUT = About("ER", defaults={"lr": 0.1})
+
+
+class Options(BaseOptions):
+    balanced: bool = False
+    """Replay a batch per earlier task, from those tasks only, weighing every sample alike."""
+
+
+class ER(Method):
+    options: Options
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        size, task = self.settings.replay_batch_size, self.segment.index
+        if self.options.balanced:
+            replay = self.buffer.draw(size * task, before=task)
+            return self.update(self.loss, batch, replay, len(replay) / self.settings.batch_size)
+        return self.update(self.loss, batch, self.buffer.draw(size))
+
+    def loss(self, incoming: Examples, replay: Examples, weight: float = 1.0) -> Tensor:
+        new, old = self.model.logits_apart(incoming, replay)
+        return cross_entropy(new, incoming.y) + weight * cross_entropy(old, replay.y)

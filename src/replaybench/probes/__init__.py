@@ -1,0 +1,1 @@
+"""Measurements taken during a run without changing it; one file per probe."""

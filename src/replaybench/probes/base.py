@@ -1,0 +1,48 @@
+"""What a probe may look at. It must leave training, and every random draw, as it was."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.engine.images import Images, upload
+from replaybench.methods.base import Method
+from replaybench.models.classifier import unit
+from replaybench.streams.stream import Stream
+
+
+@dataclass(frozen=True)
+class View:
+    method: Method
+    stream: Stream
+    train: Images
+    held_out: Images
+
+    def directions(self, images: Images, ids: np.ndarray) -> Tensor:
+        """Unit features [n, d] of unaugmented images, in eval mode."""
+        with self.method.observed():
+            chunks = upload(ids, images.device).split(images.chunk)
+            return unit(torch.cat([self.method.model.features(images.gather(c)) for c in chunks]))
+
+
+class Probe:
+    """Its attributes are saved in checkpoints, and `result` goes into the record."""
+
+    executions = ("eager", "compiled", "captured")
+
+    def __init__(self, view: View):
+        self.view = view
+
+    def before_step(self) -> None:
+        pass
+
+    def after_step(self, segment_steps: int) -> None:
+        pass
+
+    def end_segment(self) -> None:
+        pass
+
+    def result(self) -> dict[str, Any]:
+        raise NotImplementedError
