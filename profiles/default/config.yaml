@@ -1,0 +1,8 @@
+cores: all
+scheduler: greedy
+keep-going: true
+# A file's name says whether it is current, and workers lock each run themselves. Snakemake's own
+# lock would outlive a killed process and block the next call.
+rerun-triggers: [mtime]
+rerun-incomplete: true
+nolock: true

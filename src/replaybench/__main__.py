@@ -1,0 +1,3 @@
+from replaybench.cli import app
+
+app(prog_name="replaybench")

@@ -1,0 +1,117 @@
+"""Functions for notebooks. Each imports what it needs, so that importing the package is free."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from replaybench.console import show_messages
+from replaybench.errors import ReplaybenchError, unknown
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from torch import nn
+
+
+def run(out: str | os.PathLike[str] | None = None, **settings: Any) -> dict[str, Any]:
+    """Train one run, unless it is already done, and return its record.
+
+    Its files go to `out`, or else under results/runs. Give a part's own options by dotted key:
+    `run(method="er_ace", **{"er_ace.mask": "paper"})`.
+    """
+    show_messages()
+    return train_one({key: _plain(value) for key, value in settings.items()}, out)
+
+
+def load_results(suite: str) -> pd.DataFrame:
+    """A suite's results.csv: one row per study and run."""
+    import pandas as pd
+
+    from replaybench.plan.project import Project
+
+    file = Project.here().report(suite) / "results.csv"
+    if not file.exists():
+        raise ReplaybenchError(
+            f"{file} does not exist. In the project, run: snakemake --config suite={suite}"
+        )
+    texts = dict.fromkeys(("study", "variant", "run_id", "code_hash", "commit"), str)
+    return pd.read_csv(file, dtype=texts, float_precision="round_trip")
+
+
+def load_model(run_id: str | os.PathLike[str]) -> nn.Module:
+    """A finished run's model, in eval mode, by run id or by the folder that `out` named.
+
+    It takes images [n, 3, side, side], normalised as in the run (2 * pixel / 255 - 1 by default),
+    and its outputs follow the dataset's labels, whatever the class order was.
+    """
+    import torch
+
+    from replaybench.engine import state
+    from replaybench.models.classifier import Classifier
+    from replaybench.plan.settings import Settings
+
+    weights, about = state.load(_weights_file(str(run_id)))
+    ranks = torch.tensor(about["class_order"]).argsort()
+    model = Classifier(Settings.from_flat(about["settings"]), len(ranks))
+    model.load_state_dict({k: v[ranks] if k.startswith("head.") else v for k, v in weights.items()})
+    return model.eval()
+
+
+def train_one(
+    settings: Mapping[str, Any],
+    out: str | os.PathLike[str] | None,
+    stop: threading.Event | None = None,
+) -> dict[str, Any]:
+    """What `run` and the command of that name share. Empty if `stop` ended the run early."""
+    from replaybench.jobs.order import Order
+    from replaybench.plan.project import Project
+    from replaybench.plan.records import read_record
+    from replaybench.plan.runs import make_run
+    from replaybench.plan.sources import Sources
+
+    project = Project.here()
+    planned = make_run(settings, Sources(project))
+    order = Order.in_project(project, planned)
+    if out is not None:
+        order = Order.in_folder(Path(out).expanduser(), planned)
+        order.folder.mkdir(parents=True, exist_ok=True)
+    if not order.deliver():
+        from replaybench.jobs.pack import Pack
+
+        pack = Pack([order], project)
+        pack.run(stop)
+        for _, error in pack.failures:
+            raise error
+    return read_record(order.result) if order.result.exists() else {}
+
+
+def _weights_file(run_id: str) -> Path:
+    from replaybench.plan.project import Project
+    from replaybench.plan.runs import split_name
+
+    if (direct := Path(run_id).expanduser() / "weights.safetensors").is_file():
+        return direct
+    project = Project.here()
+    files = sorted(project.runs.glob("*/weights.safetensors"), key=os.path.getmtime)
+    known = {names[0]: file for file in files if (names := split_name(file.parent.name))}
+    known |= {file.parent.name: file for file in files if file.parent.name == run_id}
+    if run_id in known:
+        return known[run_id]
+    if any(run_id in path.name for path in project.root.glob("reports/*/records/*.json")):
+        raise ReplaybenchError(
+            f"run {run_id} has a record, but its weights are not in {project.runs}. Fetch them "
+            "with 'dvc pull', or train them with replaybench.run(**record['settings'])."
+        )
+    raise unknown("run id", run_id, known)
+
+
+def _plain(value: Any) -> Any:
+    """Paths, NumPy values and tuples, as YAML would have given them."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, tuple | list | range):
+        return [_plain(item) for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value

@@ -1,0 +1,134 @@
+"""The `replaybench` command."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from replaybench.api import train_one
+from replaybench.console import short_errors, stop_request
+from replaybench.data.catalog import DATASETS
+from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan import parts
+from replaybench.plan.grid import make_plan
+from replaybench.plan.project import Project
+from replaybench.plan.records import Records
+from replaybench.plan.settings import DEFAULTS
+from replaybench.plan.sources import Sources
+from replaybench.plan.status import study_status
+from replaybench.plan.studies import load_config
+from replaybench.plan.yamlfile import parse_yaml
+
+app = typer.Typer(
+    help="Reproduce continual-learning papers, and test new methods against them.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+SuiteName = Annotated[str | None, typer.Argument(help="Defaults to 'suite' in params.yaml.")]
+
+
+@app.command()
+def run(
+    settings: Annotated[list[str] | None, typer.Argument(help="Such as method=er_ace.")] = None,
+    out: Annotated[Path | None, typer.Option(help="Folder for result.json and weights.")] = None,
+    device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.")] = None,
+    execution: Annotated[str | None, typer.Option(help="auto or eager.")] = None,
+    threads: Annotated[int | None, typer.Option(help="CPU threads; 1 by default.")] = None,
+) -> None:
+    """Train one run, without Snakemake. The same command resumes it."""
+    for key, value in {"DEVICE": device, "EXECUTION": execution, "THREADS": threads}.items():
+        if value is not None:
+            os.environ[f"REPLAYBENCH_{key}"] = str(value)
+    with short_errors(), stop_request() as stop:
+        record = train_one(_parse(settings or []), out, stop)
+    print(f"run_id: {record['run_id']}")
+    for key in ("final_acc", "anytime_acc", "forgetting"):
+        if record[key] is not None:
+            print(f"{key}: {record[key]:.2f}")
+
+
+@app.command("list")
+def list_(
+    what: Annotated[str | None, typer.Argument(help="One list, such as methods.")] = None,
+) -> None:
+    """List methods, selectors, scenarios, probes, datasets, settings, suites and studies."""
+    with short_errors():
+        lists = {f"{kind}s": _describe(kind) for kind in parts.FOLDERS}
+        lists["datasets"] = {
+            name: f"{d.title}: {d.classes} classes, {d.side} px" for name, d in DATASETS.items()
+        }
+        lists["settings"] = {key: _spelt(value) for key, value in DEFAULTS.items()}
+        root = Project.here().root
+        if what in ("suites", "studies") or (what is None and (root / "params.yaml").exists()):
+            config = load_config(root)
+            lists["suites"] = {name: ", ".join(s.studies) for name, s in config.suites.items()}
+            lists["studies"] = {name: study.title or "" for name, study in config.studies.items()}
+        if what and what not in lists:
+            raise unknown("list", what, {*lists, "suites", "studies"})
+    for title in [what] if what else lists:
+        print(f"{title}:")
+        for name, text in lists[title].items():
+            print(f"  {name:<22} {text}")
+
+
+@app.command()
+def plan(suite: SuiteName = None) -> None:
+    """Count each study's runs that are done, stale and to do, with the time and disk left."""
+    with short_errors():
+        records = _records(suite)
+        rows = study_status(records)
+    table = Table("study", box=None, pad_edge=False)
+    for heading in ("runs", "done", "stale", "to do", "core-hours", "disk GB"):
+        table.add_column(heading, justify="right")
+    for name, row in rows.items():
+        counts = map(str, (row.done + row.stale + row.to_do, row.done, row.stale, row.to_do))
+        table.add_row(name, *counts, f"{row.seconds / 3600:.1f}", f"{row.bytes / 1e9:.2f}")
+    Console(width=110).print(table)
+    fate = "kept" if records.plan.suite.on_code_change == "keep" else "trained again"
+    print(f"Stale runs were made by other code, and are {fate}. Hours and disk are estimates.")
+    for reason in records.plan.skipped.values():
+        print(f"Not counted: {reason}")
+
+
+@app.command()
+def report(suite: SuiteName = None) -> None:
+    """Write the report from the records there are, training nothing. Gaps show as missing."""
+    from replaybench.report.stages import whole_report
+
+    with short_errors():
+        print(f"Wrote {whole_report(_records(suite))}")
+
+
+def _records(suite: str | None) -> Records:
+    project = Project.here()
+    return Records(project, make_plan(load_config(project.root), Sources(project), suite))
+
+
+def _parse(pairs: list[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals:
+            raise ReplaybenchError(f"'{pair}' has no value. Write settings as key=value.")
+        if key in settings:
+            raise ReplaybenchError(f"duplicate key '{key}'. Keep one.")
+        settings[key] = text if key == "dataset" else parse_yaml(text, key)
+    return settings
+
+
+def _spelt(value: Any) -> str:
+    return "null" if value is None else str(value).lower()
+
+
+def _describe(kind: str) -> dict[str, str]:
+    described = {}
+    for name, part in parts.every(kind).items():
+        values = part.about.defaults | {f"{name}.{k}": v for k, v in part.options()}
+        described[name] = "  ".join(
+            [part.about.label, *(f"{k}={_spelt(v)}" for k, v in values.items())]
+        )
+    return described

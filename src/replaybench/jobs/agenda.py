@@ -1,0 +1,231 @@
+"""What one call of the workflow has to do. The rules ask this for their inputs."""
+
+import math
+import os
+import shutil
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from replaybench.data.catalog import DATASETS, Source
+from replaybench.errors import unknown
+from replaybench.files import digest, write_bytes
+from replaybench.jobs.gpus import visible_gpus
+from replaybench.plan import estimate
+from replaybench.plan.codehash import code_hash
+from replaybench.plan.grid import Plan, make_plan
+from replaybench.plan.parts import PACKAGE
+from replaybench.plan.project import Project
+from replaybench.plan.records import Records
+from replaybench.plan.runs import Run
+from replaybench.plan.sources import Sources
+from replaybench.plan.studies import load_config
+from replaybench.report.published import check_published
+
+CALL_VARIABLE = "REPLAYBENCH_CALL"
+PACK_REFILLS = 4  # a GPU pack holds this many times the runs that it trains at once
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A run to make: the only option, or the one that wins a cell's search."""
+
+    options: list[str]
+    study: str | None = None
+    cell: int = 0
+
+
+@dataclass
+class Call:
+    """The plan as it stood when the workflow started. Jobs read this, never params.yaml."""
+
+    plan: Plan
+    gpus: int
+    singles: list[str] = field(default_factory=list)
+    packs: dict[str, list[Entry]] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Call":
+        return TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
+
+
+class Agenda:
+    """Paths are relative to the project. Inputs are listed only while they are missing."""
+
+    def __init__(self, config: Mapping[str, Any], remote: bool = False, cores: int = 1):
+        for key in config.keys() - {"suite", "gpus"}:
+            raise unknown("--config key", key, ("suite", "gpus"))
+        self.project = Project(Path.cwd())
+        if remote:  # a cluster job reads the Snakefile again, perhaps days later
+            self.folder = Path(os.environ[CALL_VARIABLE])
+            self.call = Call.load(self.folder)
+            self.records = Records(self.project, self.call.plan)
+            return
+        self.folder = Path(".work", "calls", uuid.uuid4().hex[:8])
+        os.environ[CALL_VARIABLE] = str(self.folder)
+        plan = make_plan(load_config(Path.cwd()), Sources(self.project), config.get("suite"))
+        check_published(plan, self.project)
+        on_cpu = self.project.machine.device == "cpu"
+        gpus = 0 if on_cpu else int(config.get("gpus", len(visible_gpus())))
+        self.call = Call(plan, gpus)
+        self.records = Records(self.project, plan)
+        self._divide(list(self._entries()), cores)
+
+    @property
+    def plan(self) -> Plan:
+        return self.call.plan
+
+    @property
+    def gpus(self) -> int:
+        return self.call.gpus
+
+    def begin(self) -> None:
+        write_bytes(self.folder / "plan.json", TypeAdapter(Call).dump_json(self.call))
+
+    def end(self) -> None:
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def failed_logs(self) -> list[str]:
+        """The logs of the runs that failed in this call."""
+        marks = sorted((self.folder / "failed").glob("*"))
+        return [self._local(self.project.log(mark.name)) for mark in marks]
+
+    def _entries(self) -> Iterator[Entry]:
+        names: list[str] = []
+        for study in self.plan.studies:
+            for index, cell in enumerate(study.cells):
+                if chosen := self.records.chosen(study, index):
+                    names += chosen.finals
+                elif cell.tuned:
+                    names += [name for candidate in cell.candidates for name in candidate.trials]
+                    for options in zip(*(c.finals for c in cell.candidates), strict=True):
+                        yield Entry(list(options), study.name, index)
+        yield from (Entry([name]) for name in dict.fromkeys(names) if not self.records.find(name))
+
+    def _divide(self, entries: list[Entry], cores: int) -> None:
+        """A long CPU run is a job. Short ones share a process, and so do all on a GPU."""
+        groups: defaultdict[Any, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            groups[self._run(entry).source.key, entry.study].append(entry)
+        machine = self.project.machine
+        for group in groups.values():
+            if self.gpus:
+                count = math.ceil(len(group) / (PACK_REFILLS * machine.runs_per_gpu))
+                count = max(count, min(self.gpus, len(group)))
+                packs = [group[start::count] for start in range(count)]
+            else:
+                packs = self._cpu_packs(group, machine.pack_seconds, cores)
+            for pack in packs:
+                if len(pack) == 1 and pack[0].study is None:
+                    self.call.singles += pack[0].options
+                else:
+                    self.call.packs[f"pack{len(self.call.packs) + 1}"] = pack
+
+    def _cpu_packs(self, group: list[Entry], limit: float, cores: int) -> list[list[Entry]]:
+        timed = [(estimate.core_seconds(self._run(entry)), entry) for entry in group]
+        short = sorted((pair for pair in timed if pair[0] < limit / 2), key=lambda pair: pair[0])
+        count = (
+            math.ceil(sum(seconds for seconds, _ in short) / limit / cores) * cores if short else 0
+        )
+        packs = [
+            [entry for _, entry in short[start::count]] for start in range(min(count, len(short)))
+        ]
+        return packs + [[entry] for seconds, entry in timed if seconds >= limit / 2]
+
+    def _run(self, entry: Entry) -> Run:
+        return self.plan.runs[entry.options[0]]
+
+    def _local(self, path: Path) -> str:
+        return str(path).removeprefix(f"{self.project.root}{os.sep}")
+
+    def _missing(self, paths: Iterable[Path]) -> list[str]:
+        return [self._local(path) for path in dict.fromkeys(paths) if not path.exists()]
+
+    @cached_property
+    def sources(self) -> dict[str, Source]:
+        return {run.source.key: run.source for run in self.plan.runs.values()}
+
+    @cached_property
+    def _streams(self) -> dict[str, Run]:
+        return {run.stream: run for run in self.plan.runs.values()}
+
+    @cached_property
+    def _makers(self) -> dict[str, str]:
+        """For each run that this call makes for certain, the output that says it is done."""
+        makers = {n: self._local(self.project.record(self.plan.name, n)) for n in self.call.singles}
+        for pack, entries in self.call.packs.items():
+            makers |= {e.options[0]: str(self.folder / pack) for e in entries if e.study is None}
+        return makers
+
+    def store_inputs(self, key: str) -> list[str]:
+        source = self.sources.get(key)
+        if not source or source.path or not self._missing([self.project.store(key) / "store.json"]):
+            return []
+        folder = self.project.downloads(source.dataset)
+        return self._missing(folder / file for file in DATASETS[source.dataset].checksums)
+
+    def stream_inputs(self, key: str) -> list[str]:
+        if self.project.stream(key).exists():
+            return []
+        return self._missing([self.project.store(self._streams[key].source.key) / "store.json"])
+
+    def entries(self, job: str) -> list[Entry]:
+        return self.call.packs.get(job) or ([Entry([job])] if job in self._makers else [])
+
+    def train_inputs(self, job: str) -> list[str]:
+        entries = self.entries(job)
+        tuned = {entry.study for entry in entries}
+        searches = [self.records.tuning_file(s) for s in self.plan.studies if s.name in tuned]
+        return self._data_for(entries) + self._missing(searches)
+
+    def _data_for(self, entries: list[Entry]) -> list[str]:
+        runs = [self.plan.runs[name] for entry in entries for name in entry.options]
+        runs = [run for run in runs if not (self.project.runs / run.name / "result.json").exists()]
+        stores = [self.project.store(run.source.key) / "store.json" for run in runs]
+        return self._missing(stores + [self.project.stream(run.stream) for run in runs])
+
+    def tune_inputs(self, key: str) -> list[str]:
+        study = next(study for study in self.plan.studies if self.plan.tuning_key(study) == key)
+        trials = (
+            n for cell in study.cells for candidate in cell.candidates for n in candidate.trials
+        )
+        return sorted({self._makers[name] for name in trials if name in self._makers})
+
+    def minutes(self, job: str) -> int:
+        """A time limit to ask a cluster for. A run that is cut short resumes."""
+        seconds = sum(estimate.core_seconds(self._run(entry)) for entry in self.entries(job))
+        return 15 + math.ceil(3 * seconds / 60 / (20 if self.gpus else 1))
+
+    def megabytes(self, job: str) -> int:
+        stores = [estimate.store_bytes(self._run(entry)) for entry in self.entries(job)]
+        return (8000 if self.gpus else 2000) + math.ceil(max(stores, default=0) / 1e6)
+
+    def data(self) -> list[str]:
+        return self._data_for(
+            [e for job in (*self.call.singles, *self.call.packs) for e in self.entries(job)]
+        )
+
+    def runs(self) -> list[str]:
+        """The outputs of all training that is still to do."""
+        singles = [self._makers[name] for name in self.call.singles]
+        return singles + [str(self.folder / pack) for pack in self.call.packs]
+
+    def report_inputs(self) -> list[str]:
+        found = (self.records.find(name) for name in self.plan.runs)
+        searches = [self.records.tuning_file(s) for s in self.plan.studies if s.study.search]
+        return self.runs() + [self._local(path) for path in (*found, *searches) if path]
+
+    @cached_property
+    def draft(self) -> str:
+        """Where the report is built: a name that changes with anything that could change it."""
+        code = code_hash(*sorted((PACKAGE / "report").glob("*.py")))
+        published = sorted((self.project.root / "workflow" / "published").glob("*.*"))
+        texts = [file.read_text(encoding="utf-8") for file in published]
+        plan = TypeAdapter(Plan).dump_json(self.plan).decode()
+        return f".work/reports/{self.plan.name}-{digest([plan, code, texts])}"

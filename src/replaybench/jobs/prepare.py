@@ -1,0 +1,39 @@
+"""Make a run's store and stream, unless another process already has."""
+
+import logging
+from pathlib import Path
+
+from replaybench.data.catalog import DATASETS, Source
+from replaybench.data.download import download
+from replaybench.data.store import Store
+from replaybench.plan.project import Project
+from replaybench.plan.runs import Run
+from replaybench.streams.build import build_stream
+
+log = logging.getLogger(__name__)
+
+
+def ensure_download(project: Project, name: str) -> Path:
+    with project.lock(f"download-{name}"):
+        download(name, DATASETS[name], project.downloads(name))
+    return project.downloads(name)
+
+
+def ensure_store(project: Project, source: Source) -> Path:
+    folder = project.store(source.key)
+    with project.lock(source.key):
+        if not (folder / "store.json").exists():
+            from replaybench.data.ingest import build_store
+
+            origin = Path(source.path) if source.path else ensure_download(project, source.dataset)
+            log.info("Building the store %s", source.key)
+            build_store(source, origin, folder, project.work)
+    return folder
+
+
+def ensure_stream(project: Project, run: Run) -> Path:
+    file = project.stream(run.stream)
+    if not file.exists():
+        labels = Store(ensure_store(project, run.source)).labels
+        build_stream(run.settings, labels["train"], labels["test"]).save(file, project.work)
+    return file

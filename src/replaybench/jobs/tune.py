@@ -1,0 +1,33 @@
+"""Pick each cell's winner by mean final accuracy on the validation split."""
+
+from statistics import fmean
+from typing import Any
+
+from replaybench.errors import ReplaybenchError
+from replaybench.files import write_json
+from replaybench.plan.grid import Candidate, StudyPlan
+from replaybench.plan.records import TUNING_FORMAT, Records, read_record
+
+
+def tune(records: Records, study: StudyPlan) -> None:
+    cells = []
+    for cell in study.cells:
+        tried = [_tried(records, candidate) for candidate in cell.candidates if cell.tuned]
+        scores = [candidate["validation_acc"] for candidate in tried]
+        winner = scores.index(max(scores)) if scores else None  # a tie goes to the first listed
+        at = {key: cell.value(key) for key in study.axes}
+        cells.append({"cell": at, "winner": winner, "candidates": tried})
+    write_json(records.tuning_file(study), {"format": TUNING_FORMAT, "cells": cells})
+
+
+def _tried(records: Records, candidate: Candidate) -> dict[str, Any]:
+    trials = []
+    for name in candidate.trials:
+        if not (path := records.find(name)):
+            raise ReplaybenchError(f"the trial {name} has no record. Run the workflow again.")
+        trials.append(read_record(path))
+    return {
+        "choice": candidate.choice,
+        "validation_acc": fmean(trial["final_acc"] for trial in trials),
+        "run_ids": [trial["run_id"] for trial in trials],
+    }

@@ -1,0 +1,1 @@
+"""Statistics, verdicts, tables and figures, made from records alone. No torch."""

@@ -1,0 +1,65 @@
+# A report is built in a folder named after all that it depends on, then copied to reports/.
+
+
+rule aggregate:
+    """Gather records into results.csv, verdicts.csv, claims.csv and metrics.json."""
+    input:
+        agenda.report_inputs(),
+    output:
+        f"{DRAFT}/results.csv",
+    log:
+        f"logs/report/{SUITE}-aggregate.log",
+    localrule: True
+    shell:
+        "{JOB} aggregate {CALL} {DRAFT} 2>&1 | tee {log:q}"
+
+
+rule tables:
+    """Write the LaTeX tables."""
+    input:
+        rules.aggregate.output,
+    output:
+        directory(f"{DRAFT}/tables"),
+    log:
+        f"logs/report/{SUITE}-tables.log",
+    localrule: True
+    shell:
+        "{JOB} tables {CALL} {DRAFT} 2>&1 | tee {log:q}"
+
+
+rule figures:
+    """Draw the figures, as PDF and PNG."""
+    input:
+        rules.aggregate.output,
+    output:
+        directory(f"{DRAFT}/figures"),
+    log:
+        f"logs/report/{SUITE}-figures.log",
+    localrule: True
+    shell:
+        "{JOB} figures {CALL} {DRAFT} 2>&1 | tee {log:q}"
+
+
+rule publish:
+    """Bring reports/<suite> up to date."""
+    input:
+        rules.tables.output,
+        rules.figures.output,
+    output:
+        touch(f"{CALL}/published"),
+    localrule: True
+    shell:
+        "{JOB} publish {CALL} {DRAFT}"
+
+
+rule track:
+    """Send MLflow the runs that it lacks."""
+    input:
+        rules.aggregate.output,
+    output:
+        touch(f"{CALL}/tracked"),
+    log:
+        f"logs/report/{SUITE}-mlflow.log",
+    localrule: True
+    shell:
+        "{JOB} track {CALL} 2>&1 | tee {log:q}"
