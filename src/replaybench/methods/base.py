@@ -24,7 +24,7 @@ class Method:
     Attributes are saved in checkpoints automatically; create them in `setup`.
     """
 
-    executions = ("eager", "compiled", "captured")
+    executions: tuple[str, ...] = ("eager", "compiled", "captured")
     """Leave out "compiled" if the loss needs second derivatives or `torch.func`."""
     models_kept = 1
     """Copies of the model that count as memory."""

@@ -30,7 +30,7 @@ class View:
 class Probe:
     """Its attributes are saved in checkpoints, and `result` goes into the record."""
 
-    executions = ("eager", "compiled", "captured")
+    executions: tuple[str, ...] = ("eager", "compiled", "captured")
 
     def __init__(self, view: View):
         self.view = view

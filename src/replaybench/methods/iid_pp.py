@@ -1,0 +1,37 @@
+"""iid++: iid with a second batch per step, so that it costs what replay does (Caccia et al., 2022).
+
+The second batch comes from an independent shuffle and has its own forward pass.
+"""
+
+from torch import Tensor
+
+from replaybench.batches import Batch, Examples
+from replaybench.methods.base import Method
+from replaybench.methods.losses import cross_entropy
+from replaybench.plan.declare import NO_BUFFER, About
+
+ABOUT = About(
+    "iid++", defaults={"lr": 0.01}, fixed={**NO_BUFFER, "scenario": "mixed"}, sees_segment=True
+)
+
+
+class IIDPlusPlus(Method):
+    def setup(self) -> None:
+        self.drawn = 0
+        self.order = self.rng.permutation(0)
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        samples = self.segment.samples
+        assert samples is not None
+        start = self.drawn % len(samples)
+        if start == 0:
+            self.order = self.rng.permutation(len(samples))
+        self.drawn += len(batch)
+        return self.update(self.loss, batch, samples[self.order[start : start + len(batch)]])
+
+    def loss(self, first: Examples, second: Examples) -> Tensor:
+        one, two = self.model.logits_apart(first, second)
+        return cross_entropy(one, first.y) + cross_entropy(two, second.y)
+
+    def nominal_passes(self, samples: int, evaluations: int) -> float:
+        return ABOUT.passes * samples

@@ -1,0 +1,51 @@
+"""The L1 norm of the loss's gradient at the first task's features, and at its rows of the head."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.batches import Examples
+from replaybench.plan.declare import About
+from replaybench.probes.base import Probe, View
+
+ABOUT = About("gradient norm")
+
+
+class GradientNorm(Probe):
+    executions = ("eager", "compiled")  # a replayed graph calls no Python
+
+    def __init__(self, view: View):
+        super().__init__(view)
+        self.features: list[float | None] = []
+        self.head: list[float | None] = []
+        self.tasks: list[int] = []
+        self._classes = int((view.stream.class_tasks == 0).sum())
+        self._norms: list[Tensor] = []
+
+    def before_step(self) -> None:
+        self.view.method.model.watcher = self._watch
+
+    def _watch(self, batch: Examples, features: Tensor) -> None:
+        if features.requires_grad:
+            first_task = batch.y < self._classes
+            features.register_hook(lambda grad: self._norms.append(grad[first_task].abs().sum(1)))
+
+    def after_step(self, segment_steps: int) -> None:
+        method = self.view.method
+        method.model.watcher = None
+        norms = torch.cat(self._norms) if self._norms else torch.zeros(0)
+        self._norms.clear()
+        rows = method.model.head.weight.grad
+        self.features.append(_mean(norms))
+        self.head.append(None if rows is None else _mean(rows[: self._classes].abs().sum(1)))
+        self.tasks.append(method.segment.index)
+
+    def result(self) -> dict[str, Any]:
+        steps = np.bincount(self.tasks).tolist()
+        return {"features": self.features, "head": self.head, "task_steps": steps}
+
+
+def _mean(values: Tensor) -> float | None:
+    return float(f"{values.mean():.4g}") if len(values) else None
