@@ -1,12 +1,32 @@
+# Which suite `snakemake` and `dvc repro` build. docs/settings.md describes this file.
 suite: quick
 
 suites:
+  quick:
+    studies: [quick_main, quick_tuning, quick_blurry, quick_analyses]
+    note: A demonstration on 1,797 digits, not evidence.
   cpu:
     studies: [cpu_cifar10]
     on_code_change: keep
+  paper:
+    - online_cifar10
+    - online_20_tasks
+    - online_20_tasks_curves
+    - online_controls
+    - online_blurry
+    - online_blur_levels
+    - online_task_switch
+    - online_current_task
+    - online_drift
+    - online_gradient_norm
+    - online_negatives
+    - online_triplet
+    - online_features
+    - online_buffer_overlap
+    - online_balanced
+    - online_der_ace
+    - online_limited
+    - online_compute
 
-studies:
-  cpu_cifar10:
-    settings: {dataset: cifar10, buffer: 200}
-    grid: {method: [er, er_ace]}
-    seeds: 3
+# Your own studies go here. The papers' are in workflow/studies.
+studies: {}

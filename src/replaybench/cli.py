@@ -21,6 +21,7 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.status import study_status
 from replaybench.plan.studies import load_config
 from replaybench.plan.yamlfile import parse_yaml
+from replaybench.report.checks import check_report
 
 app = typer.Typer(
     help="Reproduce continual-learning papers, and test new methods against them.",
@@ -100,12 +101,14 @@ def report(suite: SuiteName = None) -> None:
     from replaybench.report.stages import whole_report
 
     with short_errors():
-        print(f"Wrote {whole_report(_records(suite))}")
+        whole_report(_records(suite))
 
 
 def _records(suite: str | None) -> Records:
     project = Project.here()
-    return Records(project, make_plan(load_config(project.root), Sources(project), suite))
+    planned = make_plan(load_config(project.root), Sources(project), suite)
+    check_report(planned, project)
+    return Records(project, planned)
 
 
 def _parse(pairs: list[str]) -> dict[str, Any]:

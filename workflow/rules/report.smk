@@ -55,7 +55,7 @@ rule publish:
 rule track:
     """Send MLflow the runs that it lacks."""
     input:
-        rules.aggregate.output,
+        rules.publish.output,
     output:
         touch(f"{CALL}/tracked"),
     log:

@@ -26,7 +26,7 @@ from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
-from replaybench.report.published import check_published
+from replaybench.report.checks import check_report
 
 CALL_VARIABLE = "REPLAYBENCH_CALL"
 PACK_REFILLS = 4  # a GPU pack holds this many times the runs that it trains at once
@@ -70,7 +70,7 @@ class Agenda:
         self.folder = Path(".work", "calls", uuid.uuid4().hex[:8])
         os.environ[CALL_VARIABLE] = str(self.folder)
         plan = make_plan(load_config(Path.cwd()), Sources(self.project), config.get("suite"))
-        check_published(plan, self.project)
+        check_report(plan, self.project)
         on_cpu = self.project.machine.device == "cpu"
         gpus = 0 if on_cpu else int(config.get("gpus", len(visible_gpus())))
         self.call = Call(plan, gpus)

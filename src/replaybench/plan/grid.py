@@ -106,6 +106,11 @@ def _among(value: Any, wanted: Any) -> bool:
     return value == wanted or (isinstance(wanted, list) and value in wanted)
 
 
+def _meets(point: Values, study: Study, rule: Values) -> bool:
+    values = DEFAULTS | study.settings | point
+    return all(_among(values.get(key), wanted) for key, wanted in rule.items())
+
+
 def _product(grid: Mapping[str, list[Any]]) -> Iterator[Values]:
     return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
 
@@ -116,10 +121,7 @@ def _points(study: Study) -> list[Values]:
     points = [
         point
         for point in _product(grid)
-        if not any(
-            all(_among((DEFAULTS | study.settings | point).get(k), v) for k, v in rule.items())
-            for rule in study.exclude
-        )
+        if not any(_meets(point, study, rule) for rule in study.exclude)
     ]
     for extra in study.include:
         points += _product(grid | {key: [value] for key, value in extra.items()})
@@ -129,6 +131,7 @@ def _points(study: Study) -> list[Values]:
 def _check_references(study: Study, variants: dict[str, Values]) -> None:
     uses: list[Table | Figure | Claim] = [*study.tables, *study.figures, *study.claims]
     filters = [*study.exclude, *(use.where for use in uses)]
+    filters += [adjustment.where for adjustment in study.cells]
     check_keys(itertools.chain(*filters, *(table.columns for table in study.tables)))
     check_keys(figure.x for figure in study.figures)
     names = [*study.overrides, *(study.search.methods if study.search else ())]
@@ -159,6 +162,8 @@ def _cell(
     for each in names:
         given |= study.overrides.get(each, {})
         axes |= study.search.methods.get(each, {}) if study.search else {}
+    for adjustment in study.cells:
+        given |= adjustment.settings if _meets(point, study, adjustment.where) else {}
     label = str(given.pop("label"))
     seeds = _seeds(given, study)
 

@@ -64,6 +64,11 @@ class Search(BaseOptions):
     seeds: PositiveInt = 3
 
 
+class Adjustment(BaseOptions):
+    where: Values
+    settings: Values
+
+
 class Study(BaseOptions):
     title: str | None = None
     extends: str | None = None
@@ -72,6 +77,8 @@ class Study(BaseOptions):
     include: list[Values] = []
     exclude: list[Values] = []
     overrides: dict[str, Values] = {}
+    cells: list[Adjustment] = []
+    """Settings for the cells that match, where `overrides` by method is not enough."""
     seeds: Seeds = 1
     search: Search | None = None
     tables: list[Table] = [Table()]
@@ -159,6 +166,7 @@ def _study(name: str, written: dict[str, Values], children: tuple[str, ...]) -> 
     } | own.settings
     update["grid"] = {k: v for k, v in parent.grid.items() if k not in own.settings} | own.grid
     update["include"] = parent.include + own.include
+    update["cells"] = parent.cells + own.cells
     update["exclude"] = parent.exclude + own.exclude
     update["overrides"] = parent.overrides | {
         method: parent.overrides.get(method, {}) | values

@@ -1,8 +1,111 @@
-"""The papers' figures."""
+"""The papers' figures, and which of a study's cells each one is compared with."""
 
-from replaybench.plan.grid import Plan
+import csv
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from replaybench.data.catalog import DATASETS
+from replaybench.errors import unknown
+from replaybench.plan.grid import Cell, Plan, StudyPlan
 from replaybench.plan.project import Project
+from replaybench.plan.resolve import resolve
+from replaybench.plan.studies import Published
+from replaybench.plan.yamlfile import read_yaml
+
+COSTS = ("tflops", "memory_mb")
+# These change how a run is watched, or are what a row asks for: not the protocol.
+NOT_PROTOCOL = ("seed", "anytime", "anytime_images", "anytime_scope", "probes", "features.")
 
 
-def check_published(plan: Plan, project: Project) -> None:
-    pass
+@dataclass(frozen=True)
+class Match:
+    row: dict[str, str]
+    metric: str | None
+    cell: int | None
+    """None for a figure that summarises many cells."""
+    obstacles: list[str] = field(default_factory=list)
+    """Why the two are not comparable."""
+    notes: list[str] = field(default_factory=list)
+
+
+def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]], dict[str, Any]]:
+    """One published table, and the key to its words."""
+    folder = project.root / "workflow" / "published"
+    if not (folder / f"{reference.source}.yaml").exists():
+        raise unknown("published source", reference.source, (f.stem for f in folder.glob("*.yaml")))
+    rows, key = _read(folder / reference.source)
+    if not (own := [row for row in rows if row["table"] == reference.table]):
+        raise unknown("published table", reference.table, {row["table"] for row in rows})
+    if reference.dataset and reference.dataset not in key["datasets"].values():
+        raise unknown("published dataset", reference.dataset, key["datasets"].values())
+    return own, key
+
+
+@functools.cache
+def _read(stem: Path) -> tuple[list[dict[str, str]], dict[str, Any]]:
+    with stem.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file)), read_yaml(stem.with_suffix(".yaml"))
+
+
+def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
+    for reference in study.study.published:
+        rows, key = rows_of(project, reference)
+        for row in rows:
+            caveats = [
+                caveat["reason"]
+                for caveat in key["caveats"]
+                if all(text in row[column] for column, text in caveat["when"].items())
+            ]
+            if row["metric"] not in key["metrics"]:
+                yield Match(row, None, None, caveats)
+                continue
+            dataset = key["datasets"][row["dataset"]]
+            found = [
+                match
+                for index, cell in enumerate(study.cells)
+                if dataset == (reference.dataset or cell.settings.dataset)
+                and (match := _compare(row, key, cell, index, plan))
+            ]
+            # A control that differs from the paper gives way to the cell that does not.
+            fewest = min((len(match.obstacles) for match in found), default=0)
+            closest = [match for match in found if len(match.obstacles) == fewest]
+            for match in closest[: 1 if key["metrics"][row["metric"]] in COSTS else None]:
+                match.obstacles.extend(caveats)
+                yield match
+
+
+def _compare(
+    row: dict[str, str], key: dict[str, Any], cell: Cell, index: int, plan: Plan
+) -> Match | None:
+    ours, metric = cell.settings.flat(), key["metrics"][row["metric"]]
+    given = key["methods"][row["method"]] | key["settings"][row["setting"]]
+    if given["method"] != ours["method"]:
+        return None
+    given |= given.pop("methods", {}).get(given["method"], {})
+    name = key["datasets"][row["dataset"]]
+    given["augment"] = {"yes": True, "no": False}.get(row["augment"], ours["augment"])
+    given["buffer"] = int(row["buffer"] or ours["buffer"])
+    theirs = resolve({**given, "dataset": name}, DATASETS[name]).flat()
+    if any(ours.get(k) != theirs.get(k) for k in (*key["identity"], "buffer", "augment")):
+        return None
+
+    match = Match(row, metric, index)
+    searched = {k for candidate in cell.candidates for k in candidate.choice} if cell.tuned else ()
+    scored_often = metric == "anytime_acc" or (metric == "tflops" and ours["method"] == "icarl")
+    for k, value in ours.items():
+        ignored = k.startswith(NOT_PROTOCOL) and not (k == "anytime_every" and scored_often)
+        if k in key["tuned"] and k in searched:
+            match.notes.append(f"{k} tuned on validation data")
+        elif value != theirs.get(k) and not ignored:
+            said = f"{k} {value}, not {theirs.get(k)}"
+            (match.notes if k in key["tuned"] else match.obstacles).append(said)
+    if scored_often and ours["anytime"] == "none":
+        match.obstacles.append("scored at task ends only")
+    variant = plan.runs[cell.candidates[0].finals[0]].source.variant if cell.candidates else None
+    if variant:
+        as_published = variant.partition("-")[0] == key["layouts"].get(name)
+        (match.notes if as_published else match.obstacles).append(f"data variant {variant}")
+    return match

@@ -1,0 +1,116 @@
+"""The report's data files."""
+
+import csv
+import io
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from replaybench.files import write_bytes
+from replaybench.plan.records import Records
+from replaybench.report.results import StudyResults, metric_of
+from replaybench.report.verdicts import CLAIM_COLUMNS, VERDICT_COLUMNS, Row, claims, verdicts
+from replaybench.report.wording import METRICS, describe
+
+HEADLINE = ("final_acc", "anytime_acc", "forgetting")
+CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids".split()
+TUNING_COLUMNS = "study method cell settings_tried choice validation_acc winner run_ids".split()
+
+
+def aggregate(records: Records, studies: list[StudyResults], folder: Path) -> None:
+    _write(folder / "cells.csv", (row for s in studies for row in _cells(s)), CELL_COLUMNS)
+    _write(folder / "claims.csv", (row for s in studies for row in claims(s)), CLAIM_COLUMNS)
+    _write(
+        folder / "verdicts.csv", (r for s in studies for r in verdicts(records, s)), VERDICT_COLUMNS
+    )
+    if searches := [row for study in studies for row in tuning(records, study)]:
+        _write(folder / "tuning.csv", searches, TUNING_COLUMNS)
+    metrics = {study.plan.name: _headline(study) for study in studies}
+    write_bytes(folder / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
+    runs = [row for study in studies for row in _runs(study)]
+    columns = dict.fromkeys(["study", "run_id", *(key for row in runs for key in row)])
+    _write(folder / "results.csv", runs, sorted(columns, key=lambda key: "." in key))
+
+
+def _write(file: Path, rows: Iterable[Row], columns: Sequence[str]) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({key: _short(value) for key, value in row.items()} for row in rows)
+    write_bytes(file, text.getvalue().encode())
+
+
+def _short(value: Any) -> Any:
+    """Twelve digits, so that a rebuild elsewhere gives the same file."""
+    return float(f"{value:.12g}") if isinstance(value, float) else value
+
+
+def _runs(study: StudyResults) -> Iterable[Row]:
+    rows = {}
+    for result in study.results:
+        for run, record in result.finished:
+            made = record["provenance"]
+            scalars = {k: v for k, v in record.items() if not isinstance(v, dict | list)}
+            del scalars["format"]
+            rows[run.run_id] = {
+                "study": study.plan.name,
+                "run_id": run.run_id,
+                "variant": result.cell.variant,
+                **run.settings.flat(),
+                **scalars,
+                "drift_task2": metric_of(record, "drift_task2"),
+                "older_code": record["code_hash"] != run.code_hash,
+                "data_fingerprint": made["data"]["fingerprint"],
+                "data_variant": made["data"]["variant"],
+                **{key: made[key] for key in ("commit", "device", "execution")},
+            }
+    return rows.values()
+
+
+def _cells(study: StudyResults) -> Iterator[Row]:
+    axes = study.varying(study.results, but=["method"])
+    for result in study.results:
+        for metric in METRICS:
+            value = result.estimate(metric)
+            if value or (not result.complete and metric == "final_acc"):
+                yield {
+                    "study": study.plan.name,
+                    "method": result.cell.variant,
+                    "cell": describe({key: result.cell.value(key) for key in axes}),
+                    "metric": metric,
+                    "mean": value and value.mean,
+                    "se": value and value.se,
+                    "runs": len(result.finished),
+                    "planned": result.planned,
+                    "older_code": result.older_code,
+                    "run_ids": result.run_ids,
+                }
+
+
+def _headline(study: StudyResults) -> dict[str, Any]:
+    axes = study.varying(study.results, but=["method"])
+    cells = {}
+    for result in study.results:
+        name = ",".join([result.cell.variant, *(f"{key}={result.cell.value(key)}" for key in axes)])
+        found = {metric: result.estimate(metric) for metric in HEADLINE}
+        cells[name] = {metric: round(value.mean, 2) for metric, value in found.items() if value}
+    return cells
+
+
+def tuning(records: Records, study: StudyResults) -> Iterator[Row]:
+    """A row per candidate. A method that the search left alone has one, with no score."""
+    searched = records.winners(study.plan.name) if study.plan.study.search else None
+    axes = study.varying(study.results, but=["method"])
+    for cell, outcome in zip(study.plan.cells, searched or (), strict=False):
+        for index, tried in enumerate(outcome["candidates"] or [{}] * len(cell.candidates)):
+            yield {
+                "study": study.plan.name,
+                "method": cell.label,
+                "cell": describe({key: cell.value(key) for key in axes}),
+                "settings_tried": len(cell.candidates),
+                "choice": describe(tried.get("choice", {})),
+                "validation_acc": tried.get("validation_acc"),
+                "winner": index == (outcome["winner"] or 0),
+                "run_ids": " ".join(tried.get("run_ids", ())),
+            }

@@ -1,0 +1,43 @@
+"""Refuse, before any training, a report that the planned runs could not fill."""
+
+from replaybench.errors import ReplaybenchError
+from replaybench.plan.grid import Plan, StudyPlan
+from replaybench.plan.project import Project
+from replaybench.plan.settings import Settings
+from replaybench.report.published import rows_of
+
+PROBE_FIGURES = ("drift", "gradient_norm", "features", "buffer_overlap")
+
+
+def check_report(plan: Plan, project: Project) -> None:
+    for study in plan.studies:
+        try:
+            _check(study, project)
+        except ReplaybenchError as error:
+            raise ReplaybenchError(f"study {study.name}: {error}") from None
+
+
+def _check(study: StudyPlan, project: Project) -> None:
+    for reference in study.study.published:
+        rows_of(project, reference)
+    figures = study.study.figures
+    for names in [t.name for t in study.study.tables], [f.name or f.kind for f in figures]:
+        if len(set(names)) < len(names):
+            twice = max(names, key=names.count)
+            raise ReplaybenchError(f"two tables or figures are named '{twice}'. Rename one.")
+    for figure in figures:
+        for cell in study.cells:
+            if cell.matches(figure.where) and (need := _lacks(figure.kind, cell.settings)):
+                raise ReplaybenchError(
+                    f"the figure {figure.kind} needs '{need}'. Add that setting."
+                )
+
+
+def _lacks(kind: str, settings: Settings) -> str | None:
+    if kind in PROBE_FIGURES and kind not in settings.probes:
+        return f"probes: [{kind}]"
+    if kind in ("task_switch", "current_task") and settings.anytime != "exact":
+        return "anytime: exact"
+    if kind == "compute" and settings.anytime != "none" and settings.anytime_scope != "all":
+        return "anytime_scope: all"
+    return None

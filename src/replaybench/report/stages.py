@@ -1,0 +1,100 @@
+"""The stages of a report. Each writes into a draft folder, which `publish` copies to reports/."""
+
+import json
+import logging
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+from replaybench.files import replacing, write_bytes
+from replaybench.plan.records import Records
+from replaybench.report import latex, tracking
+from replaybench.report.aggregate import aggregate, tuning
+from replaybench.report.results import gather
+from replaybench.report.tables import results_table
+from replaybench.report.verdict_tables import claim_table, tuning_table, verdict_table
+from replaybench.report.verdicts import claims, verdicts
+
+log = logging.getLogger(__name__)
+
+
+def write_data(records: Records, draft: Path) -> None:
+    aggregate(records, gather(records), draft)
+
+
+def write_tables(records: Records, draft: Path) -> None:
+    note, contents = records.plan.suite.note, []
+    with replacing(draft / "tables") as folder:
+        folder.mkdir()
+        for study in gather(records):
+            stem, texts = study.plan.name, {}
+            for spec in study.plan.study.tables:
+                name = f"{stem}-{spec.name}"
+                texts[name] = results_table(study, spec, name, note)
+            for kind, write, rows in (
+                ("verdicts", verdict_table, verdicts(records, study)),
+                ("claims", claim_table, claims(study)),
+                ("tuning", tuning_table, list(tuning(records, study))),
+            ):
+                name = f"{stem}-{kind}"
+                texts[name] = write(study.title, rows, name, note) if rows else None
+            contents.append([name for name, text in texts.items() if text])
+            for name in contents[-1]:
+                (folder / f"{name}.tex").write_text(str(texts[name]), encoding="utf-8")
+        write_bytes(draft / "tables.tex", latex.document(contents).encode())
+
+
+def draw_figures(records: Records, draft: Path) -> None:
+    from replaybench.report import analyses, canvas, curves, summaries  # slow to import
+
+    drawers = vars(curves) | vars(summaries) | vars(analyses)
+    canvas.set_style()
+    with replacing(draft / "figures") as folder:
+        folder.mkdir()
+        for study in gather(records):
+            title = ". ".join(filter(None, (study.title, records.plan.suite.note)))
+            for spec in study.plan.study.figures:
+                wanted = study.where(spec.where)
+                if finished := [result for result in wanted if result.complete]:
+                    gaps = len(wanted) - len(finished)
+                    figure = drawers[spec.kind](study, finished, spec)
+                    stem = folder / f"{study.plan.name}-{spec.name or spec.kind}"
+                    canvas.save(figure, title + f" ({gaps} cells missing)" * bool(gaps), stem)
+            if compared := summaries.against_published(verdicts(records, study)):
+                canvas.save(compared, title, folder / f"{study.plan.name}-verdicts")
+
+
+def publish(records: Records, draft: Path) -> None:
+    """Of the files already there, only those that an earlier report wrote are ever removed."""
+    project, suite = records.project, records.plan.name
+    target = project.report(suite)
+    files = [path for path in draft.rglob("*") if path.is_file() and path.name[0] != "."]
+    names = sorted(path.relative_to(draft).as_posix() for path in files)
+    with project.lock(f"report-{suite}"):
+        listing = target / "manifest.json"
+        before = json.loads(listing.read_bytes()) if listing.exists() else []
+        for path in target.rglob("*"):
+            if (name := path.relative_to(target).as_posix()) in before and name not in names:
+                path.unlink()
+        for name in names:
+            write_bytes(target / name, (draft / name).read_bytes())
+        write_bytes(listing, json.dumps(names, indent=1).encode() + b"\n")
+        for found in filter(None, map(records.find, records.plan.runs)):
+            if not found.is_relative_to(target):  # borrowed from another suite
+                write_bytes(project.record(suite, found.stem), found.read_bytes())
+    log.info("The report is in reports/%s", suite)
+
+
+def whole_report(records: Records) -> None:
+    with tempfile.TemporaryDirectory() as draft:
+        for stage in write_data, write_tables, draw_figures, publish:
+            stage(records, Path(draft))
+
+
+STAGES: dict[str, Callable[[Records, Path], None]] = {
+    "aggregate": write_data,
+    "tables": write_tables,
+    "figures": draw_figures,
+    "publish": publish,
+    "track": lambda records, _: tracking.sync(records.project),
+}

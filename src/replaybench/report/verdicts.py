@@ -1,0 +1,130 @@
+"""Ours against each published figure, and each claim as a paired test."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from replaybench.plan.records import Records
+from replaybench.report import statistics
+from replaybench.report.published import COSTS, Match, matches
+from replaybench.report.results import Result, StudyResults, group
+from replaybench.report.statistics import Estimate
+from replaybench.report.wording import describe
+
+Row = dict[str, Any]
+VERDICT_COLUMNS = (
+    "study table method cell metric ours ours_se ours_runs published published_se published_runs "
+    "difference low high verdict note older_code run_ids"
+).split()
+CLAIM_COLUMNS = (
+    "study method beats cell metric seeds advantage low high p p_holm verdict run_ids other_run_ids"
+).split()
+
+
+def verdicts(records: Records, study: StudyResults) -> list[Row]:
+    found = matches(records.project, records.plan, study.plan)
+    return [_verdict(study, match) for match in found]
+
+
+def _verdict(study: StudyResults, match: Match) -> Row:
+    row, notes = match.row, list(match.notes)
+    is_error = "standard error" in row["note"] and row["runs"] and row["spread"]
+    theirs = Estimate(
+        float(row["mean"]), float(row["spread"]) if is_error else None, int(row["runs"] or 0)
+    )
+    entry: Row = dict.fromkeys(VERDICT_COLUMNS) | {
+        "study": study.plan.name,
+        "table": row["table"],
+        "method": row["method"],
+        "metric": match.metric or row["metric"],
+        "published": theirs.mean,
+        "published_se": theirs.se,
+        "published_runs": theirs.n or None,
+    }
+    if match.cell is None or match.metric is None:
+        gain = _gain_over_er(study, row["method"].split(" and "))
+        return entry | {
+            "ours": gain,
+            "verdict": "not comparable",
+            "note": "; ".join(match.obstacles),
+        }
+
+    result = study.results[match.cell]
+    ours = result.estimate(match.metric)
+    axes = study.varying(study.results, but=["method"])
+    if result.cell.settings.buffer == 0 or not row["buffer"]:
+        axes = [axis for axis in axes if axis != "buffer"]
+    entry["cell"] = describe({key: result.cell.value(key) for key in axes})
+    entry |= {"older_code": result.older_code, "run_ids": result.run_ids}
+    if ours is None:
+        verdict = "missing"
+        notes.insert(0, _why_missing(result))
+    else:
+        entry |= {"ours": ours.mean, "ours_se": ours.se, "ours_runs": ours.n}
+        entry["difference"] = ours.mean - theirs.mean
+        if match.obstacles:
+            verdict = "not comparable"
+        elif match.metric in COSTS:
+            verdict = statistics.cost_verdict(ours.mean, theirs.mean)
+        else:
+            difference = statistics.welch(ours, theirs)
+            verdict = statistics.verdict(ours.n, difference)
+            entry |= {"low": difference.low, "high": difference.high} if difference else {}
+            notes += ["no published standard error; ours alone is used"] * (theirs.se is None)
+    return entry | {"verdict": verdict, "note": "; ".join(match.obstacles + notes)}
+
+
+def _why_missing(result: Result) -> str:
+    if not result.planned:
+        return "not run: no copy of the data"
+    if result.complete:
+        return "these runs do not measure it"
+    return f"{len(result.finished)} of {result.planned} runs have finished"
+
+
+def _gain_over_er(study: StudyResults, labels: list[str]) -> float | None:
+    """The mean relative gain in final accuracy, in percent, over all cells that have both."""
+    gains = []
+    for _, results in group(study.results, study.varying(study.results, but=["method"])):
+        found = {result.cell.label: result.estimate("final_acc") for result in results}
+        for label in labels:
+            if (ours := found.get(label)) and (base := found.get("ER")) and base.mean:
+                gains.append(100 * (ours.mean / base.mean - 1))
+    return fmean(gains) if gains else None
+
+
+def claims(study: StudyResults) -> list[Row]:
+    """Holm's correction spans the study's claims, those that cannot yet be tested included."""
+    rows = list(_tests(study))
+    adjusted = statistics.holm([1.0 if row["p"] is None else row["p"] for row in rows])
+    for row, p in zip(rows, adjusted, strict=True):
+        row["verdict"] = "inconclusive" if row["seeds"] else "missing"
+        if row["p"] is not None:
+            row["p_holm"] = p
+            if p < statistics.ALPHA and row["seeds"] >= statistics.FEWEST_SEEDS:
+                row["verdict"] = "supported" if row["advantage"] > 0 else "contradicted"
+    return rows
+
+
+def _tests(study: StudyResults) -> Iterator[Row]:
+    axes = study.varying(study.results, but=["method"])
+    for claim in study.plan.study.claims:
+        for at, results in group(study.where(claim.where), axes):
+            by_name = {result.cell.variant: result for result in results}
+            if claim.method not in by_name or claim.beats not in by_name:
+                continue
+            first, second = by_name[claim.method], by_name[claim.beats]
+            scores = first.scores(claim.metric), second.scores(claim.metric)
+            row: Row = dict.fromkeys(CLAIM_COLUMNS) | {
+                "study": study.plan.name,
+                "method": first.cell.label,
+                "beats": second.cell.label,
+                "cell": describe(at),
+                "metric": claim.metric,
+                "seeds": len(scores[0].keys() & scores[1].keys()),
+                "run_ids": first.run_ids,
+                "other_run_ids": second.run_ids,
+            }
+            if test := statistics.paired(*scores):
+                row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
+            yield row

@@ -1,0 +1,83 @@
+# How to read online-replay.csv. Its `buffer` is total slots.
+citation: >-
+  Caccia, Aljundi, Asadi, Tuytelaars, Pineau and Belilovsky, "New Insights on Reducing Abrupt
+  Representation Change in Online Continual Learning", ICLR 2022, arXiv 2104.05025.
+
+datasets: {Split-CIFAR-10: cifar10, Split-CIFAR-100: cifar100, Split-MiniImageNet: mini_imagenet}
+
+metrics:
+  Acc: final_acc
+  AAA: anytime_acc
+  forgetting: forgetting
+  TFLOPs: tflops
+  Mem_MB: memory_mb
+  drift_task2: drift_task2
+
+methods:
+  iid: {method: iid}
+  iid++: {method: iid_pp}
+  iid offline: {method: iid, epochs: 5}
+  fine-tuning: {method: finetune}
+  ER: {method: er}
+  ER-ACE: {method: er_ace}
+  ER-AML: {method: er_aml}
+  ER-AML all negatives: {method: er_aml, er_aml.negatives: all}
+  ER-AML triplet: {method: er_aml, er_aml.loss: triplet}
+  ER-AML triplet all negatives: {method: er_aml, er_aml.loss: triplet, er_aml.negatives: all}
+  DER++: {method: der_pp}
+  DER++ACE: {method: der_pp_ace}
+  iCaRL: {method: icarl}
+  MIR: {method: mir}
+  SS-IL: {method: ss_il}
+  GDumb: {method: gdumb}
+
+# `methods` inside a setting holds what applies to one method only.
+settings:
+  iid: {}
+  disjoint tasks: {}
+  blurry level 1: {scenario: blurry, blurry.level: 1}
+  blurry level 2: {scenario: blurry, blurry.level: 2}
+  blurry level 3: {scenario: blurry, blurry.level: 3}
+  blurry level 4: {scenario: blurry, blurry.level: 4}
+  blurry level 5: {scenario: blurry, blurry.level: 5}
+  balanced replay: {er.balanced: true, ss_il.balanced: true}
+  limited data 5%:
+    later_fraction: 0.05
+    methods: &doubled {er: &twenty {replay_batch_size: 20}, er_ace: *twenty, er_aml: *twenty}
+  limited data 10%: {later_fraction: 0.1, methods: *doubled}
+  limited data 25%: {later_fraction: 0.25, methods: *doubled}
+  limited data 50%: {later_fraction: 0.5, methods: *doubled}
+  Mammoth defaults one epoch:
+    {backbone: resnet18, normalize: dataset, batch_size: 32, replay_batch_size: 32, lr: 0.03,
+     der_pp.beta: 0.5, der_pp_ace.beta: 0.5, der_pp.draws: independent,
+     der_pp_ace.draws: independent}
+
+# A cell stands for a row only if it agrees on these, the buffer and any stated augmentation.
+identity: [method, scenario, blurry.level, later_fraction, er_aml.loss, er_aml.negatives]
+
+# The paper tuned these. Another value is noted, and leaves the cell comparable.
+tuned: [lr, er_aml.temperature, der_pp.alpha, der_pp_ace.alpha]
+
+# The copy of each dataset that the paper used, where no fingerprint is pinned.
+layouts: {mini_imagenet: pickles}
+
+# Rows whose columns contain all of `when` are not comparable, for this reason.
+caveats:
+  - when: {note: earlier code version}
+    reason: probably from an earlier version of the authors' code; compare orderings only
+  - when: {note: uncertain}
+    reason: the published value is a second-hand reading of a plot
+  - when: {metric: relative_Acc_gain}
+    reason: the paper does not say which cells it averaged
+  - when: {method: GDumb, metric: TFLOPs}
+    reason: published at twice the convention of the other rows
+  - when: {method: GDumb, metric: Mem_MB}
+    reason: published at 1 byte per parameter, not 4
+  - when: {method: SS-IL, metric: TFLOPs}
+    reason: published with a teacher, which the authors' chosen setting does not use
+  - when: {method: SS-IL, metric: Mem_MB}
+    reason: published with a teacher, which the authors' chosen setting does not use
+  - when: {method: DER++, metric: Mem_MB, table: Table 2}
+    reason: published without the stored logits
+  - when: {method: ER-AML, metric: TFLOPs, table: Table 1}
+    reason: published for pairs drawn from the batch first, which the authors' code leaves off
