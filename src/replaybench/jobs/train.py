@@ -28,7 +28,8 @@ def train(project: Project, folder: Path, job: str) -> None:
     lines = []
     for order, error in pack.failures:
         write_bytes(folder / "failed" / order.run.name, b"")
-        lines.append(f"{order.run.name}: {error} See {order.log.relative_to(project.root)}")
+        cause, log = str(error).rstrip("."), order.log.relative_to(project.root)
+        lines.append(f"{order.run.name}: {cause}. See {log}")
     if lines:
         raise ReplaybenchError("\n".join(lines))
 

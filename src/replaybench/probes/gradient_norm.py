@@ -28,9 +28,12 @@ class GradientNorm(Probe):
         self.view.method.model.watcher = self._watch
 
     def _watch(self, batch: Examples, features: Tensor) -> None:
+        def note(gradient: Tensor | None) -> None:
+            if gradient is not None:  # the loss may not use a batch that it forwarded
+                self._norms.append(gradient[batch.y < self._classes].abs().sum(1))
+
         if features.requires_grad:
-            first_task = batch.y < self._classes
-            features.register_hook(lambda grad: self._norms.append(grad[first_task].abs().sum(1)))
+            features.register_hook(note)
 
     def after_step(self, segment_steps: int) -> None:
         method = self.view.method
