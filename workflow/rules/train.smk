@@ -1,7 +1,7 @@
 # Workers write each run's log themselves, and `exec` lets a SIGTERM reach them.
 
 if agenda.gpus:
-    workflow.register_resource("gpu_slots", agenda.gpus)
+    workflow.register_resource("gpu", agenda.gpus)
 
 
 rule train:
@@ -12,7 +12,7 @@ rule train:
         update(f"reports/{SUITE}/records/{{job}}.json"),
     threads: agenda.project.machine.threads
     resources:
-        gpu_slots=int(agenda.gpus > 0),
+        gpu=int(agenda.gpus > 0),
         mem_mb=lambda wildcards: agenda.megabytes(wildcards.job),
         runtime=lambda wildcards: agenda.minutes(wildcards.job),
     shell:
@@ -27,7 +27,7 @@ rule train_pack:
         touch(f"{CALL}/{{job,pack[0-9]+}}"),
     threads: agenda.project.machine.threads
     resources:
-        gpu_slots=int(agenda.gpus > 0),
+        gpu=int(agenda.gpus > 0),
         mem_mb=lambda wildcards: agenda.megabytes(wildcards.job),
         runtime=lambda wildcards: agenda.minutes(wildcards.job),
     shell:

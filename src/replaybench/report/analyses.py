@@ -76,6 +76,6 @@ def buffer_overlap(study: StudyResults, results: list[Result], spec: studies.Fig
         for result in own:
             rows = [record["probes"]["buffer_overlap"]["cosine"] for record in result.records]
             band(axes, tasks := range(1, len(rows[0]) + 1), rows, result, width=1.4)
-        label = "Cosine to the nearest held-out image"
+        label = "Cosine to nearest held-out image"
         axes.set(xlabel="Task of the buffer item", ylabel=label, xticks=tasks, title=title)
     return figure

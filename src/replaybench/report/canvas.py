@@ -35,7 +35,7 @@ COLOURS = {
     "er_aml_triplet": "#00565a",
     "er_aml_triplet_all": "#66d1c1",
 }
-PANEL_INCHES = 3.1, 2.3
+PANEL_INCHES = 3.2, 2.6
 
 
 def set_style() -> None:

@@ -45,7 +45,7 @@ def table(
             r"\centering",
             rf"\caption{{{caption}}}\label{{tab:{label}}}"
             if start == 0
-            else rf"\caption{{Table~\ref{{tab:{label}}}, continued.}}",
+            else r"\addtocounter{table}{-1}\caption{Continued.}",
             r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
             rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",

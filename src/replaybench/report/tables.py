@@ -18,6 +18,10 @@ def plus_minus(mean: float, se: float | None, decimals: int, bold: bool = False)
     return f"${text}$" if se is None else rf"${text} \pm {se:.{decimals}f}$"
 
 
+def cost(value: float) -> str:
+    return f"{value:.1f}" if value >= 1 else f"{value:.2g}"
+
+
 def results_table(study: StudyResults, spec: Table, label: str, note: str) -> str | None:
     """Costs close each row, as a range over its columns, unless the columns are datasets."""
     if not (results := study.where(spec.where)):
@@ -85,15 +89,15 @@ def _entry(result: Result | None, metric: str, bold: bool) -> str:
 
 def _range(results: Sequence[Result], metric: str) -> str:
     means = sorted(value.mean for result in results if (value := result.estimate(metric)))
-    ends = (f"{mean:.1f}" if mean >= 1 else f"{mean:.2g}" for mean in means[:1] + means[-1:])
-    return "--".join(dict.fromkeys(ends)) or "--"
+    return "--".join(dict.fromkeys(map(cost, means[:1] + means[-1:]))) or "--"
 
 
 def _caption(
     study: StudyResults, spec: Table, results: Sequence[Result], bold: bool, note: str
 ) -> str:
     counts = sorted({result.planned for result in results if result.planned})
-    where = f" ({describe(spec.where)})" if spec.where else ""
+    narrowed = {key: value for key, value in spec.where.items() if key != "method"}
+    where = f" ({describe(narrowed)})" if narrowed else ""
     sentences = [escape(f"{study.title}{where}.")]
     if counts == [1]:
         sentences.append("One seed.")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from replaybench.report import latex
 from replaybench.report.latex import escape
 from replaybench.report.published import COSTS
-from replaybench.report.tables import OLDER, plus_minus
+from replaybench.report.tables import OLDER, cost, plus_minus
 from replaybench.report.verdicts import Row
 from replaybench.report.wording import METRICS
 
@@ -16,16 +16,18 @@ def verdict_table(title: str, rows: Sequence[Row], label: str, note: str) -> str
     for row in rows:
         name, _, decimals = METRICS.get(row["metric"], ("Gain over ER (\\%)", "", 1))
         numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
-        ours = "--"
-        if row["ours"] is not None:
-            se = None if row["metric"] in COSTS else row["ours_se"]
-            ours = plus_minus(row["ours"], se, decimals) + _runs(row["ours_runs"])
+        if row["ours"] is None:
+            ours = "--"
+        elif row["metric"] in COSTS:
+            ours = cost(row["ours"])
+        else:
+            ours = plus_minus(row["ours"], row["ours_se"], decimals) + _runs(row["ours_runs"])
         cells = [
             escape(row["method"]) + OLDER * bool(row["older_code"]),
             escape(row["cell"] or ""),
             name,
             ours,
-            plus_minus(row["published"], row["published_se"], decimals)
+            plus_minus(row["published"], row["published_se"], decimals * (row["metric"] not in COSTS))
             + _runs(row["published_runs"]),
             _interval(row, decimals),
             row["verdict"] + (f"$^{{{_spans(numbers)}}}$" if numbers else ""),

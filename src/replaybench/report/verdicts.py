@@ -22,8 +22,9 @@ CLAIM_COLUMNS = (
 
 
 def verdicts(records: Records, study: StudyResults) -> list[Row]:
-    found = matches(records.project, records.plan, study.plan)
-    return [_verdict(study, match) for match in found]
+    """A figure that the paper repeats, such as iid's under each buffer size, is judged once."""
+    rows = (_verdict(study, match) for match in matches(records.project, records.plan, study.plan))
+    return list({tuple(row.values()): row for row in rows}.values())
 
 
 def _verdict(study: StudyResults, match: Match) -> Row:
