@@ -20,14 +20,19 @@ started=()
 trap 'scancel --me 2>/dev/null || true; kill "${started[@]}" 2>/dev/null || true; wait; rm -rf "$top"' EXIT
 export SLURM_CONF=$top/slurm.conf
 
+fail() {
+    find "$top" -name '*.log' -exec tail -n 25 {} + >&2
+    echo "Failed: $*" >&2
+    exit 1
+}
+
 await() {
     for _ in $(seq 600); do
         "$@" >/dev/null 2>&1 && return
+        kill -0 "${started[-1]}" 2>/dev/null || break
         sleep 0.5
     done
-    echo "Timed out: $*" >&2
-    tail -n 30 "$top"/*.log >&2
-    exit 1
+    fail "$@"
 }
 
 cat >"$SLURM_CONF" <<CONF
@@ -53,7 +58,11 @@ NodeName=$host NodeAddr=127.0.0.1 CPUs=2 RealMemory=20000 Gres=gpu:1
 PartitionName=main Nodes=$host Default=YES State=UP
 CONF
 echo "Name=gpu File=/dev/zero" >"$top/gres.conf"
-mkdir "$top/state" "$top/spool"
+mkdir "$top/state" "$top/spool" "$top/bin"
+# The executor drops SLURM_CONF before it calls srun.
+printf '#!/bin/sh\nSLURM_CONF=%s exec %s "$@"\n' "$SLURM_CONF" "$(command -v srun)" >"$top/bin/srun"
+chmod +x "$top/bin/srun"
+export PATH=$top/bin:$PATH
 mungekey --create --keyfile "$top/munge.key"
 munged --foreground --force --key-file "$top/munge.key" --socket "$top/munge.socket" \
     --pid-file "$top/munge.pid" --seed-file "$top/munge.seed" >"$top/munge.log" 2>&1 &
@@ -78,7 +87,7 @@ studies:
     figures: []
 YAML
 printf 'checkpoint_seconds: 2\nmlflow: false\n' >local.yaml
-snakemake --workflow-profile profiles/slurm --config gpus=1 --slurm-no-account \
+snakemake --workflow-profile profiles/slurm --config gpus=1 --slurm-no-account --retries 1 \
     --slurm-status-command squeue --slurm-init-seconds-before-status-checks 3 \
     >"$top/snakemake.log" 2>&1 &
 workflow=$!
@@ -89,7 +98,7 @@ job=$(squeue --noheader --states running --format %i)
 echo "Cancelling job $job, which asked for:"
 scontrol show job "$job" | grep -oE 'TimeLimit=\S+|MinMemoryNode=\S+|TresPerJob=\S+gpu\S+'
 scancel "$job"
-wait "$workflow" || { tail -n 40 "$top/snakemake.log"; exit 1; }
+wait "$workflow" || fail snakemake
 
 grep -h 'saved at step' logs/digits-*.log
 grep -h 'resumed at step' logs/digits-*.log

@@ -27,7 +27,9 @@ def verdict_table(title: str, rows: Sequence[Row], label: str, note: str) -> str
             escape(row["cell"] or ""),
             name,
             ours,
-            plus_minus(row["published"], row["published_se"], decimals * (row["metric"] not in COSTS))
+            plus_minus(
+                row["published"], row["published_se"], decimals * (row["metric"] not in COSTS)
+            )
             + _runs(row["published_runs"]),
             _interval(row, decimals),
             row["verdict"] + (f"$^{{{_spans(numbers)}}}$" if numbers else ""),

@@ -1,0 +1,41 @@
+import os
+
+import pytest
+import torch
+from support import Lab, Workflow
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    """No telemetry, no GPU unless a test asks, and none of the user's settings or caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("REPLAYBENCH_", "MLFLOW_", "SNAKEMAKE_", "GIT_")):
+                patch.delenv(name)
+        cache = tmp_path_factory.mktemp("cache")
+        patch.setenv("XDG_CACHE_HOME", str(cache))
+        patch.setenv("DVC_SITE_CACHE_DIR", str(cache / "dvc"))
+        patch.setenv("DVC_NO_ANALYTICS", "1")
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("REPLAYBENCH_DEVICE", "cpu")
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        torch.set_num_threads(1)
+        yield
+
+
+@pytest.fixture(scope="session")
+def lab(tmp_path_factory, isolated):
+    return Lab(tmp_path_factory.mktemp("lab"))
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """An empty project, as the working folder."""
+    (tmp_path / "params.yaml").write_text("")
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def workflow(tmp_path):
+    return Workflow(tmp_path / "a project")

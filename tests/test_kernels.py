@@ -1,0 +1,116 @@
+"""The CPU kernels against PyTorch's operators in float64."""
+
+import copy
+import logging
+
+import pytest
+import torch
+from support import flat_weights
+
+from replaybench.jobs.devices import Mode, choose_mode
+from replaybench.kernels import library
+from replaybench.models.resnet import ConvNorm, ResNet18
+from replaybench.plan.project import Machine
+from replaybench.plan.settings import Settings
+
+pytestmark = pytest.mark.skipif(
+    torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2"
+)
+
+
+def close(ours, exact, tolerance=5e-5):
+    return (ours - exact).norm() <= tolerance * exact.norm()
+
+
+def both_ways(module):
+    torch.manual_seed(0)
+    for layer in module.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for tensor in layer.weight, layer.bias, layer.running_mean, layer.running_var:
+                tensor.detach().uniform_(0.5, 1.5)
+    exact = copy.deepcopy(module).double()
+    for layer in module.to(memory_format=torch.channels_last).modules():
+        if isinstance(layer, ConvNorm):
+            layer.compiled = True
+    return module, exact
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "size", "stride", "side", "sizes"),
+    [
+        (3, 20, 3, 1, 32, [10, 10]),
+        (20, 20, 3, 1, 32, [2, 1]),
+        (20, 40, 3, 2, 32, [3]),
+        (20, 40, 1, 2, 21, [1, 4]),
+        (40, 40, 3, 1, 21, [2, 3, 2]),
+        (80, 160, 3, 2, 11, [7]),
+        (160, 160, 3, 1, 4, [10, 13]),
+        (8, 8, 3, 1, 2, [1]),
+        (8, 16, 1, 2, 3, [5]),
+        (64, 64, 3, 1, 7, [6]),
+    ],
+)
+@pytest.mark.parametrize("shortcut", [False, True])
+def test_a_layer_has_pytorchs_outputs_gradients_and_statistics(
+    inputs, outputs, size, stride, side, sizes, shortcut
+):
+    torch.manual_seed(1)
+    layers = both_ways(ConvNorm(inputs, outputs, size, stride, relu=shortcut))
+    x = torch.randn(sum(sizes), inputs, side, side) + 0.5
+    skip, upstream = torch.randn(2, sum(sizes), outputs, *[-(-side // stride)] * 2)
+    found = []
+    for layer, dtype in zip(layers, (torch.float32, torch.float64), strict=True):
+        own = [tensor.to(dtype, copy=True).requires_grad_() for tensor in (x, skip)[: 1 + shortcut]]
+        y = layer(own[0], sizes, *own[1:])
+        if not found:
+            upstream = upstream * (y.abs() > 1e-3)  # rounding may put these on ReLU's other side
+        gradients = torch.autograd.grad(y, [*own, *layer.parameters()], upstream.to(dtype))
+        found.append([y, *gradients, *(buffer.double() for buffer in layer.buffers())])
+    assert [close(ours, exact) for ours, exact in zip(*found, strict=True)] == [True] * len(
+        found[0]
+    )
+
+
+@pytest.mark.parametrize("side", [9, 28, 32, 84])
+@pytest.mark.parametrize("training", [False, True])
+def test_the_whole_network_agrees(side, training):
+    ours, exact = (model.train(training) for model in both_ways(ResNet18(20, side, 4)))
+    x = torch.randn(4, 3, side, side)
+    with torch.no_grad():
+        assert close(ours(x), exact(x.double()), 2e-4)
+
+
+def test_batches_forwarded_together_keep_their_own_statistics():
+    ours, exact = both_ways(ResNet18(8, 16, 4))
+    first, second = torch.randn(5, 3, 16, 16), 3 * torch.randn(4, 3, 16, 16) + 2
+    apart = torch.cat([exact(first.double()), exact(second.double())])
+    assert close(ours(torch.cat([first, second]), [5, 4]), apart, 2e-4)
+    assert close(ours.stem.norm.running_var, exact.stem.norm.running_var)
+
+
+def test_a_value_that_is_not_a_number_stays_visible():
+    layer, _ = both_ways(ConvNorm(8, 8, 3, 1))
+    x = torch.randn(2, 8, 4, 4)
+    x[0, 0, 0, 0] = torch.nan
+    assert layer(x, [2]).isnan().any()
+
+
+@pytest.mark.parametrize("method", ["er_ace", "er_aml", "der_pp"])
+def test_compiled_steps_follow_eager_ones(lab, method):
+    moves = []
+    for execution in ("compiled", "eager"):
+        training = lab.training(execution, method=method, lr=1e-4)
+        start = flat_weights(training.model)
+        list(zip(range(3), training, strict=False))
+        moves.append(flat_weights(training.model) - start)
+    assert close(*moves, tolerance=0.05)
+
+
+def test_without_a_compiler_runs_are_eager_and_say_so(monkeypatch, tmp_path, caplog):
+    assert choose_mode(Machine(device="cpu"), Settings()) == Mode("cpu", "compiled", 1)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("CC", str(tmp_path / "no compiler"))
+    monkeypatch.setattr(library, "load", library.load.__wrapped__)
+    monkeypatch.setattr(logging.getLogger("replaybench"), "propagate", True)
+    assert choose_mode(Machine(device="cpu"), Settings()) == Mode("cpu", "eager", 1)
+    assert "install gcc" in caplog.text

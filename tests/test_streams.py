@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from pytest import approx
+
+from replaybench.data.catalog import DATASETS
+from replaybench.plan.resolve import resolve
+from replaybench.streams.build import build_stream
+
+
+def stream(per_class=20, **given):
+    labels = np.arange(10).repeat(per_class)
+    return build_stream(resolve(given, DATASETS["cifar10"]), labels, np.arange(10).repeat(3))
+
+
+def test_tasks_are_whole_classes_in_order_and_every_sample_arrives_once():
+    found = stream()
+    assert sorted(found.ids) == list(range(200)) != found.ids.tolist()
+    assert (found.labels == found.ids // 20).all()
+    assert (found.labels // 2 == np.arange(200) // 40).all()
+    assert found.task_ends.tolist() == [40, 80, 120, 160, 200]
+
+
+def test_spare_classes_go_to_the_first_tasks():
+    assert stream(tasks=3).class_tasks.tolist() == [0, 0, 0, 0, 1, 1, 1, 2, 2, 2]
+
+
+def test_every_method_gets_the_seeds_stream(lab):
+    names = {
+        lab.run(method=m, buffer=b, class_order="shuffled").stream
+        for m in ("er", "mir")
+        for b in (20, 40)
+    }
+    assert len(names) == 1
+    assert lab.run(class_order="shuffled", seed=1).stream not in names
+    first, second = (stream(class_order="shuffled", seed=seed) for seed in (0, 1))
+    assert first.class_order.tolist() != second.class_order.tolist()
+    assert (first.class_order[first.labels] == first.ids // 20).all()
+    assert (first.class_order[first.scored_labels] == first.scored_ids // 3).all()
+
+
+def test_validation_is_the_last_tenth_of_each_class_and_is_never_trained_on():
+    found = stream(split="validation")
+    assert found.scored_ids.tolist() == [n for n in range(200) if n % 20 >= 18]
+    assert sorted(found.ids) == [n for n in range(200) if n % 20 < 18]
+
+
+def test_limited_data_keeps_the_first_task_and_the_start_of_the_others():
+    whole, short = stream(), stream(later_fraction=0.25, stop_after_task=3)
+    assert short.ids.tolist() == whole.ids[[*range(50), *range(80, 90)]].tolist()
+    assert short.task_ends.tolist() == [40, 50, 60]
+
+
+def test_iid_mixes_all_classes():
+    found = stream(method="iid")
+    assert found.task_ends.tolist() == [200] and len(set(found.labels[:40])) > 7
+
+
+@pytest.mark.parametrize(
+    ("options", "level"),
+    [*(({"blurry.level": level}, level) for level in range(1, 6)), ({"blurry.rule": "paper"}, 1.3)],
+)
+def test_a_blur_level_is_the_mean_number_of_labels_in_a_batch(options, level):
+    found = stream(5000, scenario="blurry", **options)
+    assert len(set(found.ids)) == len(found.ids) == 50_000
+    assert np.mean([len(set(row)) for row in found.labels.reshape(-1, 10)]) == approx(
+        level, abs=0.1
+    )
+    if options == {"blurry.level": 2}:
+        assert np.bincount(found.labels[:5000])[:3] / 5000 == approx(
+            [0.7981, 0.1611, 0.0325], abs=0.015
+        )
