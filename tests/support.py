@@ -108,12 +108,19 @@ def write_study(root, suite_options=None, **study):
     (root / "params.yaml").write_text(json.dumps(params, indent=1))
 
 
+def compile_tables(folder):
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "tables.tex"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout
+    assert "Overfull" not in done.stdout and "undefined" not in done.stdout
+
+
 def wait_for(condition, process):
     deadline = time.monotonic() + 300
     while not condition():
         assert process.poll() is None, process.communicate()[0]
         assert time.monotonic() < deadline
-        time.sleep(0.01)
+        time.sleep(0.02)
 
 
 class Workflow:

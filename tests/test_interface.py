@@ -1,0 +1,119 @@
+"""The command line and the notebook functions."""
+
+import json
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from support import ROOT, TINY, write_study
+from typer.testing import CliRunner
+
+import replaybench
+from replaybench.cli import app
+from replaybench.data.store import Store
+from replaybench.jobs import attempt
+from replaybench.plan import parts
+from replaybench.plan.project import Machine
+from replaybench.plan.settings import DEFAULTS
+from replaybench.plan.studies import Study
+
+PAIRS = [f"{key}={value}" for key, value in TINY.items() if key != "lr"]
+
+
+def command(*arguments, code=0):
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def test_run_writes_the_record(project):
+    output = command("run", *PAIRS, "method=er_ace", "er_ace.mask=paper", "lr=1e-2", "--out", "a b")
+    record = json.loads((project / "a b" / "result.json").read_text())
+    assert f"final_acc: {record['final_acc']:.2f}" in output
+    assert record.keys() >= {"provenance", "anytime_acc", "forgetting", "forgetting_signed"}
+    assert (record["format"], record["steps"], record["samples_seen"]) == (1, 15, 130)
+    assert (record["settings"]["lr"], record["settings"]["er_ace.mask"]) == (0.01, "paper")
+    assert record["task_classes"] == [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]]
+    assert record["final_acc"] == pytest.approx(np.mean(record["acc_matrix"][4]))
+    assert record["train_seconds"] > 0 < record["eval_seconds"]
+    assert str(project) not in json.dumps(record)
+
+
+def test_a_folder_that_holds_another_run_is_left_alone(project):
+    first = replaybench.run(out="out", **TINY)
+    with pytest.raises(replaybench.ReplaybenchError, match="holds a run with other settings"):
+        replaybench.run(out="out", seed=1, **TINY)
+    assert replaybench.run(out="out", seed=np.int64(0), **TINY) == first
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["metod=er"], "Did you mean 'method'?"),
+        (["seed=1", "seed=2"], "duplicate key 'seed'"),
+        (["er_ace"], "Write settings as key=value"),
+        (["batch_size=0"], "'batch_size' cannot be 0"),
+    ],
+)
+def test_bad_arguments_get_one_line(project, arguments, message):
+    (line,) = command("run", *arguments, code=2).splitlines()
+    assert message in line and not (project / "data").exists()
+
+
+@pytest.mark.parametrize("method", ["er_ace", "icarl"])
+def test_a_loaded_model_scores_as_recorded_in_the_datasets_labels(project, method):
+    record = replaybench.run(**TINY, method=method, class_order="shuffled")
+    store = Store(next((project / "data" / "stores").iterdir()))
+    x = (2 * torch.from_numpy(store.images["test"]).float() / 255 - 1).permute(0, 3, 1, 2)
+    right = replaybench.load_model(record["run_id"])(x).argmax(1).numpy() == store.labels["test"]
+    assert 100 * right.mean() == pytest.approx(record["final_acc_per_image"], abs=0.3)
+    with pytest.raises(replaybench.ReplaybenchError, match=f"Did you mean '{record['run_id']}'"):
+        replaybench.load_model(record["run_id"][:-1])
+
+
+def test_a_run_shows_its_progress_and_the_time_left(project, monkeypatch):
+    monkeypatch.setattr(attempt, "PROGRESS_SECONDS", 0)
+    replaybench.run(out="out", **TINY)
+    assert re.search(r"step 7 of 15, \d+ s left", (project / "out" / "run.log").read_text())
+
+
+def test_list_names_the_parts(project):
+    listed = command("list")
+    assert all(name in listed for name in ("er_ace.mask=code", "reservoir", "cifar100", "buffer"))
+    assert "Did you mean 'methods'" in command("list", "method", code=2)
+
+
+def test_plan_counts_runs_done_stale_and_to_do(project):
+    write_study(project, seeds=4)
+    (records := project / "reports" / "mine" / "records").mkdir(parents=True)
+    for seed, code in enumerate((None, "00000000")):
+        record = replaybench.run(**TINY, seed=seed)
+        name = f"digits-{record['run_id']}-{code or record['code_hash']}.json"
+        (records / name).write_text(json.dumps(record))
+    assert command("plan").splitlines()[1].split()[:5] == ["tiny", "4", "1", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("modules", "absent"),
+    [
+        (
+            "jobs.__main__, replaybench.jobs.train, replaybench.jobs.pack",
+            "snakemake dvc mlflow pandas seaborn",
+        ),
+        ("cli, replaybench.jobs.agenda", "torch numpy pandas"),
+        ("report.stages, replaybench.report.summaries, replaybench.report.analyses", "torch"),
+    ],
+)
+def test_each_process_imports_only_what_it_needs(modules, absent):
+    code = f"import sys, replaybench.{modules}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert set(loaded) & set(absent.split()) == set()
+
+
+def test_the_manual_names_every_setting():
+    manual = "".join((ROOT / "docs" / page).read_text() for page in ("settings.md", "methods.md"))
+    names = [*DEFAULTS, *parts.option_keys(), *Study.model_fields, *Machine.model_fields]
+    assert [name for name in [*names, *parts.every("method")] if f"`{name}`" not in manual] == []

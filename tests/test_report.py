@@ -1,0 +1,196 @@
+"""Reports, from records whose figures the test chooses."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from pytest import approx
+from scipy import stats
+from support import ROOT, compile_tables
+
+from replaybench.errors import ReplaybenchError
+from replaybench.files import write_json
+from replaybench.jobs.tune import tune
+from replaybench.plan.grid import make_plan
+from replaybench.plan.project import Project
+from replaybench.plan.records import Records
+from replaybench.plan.sources import Sources
+from replaybench.plan.studies import load_config
+from replaybench.report import latex, stages
+from replaybench.report.published import matches
+
+FINAL = {"er": [21.0, 23.0, 22.0], "er_ace": [41.0, 44.0, 42.5]}
+STUDY = {
+    "grid": {"method": ["er", "er_ace"]},
+    "seeds": 3,
+    "claims": [{"method": "er_ace", "beats": "er"}, {"method": "er", "beats": "er_ace"}],
+    "published": [{"source": "online-replay", "table": "ER-ACE Table 1"}],
+}
+needs_tex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+
+
+class Report:
+    def __init__(self, root, suite=None, **study):
+        shutil.copytree(
+            ROOT / "workflow" / "published", root / "workflow" / "published", dirs_exist_ok=True
+        )
+        suites = {"mine": {"studies": ["one"], **(suite or {})}}
+        params = {"suite": "mine", "suites": suites, "studies": {"one": STUDY | study}}
+        (root / "params.yaml").write_text(json.dumps(params))
+        self.project, self.folder = Project(root), root / "reports" / "mine"
+        self.plan = make_plan(load_config(root), Sources(self.project))
+
+    def file(self, score=lambda s: FINAL[s.method][s.seed], code=None, finished="2026"):
+        template = json.loads(min((ROOT / "reports" / "cpu" / "records").iterdir()).read_text())
+        template["provenance"]["finished"] = finished
+        for run in self.plan.runs.values():
+            own = {"run_id": run.run_id, "code_hash": code or run.code_hash}
+            own |= {"settings": run.settings.flat(), "final_acc": score(run.settings)}
+            name = run.name.replace(run.code_hash, own["code_hash"])
+            write_json(self.project.record("mine", name), template | own)
+        return self
+
+    def build(self):
+        for stage in stages.write_data, stages.write_tables:
+            stage(Records(self.project, self.plan), self.folder)
+        return self
+
+    def rows(self, name, **wanted):
+        with (self.folder / f"{name}.csv").open() as file:
+            return [row for row in csv.DictReader(file) if wanted.items() <= row.items()]
+
+    def table(self, name="results"):
+        return (self.folder / "tables" / f"one-{name}.tex").read_text()
+
+
+def test_a_table_has_means_standard_errors_and_the_ids_of_its_runs(tmp_path):
+    report = Report(tmp_path).file().build()
+    er, er_ace = (line for line in report.table().splitlines() if line.startswith("ER"))
+    assert r"$22.0 \pm 0.6$" in er and r"$\mathbf{42.5} \pm 0.9$" in er_ace
+    ids = [row["run_id"] for row in report.rows("results", method="er")]
+    assert len(ids) == 3 and er.endswith(f"% runs: {' '.join(ids)}")
+
+
+def test_verdicts_can_fail(tmp_path):
+    report = Report(tmp_path).file().build()
+    er, er_ace = report.rows("verdicts", metric="final_acc")
+    assert (er["published"], er["verdict"]) == ("26.7", "lower")
+    assert (er_ace["published"], er_ace["verdict"]) == ("42.6", "consistent")
+    test = stats.ttest_ind_from_stats(22, 1, 3, 26.7, 1.0 * 10**0.5, 10, equal_var=False)
+    freedom = (1 / 3 + 1) ** 2 / ((1 / 3) ** 2 / 2 + 1 / 9)
+    half = stats.t.ppf(0.975, freedom) * -4.7 / test.statistic
+    assert (float(er["low"]), float(er["high"])) == approx((-4.7 - half, -4.7 + half))
+
+
+def test_claims_are_paired_and_corrected(tmp_path):
+    rows = Report(tmp_path).file().build().rows("claims")
+    assert [row["verdict"] for row in rows] == ["supported", "contradicted"]
+    assert float(rows[0]["p_holm"]) == approx(2 * stats.ttest_rel(*FINAL.values()).pvalue)
+
+
+@pytest.mark.parametrize(
+    ("settings", "verdict", "note"),
+    [
+        ({"epochs": 2}, "not comparable", "epochs 2, not 1"),
+        ({"backbone": "resnet18"}, "not comparable", "backbone resnet18, not reduced_resnet18"),
+        ({"split": "validation"}, "not comparable", "split validation, not test"),
+        ({"lr": 0.5}, "lower", "lr 0.5, not 0.1"),
+    ],
+)
+def test_a_departure_from_the_paper_is_named(tmp_path, settings, verdict, note):
+    (row,) = (
+        Report(tmp_path, settings=settings)
+        .file()
+        .build()
+        .rows("verdicts", method="ER", metric="final_acc")
+    )
+    assert (row["verdict"], row["note"]) == (verdict, note)
+
+
+def test_a_missing_run_shows_as_missing_not_as_a_smaller_mean(tmp_path):
+    report = Report(tmp_path).file()
+    next(report.folder.glob("records/*-er-*-s1-*")).unlink()
+    assert "ER & missing & missing" in report.build().table()
+    (row,) = report.rows("verdicts", method="ER", metric="final_acc")
+    assert (row["ours"], row["verdict"], row["note"]) == (
+        "",
+        "missing",
+        "2 of 3 runs have finished",
+    )
+    assert {row["verdict"] for row in report.rows("claims")} == {"missing"}
+
+
+def test_older_codes_records_count_only_where_a_suite_keeps_them_and_are_marked(tmp_path):
+    report = (
+        Report(tmp_path)
+        .file(lambda s: 11.0, "bbbbbbbb", "2025")
+        .file(lambda s: 10.0, "cccccccc", "2024")
+    )
+    assert report.build().rows("results") == []
+    report = Report(tmp_path, suite={"on_code_change": "keep"}).build()
+    assert {(row["final_acc"], row["older_code"]) for row in report.rows("results")} == {
+        ("11.0", "True")
+    }
+    assert r"ER$^\dagger$" in report.table()
+    assert "dagger" not in report.file(finished="2023").build().table()
+
+
+def test_a_damaged_record_is_named(tmp_path):
+    report = Report(tmp_path).file()
+    (file := next(report.folder.glob("records/*"))).write_text('{"format": 1, "run')
+    with pytest.raises(ReplaybenchError, match=f"{file.name} is damaged"):
+        report.build()
+
+
+def test_the_search_picks_by_validation_even_when_the_test_set_disagrees(tmp_path):
+    report = Report(
+        tmp_path, search={"grid": {"lr": [0.1, 0.01]}, "methods": {"er_ace": {"lr": [0.1]}}}
+    )
+    report.file(lambda s: 30.0 if (s.lr == 0.01) == (s.split == "validation") else 20.0)
+    tune(Records(report.project, report.plan), report.plan.studies[0])
+    assert {(r["lr"], r["final_acc"]) for r in report.build().rows("results", method="er")} == {
+        ("0.01", "20.0")
+    }
+    winners = [(r["settings_tried"], r["choice"]) for r in report.rows("tuning", winner="True")]
+    assert winners == [("2", "lr 0.01"), ("1", "")]
+    assert "ER &  & 2 & lr 0.01 & 30.0" in report.table("tuning")
+
+
+@needs_tex
+def test_any_name_stays_text_in_latex(tmp_path):
+    name = r"50% a_b & #1 {x} $y ~ ^ \end é 鳥"
+    assert latex.escape("a_b 5% é 鳥") == r"a\_b 5\% é U+9CE5"
+    compile_tables(
+        Report(tmp_path, title=name, overrides={"er": {"label": "[a] & b"}}).file().build().folder
+    )
+
+
+@pytest.fixture(scope="module")
+def paper(tmp_path_factory):
+    root = tmp_path_factory.mktemp("paper")
+    shutil.copytree(ROOT / "workflow", root / "workflow")
+    project = Project(root)
+    return project, make_plan(load_config(ROOT), Sources(project), "paper")
+
+
+def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
+    project, plan = paper
+    found = [match for study in plan.studies for match in matches(project, plan, study)]
+    with (ROOT / "workflow" / "published" / "online-replay.csv").open() as file:
+        assert [row for row in csv.DictReader(file) if row not in [m.row for m in found]] == []
+    for match in found:
+        if match.row["table"] == "ER-ACE Table 1" and match.metric in ("final_acc", "anytime_acc"):
+            assert (match.obstacles, match.notes) == ([], [])
+
+
+@needs_tex
+def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
+    report = Report(tmp_path)
+    report.plan = paper[1]
+    report.file(lambda s: 30.0 + s.seed % 7 * len(s.method))
+    for study in report.plan.studies:
+        if study.study.search:
+            tune(Records(report.project, report.plan), study)
+    compile_tables(report.build().folder)
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 10

@@ -1,0 +1,188 @@
+"""Reruns of the real workflow are exact and minimal."""
+
+import json
+import os
+import re
+import shutil
+import signal
+
+import pytest
+from support import ROOT, TINY, compile_tables, trained_in, wait_for
+
+LONG = {"method": "er_ace", "augment": True, "epochs": 12}
+ALONE = {"REPLAYBENCH_PACK_SECONDS": "0"}  # every run is a job
+
+
+def pairs(settings):
+    return [f"{key}={str(value).lower()}" for key, value in (TINY | settings).items()]
+
+
+def test_two_processes_with_one_seed_give_one_set_of_weights(workflow):
+    workflow.study(settings={"method": "er_ace", "augment": True}, seeds=2)
+    workflow.snakemake("runs", PYTHONHASHSEED="1", **ALONE)
+    first, second = workflow.records()
+    settings = pairs({"method": "er_ace", "augment": True})
+    workflow.call("replaybench", "run", *settings, "--out", "again", PYTHONHASHSEED="2")
+    again = json.loads((workflow.root / "again" / "result.json").read_text())
+    assert again["weights_sha256"] == first["weights_sha256"] != second["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("number", "variables", "seeds"),
+    [(signal.SIGKILL, ALONE, 1), (signal.SIGKILL, {}, 4), (signal.SIGTERM, ALONE, 1)],
+    ids=["killed", "killed in a pack", "terminated"],
+)
+def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
+    workflow, lab, number, variables, seeds
+):
+    workflow.study(settings=LONG, seeds=seeds)
+    command = "snakemake", "runs", "--cores", "2"
+    process = workflow.start(*command, REPLAYBENCH_CHECKPOINT_SECONDS="0.2", **variables)
+    wait_for(lambda: any(workflow.root.glob(".work/checkpoints/*.safetensors")), process)
+    os.killpg(process.pid, number)
+    process.communicate()
+    assert workflow.records() == []
+    assert "resumed at step" in workflow.call(*command, **variables)
+    records = workflow.records()
+    assert len(records) == seeds
+    for record in (record for record in records if record["provenance"]["resumed"]):
+        unbroken = lab.trained(**LONG, seed=record["settings"]["seed"]).results()
+        assert all(
+            record[key] == unbroken[key]
+            for key in ("weights_sha256", "acc_matrix", "tflops_measured")
+        )
+
+
+def test_on_sigterm_a_run_saves_and_exits(workflow):
+    command = "replaybench", "run", *pairs(LONG), "--out", "out"
+    process = workflow.start(*command)
+    wait_for((workflow.root / "out" / "run.log").exists, process)
+    process.terminate()
+    (step,) = re.findall(r"saved at step (\d+)", process.communicate()[0])
+    assert process.returncode == 143
+    assert f"resumed at step {step} " in workflow.call(*command)
+
+
+def test_only_what_changed_is_trained(workflow):
+    def trained(target="runs"):
+        return trained_in(workflow.snakemake(target))
+
+    def results():
+        return (workflow.root / "reports" / "mine" / "results.csv").read_text()
+
+    grid = {"method": ["er", "er_ace", "der_pp_ace"]}
+    workflow.study(grid=grid)
+    assert trained("all") == [("der_pp_ace", 0), ("er", 0), ("er_ace", 0)]
+    first = results()
+    assert trained("all") == [] and results() == first
+
+    workflow.edit("src/replaybench/methods/er.py", "class ER(", "# A comment.\nclass ER(")
+    workflow.edit("src/replaybench/engine/loop.py", "The one training loop.", "Reworded.")
+    workflow.edit("src/replaybench/report/canvas.py", "#0072b2", "#000000")
+    workflow.edit("src/replaybench/report/wording.py", '"Acc."', '"Accuracy"')
+    assert trained("all") == []
+    assert "Accuracy" in (workflow.root / "reports/mine/tables/tiny-results.tex").read_text()
+
+    edit = "src/replaybench/methods/er_ace.py", "np.ones_like(seen)", "seen"
+    workflow.edit(*edit)
+    assert trained("all") == [("der_pp_ace", 0), ("er_ace", 0)] and results() != first
+    workflow.edit(
+        edit[0], "come\n    return incoming, seen", "come\n    return incoming, np.ones_like(seen)"
+    )
+    assert trained("all") == [] and results() == first
+
+    workflow.study(grid=grid, seeds=2)
+    assert trained() == [("der_pp_ace", 1), ("er", 1), ("er_ace", 1)]
+
+
+def test_records_outlive_data_and_weights_and_come_back_from_the_weights(workflow):
+    workflow.study()
+    workflow.snakemake("runs")
+    records = workflow.records()
+    for folder in ("reports", "data"):
+        shutil.rmtree(workflow.root / folder)
+    assert trained_in(workflow.snakemake("runs")) == [] and workflow.records() == records
+    shutil.rmtree(workflow.root / "results")
+    assert trained_in(workflow.snakemake()) == []
+    assert not any(workflow.root.glob("data/stores/*"))
+
+
+@pytest.mark.parametrize("variables", [ALONE, {}], ids=["jobs", "packs"])
+def test_a_failing_run_stops_no_other_and_its_log_is_named(workflow, variables):
+    workflow.study(grid={"lr": [1e30, 0.01, 0.02]})
+    output = workflow.snakemake(fails=True, **variables)
+    (log,) = re.findall(r"A run failed. Its log: (\S+)", output)
+    assert "diverged" in (workflow.root / log).read_text()
+    assert sorted(record["settings"]["lr"] for record in workflow.records()) == [0.01, 0.02]
+    assert not (workflow.root / "reports" / "mine" / "results.csv").exists()
+
+
+def test_two_calls_at_once_train_each_run_once(workflow):
+    workflow.study(seeds=3)
+    processes = [workflow.start("snakemake", "runs", "--cores", "1", **ALONE) for _ in range(2)]
+    output = "".join(process.communicate()[0] for process in processes)
+    assert [process.returncode for process in processes] == [0, 0], output
+    assert trained_in(output) == [("er", 0), ("er", 1), ("er", 2)] and len(workflow.records()) == 3
+
+
+def test_bad_settings_are_refused_before_any_job(workflow):
+    workflow.study(grid={"method": ["er", "er_ase"]})
+    output = workflow.snakemake(fails=True)
+    assert "unknown method 'er_ase'. Did you mean 'er_ace'?" in output and "Traceback" not in output
+    assert not (workflow.root / "data").exists()
+
+
+def jobs(dry_run):
+    return {
+        rule: int(count) for rule, count in re.findall(r"^(\w+) +(\d+)$", dry_run, re.MULTILINE)
+    }
+
+
+def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow):
+    shutil.copy(ROOT / "params.yaml", workflow.root)
+    dry_run = "--dry-run", "--quiet", "rules", "--config", "suite=paper"
+    output = workflow.snakemake(*dry_run)
+    assert output.count("mini_imagenet has no stable download") == 1
+    on_cpus = jobs(output)
+    assert (on_cpus["download"], on_cpus["tune"], on_cpus["tables"]) == (2, 1, 1)
+    on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", REPLAYBENCH_DEVICE="auto"))
+    assert on_cpus["train"] > 1000 and "train" not in on_gpus and 4 <= on_gpus["train_pack"] < 40
+
+
+def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
+    shutil.copy(ROOT / "params.yaml", workflow.root)
+    workflow.edit(
+        "workflow/studies/quick.yaml", "image_size: 16", "image_size: 9, train_per_class: 10"
+    )
+    workflow.snakemake()
+    report = workflow.root / "reports" / "quick"
+    kinds = "anytime buffer bars sweep task_switch current_task compute drift gradient_norm"
+    kinds += " features buffer_overlap verdicts"
+    for suffix in ("pdf", "png"):
+        assert {f.stem.split("-")[1] for f in report.glob(f"figures/*.{suffix}")} == set(
+            kinds.split()
+        )
+    assert {f.stem.split("-")[1] for f in report.glob("tables/*")} == {
+        "results",
+        "levels",
+        "verdicts",
+        "claims",
+        "tuning",
+    }
+    assert not any("missing" in table.read_text() for table in report.glob("tables/*"))
+    if shutil.which("pdflatex"):
+        compile_tables(report)
+
+
+def test_the_committed_report_is_rebuilt_from_its_records_alone(workflow):
+    committed, rebuilt = ROOT / "reports" / "cpu", workflow.root / "reports" / "cpu"
+    shutil.copy(ROOT / "params.yaml", workflow.root)
+    shutil.copytree(committed / "records", rebuilt / "records")
+    assert "train" not in jobs(workflow.snakemake("--dry-run", "--config", "suite=cpu"))
+    workflow.snakemake("--config", "suite=cpu")
+    assert not (workflow.root / "data").exists()
+    names = json.loads((committed / "manifest.json").read_text())
+    assert all((rebuilt / name).exists() for name in names)
+    # Other files mark runs made by older code, which any edit to the source changes.
+    for name in ("manifest.json", "metrics.json", "claims.csv"):
+        assert (rebuilt / name).read_text() == (committed / name).read_text()
