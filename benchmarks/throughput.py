@@ -1,0 +1,148 @@
+"""Training and evaluation speed of replaybench, a plain PyTorch loop and Avalanche.
+
+All contenders stay alive and take turns, round after round, so that a slow spell of the machine
+falls on all of them. Needs Linux and an idle machine; Avalanche needs the `benchmark` extra.
+"""
+
+import argparse
+import importlib.util
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaybench.files import write_json
+from replaybench.jobs.gpus import visible_gpus
+
+STEP_FLOP = 2 * 3 * 20 * 54_621_760  # of the direct algorithm, whatever a contender uses
+
+
+class Team:
+    """A contender's processes. With `processes`, each has one thread; without, there is one."""
+
+    def __init__(self, name: str, store: Path, device: str, processes: int = 0, **options: Any):
+        threads = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} if processes else {}
+        script = Path(__file__).with_name("contenders.py")
+        command = [sys.executable, script, name, store, device, json.dumps(options)]
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        self.rates: defaultdict[str, list[float]] = defaultdict(list)
+        self.peak = self.private = 0.0
+        start = time.perf_counter()
+        self.workers = [
+            subprocess.Popen(command, env=os.environ | threads, **pipes)
+            for _ in range(processes or 1)
+        ]
+        self.ask("train", 1)
+        self.startup = time.perf_counter() - start
+
+    def ask(self, task: str, count: int) -> float:
+        """The whole machine's rate. All processes count as no faster than the slowest."""
+        for worker in self.workers:
+            print(task, count, file=worker.stdin, flush=True)
+        answers = [json.loads(worker.stdout.readline()) for worker in self.workers]
+        if task != "product":
+            self.peak = max(self.peak, *(answer["VmHWM"] for answer in answers))
+            self.private = max(self.private, *(answer["RssAnon"] for answer in answers))
+        return len(answers) * min(answer["rate"] for answer in answers)
+
+
+def write_store(folder: Path, test_images: int) -> None:
+    rng = np.random.default_rng(0)
+    for split, count in ("train", 50_000), ("test", test_images):
+        np.save(
+            folder / f"{split}_images.npy", rng.integers(256, size=(count, 32, 32, 3), dtype="u1")
+        )
+        np.save(folder / f"{split}_labels.npy", np.arange(count) * 10 // count)
+    about = {"format": 1, "content": "noise", "class_names": list("0123456789")}
+    write_json(folder / "store.json", about | {"mean": [0.5] * 3, "std": [0.29] * 3})
+
+
+def line_up(device: str) -> dict[str, tuple[str, dict[str, Any]]]:
+    peers = {"Plain loop": "plain", "Avalanche": "avalanche"}
+    if not importlib.util.find_spec("avalanche"):
+        print("Avalanche is not installed, and is left out.", file=sys.stderr)
+        del peers["Avalanche"]
+    if device == "cuda":
+        ours = {f"replaybench, {runs} runs": {"runs": runs} for runs in (16, 32, 4, 1)}
+        ours |= {
+            f"replaybench, 16 runs, {p}": {"runs": 16, "precision": p} for p in ("tf32", "bf16")
+        }
+        theirs = {label: (name, {}) for label, name in peers.items()}
+    else:
+        each = {"processes": len(os.sched_getaffinity(0))}
+        ours = {
+            "replaybench": each,
+            "replaybench, 20,000 slots": each | {"buffer": 20_000},
+            "replaybench, no kernels": each | {"execution": "eager"},
+        }
+        theirs = {
+            f"{label}, {how}": (name, options)
+            for label, name in peers.items()
+            for how, options in (("default threads", {}), ("process per core", each))
+        }
+    return {label: ("replaybench", options) for label, options in ours.items()} | theirs
+
+
+def spread(values: list[float], decimals: int) -> str:
+    low, middle, high = (
+        f"{v:,.{decimals}f}" for v in (min(values), statistics.median(values), max(values))
+    )
+    return f"{middle} ({low}-{high})"
+
+
+def report(teams: dict[str, Team], products: list[float]) -> None:
+    gigaflops = spread([rate / 1e9 for rate in products], 0)
+    print(f"Median (range) over rounds. Matrix product: {gigaflops} GFLOP/s\n")
+    print("| Contender | Steps/s | Of product rate | Evaluation, images/s |", end=" ")
+    print("Start-up, s | Peak MB | Private MB |")
+    print("|---" * 7 + "|")
+    for label, team in teams.items():
+        share = statistics.median(team.rates["train"]) * STEP_FLOP / statistics.median(products)
+        cells = [
+            label,
+            spread(team.rates["train"], 1),
+            f"{share:.0%}",
+            spread(team.rates["evaluate"], 0),
+        ]
+        cells += [f"{team.startup:.1f}", f"{team.peak:,.0f}", f"{team.private:,.0f}"]
+        print("|", " | ".join(cells), "|")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if visible_gpus() else "cpu"
+    )
+    parser.add_argument("--rounds", type=int, default=15)
+    arguments = parser.parse_args()
+    steps, images = (200, 10_000) if arguments.device == "cuda" else (10, 400)
+    with tempfile.TemporaryDirectory() as folder:
+        write_store(store := Path(folder), images)
+        teams = {
+            label: Team(name, store, arguments.device, **options)
+            for label, (name, options) in line_up(arguments.device).items()
+        }
+        for team in teams.values():  # warm up, and let graphs be captured
+            team.ask("train", 10)
+            team.ask("evaluate", images)
+        products = []
+        for _ in range(arguments.rounds):
+            for team in teams.values():
+                for task, count in ("train", steps), ("evaluate", images):
+                    team.rates[task].append(team.ask(task, count))
+            products.append([*teams.values()][2].ask("product", 1))
+        for worker in (worker for team in teams.values() for worker in team.workers):
+            worker.communicate()
+    report(teams, products)
+
+
+if __name__ == "__main__":
+    main()
