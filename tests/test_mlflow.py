@@ -44,7 +44,7 @@ def expected(workflow):
     commit = workflow.call("git", "rev-parse", "HEAD").strip()
     return [
         (
-            f"{name} digits buffer=30 seed=0",
+            f"{name} buffer=30 seed=0 digits",
             "0.02",
             record["final_acc"],
             commit,

@@ -83,8 +83,8 @@ def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str
     start, end = (
         int(1000 * datetime.fromisoformat(made[k]).timestamp()) for k in ("started", "finished")
     )
-    words = [variant, Path(settings["dataset"]).name, f"buffer={settings['buffer']}"]
-    words += ["augmented"] * settings["augment"] + [f"seed={settings['seed']}"]
+    words = [variant, f"buffer={settings['buffer']}", *["aug"] * settings["augment"]]
+    words += [f"seed={settings['seed']}", Path(settings["dataset"]).name]
     tags = {
         KEY_TAG: key,
         "mlflow.source.name": "replaybench",
