@@ -1,4 +1,4 @@
-"""download -> store -> stream -> train (-> tune -> train) -> aggregate -> tables, figures."""
+"""download -> store -> stream, features -> train (-> tune -> train) -> aggregate -> tables, figures."""
 
 import shlex
 import sys

@@ -8,10 +8,11 @@ stages:
     outs:
       - data/stores: {persist: true}
       - data/streams: {persist: true}
+      - data/features: {persist: true}
   train:
     cmd: snakemake runs $SNAKEMAKE_ARGS
     params: [suite, suites, studies]
-    deps: [Snakefile, src, workflow, data/stores, data/streams]
+    deps: [Snakefile, src, workflow, data/stores, data/streams, data/features]
     outs:
       - results/runs: {persist: true}
   report:

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import torch
-from support import METHODS, Lab, finish
+from support import CONTRACTS, Lab, finish
 
 from replaybench.files import write_json
 
@@ -19,7 +19,7 @@ def summary(lab, name):
     """How far the run moved each layer, what it kept and how it scored."""
     torch.set_default_dtype(torch.float64)
     try:
-        training = lab.training("eager", **METHODS[name], split="validation")
+        training = lab.training("eager", **CONTRACTS[name], split="validation")
         layers = [weight.detach() for weight in training.model.parameters() if weight.ndim > 1]
         before = [weight.clone() for weight in layers]
         results = finish(training).results()
@@ -35,4 +35,4 @@ def summary(lab, name):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        write_json(FILE, {name: summary(Lab(Path(folder)), name) for name in METHODS})
+        write_json(FILE, {name: summary(Lab(Path(folder)), name) for name in CONTRACTS})

@@ -12,10 +12,11 @@ import numpy as np
 import torch
 from PIL import Image
 
+from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine.loop import Training
 from replaybench.jobs.devices import choose_mode
-from replaybench.jobs.prepare import ensure_store, ensure_stream
+from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
 from replaybench.plan import parts
 from replaybench.plan.project import Machine, Project
 from replaybench.plan.runs import make_run
@@ -47,6 +48,26 @@ METHODS |= {
     "der_pp_two_draws": {"method": "der_pp", "der_pp.draws": "independent"},
     "ss_il_distill": {"method": "ss_il", "ss_il.distill": True, "ss_il.balanced": True},
 }
+# Every registered selector, under a method that it works with.
+SELECTORS = {
+    name: {
+        "method": (part.about.methods or ["er"])[0],
+        "selector": name,
+        "encoder": "pixels",
+        "buffer": 10,
+    }
+    for name, part in parts.every("selector").items()
+    if name not in ("reservoir", "first_per_class")
+}
+THINNED = {"method": "task_replay", "batch_size": 13, "epochs": 2, "task_replay.samples": 6}
+SELECTORS["gss"] |= {"er.joined": True, "gss.references": 3}
+SELECTORS["gcr"] |= {"scenario": "chunked", "chunked.size": 30}
+SELECTORS["herding"] |= {"method": "er_aml", "imbalance": 0.5, "label_noise": 0.2, "epochs": 2}
+SELECTORS["kmeans"] |= THINNED | {"backbone": "slim_resnet"}
+SELECTORS["ocs"] |= THINNED | {"ocs.random_batches": 2, "buffer": 5, "stop_after_task": 3}
+SELECTORS["bcsr"] |= THINNED | {"bcsr.rounds": 1, "bcsr.proxy_lr": 0.1, "stop_after_task": 2}
+SELECTORS["gcr_tasks"] = SELECTORS["gcr"] | THINNED | {"scenario": "disjoint"}
+CONTRACTS = METHODS | SELECTORS
 
 
 class Lab:
@@ -66,7 +87,12 @@ class Lab:
     def training(self, execution=None, device="cpu", **settings):
         run = self.run(**settings)
         execution = execution or choose_mode(Machine(device="cpu"), run.settings).execution
-        return Training(run.settings, *self.inputs(run), torch.device(device), execution)
+        return Training(
+            run.settings, *self.inputs(run), torch.device(device), execution, self.features(run)
+        )
+
+    def features(self, run):
+        return Features(ensure_features(self.project, run)) if run.features else None
 
     def trained(self, execution=None, **settings):
         return finish(self.training(execution, **settings))

@@ -18,7 +18,7 @@ LONGER = {
     "buffer": 60,
     "mir.candidates": 15,
 }
-CAPTURABLE = [name for name in METHODS if name not in ("gdumb", "er_adam_epochs")]
+CAPTURABLE = [name for name in METHODS if name not in ("gdumb", "er_adam_epochs", "task_replay")]
 
 
 class NoReadBack(TorchDispatchMode):

@@ -3,18 +3,20 @@ import shutil
 
 from support import ROOT, Workflow, trained_in
 
+CARES = {"selector": "cares", "encoder": "pixels"}
+
 
 def test_dvc_and_snakemake_share_their_work_and_a_clone_pulls_it(workflow, tmp_path):
     (workflow.root / ".dvc").mkdir()
     for name in ("config", ".gitignore"):
         shutil.copy(ROOT / ".dvc" / name, workflow.root / ".dvc")
     workflow.call("git", "init", "--quiet")
-    workflow.study(seeds=1)
+    workflow.study(settings=CARES, seeds=1)
     assert trained_in(workflow.call("dvc", "repro")) == [("er", 0)]
     assert trained_in(workflow.snakemake()) == []
     assert "up to date" in workflow.call("dvc", "status")
 
-    workflow.study(seeds=2)
+    workflow.study(settings=CARES, seeds=2)
     assert trained_in(workflow.snakemake()) == [("er", 1)]
     assert trained_in(workflow.call("dvc", "repro")) == []
     first, second = (record["final_acc"] for record in workflow.records())
@@ -27,7 +29,13 @@ def test_dvc_and_snakemake_share_their_work_and_a_clone_pulls_it(workflow, tmp_p
     workflow.call("git", "clone", "--quiet", ".", str(tmp_path / "clone"))
     clone = Workflow(tmp_path / "clone", copy=False)
     clone.call("dvc", "pull")
-    for pattern, count in ("data/stores/*/*", 5), ("data/streams/*", 2), ("results/runs/*/*", 4):
+    counts = {
+        "data/stores/*/*": 5,
+        "data/streams/*": 2,
+        "data/features/*/*": 2,
+        "results/runs/*/*": 4,
+    }
+    for pattern, count in counts.items():
         ours, theirs = (sorted(each.root.glob(pattern)) for each in (workflow, clone))
         assert len(theirs) == count
         assert [file.read_bytes() for file in theirs] == [file.read_bytes() for file in ours]

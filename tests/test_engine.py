@@ -77,6 +77,7 @@ def points(*rows, ends, images=(100, 100)):
     return [
         {
             "correct": [round(a * n / 100) for a, n in zip([*row, 0][:2], images, strict=True)],
+            "correct_within": images,
             "images": images,
             "begun": [True, len(row) > 1],
             "sampled": [number not in ends] * 2,

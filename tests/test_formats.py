@@ -9,6 +9,7 @@ import torch
 from support import ROOT, noise
 
 import replaybench
+from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine import state
 from replaybench.errors import ReplaybenchError
@@ -31,6 +32,13 @@ def write_stream(folder, version):
     arrays |= {"class_order": [1, 0], "class_tasks": [0, 1], "task_starts": [0, 1]}
     np.savez(folder / "s.npz", format=version, scored_ids=[1, 0], scored_labels=[0, 1], **arrays)
     return Stream.load(folder / "s.npz")
+
+
+def write_features(folder, version):
+    np.save(folder / "features.npy", np.eye(2, dtype=np.float32))
+    about = {"format": version, "encoder": "pixels", "side": 8, "rows": 2, "seconds": 1.5}
+    (folder / "features.json").write_text(json.dumps(about | {"device": "cpu"}))
+    return Features(folder)
 
 
 def write_weights(folder, version):
@@ -73,6 +81,11 @@ def test_a_stream_opens(tmp_path):
     assert (stream.ids.tolist(), stream.task_ends.tolist()) == ([1, 0], [1, 2])
 
 
+def test_features_open(tmp_path):
+    features = write_features(tmp_path, 1)
+    assert (features.vectors.tolist(), features.seconds) == ([[1, 0], [0, 1]], 1.5)
+
+
 def test_weights_open(tmp_path):
     assert write_weights(tmp_path, 1)(torch.zeros(1, 3, 32, 32)).tolist() == [[128, 64]]
     assert state.load(tmp_path / "weights.safetensors")[1]["class_order"] == [1, 0]
@@ -85,7 +98,9 @@ def test_the_committed_records_open_and_their_settings_still_give_their_ids(lab)
         assert make_run(record["settings"], lab.sources).run_id == record["run_id"]
 
 
-@pytest.mark.parametrize("write", [write_store, write_stream, write_weights, write_record])
+@pytest.mark.parametrize(
+    "write", [write_store, write_stream, write_features, write_weights, write_record]
+)
 def test_a_newer_format_asks_for_an_upgrade(tmp_path, write):
     with pytest.raises(ReplaybenchError, match=r"has format 99.*Upgrade replaybench"):
         write(tmp_path, 99)

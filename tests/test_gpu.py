@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from support import METHODS, Lab, flat_weights
+from support import CONTRACTS, Lab, flat_weights
 
 from replaybench.jobs.devices import Lane, Mode
 from replaybench.jobs.order import Order
@@ -29,13 +29,15 @@ def train(tmp_path, monkeypatch):
     return train
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", CONTRACTS)
 def test_a_run_is_captured_and_does_not_depend_on_its_companions(train, name):
-    (alone,) = train("alone", METHODS[name])
+    (alone,) = train("alone", CONTRACTS[name])
     others = {"seed": 1, "precision": "tf32"}, {"method": "er_aml", "precision": "bf16"}
-    packed = train("packed", others[0], METHODS[name], others[1])[1]
+    packed = train("packed", others[0], CONTRACTS[name], others[1])[1]
     assert alone["provenance"]["device"] == "cuda"
-    assert alone["provenance"]["execution"] == ("eager" if name == "gdumb" else "captured")
+    assert alone["provenance"]["execution"] == (
+        "eager" if name in ("gdumb", "kmeans") else "captured"
+    )
     assert (packed["weights_sha256"], packed["acc_matrix"]) == (
         alone["weights_sha256"],
         alone["acc_matrix"],

@@ -114,6 +114,12 @@ def test_each_process_imports_only_what_it_needs(modules, absent):
 
 
 def test_the_manual_names_every_setting():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in ("settings.md", "methods.md"))
+    manual = "".join(
+        (ROOT / "docs" / page).read_text() for page in ("settings.md", "methods.md", "selection.md")
+    )
     names = [*DEFAULTS, *parts.option_keys(), *Study.model_fields, *Machine.model_fields]
-    assert [name for name in [*names, *parts.every("method")] if f"`{name}`" not in manual] == []
+    assert [
+        name
+        for name in [*names, *parts.every("method"), *parts.every("selector")]
+        if f"`{name}`" not in manual
+    ] == []

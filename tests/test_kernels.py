@@ -10,6 +10,7 @@ from support import flat_weights
 from replaybench.jobs.devices import Mode, choose_mode
 from replaybench.kernels import library
 from replaybench.models.resnet import ConvNorm, ResNet18
+from replaybench.models.slim import Dice, SlimResNet
 from replaybench.plan.project import Machine
 from replaybench.plan.settings import Settings
 
@@ -114,3 +115,19 @@ def test_without_a_compiler_runs_are_eager_and_say_so(monkeypatch, tmp_path, cap
     monkeypatch.setattr(logging.getLogger("replaybench"), "propagate", True)
     assert choose_mode(Machine(device="cpu"), Settings()) == Mode("cpu", "eager", 1)
     assert "install gcc" in caplog.text
+
+
+def test_the_slim_network_agrees_dropout_and_gradients_included():
+    networks = []
+    for _ in range(2):
+        torch.manual_seed(0)
+        networks.append(SlimResNet(Dice(0)).to(memory_format=torch.channels_last))
+    ours, exact = networks
+    ours.use_kernels(True)
+    x, upstream = torch.randn(5, 3, 11, 11), torch.randn(5, 160)
+    found = ours(x, [3, 2]), exact.double()(x.double(), [3, 2])
+    assert close(*found, 2e-4)
+    for output in found:
+        (output * upstream).sum().backward()
+    for mine, theirs in zip(ours.parameters(), exact.parameters(), strict=True):
+        assert close(mine.grad, theirs.grad, 0.05)  # a ReLU may flip

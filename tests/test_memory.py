@@ -8,11 +8,12 @@ from replaybench.batches import Batch
 from replaybench.memory.buffer import Buffer
 from replaybench.memory.first_per_class import FirstPerClass
 from replaybench.memory.reservoir import Reservoir
+from replaybench.plan.settings import Settings
 
 
 def empty(capacity, seed=0, selector=Reservoir):
     rng = np.random.default_rng(seed)
-    return Buffer(capacity, selector(capacity, 3, None, rng), rng)
+    return Buffer(capacity, selector(Settings(buffer=capacity), 3, None, rng), rng)
 
 
 def arrivals(start, end):

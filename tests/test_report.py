@@ -32,9 +32,7 @@ needs_tex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfla
 
 class Report:
     def __init__(self, root, suite=None, **study):
-        shutil.copytree(
-            ROOT / "workflow" / "published", root / "workflow" / "published", dirs_exist_ok=True
-        )
+        shutil.copytree(ROOT / "workflow", root / "workflow", dirs_exist_ok=True)
         suites = {"mine": {"studies": ["one"], **(suite or {})}}
         params = {"suite": "mine", "suites": suites, "studies": {"one": STUDY | study}}
         (root / "params.yaml").write_text(json.dumps(params))
@@ -177,10 +175,16 @@ def paper(tmp_path_factory):
 def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
     project, plan = paper
     found = [match for study in plan.studies for match in matches(project, plan, study)]
-    with (ROOT / "workflow" / "published" / "online-replay.csv").open() as file:
-        assert [row for row in csv.DictReader(file) if row not in [m.row for m in found]] == []
+    for table in (ROOT / "workflow" / "published").glob("*.csv"):
+        rows = csv.DictReader(table.read_text().splitlines())
+        assert [row for row in rows if row not in [m.row for m in found]] == []
     for match in found:
         if match.row["table"] == "ER-ACE Table 1" and match.metric in ("final_acc", "anytime_acc"):
+            assert (match.obstacles, match.notes) == ([], [])
+        if (
+            match.row["table"] in ("CARES Table 2", "CARES Table 3")
+            and match.row["mean"] != "54.88"
+        ):
             assert (match.obstacles, match.notes) == ([], [])
 
 
@@ -193,4 +197,27 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
         if study.study.search:
             tune(Records(report.project, report.plan), study)
     compile_tables(report.build().folder)
-    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 10
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 15
+
+
+def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):
+    study = {"settings": {"dataset": "cifar100", "imbalance": 0.1}, "claims": []}
+    study |= {"grid": {"method": ["bcsr", "cares"]}}
+    study |= {"published": [{"source": "exemplar-selection", "table": "CARES Table 1"}]}
+    scores = {"bcsr": [40.0, 50.0, 60.0], "cares": [41.0, 52.0, 63.0]}
+    report = Report(tmp_path, **study).file(lambda s: scores[s.selector][s.seed]).build()
+    (row,) = report.rows("verdicts", metric="A_T_gain_over_BCSR")
+    assert (row["ours"], row["published"], row["verdict"]) == ("2.0", "7.58", "lower")
+    study["settings"] |= {"encoder": "pixels"}
+    report = Report(tmp_path, **study).file(lambda s: scores[s.selector][s.seed]).build()
+    (row,) = report.rows("verdicts", metric="A_T_gain_over_BCSR")
+    assert (row["verdict"], row["note"]) == ("not comparable", "encoder pixels, not inception_v3")
+
+
+def test_a_claim_may_compare_selectors_within_each_method(tmp_path):
+    grid = {"method": ["er", "er_ace"], "selector": ["uniform", "herding"]}
+    claims = [{"axis": "selector", "method": "herding", "beats": "uniform"}]
+    report = Report(tmp_path, grid=grid, claims=claims, published=[])
+    report.file(lambda s: len(s.method) * (s.selector == "herding") + s.seed)
+    found = [(row["cell"], row["advantage"]) for row in report.build().rows("claims")]
+    assert found == [("ER", "2.0"), ("ER-ACE", "6.0")]

@@ -47,6 +47,14 @@ def planned(root, study, more=""):
         ("{settings: {tasks: 11}}", "'tasks' cannot be 11: cifar10 has 10 classes"),
         ("{settings: {class_order: [0, 1, 1]}}", "'class_order' must list each label"),
         ("{settings: {method: mir, scenario: blurry}}", "mir .* needs task boundaries"),
+        ("{settings: {selector: ocs}}", "'selector: ocs' cannot work with er. Use task_replay"),
+        ("{settings: {method: er_ace, selector: gradient_matching}}", "Add 'head: linear'"),
+        ("{settings: {selector: cares, scenario: blurry}}", "Use 'scenario: chunked'"),
+        ("{settings: {selector: cares, cares.gamma: 1}}", "'cares.gamma' cannot be 1"),
+        ("{settings: {selector: cares, pool: 0}}", "'pool' cannot be 0"),
+        ("{settings: {selector: cares, encoder_weights: no.pt}}", "no.pt is not a file"),
+        ("{settings: {method: task_replay, buffer: 4}}", "a slot per task, 5"),
+        ("{claims: [{axis: selector, method: care, beats: uniform}]}", "Did you mean 'cares'"),
         ("{seeds: 0}", "'studies.one.seeds' cannot be 0"),
         ("{grid: {buffer: 200}}", "'studies.one.grid.buffer' cannot be 200"),
         ("{overrides: {er_ase: {lr: 0.1}}}", "Did you mean 'er_ace'"),
@@ -144,7 +152,7 @@ def test_a_new_setting_changes_no_id_until_it_is_used(lab, monkeypatch):
     later = create_model("Later", __base__=Settings, dropout=(float, 0.0))
     monkeypatch.setitem(runs.DEFAULTS, "dropout", 0.0)
     ids = [
-        runs.identify(later.from_flat(run.settings.flat() | {"dropout": p}), run.source).run_id
+        runs.identify(later.from_flat(run.settings.flat() | {"dropout": p}), lab.sources).run_id
         for p in (0.0, 0.5)
     ]
     assert ids[0] == run.run_id != ids[1]

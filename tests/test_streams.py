@@ -69,3 +69,31 @@ def test_a_blur_level_is_the_mean_number_of_labels_in_a_batch(options, level):
         assert np.bincount(found.labels[:5000])[:3] / 5000 == approx(
             [0.7981, 0.1611, 0.0325], abs=0.015
         )
+
+
+def test_chunks_ignore_task_ends():
+    found = stream(5000, scenario="chunked")
+    assert found.ids.tolist() == stream(5000).ids.tolist()
+    assert found.segment_ends.tolist() == list(range(6250, 50_001, 6250))
+    spans = [len(set(chunk // 2)) for chunk in found.labels.reshape(8, -1)]
+    assert spans == [1, 2, 1, 2, 2, 1, 2, 1]
+
+
+def test_imbalance_keeps_the_first_images_of_each_class_whatever_the_seed():
+    labels = np.arange(100).repeat(500)
+    given = ({"imbalance": 0.1, "seed": seed, "class_order": "shuffled"} for seed in (0, 1))
+    first, second = (build_stream(resolve(g, DATASETS["cifar100"]), labels, labels) for g in given)
+    counts = np.bincount(first.ids // 500)
+    assert (counts.sum(), counts.max(), counts.min()) == (19_573, 500, 50)
+    assert (first.ids % 500 < counts[first.ids // 500]).all()
+    assert sorted(first.ids) == sorted(second.ids) and len(first.scored_ids) == 50_000
+
+
+@pytest.mark.parametrize(
+    ("scenario", "wrong"), [("disjoint", 0.16), ("chunked", 0.16), ("blurry", 0.18)]
+)
+def test_label_noise_redraws_a_fifth_within_the_task(scenario, wrong):
+    clean, noisy = (stream(1000, scenario=scenario, tasks=2, label_noise=p) for p in (0.0, 0.2))
+    assert np.mean(clean.labels != noisy.labels) == approx(wrong, abs=0.01)
+    assert scenario == "blurry" or (clean.labels // 5 == noisy.labels // 5).all()
+    assert (clean.ids == noisy.ids).all() and (clean.scored_labels == noisy.scored_labels).all()

@@ -144,9 +144,9 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     output = workflow.snakemake(*dry_run)
     assert output.count("mini_imagenet has no stable download") == 1
     on_cpus = jobs(output)
-    assert (on_cpus["download"], on_cpus["tune"], on_cpus["tables"]) == (2, 1, 1)
+    assert (on_cpus["download"], on_cpus["tune"], on_cpus["tables"]) == (3, 1, 1)
     on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", REPLAYBENCH_DEVICE="auto"))
-    assert on_cpus["train"] > 1000 and "train" not in on_gpus and 4 <= on_gpus["train_pack"] < 40
+    assert on_cpus["train"] > 1000 and "train" not in on_gpus and 4 <= on_gpus["train_pack"] < 60
 
 
 def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
@@ -157,7 +157,7 @@ def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
     workflow.snakemake()
     report = workflow.root / "reports" / "quick"
     kinds = "anytime buffer bars sweep task_switch current_task compute drift gradient_norm"
-    kinds += " features buffer_overlap verdicts"
+    kinds += " features buffer_overlap verdicts run_time kept_classes mislabelled"
     for suffix in ("pdf", "png"):
         assert {f.stem.split("-")[1] for f in report.glob(f"figures/*.{suffix}")} == set(
             kinds.split()
@@ -165,6 +165,7 @@ def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
     assert {f.stem.split("-")[1] for f in report.glob("tables/*")} == {
         "results",
         "levels",
+        "time",
         "verdicts",
         "claims",
         "tuning",

@@ -1,6 +1,6 @@
 """Reproduce continual-learning papers, and test a new method against them on equal terms."""
 
-from replaybench.api import load_model, load_results, run
+from replaybench.api import load_model, load_results, run, select_exemplars
 from replaybench.errors import ReplaybenchError
 
-__all__ = ["ReplaybenchError", "load_model", "load_results", "run"]
+__all__ = ["ReplaybenchError", "load_model", "load_results", "run", "select_exemplars"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import os
 import threading
 from collections.abc import Mapping
@@ -12,6 +13,7 @@ from replaybench.console import show_messages
 from replaybench.errors import ReplaybenchError, unknown
 
 if TYPE_CHECKING:
+    import numpy as np
     import pandas as pd
     from torch import nn
 
@@ -58,6 +60,54 @@ def load_model(run_id: str | os.PathLike[str]) -> nn.Module:
     model = Classifier(Settings.from_flat(about["settings"]), len(ranks))
     model.load_state_dict({k: v[ranks] if k.startswith("head.") else v for k, v in weights.items()})
     return model.eval()
+
+
+def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4) -> np.ndarray:
+    """CARES's choice of `budget` rows: class after class in label order, each in the order chosen.
+
+    `features` is [n, d], NumPy or torch, and is normalised here. `labels` is any n sortable values.
+    """
+    import numpy as np
+
+    from replaybench.memory import coverage
+
+    def array(value: Any) -> np.ndarray:
+        if hasattr(value, "detach"):
+            value = value.detach().cpu()
+            value = value.float() if value.is_floating_point() and value.itemsize < 4 else value
+        return np.asarray(value)
+
+    check_selection(budget, gamma)
+    features, labels = array(features), array(labels)
+    if (
+        features.ndim != 2
+        or features.dtype.kind not in "fiub"
+        or labels.shape != features.shape[:1]
+    ):
+        raise ReplaybenchError(
+            f"features must be numbers of shape [n, d], with n labels; got {features.dtype} "
+            f"{list(features.shape)} and labels {list(labels.shape)}."
+        )
+    if len(bad := np.flatnonzero(~np.isfinite(features).all(1))):
+        raise ReplaybenchError(f"row {bad[0]} of the features is not finite. Mend or remove it.")
+    try:
+        classes = np.unique(labels, return_inverse=True)[1]
+    except TypeError:
+        raise ReplaybenchError("the labels cannot be sorted. Give them all one type.") from None
+    return (
+        coverage.select(features, classes, int(budget), gamma)
+        if len(labels)
+        else np.zeros(0, np.int64)
+    )
+
+
+def check_selection(budget: int, gamma: float) -> None:
+    if not isinstance(budget, numbers.Integral) or budget < 1:
+        raise ReplaybenchError(
+            f"'budget' cannot be {budget!r}: it should be a whole number from 1."
+        )
+    if not isinstance(gamma, numbers.Real) or not 0 < gamma < 1:
+        raise ReplaybenchError(f"'gamma' cannot be {gamma!r}: it should be between 0 and 1.")
 
 
 def train_one(

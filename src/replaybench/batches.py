@@ -58,3 +58,13 @@ class Segment:
     last: bool
     samples: Batch | None
     """All its samples, where the schedule or the method's `About` allows several passes."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """Where a batch stands in its segment's schedule. All counts start at 0."""
+
+    segment: int
+    epoch: int
+    number: int
+    last_pass: bool

@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from replaybench.api import train_one
+from replaybench.api import check_selection, train_one
 from replaybench.console import short_errors, stop_request
 from replaybench.data.catalog import DATASETS
 from replaybench.errors import ReplaybenchError, unknown
@@ -102,6 +102,38 @@ def report(suite: SuiteName = None) -> None:
 
     with short_errors():
         whole_report(_records(suite))
+
+
+@app.command()
+def select(
+    folder: Annotated[Path, typer.Argument(help="Holds a folder of images per class.")],
+    budget: Annotated[int, typer.Option(help="How many images to keep, over all classes.")],
+    out: Annotated[Path, typer.Option(help="Folder for the CSV and sheets.")] = Path("selection"),
+    gamma: Annotated[float, typer.Option(help="CARES's coverage target.")] = 0.4,
+    encoder: Annotated[str, typer.Option(help="inception_v3, pixels or a timm model.")] = DEFAULTS[
+        "encoder"
+    ],
+    encoder_size: Annotated[
+        int | None, typer.Option(min=1, help="The encoder's own by default.")
+    ] = None,
+    encoder_weights: Annotated[str | None, typer.Option(help="A local file.")] = None,
+) -> None:
+    """Choose representative images with CARES; write a CSV and a contact sheet per class."""
+    with short_errors():
+        check_selection(budget, gamma)
+        if not folder.is_dir():
+            raise ReplaybenchError(f"{folder} is not a folder. Correct the path.")
+        if out.resolve().is_relative_to(folder.resolve()):
+            raise ReplaybenchError(f"{out} would become a class of {folder}. Choose another --out.")
+        from replaybench.data.encoders import Encoder
+        from replaybench.exemplars import select_folder
+        from replaybench.jobs.devices import choose_device
+
+        model = Encoder(
+            encoder, encoder_size, encoder_weights, choose_device(Project.here().machine)
+        )
+        count = select_folder(folder, budget, gamma, model, out)
+    print(f"Chose {count} images: {out / 'selection.csv'}")
 
 
 def _records(suite: str | None) -> Records:

@@ -31,7 +31,8 @@ methods:
   SS-IL: {method: ss_il}
   GDumb: {method: gdumb}
 
-# `methods` inside a setting holds what applies to one method only.
+# Inside a setting, `for` holds what applies to one method, selector or dataset only; `metric` and
+# `identity` replace and extend the keys of those names.
 settings:
   iid: {}
   disjoint tasks: {}
@@ -43,17 +44,17 @@ settings:
   balanced replay: {er.balanced: true, ss_il.balanced: true}
   limited data 5%:
     later_fraction: 0.05
-    methods: &doubled {er: &twenty {replay_batch_size: 20}, er_ace: *twenty, er_aml: *twenty}
-  limited data 10%: {later_fraction: 0.1, methods: *doubled}
-  limited data 25%: {later_fraction: 0.25, methods: *doubled}
-  limited data 50%: {later_fraction: 0.5, methods: *doubled}
+    for: &doubled {er: &twenty {replay_batch_size: 20}, er_ace: *twenty, er_aml: *twenty}
+  limited data 10%: {later_fraction: 0.1, for: *doubled}
+  limited data 25%: {later_fraction: 0.25, for: *doubled}
+  limited data 50%: {later_fraction: 0.5, for: *doubled}
   Mammoth defaults one epoch:
     {backbone: resnet18, normalize: dataset, batch_size: 32, replay_batch_size: 32, lr: 0.03,
      der_pp.beta: 0.5, der_pp_ace.beta: 0.5, der_pp.draws: independent,
      der_pp_ace.draws: independent}
 
 # A cell stands for a row only if it agrees on these, the buffer and any stated augmentation.
-identity: [method, scenario, blurry.level, later_fraction, er_aml.loss, er_aml.negatives]
+identity: [method, selector, scenario, blurry.level, later_fraction, er_aml.loss, er_aml.negatives]
 
 # The paper tuned these. Another value is noted, and leaves the cell comparable.
 tuned: [lr, er_aml.temperature, der_pp.alpha, der_pp_ace.alpha]

@@ -27,7 +27,7 @@ rule store:
 rule stream:
     """Fix the order of samples for one dataset, scenario and seed."""
     input:
-        lambda wildcards: agenda.stream_inputs(wildcards.stream),
+        lambda wildcards: agenda.store_behind(wildcards.stream),
     output:
         update("data/streams/{stream}.npz"),
     log:
@@ -37,10 +37,27 @@ rule stream:
         "{JOB} stream {CALL} {wildcards.stream:q} 2>&1 | tee {log:q}"
 
 
+rule features:
+    """Encode a store's training images with a frozen model, once for all runs."""
+    input:
+        lambda wildcards: agenda.store_behind(wildcards.features),
+    output:
+        update("data/features/{features}/features.json"),
+    log:
+        "logs/features/{features}.log",
+    threads: 4
+    resources:
+        gpu=int(agenda.gpus > 0),
+        mem_mb=8000,
+        runtime=60 if agenda.gpus else 600,
+    shell:
+        "{JOB} features {CALL} {wildcards.features:q} 2>&1 | tee {log:q}"
+
+
 rule data:
-    """Target: the stores and streams that unfinished runs need."""
+    """Target: the stores, streams and features that unfinished runs need."""
     input:
         agenda.data(),
     localrule: True
     shell:
-        "mkdir -p data/stores data/streams"
+        "mkdir -p data/stores data/streams data/features"

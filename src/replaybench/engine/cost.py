@@ -22,10 +22,11 @@ def costs(method: Method, samples: int, evaluations: int) -> dict[str, float]:
     per_pass = multiply_adds(settings, classes)
     parameters = sum(parameter.numel() for parameter in method.model.parameters())
     slot_bytes = 3 * settings.image_size**2 + 4 * classes * (method.buffer.logits is not None)
+    slots = settings.buffer + (settings.pool or 0)
     return {
         "parameters": parameters,
         "multiply_adds": per_pass,
         "tflops": method.nominal_passes(samples, evaluations) * per_pass / 1e12,
         "tflops_measured": method.model.meter.passes * per_pass / 1e12,
-        "memory_mb": (4 * parameters * method.models_kept + settings.buffer * slot_bytes) / 1e6,
+        "memory_mb": (4 * parameters * method.models_kept + slots * slot_bytes) / 1e6,
     }

@@ -26,9 +26,10 @@ class Evaluator:
         self.points: list[dict[str, Any]] = []
 
     def score(self, method: Method, position: int, task_end: bool, **labels: Any) -> None:
-        """Add a point. A task end uses every image; other points follow `anytime`."""
+        """Add a point. A task end uses every image of its tasks; other points follow `anytime`."""
         begun = self._stream.task_starts < position
-        scored = begun | (task_end or self.settings.anytime_scope == "all")
+        ahead = task_end and self.settings.predict_over != "task"
+        scored = begun | (ahead or self.settings.anytime_scope == "all")
         whole = task_end or self.settings.anytime == "exact"
         share = max(2, self.settings.anytime_images // scored.sum())
         rows = np.concatenate(
@@ -44,8 +45,8 @@ class Evaluator:
         """Read back the counts so far."""
         if self._pending:
             counts = torch.stack(self._pending).tolist()
-            for point, correct in zip(self.points[-len(counts) :], counts, strict=True):
-                point["correct"] = correct
+            for point, both in zip(self.points[-len(counts) :], counts, strict=True):
+                point["correct"], point["correct_within"] = both
             self._pending.clear()
         return self.points
 
@@ -56,15 +57,24 @@ class Evaluator:
         self.cursors[task] += count
         return rows.take(np.arange(self.cursors[task] - count, self.cursors[task]), mode="wrap")
 
+    def _chunk_sizes(self, method: Method, rows: np.ndarray) -> list[int]:
+        """A model with batch statistics is tested as it was trained: on batches of one task."""
+        size, counts = self._images.chunk, [len(rows)]
+        if method.model.backbone.batch_statistics:
+            size, counts = self.settings.batch_size, np.bincount(self._tasks[rows]).tolist()
+        return [min(size, count - start) for count in counts for start in range(0, count, size)]
+
     def _count_correct(self, method: Method, rows: np.ndarray) -> Tensor:
-        device, stream = self._images.device, self._stream
+        """[2, tasks]: right as `predict_over` asks, and right among the image's own task."""
+        device, stream, over = self._images.device, self._stream, self.settings.predict_over
         table = np.stack([stream.scored_ids[rows], stream.scored_labels[rows], self._tasks[rows]])
         ids, labels, tasks = upload(table, device)
-        unseen = upload(~method.seen & (self.settings.predict_over == "seen"), device)
         with method.observed(), autocast(self.settings, device):
             method.prepare_to_predict()
-            chunks = ids.split(self._images.chunk)
-            scores = (method.predict(self._images.gather(chunk)) for chunk in chunks)
-            guesses = torch.cat([s.masked_fill(unseen, -torch.inf).argmax(1) for s in scores])
-        correct = torch.zeros(len(self._rows), dtype=torch.int64, device=device)
-        return correct.index_add_(0, tasks, (guesses == labels).long())
+            chunks = ids.split(self._chunk_sizes(method, rows))
+            scores = torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
+        foreign = upload(stream.class_tasks, device) != tasks[:, None]
+        barred = foreign if over == "task" else upload(~method.seen & (over == "seen"), device)
+        guesses = [scores.masked_fill(mask, -torch.inf).argmax(1) for mask in (barred, foreign)]
+        correct = torch.zeros(2, len(self._rows), dtype=torch.int64, device=device)
+        return correct.index_add_(1, tasks, (torch.stack(guesses) == labels).long())

@@ -33,9 +33,12 @@ class Images:
             self.pixels = _on_gpu(store.folder, split, device)
         self.chunk = 1000 if device.type == "cuda" else 40
         """Images per forward pass where no gradient is needed."""
-        own = settings.normalize == "dataset"
-        mean, std = (store.mean, store.std) if own else ([0.5] * 3, [0.5] * 3)
-        self.mean, self.std = 255 * torch.tensor([mean, std], device=device).clamp(min=1e-3)
+        mean, std = {
+            "symmetric": ([0.5] * 3, [0.5] * 3),
+            "unit": ([0.0] * 3, [1.0] * 3),
+            "dataset": (store.mean, [max(value, 1e-3) for value in store.std]),
+        }[settings.normalize]
+        self.mean, self.std = 255 * torch.tensor([mean, std], device=device)
 
     def gather(self, ids: Tensor, moves: Tensor | None = None) -> Tensor:
         """Float [n, 3, side, side], channels last. `moves` is [3, n]: down, right and flip."""

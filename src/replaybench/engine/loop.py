@@ -8,17 +8,20 @@ from typing import Any
 
 import torch
 
+from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine import state
 from replaybench.engine.capture import CapturingStepper
 from replaybench.engine.cost import costs
 from replaybench.engine.evaluate import Evaluator
 from replaybench.engine.images import Images
-from replaybench.engine.metrics import summarise
+from replaybench.engine.metrics import kept, summarise
 from replaybench.engine.schedule import Schedule
 from replaybench.engine.stepper import Stepper
 from replaybench.errors import ReplaybenchError
-from replaybench.memory.buffer import Buffer, Selector
+from replaybench.memory.buffer import Buffer
+from replaybench.memory.learner import Learner
+from replaybench.memory.selector import Selector
 from replaybench.methods.base import Method
 from replaybench.models.classifier import Classifier
 from replaybench.plan import parts
@@ -43,7 +46,13 @@ class Training:
     """One run. `execution` is "eager", "compiled" (CPU kernels) or "captured" (CUDA graphs)."""
 
     def __init__(
-        self, settings: Settings, store: Store, stream: Stream, device: torch.device, execution: str
+        self,
+        settings: Settings,
+        store: Store,
+        stream: Stream,
+        device: torch.device,
+        execution: str,
+        features: Features | None = None,
     ):
         self.settings, self.stream, self.device = settings, stream, device
         self.schedule = Schedule(stream, settings)
@@ -52,11 +61,12 @@ class Training:
         part = parts.find("method", settings.method)
         self.about, kind = part.about, part.load(Method)
         probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
-        if not all(execution in each.executions for each in (kind, *probe_kinds.values())):
-            execution = "eager"
-        self._execution = execution
-
         self.model = Classifier(settings, classes).to(device)
+        limits = kind, self.model.backbone, *probe_kinds.values()
+        if not all(execution in each.executions for each in limits):
+            execution = "eager"
+        self._execution, self._truth, self._features = execution, store.labels["train"], features
+
         self.model.backbone.use_kernels(execution == "compiled")
         train = Images(store, "train", settings, device)
         held_out = (
@@ -66,6 +76,10 @@ class Training:
         self.stepper = stepper(self.model, train, settings)
         options = settings.of(part.name, part.options)
         self.method: Method = kind(self.stepper, _buffer(settings, classes), options, part.about)
+        self.method.buffer.selector.learner = Learner(
+            self.model, train, settings, self.method.competing, self.method.observed,
+            features.vectors if features else None,
+        )  # fmt: skip
         if isinstance(self.stepper, CapturingStepper):
             self.stepper.serve(self.method)
         self.evaluator = Evaluator(held_out, stream, settings)
@@ -97,6 +111,8 @@ class Training:
                 yield
                 start = time.perf_counter()
             self.check_finite()
+            with self.method.buffer.selecting() as selector:
+                selector.end_segment(self.method.buffer, now.segment)
             for probe in self.probes.values():
                 probe.end_segment()
             if segment.last or not self.about.final_only:
@@ -107,14 +123,16 @@ class Training:
         now = self.progress
         for probe in self.probes.values():
             probe.before_step()
-        start = time.perf_counter()
+        buffer = self.method.buffer
+        start = time.perf_counter() - buffer.selection_seconds
         batch = self.schedule.batch(now.segment, now.segment_steps)
+        self.method.turn = self.schedule.turn(now.segment, now.segment_steps)
         self.method.step(batch)
         now.segment_steps += 1
         now.steps += 1
         now.samples += len(batch)
         now.distinct_labels += len(set(batch.labels.tolist()))
-        now.train_seconds += time.perf_counter() - start
+        now.train_seconds += time.perf_counter() - buffer.selection_seconds - start
         for probe in self.probes.values():
             probe.after_step(now.segment_steps)
 
@@ -138,6 +156,7 @@ class Training:
             "method": self.method,
             "stepper": self.stepper,
             "meter": self.model.meter,
+            "dice": self.model.dice,
             "evaluator": self.evaluator,
             **{f"probe.{name}": probe for name, probe in self.probes.items()},
         }
@@ -158,7 +177,8 @@ class Training:
         digest = hashlib.sha256()
         for name, tensor in sorted(self.weights().items()):
             digest.update(name.encode() + tensor.numpy().tobytes())
-        tasks = range(len(stream.task_starts))
+        tasks, buffer = range(len(stream.task_starts)), self.method.buffer
+        held = buffer.contents()
         return {
             **summarise(points, self.settings.anytime != "none"),
             "task_classes": [stream.class_order[stream.class_tasks == j].tolist() for j in tasks],
@@ -166,7 +186,11 @@ class Training:
             "samples_seen": now.samples,
             "labels_per_batch": now.distinct_labels / now.steps,
             **costs(self.method, now.samples, len(points)),
+            **kept(held.ids, held.labels, stream, self._truth),
             "train_seconds": round(now.train_seconds, 3),
+            "selection_seconds": round(buffer.selection_seconds, 3),
+            "run_seconds": round(now.train_seconds + buffer.selection_seconds, 3),
+            "encoder_seconds": self._features.seconds if self._features else None,
             "eval_seconds": round(now.eval_seconds, 3),
             "weights_sha256": digest.hexdigest(),
             "probes": {name: probe.result() for name, probe in self.probes.items()},
@@ -176,5 +200,7 @@ class Training:
 def _buffer(settings: Settings, classes: int) -> Buffer:
     part = parts.find("selector", settings.selector)
     options, rng = settings.of(part.name, part.options), generator(settings.seed, "memory")
-    selector = part.load(Selector)(settings.buffer, classes, options, rng)
-    return Buffer(settings.buffer, selector, generator(settings.seed, "replay"))
+    selector = part.load(Selector)(settings, classes, options, rng)
+    return Buffer(
+        settings.buffer + (settings.pool or 0), selector, generator(settings.seed, "replay")
+    )

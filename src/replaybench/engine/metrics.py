@@ -1,8 +1,10 @@
-"""Accuracy and forgetting, in percent, from the counts at each evaluation point."""
+"""Accuracy and forgetting, in percent, from the counts at each point; and what was kept."""
 
 from typing import Any
 
 import numpy as np
+
+from replaybench.streams.stream import Stream
 
 
 def summarise(points: list[dict[str, Any]], anytime: bool) -> dict[str, Any]:
@@ -15,26 +17,43 @@ def summarise(points: list[dict[str, Any]], anytime: bool) -> dict[str, Any]:
     mean = np.nansum(accuracy * weights, 1)
     variance = np.nan_to_num(accuracy * (100 - accuracy)) / np.maximum(images - 1, 1) * sampled
     tasks = begun[-1]
+    within = np.array(points[-1]["correct_within"])[tasks] / images[-1, tasks]
+    one_end_per_task = begun[ends].sum(1).tolist() == list(range(1, tasks.sum() + 1))
     return {
         "final_acc": float(mean[-1]),
         "final_acc_per_image": float(100 * correct[-1, tasks].sum() / images[-1, tasks].sum()),
+        "within_task_acc": float(100 * within.mean()),
         "incremental_acc": float(mean[ends].mean()),
         "anytime_acc": float(mean.mean()) if anytime else None,
         "anytime_se": float(np.sqrt((variance * weights**2).sum()) / len(mean))
         if anytime
         else None,
-        **forgetting(accuracy[ends][:, tasks]),
-        "acc_matrix": accuracy[ends].tolist(),
+        **forgetting(accuracy[ends][:, tasks] if one_end_per_task else accuracy[:0]),
+        "acc_matrix": _with_gaps(accuracy[ends]),
         "curve": {
             "step": [point["step"] for point in points],
             "samples": [point["samples"] for point in points],
             "task": [int(np.flatnonzero(row)[-1]) for row in begun],
             "task_end": np.flatnonzero(ends).tolist(),
             "acc": mean.round(3).tolist(),
-            "task_acc": [
-                [None if np.isnan(a) else a for a in row] for row in accuracy.round(2).tolist()
-            ],
+            "task_acc": _with_gaps(accuracy.round(2)),
         },
+    }
+
+
+def _with_gaps(matrix: np.ndarray) -> list[list[float | None]]:
+    return [[None if np.isnan(value) else value for value in row] for row in matrix.tolist()]
+
+
+def kept(ids: np.ndarray, labels: np.ndarray, stream: Stream, truth: np.ndarray) -> dict[str, Any]:
+    """What a buffer holds, by the dataset's labels. `truth` has every training image's."""
+    observed, classes = stream.class_order[labels], len(stream.class_order)
+    return {
+        "mislabelled": float(100 * np.mean(observed != truth[ids])) if len(ids) else None,
+        "kept_per_class": np.bincount(observed, minlength=classes).tolist(),
+        "stream_per_class": np.bincount(
+            stream.class_order[stream.labels], minlength=classes
+        ).tolist(),
     }
 
 

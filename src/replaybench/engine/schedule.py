@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from replaybench.batches import Batch, Segment
+from replaybench.batches import Batch, Segment, Turn
 from replaybench.plan.settings import Settings
 from replaybench.randomness import generator
 from replaybench.streams.stream import Stream
@@ -29,12 +29,17 @@ class Schedule:
         visible = with_samples or self.settings.epochs > 1
         return Segment(index, classes, index == len(self.ends) - 1, samples if visible else None)
 
+    def turn(self, segment: int, step: int) -> Turn:
+        epoch, number = divmod(step, self.per_pass[segment])
+        last = (self.steps[segment] - 1) // self.per_pass[segment]
+        return Turn(segment, epoch, number, epoch == last)
+
     def batch(self, segment: int, step: int) -> Batch:
-        """The first pass follows the stream; later ones are reshuffled. A short end is kept."""
+        """The first pass follows the stream; later ones may be reshuffled. A short end is kept."""
         epoch, number = divmod(step, self.per_pass[segment])
         if (segment, epoch) not in self._order:
             order = np.arange(self.starts[segment], self.ends[segment])
-            if epoch:
+            if epoch and self.settings.reshuffle:
                 generator(self.settings.seed, "epoch", segment, epoch).shuffle(order)
             self._order = {(segment, epoch): order}
         size = self.settings.batch_size

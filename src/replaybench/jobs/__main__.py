@@ -9,6 +9,7 @@ from pathlib import Path
 
 from replaybench.console import short_errors
 from replaybench.jobs.agenda import Call
+from replaybench.jobs.gpus import one_gpu
 from replaybench.plan.project import Project
 from replaybench.plan.records import Records
 
@@ -20,7 +21,7 @@ def main(stage: str, folder: str, name: str = "") -> None:
 
         return train(project, Path(folder), name)
     plan = Call.load(Path(folder)).plan
-    if stage in ("download", "store", "stream"):
+    if stage in ("download", "store", "stream", "features"):
         from replaybench.jobs import prepare
 
         runs = plan.runs.values()
@@ -28,6 +29,9 @@ def main(stage: str, folder: str, name: str = "") -> None:
             prepare.ensure_download(project, name)
         elif stage == "store":
             prepare.ensure_store(project, next(r.source for r in runs if r.source.key == name))
+        elif stage == "features":
+            with one_gpu(project):
+                prepare.ensure_features(project, next(r for r in runs if r.features == name))
         else:
             prepare.ensure_stream(project, next(run for run in runs if run.stream == name))
     elif stage == "tune":

@@ -112,7 +112,8 @@ class Agenda:
         """A long CPU run is a job. Short ones share a process, and so do all on a GPU."""
         groups: defaultdict[Any, list[Entry]] = defaultdict(list)
         for entry in entries:
-            groups[self._run(entry).source.key, entry.study].append(entry)
+            run = self._run(entry)
+            groups[run.source.key, run.features, entry.study].append(entry)
         machine = self.project.machine
         for group in groups.values():
             if self.gpus:
@@ -152,8 +153,10 @@ class Agenda:
         return {run.source.key: run.source for run in self.plan.runs.values()}
 
     @cached_property
-    def _streams(self) -> dict[str, Run]:
-        return {run.stream: run for run in self.plan.runs.values()}
+    def _stores(self) -> dict[str | None, str]:
+        """The store that each stream and each set of features is made from."""
+        runs = self.plan.runs.values()
+        return {key: run.source.key for run in runs for key in (run.stream, run.features)}
 
     @cached_property
     def _makers(self) -> dict[str, str]:
@@ -170,10 +173,14 @@ class Agenda:
         folder = self.project.downloads(source.dataset)
         return self._missing(folder / file for file in DATASETS[source.dataset].checksums)
 
-    def stream_inputs(self, key: str) -> list[str]:
-        if self.project.stream(key).exists():
+    def store_behind(self, key: str) -> list[str]:
+        """The input of a stream or of features."""
+        if (
+            self.project.stream(key).exists()
+            or (self.project.features(key) / "features.json").exists()
+        ):
             return []
-        return self._missing([self.project.store(self._streams[key].source.key) / "store.json"])
+        return self._missing([self.project.store(self._stores[key]) / "store.json"])
 
     def entries(self, job: str) -> list[Entry]:
         return self.call.packs.get(job) or ([Entry([job])] if job in self._makers else [])
@@ -188,7 +195,8 @@ class Agenda:
         runs = [self.plan.runs[name] for entry in entries for name in entry.options]
         runs = [run for run in runs if not (self.project.runs / run.name / "result.json").exists()]
         stores = [self.project.store(run.source.key) / "store.json" for run in runs]
-        return self._missing(stores + [self.project.stream(run.stream) for run in runs])
+        features = [self.project.features(r.features) / "features.json" for r in runs if r.features]
+        return self._missing(stores + features + [self.project.stream(run.stream) for run in runs])
 
     def tune_inputs(self, key: str) -> list[str]:
         study = next(study for study in self.plan.studies if self.plan.tuning_key(study) == key)

@@ -8,6 +8,7 @@ from typing import Any
 import safetensors
 import torch
 
+from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine import state
 from replaybench.engine.loop import Training
@@ -15,7 +16,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.files import write_json
 from replaybench.jobs.devices import Lane, Mode, choose_mode
 from replaybench.jobs.order import Order
-from replaybench.jobs.prepare import ensure_store, ensure_stream
+from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
 from replaybench.jobs.provenance import now, provenance
 from replaybench.plan.project import Project
 from replaybench.plan.records import RECORD_FORMAT
@@ -34,13 +35,14 @@ class Attempt:
             raise ReplaybenchError("the code changed after this run was planned. Run again.")
         store = Store(ensure_store(project, run.source))
         stream = Stream.load(ensure_stream(project, run))
+        features = Features(ensure_features(project, run)) if run.features else None
         saved, about = self._read_checkpoint()
         earlier = Mode(**about["mode"]) if saved else None
         mode = choose_mode(project.machine, run.settings, earlier)
         self.lane = Lane(mode, run.settings)
         with self.lane.entered():
             device = torch.device(mode.device)
-            self.training = Training(run.settings, store, stream, device, mode.execution)
+            self.training = Training(run.settings, store, stream, device, mode.execution, features)
             if saved:
                 self.training.restore(saved)
         self.provenance = provenance(run, self.mode, store.content, project.root)

@@ -1,4 +1,4 @@
-"""Make a run's store and stream, unless another process already has."""
+"""Make a run's store, stream and features, unless another process already has."""
 
 import logging
 from pathlib import Path
@@ -37,3 +37,22 @@ def ensure_stream(project: Project, run: Run) -> Path:
         labels = Store(ensure_store(project, run.source)).labels
         build_stream(run.settings, labels["train"], labels["test"]).save(file, project.work)
     return file
+
+
+def ensure_features(project: Project, run: Run) -> Path:
+    folder, settings = project.features(str(run.features)), run.settings
+    with project.lock(folder.name):
+        if not (folder / "features.json").exists():
+            from replaybench.data.encoders import Encoder
+            from replaybench.data.extract import extract
+            from replaybench.jobs.devices import choose_device, keep_freed_memory
+
+            keep_freed_memory()
+            weights, device = (
+                run.weights.path if run.weights else None,
+                choose_device(project.machine),
+            )
+            encoder = Encoder(settings.encoder, settings.encoder_size, weights, device)
+            images = Store(ensure_store(project, run.source)).images["train"]
+            extract(images, encoder, folder, project.work / "features" / folder.name)
+    return folder

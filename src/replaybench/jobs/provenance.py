@@ -26,6 +26,7 @@ def provenance(run: Run, mode: Mode, content: str, root: Path) -> dict[str, Any]
         **_commit(root),
         "data": {"fingerprint": source.fingerprint, "content": content, "variant": source.variant},
         "stream": run.stream,
+        "features": run.features,
         **asdict(mode),
         "processor": torch.cuda.get_device_name() if mode.device == "cuda" else _processor(),
         "python": platform.python_version(),

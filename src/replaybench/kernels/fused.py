@@ -29,6 +29,11 @@ def conv_norm(
     )
 
 
+def convolve(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """A square convolution on its own, padded by half its size."""
+    return _Conv.apply(x, weight, stride)
+
+
 def _scratch(floats: int) -> int:
     held = getattr(_thread, "scratch", None)
     if held is None or len(held) < floats:
@@ -36,7 +41,7 @@ def _scratch(floats: int) -> int:
     return held.data_ptr()
 
 
-def _at(tensor: Tensor | None, offset: int = 0) -> int | None:
+def at(tensor: Tensor | None, offset: int = 0) -> int | None:
     return None if tensor is None else tensor.data_ptr() + offset * FLOAT_BYTES
 
 
@@ -50,16 +55,45 @@ def _convolve(direction: str, x: Tensor, weight: Tensor, stride: int, *more: Ten
     else:
         kind, floats = "direct", kernels.direct_scratch(channels, out, size)
         shape += [size, stride]
-    getattr(kernels, f"{kind}_{direction}")(*shape, *map(_at, (x, weight, *more)), _scratch(floats))
+    getattr(kernels, f"{kind}_{direction}")(*shape, *map(at, (x, weight, *more)), _scratch(floats))
 
 
-def _groups(z: Tensor, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
+def groups(z: Tensor, sizes: Sequence[int]) -> Iterator[tuple[int, int, int]]:
     """For each group: its rows, its offset in z, and the offset of its statistics."""
     _, channels, height, width = z.shape
     start = 0
     for group, size in enumerate(sizes):
         yield size * height * width, start * height * width * channels, group * channels
         start += size
+
+
+def _forward(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    if x.shape[1] != weight.shape[1]:  # the kernels trust their pointers
+        raise ValueError(f"cannot convolve {tuple(x.shape)} with {tuple(weight.shape)}")
+    shape = (len(x), len(weight), -(-x.shape[2] // stride), -(-x.shape[3] // stride))
+    z = torch.empty(shape, dtype=torch.float32, memory_format=LAST)
+    _convolve("forward", x, weight, stride, z)
+    return z
+
+
+class _Conv(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
+        x, weight = x.contiguous(memory_format=LAST), weight.contiguous(memory_format=LAST)
+        ctx.save_for_backward(x, weight)
+        ctx.stride = stride
+        return _forward(x, weight, stride)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        dx, dweight = (
+            torch.empty_like(x) if ctx.needs_input_grad[0] else None,
+            torch.empty_like(weight),
+        )
+        _convolve("backward", x, weight, ctx.stride, dz.contiguous(memory_format=LAST), dx, dweight)
+        return dx, dweight, None
 
 
 class _ConvNorm(torch.autograd.Function):
@@ -78,16 +112,12 @@ class _ConvNorm(torch.autograd.Function):
     ) -> Tensor:
         kernels = load()
         x, weight = x.contiguous(memory_format=LAST), weight.contiguous(memory_format=LAST)
-        channels = len(weight)
-        shape = (len(x), channels, -(-x.shape[2] // stride), -(-x.shape[3] // stride))
-        # The kernels trust their pointers, so whatever could send them astray is checked here.
-        if x.shape[1] != weight.shape[1] or sum(sizes) != len(x):
-            raise ValueError(f"cannot convolve {tuple(x.shape)} with {tuple(weight.shape)}")
+        if sum(sizes) != len(x):
+            raise ValueError(f"groups of {sizes} do not make {len(x)} images")
+        z = _forward(x, weight, stride)
+        y, channels = torch.empty_like(z), len(weight)
         if shortcut is not None:
-            shortcut = shortcut.expand(shape).float().contiguous(memory_format=LAST)
-        z = torch.empty(shape, dtype=torch.float32, memory_format=LAST)
-        y = torch.empty_like(z)
-        _convolve("forward", x, weight, stride, z)
+            shortcut = shortcut.expand(z.shape).float().contiguous(memory_format=LAST)
 
         running = norm.running_mean, norm.running_var
         if norm.training:
@@ -96,12 +126,12 @@ class _ConvNorm(torch.autograd.Function):
         else:
             mean, variance = running
             sizes = [len(x)]
-        for rows, start, own in _groups(z, sizes):
-            group = rows, channels, _at(z, start), _at(mean, own), _at(variance, own)
+        for rows, start, own in groups(z, sizes):
+            group = rows, channels, at(z, start), at(mean, own), at(variance, own)
             if norm.training:
-                kernels.norm_statistics(*group, *map(_at, running), norm.momentum)
+                kernels.norm_statistics(*group, *map(at, running), norm.momentum)
             kernels.norm_forward(
-                *group, _at(gain), _at(bias), norm.eps, _at(shortcut, start), relu, _at(y, start)
+                *group, at(gain), at(bias), norm.eps, at(shortcut, start), relu, at(y, start)
             )
         ctx.save_for_backward(x, weight, gain, z, mean, variance, y if relu else None)
         ctx.layer = stride, norm.eps, sizes
@@ -117,9 +147,9 @@ class _ConvNorm(torch.autograd.Function):
         dgain, dbias = torch.zeros_like(gain), torch.zeros_like(gain)
         dx = torch.empty_like(x) if ctx.needs_input_grad[0] else None
         dshortcut = torch.empty_like(z) if ctx.needs_input_grad[4] else None
-        for rows, start, own in _groups(z, sizes):
-            group = rows, len(gain), _at(z, start), _at(mean, own), _at(variance, own)
-            images = (_at(tensor, start) for tensor in (y, dy, dz, dshortcut))
-            load().norm_backward(*group, _at(gain), eps, *images, _at(dgain), _at(dbias))
+        for rows, start, own in groups(z, sizes):
+            group = rows, len(gain), at(z, start), at(mean, own), at(variance, own)
+            images = (at(tensor, start) for tensor in (y, dy, dz, dshortcut))
+            load().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias))
         _convolve("backward", x, weight, stride, dz, dx, dweight)
         return dx, dweight, dgain, dbias, dshortcut, None, None, None, None

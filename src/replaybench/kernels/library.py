@@ -26,6 +26,7 @@ SIGNATURES = {
     "norm_statistics": "iipppppd",
     "norm_forward": "iipppppdpip",
     "norm_backward": "iippppdpppppp",
+    "drop": "ippidp",
 }
 C_TYPES = {"i": ctypes.c_ssize_t, "p": ctypes.c_void_p, "d": ctypes.c_double}
 

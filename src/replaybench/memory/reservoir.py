@@ -6,17 +6,28 @@ rule, in which each arrival has its own count.
 
 import numpy as np
 
-from replaybench.memory.buffer import Selector
+from replaybench.batches import Batch
+from replaybench.memory.buffer import Buffer
+from replaybench.memory.selector import Selector
 from replaybench.plan.declare import About
 
 ABOUT = About("reservoir")
 
 
-class Reservoir(Selector):
-    arrivals = 0
+def reservoir_slots(
+    earlier: int, count: int, capacity: int, rng: np.random.Generator
+) -> np.ndarray:
+    """The slot, or -1, for each of `count` arrivals that follow `earlier` ones."""
+    index = earlier + np.arange(count)
+    slots = np.where(index < capacity, index, rng.integers(index + 1))
+    return np.where(slots < capacity, slots, -1)
 
-    def place(self, labels: np.ndarray) -> np.ndarray:
-        index = self.arrivals + np.arange(len(labels))
-        self.arrivals += len(labels)
-        slots = np.where(index < self.capacity, index, self.rng.integers(index + 1))
-        return np.where(slots < self.capacity, slots, -1)
+
+class Reservoir(Selector):
+    def setup(self) -> None:
+        self.arrivals = 0
+
+    def place(self, batch: Batch, buffer: Buffer) -> np.ndarray:
+        slots = reservoir_slots(self.arrivals, len(batch), len(buffer.ids), self.rng)
+        self.arrivals += len(batch)
+        return slots

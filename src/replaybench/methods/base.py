@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replaybench.batches import Batch, Examples, Segment
+from replaybench.batches import Batch, Examples, Segment, Turn
 from replaybench.engine.stepper import Loss, Stepper
 from replaybench.memory.buffer import Buffer
 from replaybench.methods.losses import cross_entropy
@@ -29,6 +29,7 @@ class Method:
     models_kept = 1
     """Copies of the model that count as memory."""
     segment: Segment
+    turn: Turn
 
     def __init__(self, stepper: Stepper, buffer: Buffer, options: Any, about: About):
         self._stepper, self._about = stepper, about
@@ -52,7 +53,8 @@ class Method:
             logits = self.update(self.plain_loss, batch)
         else:
             logits = self.learn(batch)
-        self.buffer.offer(batch, self.segment.index, logits)
+        if self.turn.epoch == 0 or not self.buffer.selector.once:
+            self.buffer.offer(batch, self.segment.index, logits)
 
     def learn(self, batch: Batch) -> Tensor | None:
         """Update the model. Return the batch's logits if the buffer keeps them."""
@@ -68,6 +70,15 @@ class Method:
     def predict(self, x: Tensor) -> Tensor:
         """A score per class."""
         return self.model(x)
+
+    def competing(self, labels: np.ndarray) -> np.ndarray:
+        """[n, K]: the classes among which a selector should take these samples' losses."""
+        return np.ones((len(labels), len(self.seen)), bool)
+
+    def replay_weights(self, *draws: Batch) -> np.ndarray | None:
+        """One for each item of these draws, or None if the selector weighs all alike."""
+        slots = np.concatenate([draw.slots for draw in draws])
+        return self.buffer.weights[slots] if self.buffer.selector.weighs else None
 
     def export(self) -> Classifier:
         """A model whose outputs rank the classes as `predict` does."""

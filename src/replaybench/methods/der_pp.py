@@ -6,13 +6,13 @@ to those logits, and the other half to its labels.
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
 from replaybench.batches import Batch, Examples
 from replaybench.methods.base import Method
-from replaybench.methods.losses import cross_entropy
+from replaybench.methods.losses import cross_entropy, weighted_mean
 from replaybench.plan.declare import About, BaseOptions
 
 ABOUT = About("DER++", defaults={"lr": 0.01, "augment": True}, passes=9)
@@ -32,22 +32,24 @@ class DERPlusPlus(Method):
         self.buffer.keep_logits(len(self.seen), self.model.head.weight.device)
 
     def learn(self, batch: Batch) -> Tensor | None:
-        return self.update(self.loss, batch, None, *self.draw())
+        return self.replay_beside(batch, None)
 
-    def draw(self) -> list[Batch]:
+    def replay_beside(self, batch: Batch, classes: np.ndarray | None) -> Tensor | None:
         size = self.settings.replay_batch_size
         sizes = [2 * size] if self.options.draws == "halved" else [size, size]
-        return [self.buffer.draw(count) for count in sizes]
+        draws = [self.buffer.draw(count) for count in sizes]
+        return self.update(self.loss, batch, classes, self.replay_weights(*draws), *draws)
 
     def loss(
-        self, incoming: Examples, classes: Tensor | None, *draws: Examples
+        self, incoming: Examples, classes: Tensor | None, weights: Tensor | None, *draws: Examples
     ) -> tuple[Tensor, Tensor]:
         new, *old = self.model.logits_apart(incoming, *draws)
         if len(draws) == 1:
             halves = slice(half := len(old[0]) // 2), slice(half, None)
             old, draws = [old[0][h] for h in halves], tuple(draws[0].take(h) for h in halves)
+        first, second = (None, None) if weights is None else weights.tensor_split([len(old[0])])
         loss = cross_entropy(new, incoming.y, classes)
         if len(old[0]) and self.buffer.logits is not None:
-            stored = self.buffer.logits[draws[0].slots]
-            loss = loss + self.options.alpha * functional.mse_loss(old[0], stored)
-        return loss + self.options.beta * cross_entropy(old[1], draws[1].y), new
+            errors = (old[0] - self.buffer.logits[draws[0].slots]).square().mean(1)
+            loss = loss + self.options.alpha * weighted_mean(errors, first)
+        return loss + self.options.beta * cross_entropy(old[1], draws[1].y, weights=second), new

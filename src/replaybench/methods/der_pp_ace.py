@@ -28,4 +28,4 @@ class DERPlusPlusACE(DERPlusPlus):
 
     def learn(self, batch: Batch) -> Tensor | None:
         present, _ = ace_masks(batch.labels, self.seen, self.options.mask)
-        return self.update(self.loss, batch, present, *self.draw())
+        return self.replay_beside(batch, present)

@@ -17,6 +17,8 @@ ABOUT = About("ER", defaults={"lr": 0.1})
 class Options(BaseOptions):
     balanced: bool = False
     """Replay a batch per earlier task, from those tasks only, weighing every sample alike."""
+    joined: bool = False
+    """Forward incoming and replayed samples as one batch, as GSS does."""
 
 
 class ER(Method):
@@ -27,6 +29,8 @@ class ER(Method):
         if self.options.balanced:
             replay = self.buffer.draw(size * task, before=task)
             return self.update(self.loss, batch, replay, len(replay) / self.settings.batch_size)
+        if self.options.joined:
+            return self.update(self.plain_loss, batch + self.buffer.draw(size))
         return self.update(self.loss, batch, self.buffer.draw(size))
 
     def loss(self, incoming: Examples, replay: Examples, weight: float = 1.0) -> Tensor:

@@ -4,13 +4,24 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, classes: Tensor | None = None) -> Tensor:
+def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
+    """Both are [n]. Weights that are all 0 give 0."""
+    if weights is None:
+        return values.mean()
+    return (values * weights).sum() / weights.sum().clamp(min=1e-30)
+
+
+def cross_entropy(
+    logits: Tensor, labels: Tensor, classes: Tensor | None = None, weights: Tensor | None = None
+) -> Tensor:
     """The batch mean, or 0 for an empty batch.
 
-    logits [n, K], labels [n]. The softmax is over `classes`, a mask [K], if it is given.
+    logits [n, K], labels [n]. The softmax is over `classes`, a mask [K] or [n, K], if it is given.
     """
     if len(labels) == 0:
         return logits.new_zeros(())
     if classes is not None:
         logits = logits.masked_fill(~classes, -1e9)
-    return functional.cross_entropy(logits, labels)
+    if weights is None:
+        return functional.cross_entropy(logits, labels)
+    return weighted_mean(functional.cross_entropy(logits, labels, reduction="none"), weights)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from replaybench.batches import Examples
 from replaybench.models.resnet import ResNet18
+from replaybench.models.slim import Dice, SlimResNet
 from replaybench.plan.settings import Settings
 from replaybench.randomness import generator
 
@@ -41,15 +42,22 @@ class Meter:
         return self
 
 
+def _backbone(settings: Settings, dice: Dice) -> ResNet18 | SlimResNet:
+    if settings.backbone == "slim_resnet":
+        return SlimResNet(dice)
+    width, window = BACKBONES[settings.backbone]
+    return ResNet18(width, settings.image_size, window)
+
+
 class Classifier(nn.Module):
     def __init__(self, settings: Settings, classes: int):
         super().__init__()
-        width, window = BACKBONES[settings.backbone]
+        self.dice = Dice(int(generator(settings.seed, "dropout").integers(2**62)))
         head = CosineHead if settings.head == "cosine" else nn.Linear
         with torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
             seed = generator(settings.seed, "weights").integers(2**63)
             torch.default_generator.manual_seed(int(seed))
-            self.backbone = ResNet18(width, settings.image_size, window)
+            self.backbone = _backbone(settings, self.dice)
             self.head = head(self.backbone.dimension, classes)
         self.meter = Meter()
         self.watcher: Callable[[Examples, Tensor], None] | None = None

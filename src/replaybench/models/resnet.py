@@ -51,6 +51,9 @@ class ResNet18(nn.Module):
     network's is 4, so larger images give it more features: 160 at 32 px, 640 at 84.
     """
 
+    batch_statistics = False
+    executions = ("eager", "compiled", "captured")
+
     def __init__(self, width: int, side: int, window: int | None):
         super().__init__()
         self.stem = ConvNorm(3, width, 3, 1)

@@ -33,5 +33,16 @@ class About:
     passes: float = 6
     """Forward passes per stream sample, a backward pass counting two."""
 
+    staged: bool = False
+    """A selector that chooses its memory when a segment ends."""
+    pool: int = 0
+    """A selector's further slots, by default, as a multiple of the buffer."""
+    needs_features: bool = False
+    """A selector that reads a frozen encoder's features."""
+    needs_linear_head: bool = False
+    methods: tuple[str, ...] = ()
+    """The only methods that a selector works with, if there is such a limit."""
+
 
 NO_BUFFER = {"buffer": 0, "replay_batch_size": 0, "selector": "reservoir"}
+POOLED = {"selection": "pooled"}

@@ -8,7 +8,9 @@ BACKBONES = {
     "tiny_resnet18": (8_670, 0.18e6),
     "reduced_resnet18": (53_340, 1.1e6),
     "resnet18": (542_400, 11.2e6),
+    "slim_resnet": (24_540, 0.5e6),
 }
+SELECTOR_PASSES = {"gss": 15, "ocs": 25, "bcsr": 300}  # per sample, in forward passes
 CORE_RATE = 30e9  # multiply-adds per second; docs/performance.md has the measured figure
 STEP_OVERHEAD_SECONDS = 0.015
 TEST_SHARE = 0.2
@@ -24,6 +26,11 @@ def core_seconds(run: Run) -> float:
     steps, test = samples / s.batch_size, source.train_images * TEST_SHARE
     per_point = {"sampled": min(test, s.anytime_images), "exact": 0.6 * test, "none": 0}[s.anytime]
     passes = samples * about.passes + tasks * test + steps / s.anytime_every * per_point
+    if "task_replay.samples" in s.options:
+        passes -= (
+            samples * about.passes * max(0, 1 - s.options["task_replay.samples"] / s.batch_size)
+        )
+    passes += samples * SELECTOR_PASSES.get(s.selector, 0)
     if about.final_only:
         passes = 3 * s.options.get(f"{s.method}.epochs", 1) * s.buffer + test
     if "drift" in s.probes:

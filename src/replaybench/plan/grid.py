@@ -135,7 +135,9 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
     check_keys(itertools.chain(*filters, *(table.columns for table in study.tables)))
     check_keys(figure.x for figure in study.figures)
     names = [*study.overrides, *(study.search.methods if study.search else ())]
-    names += [name for claim in study.claims for name in (claim.method, claim.beats)]
+    for claim in study.claims:
+        for name in claim.method, claim.beats:
+            parts.find("selector", name) if claim.axis == "selector" else _variant(name, variants)
     for rule in filters:
         named = rule.get("method", [])
         names += named if isinstance(named, list) else [named]
@@ -173,8 +175,7 @@ def _cell(
 
     def add(values: Values, seeds: list[int]) -> list[str]:
         resolved = resolve(values, dataset)
-        source = sources.source(resolved.dataset, resolved.image_size)
-        runs = [identify(resolved.model_copy(update={"seed": seed}), source) for seed in seeds]
+        runs = [identify(resolved.model_copy(update={"seed": seed}), sources) for seed in seeds]
         plan.runs.update((run.name, run) for run in runs)
         return [run.name for run in runs]
 

@@ -72,6 +72,9 @@ class Project:
     def stream(self, key: str) -> Path:
         return self.root / "data" / "streams" / f"{key}.npz"
 
+    def features(self, key: str) -> Path:
+        return self.root / "data" / "features" / key
+
     @property
     def runs(self) -> Path:
         return self.root / "results" / "runs"

@@ -8,10 +8,12 @@ from typing import Any
 from replaybench.data.catalog import Dataset
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan import parts
+from replaybench.plan.declare import About
 from replaybench.plan.settings import DEFAULTS, Settings
 from replaybench.plan.yamlfile import read_yaml
 
 SEARCHED_SLOTS_PER_CLASS = (20, 50, 100)
+PER_TASK_POOL = 1000
 
 
 def check_keys(keys: Iterable[str]) -> None:
@@ -34,7 +36,8 @@ def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:
     asked = Settings.from_flat({**base, **given})
     parts_of(asked)  # a misspelt name is refused even where the method would ignore it
     fixed = parts.find("scenario", about.fixed.get("scenario", asked.scenario)).about.fixed
-    fixed = {**fixed, **about.fixed}
+    selector = parts.find("selector", about.fixed.get("selector", asked.selector)).about
+    fixed = {**fixed, **selector.fixed, **about.fixed}
     chosen = _authors_choice(asked.model_copy(update=fixed), dataset)
     settings = Settings.from_flat({**base, **chosen, **given, **fixed})
 
@@ -43,14 +46,18 @@ def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:
         for part in parts_of(settings)
         for key, value in settings.of(part.name, part.options).model_dump().items()
     }
-    update = {"options": options, "probes": sorted(set(settings.probes))}
-    update |= {key: DEFAULTS[key] for key in _without_effect(settings)}
+    update: dict[str, Any] = {"options": options, "probes": sorted(set(settings.probes))}
+    per_task = settings.selection == "per_task" and selector.staged
+    update["pool"] = settings.pool or (
+        PER_TASK_POOL if per_task else selector.pool * settings.buffer
+    )
+    update |= {key: DEFAULTS[key] for key in _without_effect(settings, selector)}
     settings = settings.model_copy(update=update)
     _check(settings, dataset)
     return settings
 
 
-def _without_effect(settings: Settings) -> list[str]:
+def _without_effect(settings: Settings, selector: About) -> list[str]:
     """Keys to reset, so that two ways of asking for one run give one id."""
     keys = [] if settings.augment else ["flip", "crop_padding"]
     if settings.anytime != "sampled":
@@ -59,6 +66,14 @@ def _without_effect(settings: Settings) -> list[str]:
         keys += ["anytime_every", "anytime_scope"]
     if settings.optimizer != "sgd":
         keys.append("momentum")
+    if settings.epochs == 1:
+        keys.append("reshuffle")
+    if not selector.pool:
+        keys.append("pool")
+    if not selector.staged:
+        keys += ["replay_pool", "selection"]
+    if not selector.needs_features:
+        keys += ["encoder", "encoder_size", "encoder_weights"]
     return keys
 
 
@@ -84,7 +99,28 @@ def _check(settings: Settings, dataset: Dataset) -> None:
     about = parts.find("method", s.method).about
     order = s.class_order
     needs_tasks = about.needs_tasks or s.warm_first_task or s.options.get("er.balanced")
+    selector = parts.find("selector", s.selector).about
     faults = {
+        f"'selector: {s.selector}' cannot work with {s.method}. "
+        f"Use {' or '.join(selector.methods)}.": (
+            selector.methods and s.method not in selector.methods
+        ),
+        f"'selector: {s.selector}' needs gradients at a linear head. Add 'head: linear'.": (
+            selector.needs_linear_head and s.head != "linear"
+        ),
+        f"'selector: {s.selector}' chooses where a segment ends, and 'scenario: {s.scenario}' has "
+        "only one. Use 'scenario: chunked' or 'selector: reservoir'.": (
+            selector.staged and s.scenario in ("blurry", "mixed")
+        ),
+        f"'selection: per_task' needs 'scenario: disjoint' and a slot per task, {s.tasks}.": (
+            s.selection == "per_task" and (s.scenario != "disjoint" or s.buffer < s.tasks)
+        ),
+        f"'predict_over: task' needs tasks, which 'scenario: {s.scenario}' lacks.": (
+            s.predict_over == "task" and s.scenario == "blurry"
+        ),
+        "the encoder pixels has no weights. Remove 'encoder_weights'.": (
+            s.encoder == "pixels" and s.encoder_weights
+        ),
         f"'tasks' cannot be {s.tasks}: {s.dataset} has {classes} classes. Use at most that many.": (
             s.tasks > classes
         ),

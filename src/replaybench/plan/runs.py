@@ -12,13 +12,14 @@ from replaybench.plan import parts
 from replaybench.plan.codehash import code_hash
 from replaybench.plan.resolve import parts_of, resolve
 from replaybench.plan.settings import DEFAULTS, Settings
-from replaybench.plan.sources import Sources
+from replaybench.plan.sources import Sources, Weights
 
 LOOP = parts.PACKAGE / "engine" / "loop.py"
 BUILD_STREAM = parts.PACKAGE / "streams" / "build.py"
+EXTRACT = parts.PACKAGE / "data" / "extract.py"
 STREAM_KEYS = (
     *("split", "train_per_class", "scenario", "tasks", "class_order", "later_fraction"),
-    *("stop_after_task", "seed"),
+    *("stop_after_task", "imbalance", "label_noise", "seed"),
 )
 
 
@@ -29,11 +30,14 @@ class Run:
     stream: str
     settings: Settings
     source: Source
+    features: str | None = None
+    weights: Weights | None = None
 
     @functools.cached_property
     def name(self) -> str:
         s = self.settings
-        words = [self.source.label, s.method, f"b{s.buffer}", "aug" * s.augment, f"s{s.seed}"]
+        words = [self.source.label, s.method, s.selector * (s.selector != DEFAULTS["selector"])]
+        words += [f"b{s.buffer}", "aug" * s.augment, f"s{s.seed}"]
         return "-".join([*filter(None, words), self.run_id, self.code_hash])
 
 
@@ -46,18 +50,32 @@ def split_name(name: str) -> tuple[str, str] | None:
 def make_run(given: Mapping[str, Any], sources: Sources) -> Run:
     name = given.get("dataset", DEFAULTS["dataset"])
     settings = resolve(given, sources.dataset(name))
-    return identify(settings, sources.source(name, settings.image_size))
+    return identify(settings, sources)
 
 
-def identify(settings: Settings, source: Source) -> Run:
-    changed = changed_settings(settings)
+def identify(settings: Settings, sources: Sources) -> Run:
+    """Files enter an id by their content, never by their path."""
+    source, changed = (
+        sources.source(settings.dataset, settings.image_size),
+        changed_settings(settings),
+    )
     changed["dataset"] = source.fingerprint
+    features = weights = None
+    if settings.encoder_weights:
+        weights = sources.weights(settings.encoder_weights)
+        changed["encoder_weights"] = weights.fingerprint
+    if _needs_features(settings):
+        encoder = {k: v for k, v in changed.items() if k.startswith("encoder")}
+        label = re.sub(r"[^A-Za-z0-9_]+", "_", settings.encoder)[-40:]
+        features = (
+            f"{source.label}-{label}-{digest([source.fingerprint, encoder, code_hash(EXTRACT)])}"
+        )
     scenario = parts.find("scenario", settings.scenario)
     stream = {k: v for k, v in changed.items() if k in STREAM_KEYS or k.startswith(scenario.name)}
     stream_code = code_hash(BUILD_STREAM, scenario.path)
     stream_id = digest([source.fingerprint, stream, stream_code])
     stream_name = f"{source.label}-{scenario.name}-s{settings.seed}-{stream_id}"
-    return Run(digest(changed), code_of(settings), stream_name, settings, source)
+    return Run(digest(changed), code_of(settings), stream_name, settings, source, features, weights)
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
@@ -69,4 +87,9 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
 
 
 def code_of(settings: Settings) -> str:
-    return code_hash(LOOP, BUILD_STREAM, *(part.path for part in parts_of(settings)))
+    paths = [part.path for part in parts_of(settings)] + [EXTRACT] * _needs_features(settings)
+    return code_hash(LOOP, BUILD_STREAM, *paths)
+
+
+def _needs_features(settings: Settings) -> bool:
+    return parts.find("selector", settings.selector).about.needs_features

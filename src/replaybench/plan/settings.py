@@ -28,22 +28,34 @@ class Settings(BaseOptions):
     class_order: Literal["sorted", "shuffled"] | list[int] = "sorted"
     later_fraction: float = Field(default=1.0, gt=0, le=1)
     stop_after_task: PositiveInt | None = None
+    imbalance: float = Field(default=1.0, gt=0, le=1)
+    label_noise: float = Field(default=0.0, ge=0, le=1)
 
     method: str = "er"
     selector: str = "reservoir"
-    backbone: Literal["tiny_resnet18", "reduced_resnet18", "resnet18"] = "reduced_resnet18"
+    backbone: Literal["tiny_resnet18", "reduced_resnet18", "resnet18", "slim_resnet"] = (
+        "reduced_resnet18"
+    )
     head: Literal["linear", "cosine"] = "linear"
     buffer: int = Field(default=200, ge=0, le=10**8)
     warm_first_task: bool = False
 
+    pool: int | None = Field(default=None, ge=1, le=10**8)
+    replay_pool: bool = True
+    selection: Literal["pooled", "per_task"] = "pooled"
+    encoder: str = Field(default="inception_v3", min_length=1)
+    encoder_size: int | None = Field(default=None, ge=1, le=2048)
+    encoder_weights: str | None = None
+
     augment: bool = False
     flip: bool = True
     crop_padding: NonNegativeInt = 4
-    normalize: Literal["symmetric", "dataset"] = "symmetric"
+    normalize: Literal["symmetric", "dataset", "unit"] = "symmetric"
 
     batch_size: PositiveInt = 10
     replay_batch_size: NonNegativeInt = 10
     epochs: PositiveInt = 1
+    reshuffle: bool = True
     max_steps: PositiveInt | None = None
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: float = Field(default=0.1, gt=0)
@@ -55,7 +67,7 @@ class Settings(BaseOptions):
     anytime_every: PositiveInt = 10
     anytime_images: PositiveInt = 200
     anytime_scope: Literal["begun", "all"] = "begun"
-    predict_over: Literal["all", "seen"] = "all"
+    predict_over: Literal["all", "seen", "task"] = "all"
     probes: list[str] = []
 
     seed: NonNegativeInt = 0

@@ -1,8 +1,9 @@
 """Know each dataset's fingerprint before planning: pinned, or computed once and cached."""
 
+import hashlib
 import logging
 import os
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,19 @@ class NoCopyError(ReplaybenchError):
     """The dataset cannot be downloaded, and this machine has no copy."""
 
 
+@dataclass(frozen=True)
+class Weights:
+    """An encoder's local file."""
+
+    path: str
+    fingerprint: str
+
+
 class Sources:
     def __init__(self, project: Project):
         self.project = project
         self._found: dict[tuple[str, int], Source] = {}
+        self._weights: dict[str, Weights] = {}
 
     def dataset(self, name: object) -> Dataset:
         """What settings are checked against, for a name or a path."""
@@ -35,6 +45,17 @@ class Sources:
         if (name, side) not in self._found:
             self._found[name, side] = (self._named if name in DATASETS else self._own)(name, side)
         return self._found[name, side]
+
+    def weights(self, name: str) -> Weights:
+        if name not in self._weights:
+            if not (path := self._path(name)).is_file():
+                raise ReplaybenchError(
+                    f"'encoder_weights': {path} is not a file. Correct the path."
+                )
+            with path.open("rb") as file:
+                fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+            self._weights[name] = Weights(str(path), fingerprint)
+        return self._weights[name]
 
     def _named(self, name: str, side: int) -> Source:
         dataset = DATASETS[name]

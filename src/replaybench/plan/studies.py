@@ -19,11 +19,12 @@ Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
 Metric = Literal[
     "anytime_acc", "final_acc", "final_acc_per_image", "incremental_acc", "forgetting",
     "forgetting_signed", "backward_transfer", "tflops", "tflops_measured", "memory_mb",
-    "labels_per_batch", "drift_task2",
+    "labels_per_batch", "drift_task2", "within_task_acc", "mislabelled", "run_seconds",
+    "selection_seconds", "encoder_seconds",
 ]  # fmt: skip
 FigureKind = Literal[
     "anytime", "sweep", "bars", "task_switch", "current_task", "compute", "drift",
-    "gradient_norm", "features", "buffer_overlap",
+    "gradient_norm", "features", "buffer_overlap", "kept_classes", "run_time",
 ]  # fmt: skip
 
 
@@ -46,6 +47,8 @@ class Figure(BaseOptions):
 class Claim(BaseOptions):
     method: str
     beats: str
+    axis: Literal["method", "selector"] = "method"
+    """What `method` and `beats` name."""
     metric: Metric = "final_acc"
     where: Values = {}
 

@@ -34,6 +34,20 @@ COLOURS = {
     "er_aml_all": "#8fbc3f",
     "er_aml_triplet": "#00565a",
     "er_aml_triplet_all": "#66d1c1",
+    "uniform": "#9e9e9e",
+    "uniform_tuned": "#424242",
+    "class_balanced": "#1f78b4",
+    "cares": "#e31a1c",
+    "cares_stream": "#e31a1c",
+    "gcr": "#33a02c",
+    "gcr_stream": "#33a02c",
+    "kmeans": "#b15928",
+    "kmeans_pixels": "#dfc27d",
+    "herding": "#ff7f00",
+    "gradient_matching": "#17becf",
+    "ocs": "#f781bf",
+    "bcsr": "#6a3d9a",
+    "gss": "#bcbd22",
 }
 PANEL_INCHES = 3.2, 2.6
 

@@ -1,5 +1,6 @@
 """Write a booktabs table. It needs no other package."""
 
+import re
 import unicodedata
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ SPECIAL = {
 }
 UNSET_LATIN = "ÐðÞþĐđĄąĘęĮįŲųĦħŊŋŦŧŉĸſĿŀ"  # absent from LaTeX's default font encoding
 ROWS_PER_TABLE = 45
+FONTS = {125: "footnotesize", 140: "scriptsize"}
 
 
 def escape(text: str) -> str:
@@ -46,7 +48,7 @@ def table(
             rf"\caption{{{caption}}}\label{{tab:{label}}}"
             if start == 0
             else r"\addtocounter{table}{-1}\caption{Continued.}",
-            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
+            rf"\smallskip\{_font([head[-1], *body])}\setlength{{\tabcolsep}}{{4pt}}",
             rf"\begin{{tabular}}{{{alignment}}}",
             r"\toprule",
             *head,
@@ -57,6 +59,13 @@ def table(
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
+
+
+def _font(rows: Sequence[str]) -> str:
+    """A smaller one for a table that would run off the page, judging by its characters."""
+    cells = (re.sub(r"\\[a-z]+|[${}^]", "", row.partition(r" \\")[0]).split(" & ") for row in rows)
+    width = sum(2 + max(map(len, column)) for column in zip(*cells, strict=False))
+    return next((font for most, font in FONTS.items() if width <= most), "tiny")
 
 
 def document(studies: Sequence[Sequence[str]]) -> str:

@@ -14,8 +14,8 @@ from replaybench.plan.project import Project
 from replaybench.plan.resolve import resolve
 from replaybench.plan.studies import Published
 from replaybench.plan.yamlfile import read_yaml
+from replaybench.report.results import COSTS
 
-COSTS = ("tflops", "memory_mb")
 # These change how a run is watched, or are what a row asks for: not the protocol.
 NOT_PROTOCOL = ("seed", "anytime", "anytime_images", "anytime_scope", "probes", "features.")
 
@@ -29,6 +29,8 @@ class Match:
     obstacles: list[str] = field(default_factory=list)
     """Why the two are not comparable."""
     notes: list[str] = field(default_factory=list)
+    over: dict[str, Any] | None = None
+    """The figure is a gain over the neighbouring cell with these settings."""
 
 
 def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]], dict[str, Any]]:
@@ -80,19 +82,24 @@ def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
 def _compare(
     row: dict[str, str], key: dict[str, Any], cell: Cell, index: int, plan: Plan
 ) -> Match | None:
-    ours, metric = cell.settings.flat(), key["metrics"][row["metric"]]
+    ours, name = cell.settings.flat(), key["datasets"][row["dataset"]]
     given = key["methods"][row["method"]] | key["settings"][row["setting"]]
     if given["method"] != ours["method"]:
         return None
-    given |= given.pop("methods", {}).get(given["method"], {})
-    name = key["datasets"][row["dataset"]]
+    special = given.pop("for", {})
+    for each in given["method"], given.get("selector"), name:
+        given |= special.get(each, {})
+    metric = given.pop("metric", key["metrics"][row["metric"]])
+    identity = *key["identity"], *given.pop("identity", ()), "buffer", "augment"
     given["augment"] = {"yes": True, "no": False}.get(row["augment"], ours["augment"])
     given["buffer"] = int(row["buffer"] or ours["buffer"])
     theirs = resolve({**given, "dataset": name}, DATASETS[name]).flat()
-    if any(ours.get(k) != theirs.get(k) for k in (*key["identity"], "buffer", "augment")):
+    if any(ours.get(k) != theirs.get(k) for k in identity):
         return None
 
-    match = Match(row, metric, index)
+    match = Match(
+        row, metric, index, over=key["methods"].get(key.get("gains", {}).get(row["metric"]))
+    )
     searched = {k for candidate in cell.candidates for k in candidate.choice} if cell.tuned else ()
     scored_often = metric == "anytime_acc" or (metric == "tflops" and ours["method"] == "icarl")
     for k, value in ours.items():

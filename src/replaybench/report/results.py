@@ -12,9 +12,11 @@ from replaybench.plan.studies import Values
 from replaybench.report.statistics import Estimate, estimate
 
 Record = dict[str, Any]
+COSTS = ("tflops", "tflops_measured", "memory_mb")
+TIMES = ("run_seconds", "selection_seconds", "encoder_seconds")
 LOWER_IS_BETTER = (
     *("forgetting", "forgetting_signed", "drift_task2"),
-    *("tflops", "tflops_measured", "memory_mb"),
+    *("mislabelled", *COSTS, *TIMES),
 )
 
 

@@ -45,9 +45,9 @@ def write_tables(records: Records, draft: Path) -> None:
 
 
 def draw_figures(records: Records, draft: Path) -> None:
-    from replaybench.report import analyses, canvas, curves, summaries  # slow to import
+    from replaybench.report import analyses, canvas, curves, selection, summaries  # slow to import
 
-    drawers = vars(curves) | vars(summaries) | vars(analyses)
+    drawers = vars(curves) | vars(summaries) | vars(analyses) | vars(selection)
     canvas.set_style()
     with replacing(draft / "figures") as folder:
         folder.mkdir()

@@ -1,5 +1,6 @@
 """Figures of final results: against a setting, as bars, and against the published values."""
 
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,14 +22,16 @@ VERDICT_COLOURS = {
     "inconclusive": "#a6761d",
     "not comparable": "0.45",
 }
-PLOTTED = ("final_acc", "anytime_acc", "forgetting", "drift_task2")
+PLOTTED = ("final_acc", "anytime_acc", "within_task_acc", "forgetting", "drift_task2")
 
 
 def _against(
     study: StudyResults, results: list[Result], spec: studies.Figure, bars: bool
 ) -> Figure:
     groups = facets(study, results, but=[spec.x])
-    figure, axes = panels(len(groups) * len(spec.metrics), max(len(spec.metrics), 2))
+    figure, axes = panels(
+        len(groups) * len(spec.metrics), max(len(spec.metrics), 2), sharey=len(spec.metrics) == 1
+    )
     places = iter(axes)
     for title, own in groups:
         levels = list({repr(r.cell.value(spec.x)): r.cell.value(spec.x) for r in own}.values())
@@ -59,6 +62,10 @@ def _against(
                 sns.pointplot(**common, dodge=apart, linewidth=1.2, markersize=4)
             label = "Buffer (slots)" if spec.x == "buffer" else heading(spec.x)
             place.set(xlabel=label, ylabel=METRICS[metric][1], title=title)
+            if spec.x == "selector":
+                place.set_xticks(
+                    range(len(levels)), [textwrap.fill(x, 10) for x in common["order"]]
+                )
     return figure
 
 

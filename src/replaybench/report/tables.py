@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from replaybench.plan.studies import Table
 from replaybench.report import latex
 from replaybench.report.latex import escape
-from replaybench.report.results import Result, StudyResults, group
+from replaybench.report.results import COSTS, TIMES, Result, StudyResults, group
 from replaybench.report.statistics import best_and_tied
 from replaybench.report.wording import METRICS, describe, heading, spell
 
-COSTS = ("tflops", "tflops_measured", "memory_mb")
 OLDER = r"$^\dagger$"
 
 
@@ -70,7 +69,7 @@ def _capital(text: str) -> str:
 def _bold(columns: Sequence[list[Result]], metric: str) -> set[int]:
     """Runs on a mixed stream are a ceiling, not rivals."""
     marked: set[int] = set()
-    for column in columns if metric not in (*COSTS, "labels_per_batch") else ():
+    for column in columns if metric not in (*COSTS, *TIMES, "labels_per_batch") else ():
         rivals = [r for r in column if r.cell.settings.scenario != "mixed" and r.scores(metric)]
         flags = best_and_tied([result.scores(metric) for result in rivals])
         marked |= {id(result) for result, flag in zip(rivals, flags, strict=True) if flag}
@@ -82,7 +81,7 @@ def _entry(result: Result | None, metric: str, bold: bool) -> str:
         return "missing" if result.planned else "not run"
     if not result or not (value := result.estimate(metric)):
         return "--"
-    if metric in COSTS:
+    if metric in (*COSTS, "encoder_seconds"):
         return _range([result], metric)
     return plus_minus(value.mean, value.se, METRICS[metric][2], bold)
 

@@ -83,7 +83,12 @@ def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str
     start, end = (
         int(1000 * datetime.fromisoformat(made[k]).timestamp()) for k in ("started", "finished")
     )
-    words = [variant, f"buffer={settings['buffer']}", *["aug"] * settings["augment"]]
+    words = [
+        variant,
+        *{settings["selector"]} - {"reservoir", variant},
+        f"buffer={settings['buffer']}",
+        *["aug"] * settings["augment"],
+    ]
     words += [f"seed={settings['seed']}", Path(settings["dataset"]).name]
     tags = {
         KEY_TAG: key,
@@ -102,7 +107,9 @@ def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str
     for point, row in zip(curve["task_end"], record["acc_matrix"], strict=True):
         step = curve["step"][point]
         metrics += [
-            Metric(f"task_acc/{task}", value, end, step) for task, value in enumerate(row, 1)
+            Metric(f"task_acc/{task}", value, end, step)
+            for task, value in enumerate(row, 1)
+            if value is not None
         ]
     client.log_batch(run, params=[Param(name, str(value)) for name, value in settings.items()])
     for first in range(0, len(metrics), BATCH):

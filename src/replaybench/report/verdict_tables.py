@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from replaybench.report import latex
 from replaybench.report.latex import escape
-from replaybench.report.published import COSTS
+from replaybench.report.results import COSTS
 from replaybench.report.tables import OLDER, cost, plus_minus
 from replaybench.report.verdicts import Row
 from replaybench.report.wording import METRICS
@@ -14,7 +14,7 @@ def verdict_table(title: str, rows: Sequence[Row], label: str, note: str) -> str
     remarks: dict[str, int] = {}
     body = []
     for row in rows:
-        name, _, decimals = METRICS.get(row["metric"], ("Gain over ER (\\%)", "", 1))
+        name, _, decimals = METRICS.get(row["metric"], (_own_words(row["metric"]), "", 2))
         numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
         if row["ours"] is None:
             ours = "--"
@@ -105,3 +105,8 @@ def _spans(numbers: list[int]) -> str:
         else:
             runs.append([number])
     return ",".join(f"{r[0]}-{r[-1]}" if len(r) > 2 else ",".join(map(str, r)) for r in runs)
+
+
+def _own_words(metric: str) -> str:
+    """A paper's name for a metric that we have no name for."""
+    return escape(metric.removeprefix("A_T_").removeprefix("memory_").replace("_", " "))

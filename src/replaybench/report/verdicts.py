@@ -5,11 +5,12 @@ from statistics import fmean
 from typing import Any
 
 from replaybench.plan.records import Records
+from replaybench.plan.studies import Values
 from replaybench.report import statistics
-from replaybench.report.published import COSTS, Match, matches
-from replaybench.report.results import Result, StudyResults, group
+from replaybench.report.published import Match, matches
+from replaybench.report.results import COSTS, Result, StudyResults, group
 from replaybench.report.statistics import Estimate
-from replaybench.report.wording import describe
+from replaybench.report.wording import describe, spell
 
 Row = dict[str, Any]
 VERDICT_COLUMNS = (
@@ -43,7 +44,8 @@ def _verdict(study: StudyResults, match: Match) -> Row:
         "published_runs": theirs.n or None,
     }
     if match.cell is None or match.metric is None:
-        gain = _gain_over_er(study, row["method"].split(" and "))
+        relative = row["metric"] == "relative_Acc_gain"
+        gain = _gain_over_er(study, row["method"].split(" and ")) if relative else None
         return entry | {
             "ours": gain,
             "verdict": "not comparable",
@@ -57,9 +59,18 @@ def _verdict(study: StudyResults, match: Match) -> Row:
         axes = [axis for axis in axes if axis != "buffer"]
     entry["cell"] = describe({key: result.cell.value(key) for key in axes})
     entry |= {"older_code": result.older_code, "run_ids": result.run_ids}
+    lacking: Result | None = result
+    if match.over:
+        entry["metric"] = row["metric"]
+        other = _neighbour(study, result, match.over)
+        mine, base = result.by_seed(match.metric), other.by_seed(match.metric) if other else {}
+        gaps = [mine[seed] - base[seed] for seed in mine if seed in base]
+        ours, lacking = statistics.estimate(gaps) if gaps else None, other if mine else result
+        if other:
+            entry["run_ids"] += f" | {other.run_ids}"
     if ours is None:
         verdict = "missing"
-        notes.insert(0, _why_missing(result))
+        notes.insert(0, _why_missing(lacking))
     else:
         entry |= {"ours": ours.mean, "ours_se": ours.se, "ours_runs": ours.n}
         entry["difference"] = ours.mean - theirs.mean
@@ -75,7 +86,17 @@ def _verdict(study: StudyResults, match: Match) -> Row:
     return entry | {"verdict": verdict, "note": "; ".join(match.obstacles + notes)}
 
 
-def _why_missing(result: Result) -> str:
+def _neighbour(study: StudyResults, result: Result, wanted: Values) -> Result | None:
+    """The first cell with these settings that differs from `result` on no axis but the method."""
+    at = {
+        key: result.cell.value(key) for key in study.varying(study.results, but=["method", *wanted])
+    }
+    return next(iter(study.where(at | wanted)), None)
+
+
+def _why_missing(result: Result | None) -> str:
+    if result is None:
+        return "the study lacks the method to compare with"
     if not result.planned:
         return "not run: no copy of the data"
     if result.complete:
@@ -108,19 +129,21 @@ def claims(study: StudyResults) -> list[Row]:
 
 
 def _tests(study: StudyResults) -> Iterator[Row]:
-    axes = study.varying(study.results, but=["method"])
     for claim in study.plan.study.claims:
+        axes = study.varying(study.results, but=[claim.axis])
         for at, results in group(study.where(claim.where), axes):
-            by_name = {result.cell.variant: result for result in results}
+            by_name = {result.cell.value(claim.axis): result for result in results}
             if claim.method not in by_name or claim.beats not in by_name:
                 continue
             first, second = by_name[claim.method], by_name[claim.beats]
             scores = first.scores(claim.metric), second.scores(claim.metric)
             row: Row = dict.fromkeys(CLAIM_COLUMNS) | {
                 "study": study.plan.name,
-                "method": first.cell.label,
-                "beats": second.cell.label,
-                "cell": describe(at),
+                "method": _name(first, claim.axis),
+                "beats": _name(second, claim.axis),
+                "cell": describe(
+                    {k: _name(first, k) if k == "method" else v for k, v in at.items()}
+                ),
                 "metric": claim.metric,
                 "seeds": len(scores[0].keys() & scores[1].keys()),
                 "run_ids": first.run_ids,
@@ -129,3 +152,7 @@ def _tests(study: StudyResults) -> Iterator[Row]:
             if test := statistics.paired(*scores):
                 row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
             yield row
+
+
+def _name(result: Result, axis: str) -> str:
+    return result.cell.label if axis == "method" else spell(axis, result.cell.value(axis))

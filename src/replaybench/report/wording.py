@@ -3,6 +3,7 @@
 from typing import Any
 
 from replaybench.data.catalog import DATASETS
+from replaybench.plan import parts
 from replaybench.plan.studies import Values
 
 METRICS = {  # heading, axis label, decimals
@@ -18,6 +19,11 @@ METRICS = {  # heading, axis label, decimals
     "memory_mb": ("Mem. (MB)", "Memory (MB)", 1),
     "labels_per_batch": ("Labels", "Distinct labels per batch", 2),
     "drift_task2": ("Drift", "Mean drift in task 2", 3),
+    "within_task_acc": ("Within task", "Final accuracy within the task (%)", 1),
+    "mislabelled": ("Mislabelled", "Mislabelled exemplars (%)", 1),
+    "run_seconds": ("Time (s)", "Training and selection (s)", 1),
+    "selection_seconds": ("Selection (s)", "Selection (s)", 1),
+    "encoder_seconds": ("Encoder (s)", "Encoding, once (s)", 1),
 }
 KEYS = {
     "method": "Method",
@@ -26,6 +32,11 @@ KEYS = {
     "augment": "Aug.",
     "blurry.level": "Blur level",
     "later_fraction": "Share of later tasks",
+    "selector": "Selector",
+    "pool": "Pool",
+    "cares.gamma": "Gamma",
+    "encoder": "Encoder",
+    "encoder_size": "Encoder size",
 }
 
 
@@ -38,7 +49,9 @@ def spell(key: str, value: Any) -> str:
         return "yes" if value else "no"
     if key == "dataset" and value in DATASETS:
         return DATASETS[value].title
-    if key == "later_fraction":
+    if key == "selector":
+        return parts.find("selector", value).about.label
+    if key in ("later_fraction", "label_noise"):
         return f"{100 * value:g}%"
     return "none" if value is None else str(value)
 
@@ -49,7 +62,12 @@ def describe(at: Values) -> str:
     for key, value in at.items():
         if key == "augment":
             words.append("augmented" if value else "not augmented")
-        elif key in ("dataset", "method"):
+        elif key == "imbalance":
+            plain = ["balanced"] * (not at.get("label_noise"))
+            words += plain if value == 1 else [f"imbalance {value:g}"]
+        elif key == "label_noise":
+            words += [f"{spell(key, value)} label noise"] * bool(value)
+        elif key in ("dataset", "method", "selector"):
             words.append(spell(key, value))
         else:
             words.append(f"{heading(key).lower()} {spell(key, value)}")

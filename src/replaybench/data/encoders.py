@@ -1,0 +1,117 @@
+"""Frozen encoders. Weights that cannot be had are an error: random ones are never used."""
+
+import difflib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+from torch.nn import functional
+
+from replaybench.errors import ReplaybenchError
+
+IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+PIXELS_PER_BATCH = 64 * 128**2
+
+
+class Encoder:
+    """`name` is "pixels", torchvision's "inception_v3" or a timm model.
+
+    Whole images are resized to `side`, with the model's own interpolation, mean and deviation.
+    """
+
+    def __init__(self, name: str, side: int | None, weights: str | None, device: str):
+        self.name, self.device = name, torch.device(device)
+        load = {"pixels": _pixels, "inception_v3": _inception}.get(name, _timm)
+        try:
+            model, config = load(name, side, weights)
+        except ReplaybenchError:
+            raise
+        except Exception as error:  # hubs, archives and loaders each fail in their own way
+            cause = " ".join(str(error).split())[:200]
+            raise ReplaybenchError(
+                f"cannot load the weights of the encoder {name}: {cause}. "
+                + (
+                    f"Check that {weights} is for this model."
+                    if weights
+                    else "Connect to the internet, or name a local file in 'encoder_weights'."
+                )
+            ) from error
+        self.model = model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.side, self.interpolation = side or config["input_size"][-1], config["interpolation"]
+        self.mean, self.std = torch.tensor([config["mean"], config["std"]], device=device)[
+            ..., None, None
+        ]
+        self.batch = max(8, PIXELS_PER_BATCH // max(self.side, 128) ** 2) * (
+            8 if device == "cuda" else 1
+        )
+
+    @torch.no_grad()
+    def __call__(self, pixels: np.ndarray) -> np.ndarray:
+        """uint8 [n, height, width, 3] to float32 [n, d]."""
+        x = torch.tensor(pixels, device=self.device).permute(0, 3, 1, 2) / 255
+        shrinks = x.shape[-1] > self.side
+        x = functional.interpolate(x, self.side, mode=self.interpolation, antialias=shrinks)
+        try:
+            features = self.model((x.clamp(0, 1) - self.mean) / self.std).float().cpu().numpy()
+        except (RuntimeError, AssertionError) as error:
+            raise ReplaybenchError(
+                f"the encoder {self.name} failed on images of {self.side} px: {error!s:.200}. "
+                "Try another 'encoder_size'."
+            ) from error
+        if not np.isfinite(features).all():
+            raise ReplaybenchError(
+                f"the encoder {self.name} gave values that are not finite. Check its weights."
+            )
+        return features
+
+
+Loaded = tuple[nn.Module, dict[str, Any]]
+
+
+def _pixels(name: str, side: int | None, weights: str | None) -> Loaded:
+    return nn.Flatten(), {
+        "input_size": [8],
+        "interpolation": "bilinear",
+        "mean": [0.0] * 3,
+        "std": [1.0] * 3,
+    }
+
+
+def _inception(name: str, side: int | None, weights: str | None) -> Loaded:
+    from torchvision import models
+
+    if weights is None:
+        model = models.inception_v3(weights=models.Inception_V3_Weights.IMAGENET1K_V1)
+    else:
+        model = models.inception_v3(transform_input=True, init_weights=False)
+        plain = Path(weights).suffix == ".safetensors"
+        model.load_state_dict(
+            safetensors.torch.load_file(weights)
+            if plain
+            else torch.load(weights, "cpu", weights_only=True)
+        )
+    model.fc = nn.Identity()
+    return model, {"input_size": [299], "interpolation": "bilinear", **IMAGENET}
+
+
+def _timm(name: str, side: int | None, weights: str | None) -> Loaded:
+    import timm
+
+    name = name.removeprefix("timm/")
+    if not timm.is_model(name):
+        known = ["pixels", *timm.list_models(pretrained=True)]
+        (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        raise ReplaybenchError(f"unknown encoder '{name}'. Did you mean '{nearest}'?")
+    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": weights}} if weights else {}
+    if side and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        options["img_size"] = side
+    model = timm.create_model(name, pretrained=True, num_classes=0, **options)
+    if weights:  # timm leaves random whatever a file lacks, which a second copy gives away
+        twin = timm.create_model(name, pretrained=True, num_classes=0, **options).state_dict()
+        for key, tensor in model.state_dict().items():
+            if not torch.equal(tensor, twin[key]):
+                raise ValueError(f"the file has no {key}")
+    return model, timm.data.resolve_model_data_config(model)

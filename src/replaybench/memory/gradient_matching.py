@@ -1,0 +1,20 @@
+"""Herding, ignoring classes, on each sample's unit gradient at the head, as in the OCS code."""
+
+from itertools import islice
+
+import numpy as np
+
+from replaybench.batches import Batch
+from replaybench.memory.buffer import Buffer
+from replaybench.memory.coverage import unit_rows
+from replaybench.memory.herding import herd
+from replaybench.memory.staged import Staged
+from replaybench.plan.declare import About
+
+ABOUT = About("gradient matching", staged=True, pool=2, needs_linear_head=True)
+
+
+class GradientMatching(Staged):
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        inputs, _, errors = self.learner.head_terms(batch)
+        return np.fromiter(islice(herd(unit_rows(inputs), unit_rows(errors)), count), np.int64)

@@ -1,0 +1,17 @@
+"""k-means++ seeding on raw pixels: the "k-means features" of the OCS code."""
+
+import numpy as np
+
+from replaybench.batches import Batch
+from replaybench.memory.buffer import Buffer
+from replaybench.memory.kmeans import seeding
+from replaybench.memory.staged import Staged
+from replaybench.plan.declare import About
+
+ABOUT = About("k-means features", staged=True, pool=2)
+
+
+class KMeansPixels(Staged):
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        pixels = self.learner.images.pixels[batch.ids].flatten(1).cpu().numpy()
+        return seeding(pixels.astype(np.float64), count, self.rng)

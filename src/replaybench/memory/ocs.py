@@ -1,0 +1,103 @@
+"""OCS (Yoon et al., arXiv 2106.01085): prefer typical, diverse gradients that are like memory's.
+
+Two faults of the authors' code are not copied: it discards the new task's ranking, and it takes
+the memory's gradient under the current task's mask, which hides the true labels.
+"""
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+from torch.nn import functional
+
+from replaybench.batches import Batch, Turn
+from replaybench.memory.budgets import class_fair
+from replaybench.memory.buffer import Buffer
+from replaybench.memory.learner import Chunk
+from replaybench.memory.staged import Staged
+from replaybench.models.classifier import Classifier
+from replaybench.plan.declare import About, BaseOptions
+
+ABOUT = About("OCS", staged=True, pool=2, methods=("task_replay",))
+
+
+class Options(BaseOptions):
+    tau: float | None = Field(default=None, ge=0)
+    """The weight of likeness to the memory: 1,000, or 10 on an imbalanced stream."""
+    random_batches: NonNegativeInt = 100
+
+
+def weighted_layers(model: Classifier) -> list[nn.Module]:
+    return [layer for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+
+
+def gradient_shares(model: Classifier, chunk: Chunk) -> Tensor:
+    """[n, parameters outside BatchNorm]: each sample's share of the batch's summed gradient.
+
+    The batch is forwarded whole, since batch statistics couple its samples.
+    """
+    layers, seen = weighted_layers(model), {}
+
+    def note(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        seen[layer] = inputs[0].detach(), output
+        return output.clone()  # later operations may work in place
+
+    hooks = [layer.register_forward_hook(note) for layer in layers]
+    loss = chunk.losses(model(chunk.x)).sum()
+    for hook in hooks:
+        hook.remove()
+
+    def share(own: dict[str, Tensor], layer: nn.Module, x: Tensor, upstream: Tensor) -> Tensor:
+        return (functional_call(layer, own, x[None]) * upstream).sum()
+
+    shares = []
+    upstreams = torch.autograd.grad(loss, [seen[layer][1] for layer in layers])
+    for layer, upstream in zip(layers, upstreams, strict=True):
+        own = {name: parameter.detach() for name, parameter in layer.named_parameters()}
+        shares += vmap(grad(share), (None, None, 0, 0))(
+            own, layer, seen[layer][0], upstream
+        ).values()
+    return torch.cat([part.flatten(1) for part in shares], 1)
+
+
+class OCS(Staged):
+    options: Options
+
+    def filter(self, batch: Batch, count: int, turn: Turn, buffer: Buffer) -> Batch | None:
+        if turn.epoch == 0 and turn.number < self.options.random_batches:
+            return None
+        return batch[self.ranking(batch, buffer.contents(before=turn.segment))[:count]]
+
+    def shortlist(self, batch: Batch, trained: Batch) -> Batch:
+        return trained
+
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        return class_fair(self.ranking(batch, batch[:0]), batch.labels, count)
+
+    def ranking(self, batch: Batch, memory: Batch) -> np.ndarray:
+        """By cos(g, mean g) - mean cos(g, g') + tau cos(g, memory's g): a product of unit g."""
+        model, chunks = self.learner.proxy(), list(self.learner.chunks(batch))
+        total = unit_total = torch.zeros(())
+        for _, chunk in chunks:
+            units = functional.normalize(shares := gradient_shares(model, chunk))
+            total, unit_total = total + shares.sum(0), unit_total + units.sum(0)
+        aim = functional.normalize(total, dim=0) - unit_total / len(batch)
+        if len(memory):
+            tau = self.options.tau
+            tau = (1000 if self.settings.imbalance == 1 else 10) if tau is None else tau
+            aim += tau * functional.normalize(self.summed_gradient(model, memory), dim=0)
+        scores = np.empty(len(batch))
+        for rows, chunk in chunks:
+            if len(chunks) > 1:  # taken again, so that only one chunk's are ever held
+                units = functional.normalize(gradient_shares(model, chunk))
+            scores[rows] = (units @ aim).cpu().numpy()
+        return np.argsort(-scores, kind="stable")
+
+    def summed_gradient(self, model: Classifier, batch: Batch) -> Tensor:
+        parameters = [p for layer in weighted_layers(model) for p in layer.parameters()]
+        total = torch.zeros(())
+        for _, chunk in self.learner.chunks(batch):
+            parts = torch.autograd.grad(chunk.losses(model(chunk.x)).sum(), parameters)
+            total = total + torch.cat([part.flatten() for part in parts])
+        return total

@@ -1,0 +1,109 @@
+"""The "ResNet-18" of OCS and BCSR: one convolution per block, dropout, batch statistics."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from replaybench.kernels.dropout import KEEP, LEAST, norm_drop
+from replaybench.kernels.fused import convolve
+
+
+@dataclass
+class Dice:
+    """Seeds each dropout mask. A model's copies share it, so one number is all their state."""
+
+    seed: int
+
+    def __deepcopy__(self, memo: Any) -> "Dice":
+        return self
+
+    def roll(self, like: Tensor) -> Tensor:
+        """Uniform int16 in the shape of a batch of images, channels last."""
+        self.seed += 1
+        if like.is_cuda:
+            rng = torch.Generator(like.device).manual_seed(self.seed)
+            return torch.empty_like(like, dtype=torch.int16).random_(-(2**15), 2**15, generator=rng)
+        bits = np.random.SFC64(self.seed).random_raw(-(-like.numel() // 4))  # faster than torch's
+        draws = torch.from_numpy(bits.view(np.int16)[: like.numel()])
+        return draws.view(like.movedim(1, -1).shape).movedim(-1, 1)
+
+
+class Conv(nn.Conv2d):
+    compiled = False
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int):
+        super().__init__(inputs, outputs, size, stride, padding=size // 2, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.compiled and input.dtype == torch.float32:
+            return convolve(input, self.weight, self.stride[0])
+        return super().forward(input)
+
+
+class NormDrop(nn.Module):
+    """Each run of `sizes` images has its own statistics, in eval mode too."""
+
+    compiled = False
+
+    def __init__(self, channels: int, dice: Dice | None):
+        super().__init__()
+        self.norm, self.dice = nn.BatchNorm2d(channels, track_running_stats=False), dice
+
+    def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
+        draws = self.dice.roll(x) if self.dice and self.training else None
+        if self.compiled and x.dtype == torch.float32:
+            return norm_drop(x, self.norm, sizes, draws)
+        if len(sizes) == len(x):
+            y = functional.group_norm(x, x.shape[1], self.norm.weight, self.norm.bias)
+        else:
+            y = self.norm(x) if len(sizes) == 1 else torch.cat([*map(self.norm, x.split(sizes))])
+        return y if draws is None else y * (draws >= LEAST).to(y.dtype).div_(KEEP)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, dice: Dice):
+        super().__init__()
+        self.conv = Conv(inputs, outputs, 3, stride)
+        self.shortcut = Conv(inputs, outputs, 1, stride) if stride != 1 else nn.Identity()
+        self.first, self.second = NormDrop(outputs, dice), NormDrop(outputs, dice)
+
+    def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
+        u = self.first(self.conv(x).relu_(), sizes)
+        return self.second((u + self.shortcut(x)).relu_(), sizes)
+
+
+class SlimResNet(nn.Module):
+    """Images [n, 3, side, side] to features [n, 160]."""
+
+    dimension = 160
+    batch_statistics = True
+    executions = ("eager", "compiled")  # a graph would fix the dropout masks
+
+    def __init__(self, dice: Dice):
+        super().__init__()
+        self.stem, self.norm = Conv(3, 20, 3, 1), NormDrop(20, None)
+        blocks = [Block(20, 20, 1, dice), Block(20, 20, 1, dice)]
+        for width in (40, 80, 160):
+            blocks += [Block(width // 2, width, 2, dice), Block(width, width, 1, dice)]
+        self.blocks = nn.ModuleList(blocks)
+
+    def forward(self, x: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
+        sizes = sizes or [len(x)]
+        x = self.norm(self.stem(x), sizes).relu_()
+        for block in self.blocks:
+            x = block(x, sizes)
+        return x.mean((2, 3))
+
+    @property
+    def compiled(self) -> bool:
+        return self.stem.compiled
+
+    def use_kernels(self, compiled: bool) -> None:
+        for layer in self.modules():
+            if isinstance(layer, Conv | NormDrop):
+                layer.compiled = compiled

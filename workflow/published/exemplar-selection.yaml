@@ -1,0 +1,60 @@
+# How to read exemplar-selection.csv. online-replay.yaml explains the keys.
+citation: >-
+  CARES, arXiv 2610.32799, from a summary of the paper; and Tiwari et al., "GCR: Gradient Coreset
+  Based Replay Buffer Selection for Continual Learning", arXiv 2111.11210.
+
+datasets:
+  {Split-CIFAR-10: cifar10, Split-CIFAR-100: cifar100, Split-Tiny-ImageNet: tiny_imagenet,
+   not stated: cifar100}
+
+metrics: {A_T: final_acc, A_T_gain_over_BCSR: final_acc, A_T_gain_over_GCR: final_acc}
+
+# These metrics are differences from another method, paired by seed.
+gains: {A_T_gain_over_BCSR: BCSR, A_T_gain_over_GCR: GCR}
+
+methods:
+  CARES: {selector: cares}
+  BCSR: {selector: bcsr}
+  GCR: {selector: gcr}
+
+settings:
+  protocol 1 TIL balanced: &first
+    method: task_replay
+    for:
+      cares: {lr: 0.02, weight_decay: 5e-5}
+      tiny_imagenet: {batch_size: 100, replay_batch_size: 20, task_replay.samples: 20}
+  protocol 1 TIL imbalanced: {<<: *first, imbalance: 0.1}
+  protocol 1 TIL label noise: {<<: *first, label_noise: 0.2}
+  protocol 2 CIL: &second
+    {method: der_pp, scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset,
+     augment: true, lr: 0.03, batch_size: 32, replay_batch_size: 32, der_pp.alpha: 0.1,
+     der_pp.beta: 0.5, der_pp.draws: independent,
+     for: {cares: {replay_pool: false}, tiny_imagenet: {tasks: 10}}}
+  capacity sweep CIL: *second
+  capacity sweep TIL: {<<: *second, metric: within_task_acc}
+  pool sweep P=200 CIL: &small {<<: *second, pool: 200, identity: [pool]}
+  pool sweep P=200 TIL: {<<: *small, metric: within_task_acc}
+  pool sweep P=1000 CIL: &large {<<: *second, pool: 1000, identity: [pool]}
+  pool sweep P=1000 TIL: {<<: *large, metric: within_task_acc}
+
+identity: [method, selector, scenario, imbalance, label_noise, cares.per_class, cares.density]
+tuned: [lr, weight_decay, cares.gamma, pool, der_pp.alpha, der_pp.beta]
+layouts: {}
+
+caveats:
+  - when: {dataset: not stated, table: CARES}
+    reason: the dataset and protocol are our guess
+  - when: {note: transcription error, metric: A_T}
+    reason: 54.88 is given for two different cells, so one may be miscopied
+  - when: {metric: runtime}
+    reason: timed on other hardware
+  - when: {metric: seconds}
+    reason: timed on other hardware
+  - when: {metric: _over_K}
+    reason: derived from other rows
+  - when: {metric: _over_P}
+    reason: derived from other rows
+  - when: {metric: best_}
+    reason: read it against the sweep's table
+  - when: {table: GCR abstract}
+    reason: a headline claim, not a table cell
