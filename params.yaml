@@ -3,7 +3,8 @@ suite: quick
 
 suites:
   quick:
-    studies: [quick_main, quick_tuning, quick_blurry, quick_analyses]
+    studies: [quick_main, quick_tuning, quick_blurry, quick_analyses, quick_cares,
+              quick_cares_ablations, quick_cares_sweeps, quick_cares_stream, quick_selectors]
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
     studies: [cpu_cifar10]
@@ -27,6 +28,14 @@ suites:
     - online_der_ace
     - online_limited
     - online_compute
+    - online_selectors
+    - cares_cifar100
+    - cares_tiny_imagenet
+    - cares_ablations
+    - cares_gamma_pool
+    - cares_stream
+    - cares_encoders
+    - cares_capacity
 
 # Your own studies go here. The papers' are in workflow/studies.
 studies: {}

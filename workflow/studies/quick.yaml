@@ -52,3 +52,54 @@ studies:
       - {kind: gradient_norm}
       - {kind: features}
       - {kind: buffer_overlap}
+
+  quick_cares:
+    extends: cares_cifar100
+    title: Task-incremental digits, 20 slots; the encoder is raw pixels
+    settings: &few
+      {dataset: digits, image_size: 12, train_per_class: 30, buffer: 20, encoder: pixels, epochs: 2,
+       batch_size: 20, task_replay.samples: 10, ocs.random_batches: 1, bcsr.rounds: 1}
+    grid: {method: [uniform, class_balanced, cares]}
+    include:
+      - {method: uniform_tuned, imbalance: 0.1}
+      - {method: kmeans_pixels, imbalance: 0.1}
+      - {method: kmeans, imbalance: 0.1}
+      - {method: herding, imbalance: 0.1}
+      - {method: gradient_matching, imbalance: 0.1}
+      - {method: gcr, imbalance: 0.1}
+      - {method: ocs, imbalance: 0.1}
+      - {method: bcsr, imbalance: 0.1}
+    seeds: 2
+    published: []
+
+  quick_cares_ablations:
+    extends: cares_ablations
+    title: The parts of CARES, on digits; the encoder is raw pixels
+    settings: *few
+    exclude: [{imbalance: 1}]
+    seeds: 1
+
+  quick_cares_sweeps:
+    extends: cares_gamma_pool
+    title: CARES's coverage target, pool and encoder size, on digits; the encoder is raw pixels
+    settings: *few
+    grid: {cares.gamma: [0.4, 0.8], pool: [20, 40]}
+    include: [{cares.gamma: 0.4, encoder_size: 4}]
+    seeds: 1
+    published: []
+
+  quick_cares_stream:
+    title: Digits in chunks; the encoder is raw pixels
+    settings:
+      {<<: *small, train_per_class: 40, scenario: chunked, chunked.size: 50, encoder: pixels,
+       augment: true, anytime: none, der_pp.draws: independent}
+    grid: {method: [der_pp, gss, gcr_stream, cares_stream], buffer: [20, 50]}
+    tables: [{metrics: [final_acc, within_task_acc]}]
+    figures: []
+
+  quick_selectors:
+    extends: online_selectors
+    title: Selectors on split digits; the encoder is raw pixels
+    settings: {<<: *small, train_per_class: 40, encoder: pixels, buffer: 20, augment: false}
+    grid: {method: [er, er_ace]}
+    seeds: 1

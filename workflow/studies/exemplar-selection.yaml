@@ -1,0 +1,139 @@
+# CARES (arXiv 2610.32799) on its two protocols. docs/selection.md says what is reconstructed.
+
+variants:
+  # Protocol 1. CARES and its ablations use their own optimiser settings; so does one uniform.
+  uniform: {method: task_replay, selector: uniform, label: Uniform}
+  uniform_tuned: &tuned
+    {method: task_replay, selector: uniform, lr: 0.02, weight_decay: 5e-5, label: "Uniform, CARES's optimiser"}
+  class_balanced: {<<: *tuned, selector: class_balanced, label: Class-balanced random}
+  cares: &cares {<<: *tuned, selector: cares, label: CARES}
+  cares_global: {<<: *cares, cares.per_class: false, cares.density: false, label: Global coverage}
+  cares_global_density: {<<: *cares, cares.per_class: false, label: Density-weighted global}
+  cares_no_density: {<<: *cares, cares.density: false, label: Per-class coverage}
+  cares_full_batch: {<<: *cares, epochs: 1, task_replay.samples: 100, label: "CARES, full batches"}
+  kmeans_pixels: {method: task_replay, selector: kmeans_pixels, label: k-means features}
+  kmeans: {method: task_replay, selector: kmeans, label: k-means embedding}
+  herding: {method: task_replay, selector: herding, label: iCaRL herding}
+  gradient_matching: {method: task_replay, selector: gradient_matching, label: Gradient matching}
+  gcr: {method: task_replay, selector: gcr, label: GCR}
+  ocs: {method: task_replay, selector: ocs, label: OCS}
+  bcsr: &bcsr {method: task_replay, selector: bcsr, label: BCSR}
+  bcsr_declared:  # the defaults that BCSR's code declares, and then always overrides
+    {<<: *bcsr, task_replay.decay: 0.9, task_replay.weight: 0.5, bcsr.proxy_lr: 5, bcsr.weight_lr: 5,
+     label: "BCSR, declared defaults"}
+  # Protocol 2.
+  cares_stream: {method: der_pp, selector: cares, replay_pool: false, label: CARES}
+  cares_stream_labels:
+    {method: der_pp, selector: cares, replay_pool: false, der_pp.alpha: 0, der_pp.beta: 1,
+     label: "CARES, labels only"}
+  gcr_stream: {method: der_pp, selector: gcr, label: GCR}
+  gss: {method: er, selector: gss, er.joined: true, label: GSS}
+
+studies:
+  cares_cifar100:  # Table 1
+    title: Task-incremental CIFAR-100, 100 slots
+    settings: {dataset: cifar100}
+    grid:
+      method: [uniform, uniform_tuned, kmeans_pixels, kmeans, herding, gradient_matching, gcr, ocs,
+               bcsr, class_balanced, cares]
+    include: &conditions [{imbalance: 0.1}, {label_noise: 0.2}]
+    seeds: 3
+    tables:
+      - &by_condition {columns: [imbalance, label_noise], metrics: [final_acc, forgetting_signed]}
+      - name: time
+        columns: []
+        metrics: [final_acc, run_seconds, selection_seconds, encoder_seconds]
+        where: {imbalance: 0.1}
+    figures:
+      - {kind: run_time}
+      - {kind: kept_classes, where: {imbalance: 0.1}}
+      - {kind: bars, name: mislabelled, x: dataset, metrics: [mislabelled], where: {label_noise: 0.2}}
+    claims:
+      - {method: cares, beats: uniform}
+      - {method: cares, beats: uniform_tuned}
+      - {method: cares, beats: class_balanced}
+      - {method: cares, beats: bcsr}
+    published: [{source: exemplar-selection, table: CARES Table 1}]
+
+  cares_tiny_imagenet:  # Table 2 and Figure 1
+    extends: cares_cifar100
+    title: Task-incremental Tiny-ImageNet, 200 slots
+    settings:
+      {dataset: tiny_imagenet, buffer: 200, batch_size: 100, replay_batch_size: 20, task_replay.samples: 20}
+    published:
+      - {source: exemplar-selection, table: CARES Table 2}
+      - {source: exemplar-selection, table: CARES Figure 1}
+
+  cares_ablations:
+    title: The parts of CARES, on task-incremental CIFAR-100
+    settings: {dataset: cifar100}
+    grid: {method: [class_balanced, cares_global, cares_global_density, cares_no_density, cares]}
+    include: *conditions
+    seeds: 3
+    tables: [*by_condition]
+    figures: []
+    claims:
+      - {method: cares_no_density, beats: cares_global, where: {imbalance: 0.1}}
+      - {method: cares, beats: cares_global_density, where: {imbalance: 0.1}}
+      - {method: cares, beats: cares_no_density}
+
+  cares_gamma_pool:  # Figure 2
+    title: CARES's coverage target and pool, on task-incremental CIFAR-100
+    settings: {dataset: cifar100, method: cares}
+    grid: {cares.gamma: [0.2, 0.3, 0.4, 0.6, 0.8], pool: [100, 200, 500, 1000, 2000]}
+    seeds: 3
+    tables: [{columns: [pool], metrics: [final_acc]}]
+    figures: [{kind: sweep, x: pool}]
+    published: [{source: exemplar-selection, table: CARES Figure 2}]
+
+  cares_stream:  # Table 3
+    title: Class-incremental streams in chunks
+    settings: &stream
+      {scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset, augment: true, lr: 0.03,
+       batch_size: 32, replay_batch_size: 32, der_pp.alpha: 0.1, der_pp.beta: 0.5,
+       der_pp.draws: independent, anytime: none}
+    grid:
+      dataset: [cifar10, cifar100, tiny_imagenet]
+      method: [der_pp, gss, gcr_stream, cares_stream]
+      buffer: [200, 500, 2000]
+    cells: [{where: {dataset: tiny_imagenet}, settings: {tasks: 10}}]
+    seeds: 15
+    tables: &both_ways [{metrics: [final_acc, within_task_acc]}]
+    figures: [{kind: sweep}]
+    claims: [{method: cares_stream, beats: gcr_stream}]
+    published:
+      - {source: exemplar-selection, table: CARES Table 3}
+      - {source: exemplar-selection, table: GCR abstract}
+
+  cares_encoders:
+    title: CARES's encoder, on CIFAR-100 in chunks
+    settings: {<<: *stream, dataset: cifar100, method: cares_stream, buffer: 500}
+    grid: {encoder: [inception_v3, timm/resnet18.a1_in1k, timm/resnet50.a1_in1k]}
+    seeds: 15
+    tables: [{columns: [], metrics: [final_acc, within_task_acc, encoder_seconds]}]
+    figures: []
+
+  cares_capacity:  # Table 12
+    title: CARES's memory and pool, on CIFAR-100 in chunks
+    settings: {<<: *stream, dataset: cifar100, method: cares_stream}
+    grid: {buffer: [200, 500, 1000]}
+    include: [{buffer: 500, pool: 200}, {buffer: 500, pool: 500}]
+    seeds: 15
+    tables: [{columns: [], metrics: [final_acc, within_task_acc, selection_seconds]}]
+    figures: []
+    published: [{source: exemplar-selection, table: CARES Table 12}]
+
+  online_selectors:  # in neither paper
+    title: Selectors on online Split CIFAR-10
+    settings: {dataset: cifar10}
+    grid:
+      method: [er, er_ace, er_aml, der_pp]
+      selector: [reservoir, large_reservoir, uniform, herding, cares]
+      buffer: [200, 1000]
+      augment: [false, true]
+    seeds: 5
+    tables: [{metrics: [anytime_acc, final_acc, memory_mb]}]
+    figures: [{kind: bars, x: selector}]
+    claims:
+      - {axis: selector, method: cares, beats: large_reservoir}
+      - {axis: selector, method: cares, beats: uniform}
