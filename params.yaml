@@ -9,6 +9,9 @@ suites:
   cpu:
     studies: [cpu_cifar10]
     on_code_change: keep
+  cpu_pending:
+    studies: [cpu_cifar10_all, cpu_drift, cpu_cares]
+    on_code_change: keep
   paper:
     - online_cifar10
     - online_20_tasks

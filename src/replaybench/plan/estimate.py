@@ -11,7 +11,7 @@ BACKBONES = {
     "slim_resnet": (24_540, 0.5e6),
 }
 SELECTOR_PASSES = {"gss": 15, "ocs": 25, "bcsr": 300}  # per sample, in forward passes
-CORE_RATE = 30e9  # multiply-adds per second; docs/performance.md has the measured figure
+CORE_RATE = 30e9  # multiply-adds per second; docs/performance.md has the measured rate
 STEP_OVERHEAD_SECONDS = 0.015
 TEST_SHARE = 0.2
 
