@@ -9,6 +9,7 @@ from pytest import approx
 from support import finish, flat_weights, outcome
 from torch.nn import functional
 
+from replaybench.batches import Batch
 from replaybench.engine import metrics, state
 from replaybench.engine.cost import costs, multiply_adds
 from replaybench.engine.images import draw_moves
@@ -60,6 +61,13 @@ def test_costs_on_a_stream_of_cifar_10s_size(lab, method, tflops, megabytes):
     training = lab.training(method=method, image_size=32, backbone="reduced_resnet18", buffer=200)
     found = costs(training.method, samples=50_000, evaluations=500)
     assert (found["tflops"], found["memory_mb"]) == approx((tflops, megabytes), abs=0.01)
+
+
+def test_er_aml_is_charged_once_for_each_image_that_it_forwards(lab):
+    method = lab.training(method="er_aml", batch_size=3, replay_batch_size=3).method
+    method.buffer.offer(Batch.arriving(np.array([50, 51]), np.array([1, 7])), 0)
+    method.learn(Batch.arriving(np.arange(3), np.array([0, 0, 1])))  # only row 50 can be drawn
+    assert method.nominal_passes(samples=3, evaluations=0) == 3 * (3 + 1 + 3)
 
 
 def test_memory_of_er_on_cifar_100(lab):

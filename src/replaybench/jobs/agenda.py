@@ -236,4 +236,6 @@ class Agenda:
         published = sorted((self.project.root / "workflow" / "published").glob("*.*"))
         texts = [file.read_text(encoding="utf-8") for file in published]
         plan = TypeAdapter(Plan).dump_json(self.plan).decode()
-        return f".work/reports/{self.plan.name}-{digest([plan, code, texts])}"
+        found = ((name, self.records.find(name)) for name in self.plan.runs)
+        older = [path.stem for name, path in found if path and path.stem != name]
+        return f".work/reports/{self.plan.name}-{digest([plan, code, texts, older])}"
