@@ -7,7 +7,7 @@ suites:
               quick_cares_ablations, quick_cares_sweeps, quick_cares_stream, quick_selectors]
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
-    studies: [cpu_cifar10]
+    studies: [cpu_cifar10, cpu_anytime]
     on_code_change: keep
   cpu_pending:
     studies: [cpu_cifar10_all, cpu_drift, cpu_cares]

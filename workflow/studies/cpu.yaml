@@ -5,7 +5,7 @@ studies:
   cpu_cifar10:
     title: Split CIFAR-10, 200 buffer slots
     settings: {dataset: cifar10, buffer: 200}
-    grid: {method: [iid, er, er_ace]}
+    grid: {method: [iid, er, er_ace, ss_il]}
     overrides: {iid: {anytime: none}, er: {seeds: 5}, er_ace: {seeds: 5}}
     seeds: 3
     tables: [{columns: [], metrics: [anytime_acc, final_acc, forgetting, tflops, memory_mb]}]
@@ -23,7 +23,7 @@ studies:
     settings: {dataset: cifar10, method: er_ace}
     grid: {anytime: [sampled, exact]}
     tables: [{columns: [], metrics: [anytime_acc, final_acc]}]
-    figures: [{kind: anytime}]
+    figures: [{kind: task_switch, where: {anytime: exact}}]
 
   cpu_cifar10_all:
     extends: cpu_cifar10
