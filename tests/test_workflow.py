@@ -146,7 +146,8 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     on_cpus = jobs(output)
     assert (on_cpus["download"], on_cpus["tune"], on_cpus["tables"]) == (3, 1, 1)
     on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", REPLAYBENCH_DEVICE="auto"))
-    assert on_cpus["train"] > 1000 and "train" not in on_gpus and 4 <= on_gpus["train_pack"] < 60
+    assert on_cpus["train"] > 1000 and "train" not in on_gpus
+    assert 16 <= on_cpus["train"] / on_gpus["train_pack"] <= 64  # a pack fills a GPU 1 to 4 times
 
 
 def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
