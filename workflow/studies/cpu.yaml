@@ -5,8 +5,8 @@ studies:
   cpu_cifar10:
     title: Split CIFAR-10, 200 buffer slots
     settings: {dataset: cifar10, buffer: 200}
-    grid: {method: [iid, er, er_ace, ss_il]}
-    overrides: {iid: {anytime: none}, er: {seeds: 5}, er_ace: {seeds: 5}}
+    grid: {method: [iid, er, er_cosine, er_ace, ss_il]}
+    overrides: {iid: {anytime: none}, er: {seeds: 5}, er_cosine: {seeds: 4}, er_ace: {seeds: 5}}
     seeds: 3
     tables: [{columns: [], metrics: [anytime_acc, final_acc, forgetting, tflops, memory_mb]}]
     figures: [{kind: anytime}]
