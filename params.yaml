@@ -4,13 +4,15 @@ suite: quick
 suites:
   quick:
     studies: [quick_main, quick_tuning, quick_blurry, quick_analyses, quick_cares,
-              quick_cares_ablations, quick_cares_sweeps, quick_cares_stream, quick_selectors]
+              quick_cares_ablations, quick_cares_sweeps, quick_cares_stream, quick_selectors,
+              quick_efc, quick_efc_ablations, quick_efc_probe, quick_diet, quick_diet_budgets,
+              quick_arc, quick_arc_diagnostic]
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
     studies: [cpu_cifar10, cpu_anytime]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cifar10_all, cpu_drift, cpu_cares]
+    studies: [cpu_cifar10_all, cpu_drift, cpu_cares, cpu_efc, cpu_diet, cpu_arc, cpu_arc_diagnostic]
     on_code_change: keep
   paper:
     - online_cifar10
@@ -39,6 +41,26 @@ suites:
     - cares_stream
     - cares_encoders
     - cares_capacity
+    - efc_main
+    - efc_warm_5
+    - efc_imagenet_1k
+    - efc_ablations
+    - efc_linear_probe
+    - efc_perturbation
+    - efc_pretrained
+    - diet_main
+    - diet_components
+    - diet_budgets
+    - diet_label_rates
+    - diet_lengths
+    - diet_orders
+    - diet_threshold
+    - diet_cifar100
+    - arc_main
+    - arc_ablations
+    - arc_thresholds
+    - arc_diagnostic
+    - arc_online
 
 # Your own studies go here. The papers' are in workflow/studies.
 studies: {}

@@ -27,7 +27,7 @@ def summary(lab, name):
         torch.set_default_dtype(torch.float32)
     return {
         "passes": training.model.meter.passes,
-        "buffer": training.method.buffer.contents().ids.tolist(),
+        "buffer": training.method.memory().ids.tolist(),
         "final_acc": round(results["final_acc"], 4),
         "moved": [float(f"{(a - b).norm():.7g}") for a, b in zip(layers, before, strict=True)],
     }
@@ -35,4 +35,5 @@ def summary(lab, name):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        write_json(FILE, {name: summary(Lab(Path(folder)), name) for name in CONTRACTS})
+        lab = Lab(Path(folder))
+        write_json(FILE, {name: summary(lab, name) for name in CONTRACTS})

@@ -12,34 +12,15 @@ import numpy as np
 import torch
 from PIL import Image
 
-from replaybench.data.features import Features
-from replaybench.data.store import Store
-from replaybench.engine.loop import Training
-from replaybench.jobs.devices import choose_mode
-from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
+from replaybench.contract import THINNED, TINY, Lab, finish, miniature, outcome
 from replaybench.plan import parts
-from replaybench.plan.project import Machine, Project
-from replaybench.plan.runs import make_run
-from replaybench.plan.sources import Sources
-from replaybench.streams.stream import Stream
+
+__all__ = ["THINNED", "TINY", "Lab", "finish", "outcome"]
 
 ROOT = Path(__file__).resolve().parents[1]
 
-# Five tasks of 26 digits: two full batches and a short one each.
-TINY = {
-    "dataset": "digits",
-    "image_size": 12,
-    "crop_padding": 1,
-    "backbone": "tiny_resnet18",
-    "train_per_class": 13,
-    "buffer": 30,
-    "lr": 0.02,
-    "anytime": "none",
-}
-
 # Every registered method, then the options that take other paths through one.
-METHODS = {name: {"method": name, "augment": True} for name in parts.every("method")}
-METHODS["gdumb"] |= {"gdumb.epochs": 4}
+METHODS = {name: miniature("method", name) for name in parts.every("method")}
 METHODS |= {
     "er_balanced": {"method": "er", "er.balanced": True},
     "er_adam_epochs": {"method": "er", "optimizer": "adam", "lr": 0.001, "epochs": 2},
@@ -48,65 +29,15 @@ METHODS |= {
     "der_pp_two_draws": {"method": "der_pp", "der_pp.draws": "independent"},
     "ss_il_distill": {"method": "ss_il", "ss_il.distill": True, "ss_il.balanced": True},
 }
-# Every registered selector, under a method that it works with.
 SELECTORS = {
-    name: {
-        "method": (part.about.methods or ["er"])[0],
-        "selector": name,
-        "encoder": "pixels",
-        "buffer": 10,
-    }
-    for name, part in parts.every("selector").items()
+    name: miniature("selector", name)
+    for name in parts.every("selector")
     if name not in ("reservoir", "first_per_class")
 }
-THINNED = {"method": "task_replay", "batch_size": 13, "epochs": 2, "task_replay.samples": 6}
-SELECTORS["gss"] |= {"er.joined": True, "gss.references": 3}
-SELECTORS["gcr"] |= {"scenario": "chunked", "chunked.size": 30}
-SELECTORS["herding"] |= {"method": "er_aml", "imbalance": 0.5, "label_noise": 0.2, "epochs": 2}
-SELECTORS["kmeans"] |= THINNED | {"backbone": "slim_resnet"}
-SELECTORS["ocs"] |= THINNED | {"ocs.random_batches": 2, "buffer": 5, "stop_after_task": 3}
-SELECTORS["bcsr"] |= THINNED | {"bcsr.rounds": 1, "bcsr.proxy_lr": 0.1, "stop_after_task": 2}
 SELECTORS["gcr_tasks"] = SELECTORS["gcr"] | THINNED | {"scenario": "disjoint"}
-CONTRACTS = METHODS | SELECTORS
-
-
-class Lab:
-    """Builds tiny runs, sharing their stores and streams."""
-
-    def __init__(self, root):
-        self.project = Project(root)
-        self.sources = Sources(self.project)
-
-    def run(self, **settings):
-        return make_run(TINY | settings, self.sources)
-
-    def inputs(self, run):
-        store = Store(ensure_store(self.project, run.source))
-        return store, Stream.load(ensure_stream(self.project, run))
-
-    def training(self, execution=None, device="cpu", **settings):
-        run = self.run(**settings)
-        execution = execution or choose_mode(Machine(device="cpu"), run.settings).execution
-        return Training(
-            run.settings, *self.inputs(run), torch.device(device), execution, self.features(run)
-        )
-
-    def features(self, run):
-        return Features(ensure_features(self.project, run)) if run.features else None
-
-    def trained(self, execution=None, **settings):
-        return finish(self.training(execution, **settings))
-
-
-def finish(training):
-    for _ in training:
-        pass
-    return training
-
-
-def outcome(training):
-    """All of a run's results but its timings."""
-    return {key: value for key, value in training.results().items() if "seconds" not in key}
+ADAPTERS = {name: miniature("adapter", name) for name in parts.every("adapter")}
+ADAPTERS["arc_carried"] = ADAPTERS["arc"] | {"test_mode": "carry_over"}
+CONTRACTS = METHODS | SELECTORS | ADAPTERS
 
 
 def flat_weights(model):

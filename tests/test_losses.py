@@ -12,9 +12,10 @@ from replaybench.batches import Batch, Examples
 from replaybench.methods import er_aml
 from replaybench.methods.er import ER
 from replaybench.methods.er_ace import ERACE, ace_masks
-from replaybench.methods.gdumb import cutmix_box, learning_rate
+from replaybench.methods.gdumb import learning_rate
 from replaybench.methods.icarl import binary_cross_entropy
 from replaybench.methods.losses import cross_entropy
+from replaybench.methods.mixing import cutmix_box
 from replaybench.methods.ss_il import task_distillation
 
 SEEN = np.array([True, True, True, True, False])

@@ -17,7 +17,7 @@ from replaybench.plan.project import Project
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
-from replaybench.report import latex, stages
+from replaybench.report import sheets, stages
 from replaybench.report.published import matches
 
 FINAL = {"er": [21.0, 23.0, 22.0], "er_ace": [41.0, 44.0, 42.5]}
@@ -158,7 +158,7 @@ def test_the_search_picks_by_validation_even_when_the_test_set_disagrees(tmp_pat
 @needs_tex
 def test_any_name_stays_text_in_latex(tmp_path):
     name = r"50% a_b & #1 {x} $y ~ ^ \end é 鳥"
-    assert latex.escape("a_b 5% é 鳥") == r"a\_b 5\% é U+9CE5"
+    assert sheets.escape("a_b 5% é 鳥") == r"a\_b 5\% é U+9CE5"
     compile_tables(
         Report(tmp_path, title=name, overrides={"er": {"label": "[a] & b"}}).file().build().folder
     )

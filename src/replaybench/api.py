@@ -39,8 +39,11 @@ def load_results(suite: str) -> pd.DataFrame:
         raise ReplaybenchError(
             f"{file} does not exist. In the project, run: snakemake --config suite={suite}"
         )
-    texts = dict.fromkeys(("study", "variant", "run_id", "code_hash", "commit"), str)
-    return pd.read_csv(file, dtype=texts, float_precision="round_trip")
+    texts = dict.fromkeys(
+        ("study", "variant", "run_id", "parent_run_id", "code_hash", "commit"), str
+    )
+    frame = pd.read_csv(file, dtype=texts, float_precision="round_trip")
+    return frame.replace("^'", "", regex=True)  # what keeps a spreadsheet from running a name
 
 
 def load_model(run_id: str | os.PathLike[str]) -> nn.Module:
@@ -55,9 +58,9 @@ def load_model(run_id: str | os.PathLike[str]) -> nn.Module:
     from replaybench.models.classifier import Classifier
     from replaybench.plan.settings import Settings
 
-    weights, about = state.load(_weights_file(str(run_id)))
+    weights, about = state.load_weights(_weights_file(str(run_id)))
     ranks = torch.tensor(about["class_order"]).argsort()
-    model = Classifier(Settings.from_flat(about["settings"]), len(ranks))
+    model = Classifier(Settings.from_flat(about["settings"]), len(ranks), about.get("shape"))
     model.load_state_dict({k: v[ranks] if k.startswith("head.") else v for k, v in weights.items()})
     return model.eval()
 
@@ -131,10 +134,7 @@ def train_one(
     if not order.deliver():
         from replaybench.jobs.pack import Pack
 
-        pack = Pack([order], project)
-        pack.run(stop)
-        for _, error in pack.failures:
-            raise error
+        Pack([order], project).finish(stop)
     return read_record(order.result) if order.result.exists() else {}
 
 

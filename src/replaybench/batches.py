@@ -38,6 +38,9 @@ class Batch:
         return replace(self, augment=False)
 
 
+NOTHING = Batch.arriving(*np.zeros((2, 0), np.int64))
+
+
 class Examples(NamedTuple):
     x: Tensor
     """Normalised images, [n, 3, side, side]."""
@@ -58,6 +61,8 @@ class Segment:
     last: bool
     samples: Batch | None
     """All its samples, where the schedule or the method's `About` allows several passes."""
+    unlabelled: Batch = NOTHING
+    """Likewise, those whose labels are hidden. They read -1."""
 
 
 @dataclass(frozen=True)
@@ -68,3 +73,6 @@ class Turn:
     epoch: int
     number: int
     last_pass: bool
+    step: int = 0
+    steps: int = 1
+    """How many the segment has."""

@@ -14,7 +14,7 @@ from replaybench.data.encoders import Encoder
 from replaybench.data.folders import read_folder
 from replaybench.data.pictures import square
 from replaybench.errors import ReplaybenchError
-from replaybench.files import write_bytes
+from replaybench.files import inert, write_bytes
 
 THUMBNAIL = 96
 PER_SHEET = 400
@@ -40,13 +40,19 @@ def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out
     for label, name in enumerate(copy.class_names):
         files = [items[row][1] for row in rows if items[row][0] == label]
         writer.writerows(
-            [file.relative_to(folder).as_posix(), name, rank] for rank, file in enumerate(files, 1)
+            [_listed(file.relative_to(folder).as_posix()), inert(name), rank]
+            for rank, file in enumerate(files, 1)
         )
         if files:
             stem = re.sub(r"[^\w.-]+", "_", name)[:80]
             write_bytes(out / f"{label}-{stem}.png", _contact_sheet(files[:PER_SHEET]))
     write_bytes(out / "selection.csv", listing.getvalue().encode())
     return len(rows)
+
+
+def _listed(path: str) -> str:
+    """Still a path, but never a spreadsheet's formula."""
+    return path if inert(path) == path else f"./{path}"
 
 
 def _contact_sheet(files: list[Path]) -> bytes:

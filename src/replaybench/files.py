@@ -77,3 +77,8 @@ def digest(value: Any, length: int = 12) -> str:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replaybench"
+
+
+def inert(text: str) -> str:
+    """For a CSV: an apostrophe goes before what a spreadsheet would run, and before another."""
+    return "'" * text.startswith(tuple("=+-@\t\r'")) + text

@@ -82,3 +82,6 @@ caveats:
     reason: published without the stored logits
   - when: {method: ER-AML, metric: TFLOPs, table: Table 1}
     reason: published for pairs drawn from the batch first, which the authors' code leaves off
+
+# `unjudged`, of the same form, lists rows that are uncertain or third-party: they earn no verdict.
+# A method that `methods` lacks is shown for context only.

@@ -27,7 +27,7 @@ rule store:
 rule stream:
     """Fix the order of samples for one dataset, scenario and seed."""
     input:
-        lambda wildcards: agenda.store_behind(wildcards.stream),
+        lambda wildcards: agenda.stream_inputs(wildcards.stream),
     output:
         update("data/streams/{stream}.npz"),
     log:
@@ -38,9 +38,9 @@ rule stream:
 
 
 rule features:
-    """Encode a store's training images with a frozen model, once for all runs."""
+    """Encode a store's images with a frozen model, once for all runs."""
     input:
-        lambda wildcards: agenda.store_behind(wildcards.features),
+        lambda wildcards: agenda.features_inputs(wildcards.features),
     output:
         update("data/features/{features}/features.json"),
     log:

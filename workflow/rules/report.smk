@@ -40,11 +40,24 @@ rule figures:
         "{JOB} figures {CALL} {DRAFT} 2>&1 | tee {log:q}"
 
 
-rule publish:
-    """Bring reports/<suite> up to date."""
+rule page:
+    """Write index.html and, where TeX is installed, a PDF of everything."""
     input:
         rules.tables.output,
         rules.figures.output,
+    output:
+        f"{DRAFT}/index.html",
+    log:
+        f"logs/report/{SUITE}-page.log",
+    localrule: True
+    shell:
+        "{JOB} page {CALL} {DRAFT} 2>&1 | tee {log:q}"
+
+
+rule publish:
+    """Bring reports/<suite> up to date."""
+    input:
+        rules.page.output,
     output:
         touch(f"{CALL}/published"),
     localrule: True

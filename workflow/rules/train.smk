@@ -20,7 +20,7 @@ rule train:
 
 
 rule train_pack:
-    """Train several runs in one process. The output is a ticket, so a failure deletes no record."""
+    """Train short runs, or runs that others start from. A ticket as output protects records."""
     input:
         lambda wildcards: agenda.train_inputs(wildcards.job),
     output:

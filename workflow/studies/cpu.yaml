@@ -47,3 +47,66 @@ studies:
       - {method: gcr, imbalance: 0.1}
       - {method: ocs, imbalance: 0.1}
       - {method: bcsr, imbalance: 0.1}
+
+  cpu_efc:
+    title: Exemplar-free learning on 30 classes of CIFAR-100
+    settings:
+      {dataset: cifar100, classes: 30, train_per_class: 250, tasks: 6, backbone: narrow_resnet10,
+       crop_area: 1, epochs: 12, first_task.epochs: 15, first_task.milestones: [10, 13]}
+    grid: {method: [feature_distillation, fetril, efc], first_classes: [null, 15]}
+    search: {grid: {lr: [3e-4, 1e-4, 1e-3], head_lr: [3e-3, 1e-3, 1e-2]}, metric: final_acc_per_image, seeds: 1}
+    seeds: 5
+    tables: [{columns: [first_classes], metrics: [final_acc_per_image, incremental_acc_per_image]}]
+    figures: [{kind: incremental}]
+    claims:
+      - &cold {method: efc, beats: fetril, metric: final_acc_per_image, where: {first_classes: null}}
+      - {<<: *cold, beats: feature_distillation}
+      - {<<: *cold, more_than: {first_classes: 15}}
+      - {<<: *cold, beats: feature_distillation, more_than: {first_classes: 15}}
+
+  cpu_diet:
+    title: CIFAR-100 with few labels, on a budget of steps per task
+    settings:
+      {dataset: cifar100, class_order: shuffled, backbone: vit_micro, pretrain_dataset: cifar10,
+       mae.epochs: 15, dietcl.threshold: 32}
+    grid: {method: [diet_er_uniform, diet_er, dietcl], budget_steps: [8, 40, 120, 200], label_rate: [0.01]}
+    include: [{budget_steps: 40, label_rate: 0.05}]
+    search: {grid: {lr: [1e-3, 3e-4, 3e-3], dietcl.alpha: [1, 10, 50]}, seeds: 1}
+    seeds: 10
+    tables: [{columns: [label_rate, budget_steps], metrics: [final_acc]}]
+    figures: [{kind: sweep, x: budget_steps, where: {label_rate: 0.01}}]
+    claims:
+      - {method: dietcl, beats: diet_er, where: {budget_steps: 40}}
+      - {method: diet_er, beats: diet_er_uniform, where: {budget_steps: 40}}
+      - {axis: budget_steps, method: 40, beats: 200}
+
+  cpu_arc:
+    title: ARC on stored DINOv2 features of CIFAR-100
+    settings: &stored
+      {dataset: cifar100, tasks: 10, class_order: 1993, train_per_class: 100, test_per_class: 50,
+       backbone: features, encoder: facebook/dinov2-small, encoder_size: 84, lr: 0.01, buffer: 200}
+    grid: {method: &hosts [linear_host, linear_host_full, replay_host], adapter: [none, entropy_head, arc]}
+    search: &thresholds
+      {grid: {adapter_lr: [1e-5, 1e-4, 1e-3, 1e-2], arc.beta: [0.7, 0.9], arc.gamma: [0.7, 1, 1.5]}, seeds: 1}
+    seeds: 5
+    tables:
+      - {columns: [], metrics: [final_acc, incremental_acc, forgetting_signed, newest_task_errors, within_task_acc]}
+      - name: detectors
+        where: {adapter: arc}
+        columns: []
+        metrics: [retention_rate, retention_precision, correction_rate, correction_precision]
+    figures: [{kind: bars, x: adapter}]
+    claims:
+      - &gain {axis: adapter, method: arc, beats: none}
+      - {<<: *gain, metric: forgetting_signed}
+      - {<<: *gain, beats: entropy_head}
+
+  cpu_arc_diagnostic:
+    title: ARC's dependence on the order of the test images, each order tuned for itself
+    settings: {<<: *stored, adapter: arc}
+    grid: {method: *hosts, test_order: [shuffled, class_sorted]}
+    search: *thresholds
+    seeds: 5
+    tables: [{columns: [test_order], metrics: [final_acc]}]
+    figures: []
+    claims: [{axis: test_order, method: class_sorted, beats: shuffled}]

@@ -103,3 +103,72 @@ studies:
     settings: {<<: *small, train_per_class: 40, encoder: pixels, buffer: 20, augment: false}
     grid: {method: [er, er_ace]}
     seeds: 1
+
+  quick_efc:
+    title: Exemplar-free digits
+    settings: &free
+      {dataset: digits, image_size: 12, crop_padding: 1, crop_area: 0.7, train_per_class: 30,
+       backbone: tiny_resnet18, class_order: sorted, batch_size: 20, epochs: 2, lr: 3e-4, head_lr: 0.03,
+       tasks: 3, first_task.epochs: 4, first_task.lr: 0.003}
+    grid: {method: [new_head, ewc, lwf, feature_distillation, fetril, efc], first_classes: [null, 6]}
+    seeds: 2
+    tables: [{columns: [first_classes], metrics: &weighted [final_acc_per_image, incremental_acc_per_image]}]
+    figures: [{kind: incremental}]
+    claims: [{method: efc, beats: fetril, where: {first_classes: null}, more_than: {first_classes: 6}}]
+
+  quick_efc_ablations:
+    title: The parts of EFC, on digits
+    settings: {<<: *free, probes: [perturbation]}
+    grid: {method: [efc_distilled, efc_symmetric, efc_fixed, efc_rank30, efc_task, efc_latest, efc]}
+    tables: [{columns: [], metrics: *weighted}]
+    figures: [{kind: perturbation, where: {method: efc}}, {kind: spectrum, where: {method: efc}}]
+
+  quick_efc_probe:
+    title: A linear probe on four digits that the backbone never met
+    settings: {<<: *free, method: first_task, probes: [linear_probe], linear_probe.classes: 4}
+    grid: {first_classes: [null, 6]}
+    tables: [{columns: [], metrics: [probe_acc]}]
+    figures: []
+
+  quick_diet:
+    title: Digits with few labels, on a budget; pretrained on the same digits, unlabelled
+    settings:
+      {dataset: digits, image_size: 12, crop_padding: 1, backbone: vit_nano, label_rate: 0.05,
+       batch_size: 20, budget_steps: 10, lr: 0.003, dietcl.threshold: 8, dietcl.alpha: 1,
+       pretrain_dataset: digits, mae.epochs: 2, mae.batch_size: 64}
+    grid:
+      method: [diet_joint, diet_finetune, diet_ewc, diet_gdumb, diet_two_stage, diet_er_uniform, diet_er,
+               diet_er_ace, diet_m, diet_b, diet_r, dietcl]
+    overrides: {diet_joint: {budget_steps: 50}}
+    tables: [{columns: [], metrics: [final_acc, incremental_acc, learning_acc, budget_used, tflops]}]
+    figures: []
+
+  quick_diet_budgets:
+    extends: quick_diet
+    title: The budget, on digits with few labels
+    grid: {method: [diet_er, dietcl], budget_steps: [5, 10, 20]}
+    tables: [{columns: [budget_steps], metrics: [final_acc]}]
+    figures: [{kind: sweep, x: budget_steps}]
+
+  quick_arc:
+    title: Test-time adapters on digits; the backbones are not pretrained
+    settings: &hosted
+      {dataset: digits, image_size: 12, input_size: null, train_per_class: 30, test_per_class: 12,
+       backbone: tiny_resnet18, freeze_backbone: false, batch_size: 20, epochs: 2, lr: 0.02, buffer: 20,
+       tasks: 3, arc.beta: 0.5, anytime: none, predict_over: seen, task_checkpoints: true}
+    grid: {method: [linear_host, replay_host, l2p, er_ace], adapter: [none, entropy_head, tent, cotta, arc]}
+    overrides: {l2p: {backbone: vit_nano}}
+    tables:
+      - {columns: [adapter], metrics: [final_acc]}
+      - name: detectors
+        where: {adapter: arc}
+        columns: []
+        metrics: [retention_rate, correction_rate, newest_task_errors, images_per_second]
+    figures: [{kind: bars, x: adapter}]
+
+  quick_arc_diagnostic:
+    title: ARC on digits, by the order of the test images
+    settings: {<<: *hosted, method: replay_host, adapter: arc}
+    grid: {test_order: [shuffled, class_sorted], test_mode: [online, held_out, carry_over]}
+    tables: [{columns: [test_order], metrics: [final_acc]}]
+    figures: []

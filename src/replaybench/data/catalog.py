@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 OWN_SIDE = 32
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,10 @@ class Dataset:
     """The published MD5 of each official file, by name."""
     class_names: tuple[str, ...] = ()
     """In label order, where that is not alphabetical."""
+    exact: bool = True
+    """Every copy has this many classes. If not, each user's own processing decides."""
+    timed: bool = False
+    """Each image has a time."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class Source:
     train_images: int
     variant: str | None = None
     """Names a copy of a named dataset whose pixels are not known to be the official ones."""
+    timed: bool = False
 
     @property
     def label(self) -> str:
@@ -73,6 +79,12 @@ DATASETS = {
         checksums={"tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"},
     ),
     "mini_imagenet": Dataset("MiniImageNet", 100, 50_000, 84, 20),
+    "imagenet_subset": Dataset("ImageNet-Subset", 100, 130_000, 256, 10),
+    "imagenet_1k": Dataset("ImageNet-1K", 1000, 1_281_167, 256, 10),
+    "imagenet_r": Dataset("ImageNet-R", 200, 24_000, 256, 10),
+    "imagenet_10k": Dataset("ImageNet10k", 9459, 10_000_000, 256, 20, exact=False),
+    "cloc": Dataset("CLOC", 712, 39_000_000, 256, 20, exact=False, timed=True),
+    "cglm": Dataset("CGLM", 10_788, 460_000, 256, 20, exact=False, timed=True),
     "mnist": Dataset(
         "MNIST", 10, 60_000, 28, 5,
         flip=False,

@@ -1,6 +1,5 @@
 """Frozen encoders. Weights that cannot be had are an error: random ones are never used."""
 
-import difflib
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +9,26 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from replaybench.data.catalog import IMAGENET_MEAN, IMAGENET_STD
 from replaybench.errors import ReplaybenchError
+from replaybench.models.sizes import from_hub
+from replaybench.models.zoo import loading, timm_model
 
-IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 PIXELS_PER_BATCH = 64 * 128**2
 
 
 class Encoder:
-    """`name` is "pixels", torchvision's "inception_v3" or a timm model.
+    """`name` is "pixels", torchvision's "inception_v3", a timm model or a hub's transformer.
 
     Whole images are resized to `side`, with the model's own interpolation, mean and deviation.
     """
 
     def __init__(self, name: str, side: int | None, weights: str | None, device: str):
         self.name, self.device = name, torch.device(device)
-        load = {"pixels": _pixels, "inception_v3": _inception}.get(name, _timm)
-        try:
-            model, config = load(name, side, weights)
-        except ReplaybenchError:
-            raise
-        except Exception as error:  # hubs, archives and loaders each fail in their own way
-            cause = " ".join(str(error).split())[:200]
-            raise ReplaybenchError(
-                f"cannot load the weights of the encoder {name}: {cause}. "
-                + (
-                    f"Check that {weights} is for this model."
-                    if weights
-                    else "Connect to the internet, or name a local file in 'encoder_weights'."
-                )
-            ) from error
+        load = {"pixels": _pixels, "inception_v3": _inception}.get(name)
+        with loading("encoder", name, weights):
+            model, config = (load or (_hub if from_hub(name) else _timm))(name, side, weights)
         self.model = model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.side, self.interpolation = side or config["input_size"][-1], config["interpolation"]
         self.mean, self.std = torch.tensor([config["mean"], config["std"]], device=device)[
@@ -100,18 +90,21 @@ def _inception(name: str, side: int | None, weights: str | None) -> Loaded:
 def _timm(name: str, side: int | None, weights: str | None) -> Loaded:
     import timm
 
-    name = name.removeprefix("timm/")
-    if not timm.is_model(name):
-        known = ["pixels", *timm.list_models(pretrained=True)]
-        (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
-        raise ReplaybenchError(f"unknown encoder '{name}'. Did you mean '{nearest}'?")
-    options: dict[str, Any] = {"pretrained_cfg_overlay": {"file": weights}} if weights else {}
-    if side and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
-        options["img_size"] = side
-    model = timm.create_model(name, pretrained=True, num_classes=0, **options)
-    if weights:  # timm leaves random whatever a file lacks, which a second copy gives away
-        twin = timm.create_model(name, pretrained=True, num_classes=0, **options).state_dict()
-        for key, tensor in model.state_dict().items():
-            if not torch.equal(tensor, twin[key]):
-                raise ValueError(f"the file has no {key}")
+    model = timm_model("encoder", name, side, weights)
     return model, timm.data.resolve_model_data_config(model)
+
+
+def _hub(name: str, side: int | None, weights: str | None) -> Loaded:
+    """The class token."""
+    from replaybench.models.hub import Checkpoint
+    from replaybench.models.vit import ViT
+
+    checkpoint = Checkpoint(name, weights)
+    checkpoint.fill(model := ViT(checkpoint.size(), side or 224, "class", decoder=False))
+    inputs = checkpoint.read("preprocessor_config.json")
+    return model, {
+        "input_size": [224],
+        "interpolation": "bicubic" if inputs.get("resample") == 3 else "bilinear",
+        "mean": inputs["image_mean"],
+        "std": inputs["image_std"],
+    }

@@ -1,4 +1,4 @@
-"""Encode a store's training images, in bounded memory, going on from wherever it was stopped."""
+"""Encode a store's images, in bounded memory, going on from wherever it was stopped."""
 
 import logging
 import shutil
@@ -10,13 +10,39 @@ import numpy as np
 
 from replaybench.data.encoders import Encoder
 from replaybench.data.features import FORMAT
+from replaybench.data.store import Store, by_label, held_out
 from replaybench.files import read_json, replacing, write_json
 
 log = logging.getLogger(__name__)
 SAVE_SECONDS = 30
 
 
-def extract(images: np.ndarray, encoder: Encoder, target: Path, partial: Path) -> None:
+class Chosen:
+    """Some rows of a store's training images followed by its test images."""
+
+    def __init__(self, store: Store, train_per_class: int | None, test_per_class: int | None):
+        self.train, self.test = store.images["train"], store.images["test"]
+        labels = np.arange(len(store.class_names))
+        rows = [
+            np.union1d(own[:train_per_class], held_out(own))
+            for own in by_label(store.labels["train"], labels)
+        ]
+        rows += [
+            len(self.train) + own[:test_per_class] for own in by_label(store.labels["test"], labels)
+        ]
+        self.rows = np.concatenate(rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        rows, count = self.rows[span], len(self.train)
+        return np.concatenate(
+            [self.train[rows[rows < count]], self.test[rows[rows >= count] - count]]
+        )
+
+
+def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial: Path) -> None:
     """`partial` holds the unfinished work; its features.json counts the rows that are safe."""
     array, listing = partial / "features.npy", partial / "features.json"
     about: dict[str, Any] = {
@@ -29,12 +55,15 @@ def extract(images: np.ndarray, encoder: Encoder, target: Path, partial: Path) -
     if resumed := listing.exists() and array.exists():
         about = read_json(listing, "progress file", FORMAT, f"Delete {partial} and run again.")
     partial.mkdir(parents=True, exist_ok=True)
-    shape = len(images), encoder(images[:1]).shape[1]
+    rows, count = np.arange(len(images)), len(images)
+    if isinstance(images, Chosen):  # the other rows stay 0
+        rows, count = images.rows, len(images.train) + len(images.test)
+    shape = count, encoder(images[:1]).shape[1]
     vectors = np.lib.format.open_memmap(array, "r+" if resumed else "w+", np.float32, shape)
     saved = time.monotonic()
     for start in range(about["rows"], len(images), encoder.batch):
         end = min(start + encoder.batch, len(images))
-        vectors[start:end] = encoder(images[start:end])
+        vectors[rows[start:end]] = encoder(images[start:end])
         if (clock := time.monotonic()) - saved >= SAVE_SECONDS or end == len(images):
             vectors.flush()
             seconds, saved = round(about["seconds"] + clock - saved, 3), clock

@@ -1,4 +1,4 @@
-"""A frozen encoder's output for a store's training images. docs/formats.md describes the files."""
+"""A frozen encoder's output for a store's images. docs/formats.md describes the files."""
 
 from pathlib import Path
 
@@ -17,6 +17,6 @@ class Features:
             "seconds"
         ]
         try:
-            self.vectors: np.ndarray = np.load(folder / "features.npy", mmap_mode="r")
+            self.vectors: np.ndarray = np.load(folder / "features.npy", mmap_mode="c")
         except (OSError, ValueError, EOFError) as error:
             raise ReplaybenchError(f"features {folder} are damaged ({error}). {cure}") from error

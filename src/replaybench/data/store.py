@@ -9,6 +9,7 @@ from replaybench.files import read_json
 
 FORMAT = 1
 SPLITS = ("train", "test")
+VALIDATION_SHARE = 10
 
 
 class Store:
@@ -26,5 +27,20 @@ class Store:
             # Copy-on-write: processes share the pages, and torch accepts the array as writable.
             self.images = {s: np.load(folder / f"{s}_images.npy", mmap_mode="c") for s in SPLITS}
             self.labels = {s: np.load(folder / f"{s}_labels.npy") for s in SPLITS}
+            self.times = {
+                s: np.load(folder / f"{s}_times.npy") for s in SPLITS if about.get("timed")
+            }
         except (OSError, ValueError, EOFError) as error:
             raise ReplaybenchError(f"store {folder} is damaged ({error}). {cure}") from error
+
+
+def by_label(labels: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:
+    """The rows of each wanted label, rising."""
+    rows = np.argsort(labels, kind="stable")
+    starts, ends = np.searchsorted(labels[rows], [wanted, wanted + 1])
+    return [rows[start:end] for start, end in zip(starts, ends, strict=True)]
+
+
+def held_out(rows: np.ndarray) -> np.ndarray:
+    """Of one class's training rows, those for validation: the last tenth."""
+    return rows[-max(1, len(rows) // VALIDATION_SHARE) :]

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replaybench.engine.images import Images, upload
+from replaybench.engine.images import Inputs, upload
 from replaybench.engine.stepper import autocast
 from replaybench.methods.base import Method
 from replaybench.plan.settings import Settings
@@ -15,9 +15,9 @@ from replaybench.streams.stream import Stream
 
 
 class Evaluator:
-    def __init__(self, images: Images, stream: Stream, settings: Settings):
+    def __init__(self, images: Inputs, stream: Stream, settings: Settings):
         self._images, self._stream, self.settings = images, stream, settings
-        self._tasks = stream.class_tasks[stream.scored_labels]
+        self._tasks, self._by_class = stream.scored_tasks, stream.by_class
         rng = generator(settings.seed, "evaluation")
         count = len(stream.task_starts)
         self._rows = [rng.permutation(np.flatnonzero(self._tasks == j)) for j in range(count)]
@@ -35,18 +35,32 @@ class Evaluator:
         rows = np.concatenate(
             [self._next(j, None if whole else share) for j in np.flatnonzero(scored).tolist()]
         )
-        self._pending.append(self._count_correct(method, rows))
+        shown = rows
+        if self.settings.predict_over == "seen" and self._by_class:  # the rest cannot be right
+            shown = rows[begun[self._tasks[rows]]]
+        counts = self._count(method, shown, self._predict(method, shown))
+        self._add(rows, counts, begun, task_end, labels)
+
+    def _add(
+        self,
+        rows: np.ndarray,
+        counts: Tensor,
+        begun: np.ndarray,
+        task_end: bool,
+        labels: dict[str, Any],
+    ) -> None:
+        self._pending.append(counts)
         images = np.bincount(self._tasks[rows], minlength=len(begun))
         sampled = images < [len(rows) for rows in self._rows]
-        counts = {"images": images.tolist(), "begun": begun.tolist(), "sampled": sampled.tolist()}
-        self.points.append({**labels, **counts, "task_end": task_end})
+        about = {"images": images.tolist(), "begun": begun.tolist(), "sampled": sampled.tolist()}
+        self.points.append({**labels, **about, "task_end": task_end})
 
     def settle(self) -> list[dict[str, Any]]:
         """Read back the counts so far."""
         if self._pending:
             counts = torch.stack(self._pending).tolist()
-            for point, both in zip(self.points[-len(counts) :], counts, strict=True):
-                point["correct"], point["correct_within"] = both
+            for point, three in zip(self.points[-len(counts) :], counts, strict=True):
+                point["correct"], point["correct_within"], point["into_newest"] = three
             self._pending.clear()
         return self.points
 
@@ -64,17 +78,27 @@ class Evaluator:
             size, counts = self.settings.batch_size, np.bincount(self._tasks[rows]).tolist()
         return [min(size, count - start) for count in counts for start in range(0, count, size)]
 
-    def _count_correct(self, method: Method, rows: np.ndarray) -> Tensor:
-        """[2, tasks]: right as `predict_over` asks, and right among the image's own task."""
-        device, stream, over = self._images.device, self._stream, self.settings.predict_over
-        table = np.stack([stream.scored_ids[rows], stream.scored_labels[rows], self._tasks[rows]])
-        ids, labels, tasks = upload(table, device)
+    def _predict(self, method: Method, rows: np.ndarray) -> Tensor:
+        device = self._images.device
+        chunks = upload(self._stream.scored_ids[rows], device).split(
+            self._chunk_sizes(method, rows)
+        )
         with method.observed(), autocast(self.settings, device):
             method.prepare_to_predict()
-            chunks = ids.split(self._chunk_sizes(method, rows))
-            scores = torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
-        foreign = upload(stream.class_tasks, device) != tasks[:, None]
+            return torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
+
+    def _count(self, method: Method, rows: np.ndarray, scores: Tensor) -> Tensor:
+        """[3, tasks]: right as `predict_over` asks; right within the image's task; and given a
+        class of the newest task."""
+        device, stream, over = self._images.device, self._stream, self.settings.predict_over
+        labels, tasks = upload(np.stack([stream.scored_labels[rows], self._tasks[rows]]), device)
+        class_tasks = upload(stream.class_tasks, device)
+        foreign = class_tasks != tasks[:, None]
         barred = foreign if over == "task" else upload(~method.seen & (over == "seen"), device)
-        guesses = [scores.masked_fill(mask, -torch.inf).argmax(1) for mask in (barred, foreign)]
-        correct = torch.zeros(2, len(self._rows), dtype=torch.int64, device=device)
-        return correct.index_add_(1, tasks, (torch.stack(guesses) == labels).long())
+        guess, within = (
+            scores.masked_fill(mask, -torch.inf).argmax(1) for mask in (barred, foreign)
+        )
+        newest = int(stream.class_tasks[method.seen].max(initial=0))
+        marks = torch.stack([guess == labels, within == labels, class_tasks[guess] == newest])
+        counts = torch.zeros(3, len(self._rows), dtype=torch.int64, device=device)
+        return counts.index_add_(1, tasks, marks.long())

@@ -2,20 +2,26 @@
 
 import hashlib
 import time
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
+from replaybench.batches import NOTHING
 from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine import state
+from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.engine.capture import CapturingStepper
 from replaybench.engine.cost import costs
 from replaybench.engine.evaluate import Evaluator
-from replaybench.engine.images import Images
+from replaybench.engine.images import Images, Inputs, Vectors
 from replaybench.engine.metrics import kept, summarise
+from replaybench.engine.origin import Finished, Origin
 from replaybench.engine.schedule import Schedule
 from replaybench.engine.stepper import Stepper
 from replaybench.errors import ReplaybenchError
@@ -23,7 +29,8 @@ from replaybench.memory.buffer import Buffer
 from replaybench.memory.learner import Learner
 from replaybench.memory.selector import Selector
 from replaybench.methods.base import Method
-from replaybench.models.classifier import Classifier
+from replaybench.models.backbone import seeded
+from replaybench.models.sizes import CACHED
 from replaybench.plan import parts
 from replaybench.plan.settings import Settings
 from replaybench.probes.base import Probe, View
@@ -36,14 +43,22 @@ class Progress:
     segment: int = 0
     segment_steps: int = 0
     steps: int = 0
+    closing_steps: int = 0
+    """Those that `end_segment` took."""
     samples: int = 0
     distinct_labels: int = 0
+    passes_before: int = 0
+    """The meter's reading as the segment began."""
+    budget_used: float = 0.0
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
 
 
 class Training:
-    """One run. `execution` is "eager", "compiled" (CPU kernels) or "captured" (CUDA graphs)."""
+    """One run. `execution` is "eager", "compiled" (CPU kernels) or "captured" (CUDA graphs).
+
+    `parent` is the folder of the run that this one starts from, if it has one.
+    """
 
     def __init__(
         self,
@@ -53,37 +68,47 @@ class Training:
         device: torch.device,
         execution: str,
         features: Features | None = None,
+        parent: Path | None = None,
     ):
         self.settings, self.stream, self.device = settings, stream, device
-        self.schedule = Schedule(stream, settings)
-        self.progress = Progress()
+        self._truth, self._features = store.labels["train"], features
+        self.progress, self.origin = Progress(), Origin(settings, parent)
+        self.on_task_end: Callable[[int], None] | None = None
         classes = len(stream.class_order)
         part = parts.find("method", settings.method)
-        self.about, kind = part.about, part.load(Method)
-        probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
-        self.model = Classifier(settings, classes).to(device)
-        limits = kind, self.model.backbone, *probe_kinds.values()
-        if not all(execution in each.executions for each in limits):
-            execution = "eager"
-        self._execution, self._truth, self._features = execution, store.labels["train"], features
+        self.about, kind = part.about, Finished if self.origin.is_host else part.load(Method)
+        if self.origin.role == "first_task":
+            stream.require_every_class(settings.method)
+        inherited = self.origin.segments(len(stream.segment_ends))
+        self.schedule = Schedule(stream, settings, inherited, self.about.joins_memory)
+        self.model = self.origin.model(classes, features).to(device)
+        train = _inputs(store, features, "train", settings, device)
+        held_out = train
+        if settings.split == "test":
+            held_out = _inputs(store, features, "test", settings, device)
 
+        probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
+        limits = kind, self.model.backbone, *probe_kinds.values()
+        if not train.resident or not all(execution in each.executions for each in limits):
+            execution = "eager"
+        self._execution = execution
         self.model.backbone.use_kernels(execution == "compiled")
-        train = Images(store, "train", settings, device)
-        held_out = (
-            train if settings.split == "validation" else Images(store, "test", settings, device)
-        )
         stepper = CapturingStepper if execution == "captured" else Stepper
         self.stepper = stepper(self.model, train, settings)
         options = settings.of(part.name, part.options)
-        self.method: Method = kind(self.stepper, _buffer(settings, classes), options, part.about)
+        with seeded(settings.seed, "method's layers"):
+            self.method: Method = kind(
+                self.stepper, _buffer(settings, classes), options, self.about
+            )
         self.method.buffer.selector.learner = Learner(
             self.model, train, settings, self.method.competing, self.method.observed,
             features.vectors if features else None,
         )  # fmt: skip
         if isinstance(self.stepper, CapturingStepper):
             self.stepper.serve(self.method)
-        self.evaluator = Evaluator(held_out, stream, settings)
-        view = View(self.method, stream, train, held_out)
+        evaluator = Evaluator if settings.adapter == "none" else AdaptedEvaluator
+        self.evaluator = evaluator(held_out, stream, settings)
+        view = View(self.method, stream, train, held_out, self._truth)
         self.probes: dict[str, Probe] = {name: probe(view) for name, probe in probe_kinds.items()}
         self.snapshot()  # state that cannot be saved is refused before any training
 
@@ -98,6 +123,9 @@ class Training:
             segment = schedule.segment(now.segment, self.about.sees_segment)
             self.method.segment = segment
             if now.segment_steps == 0:
+                self._reseed("begin")
+                self.origin.begin_segment(self.model, now.segment)
+                now.passes_before = self.model.meter.passes
                 self.stepper.begin_segment()
                 self.method.begin_segment()
             while now.segment_steps < schedule.steps[now.segment]:
@@ -106,10 +134,15 @@ class Training:
                     self._evaluate(task_end=False)
                 yield
             start = time.perf_counter()
+            self._reseed("end")
             for _ in self.method.end_segment():
                 now.train_seconds += time.perf_counter() - start
+                now.closing_steps += 1
                 yield
                 start = time.perf_counter()
+                self._reseed("end")
+            now.train_seconds += time.perf_counter() - start
+            self._check_budget()
             self.check_finite()
             with self.method.buffer.selecting() as selector:
                 selector.end_segment(self.method.buffer, now.segment)
@@ -117,6 +150,8 @@ class Training:
                 probe.end_segment()
             if segment.last or not self.about.final_only:
                 self._evaluate(task_end=schedule.ends[now.segment] in self.stream.task_ends)
+            if self.on_task_end:
+                self.on_task_end(now.segment)
             now.segment, now.segment_steps = now.segment + 1, 0
 
     def _step(self) -> None:
@@ -125,19 +160,47 @@ class Training:
             probe.before_step()
         buffer = self.method.buffer
         start = time.perf_counter() - buffer.selection_seconds
-        batch = self.schedule.batch(now.segment, now.segment_steps)
+        memory = self.method.memory() if self.about.joins_memory else NOTHING
+        batch = self.schedule.batch(now.segment, now.segment_steps, memory)
         self.method.turn = self.schedule.turn(now.segment, now.segment_steps)
+        self._reseed("step")
         self.method.step(batch)
+        self._check_budget()
         now.segment_steps += 1
         now.steps += 1
-        now.samples += len(batch)
+        now.samples += self.settings.batch_size if self.about.budgeted else len(batch)
         now.distinct_labels += len(set(batch.labels.tolist()))
         now.train_seconds += time.perf_counter() - buffer.selection_seconds - start
         for probe in self.probes.values():
             probe.after_step(now.segment_steps)
 
+    def _reseed(self, moment: str) -> None:
+        """Dropout and the like draw from torch's global generators, which no checkpoint holds."""
+        now = self.progress
+        place = self.settings.seed, moment, now.segment, now.steps, now.closing_steps
+        seed = zlib.crc32(repr(place).encode())
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda" and self.execution == "eager":
+            torch.cuda.manual_seed(seed)
+
+    def _check_budget(self) -> None:
+        """The ledger. A forward pass costs a third of an image, and its backward pass the rest."""
+        now, s = self.progress, self.settings
+        if s.budget_steps:
+            allowed, spent = (
+                s.budget_steps * s.batch_size,
+                (self.model.meter.passes - now.passes_before) / 3,
+            )
+            now.budget_used = max(now.budget_used, 100 * spent / allowed)
+            if spent > allowed:
+                raise ReplaybenchError(
+                    f"{s.method} has spent {spent:g} image passes on task {now.segment + 1}, and "
+                    f"its budget is {allowed}. It must forward fewer images."
+                )
+
     def _evaluate(self, task_end: bool) -> None:
         now, start = self.progress, time.perf_counter()
+        self._reseed("evaluation")
         position = self.schedule.position(now.segment, now.segment_steps)
         self.evaluator.score(self.method, position, task_end, step=now.steps, samples=now.samples)
         now.eval_seconds += time.perf_counter() - start
@@ -178,13 +241,15 @@ class Training:
         for name, tensor in sorted(self.weights().items()):
             digest.update(name.encode() + tensor.numpy().tobytes())
         tasks, buffer = range(len(stream.task_starts)), self.method.buffer
-        held = buffer.contents()
+        held, s = self.method.memory(), self.settings
         return {
-            **summarise(points, self.settings.anytime != "none"),
+            **summarise(points, s.anytime != "none", stream.by_class),
             "task_classes": [stream.class_order[stream.class_tasks == j].tolist() for j in tasks],
             "steps": now.steps,
             "samples_seen": now.samples,
-            "labels_per_batch": now.distinct_labels / now.steps,
+            "labels_per_batch": now.distinct_labels / now.steps if now.distinct_labels else None,
+            "budget_used": now.budget_used if s.budget_steps and now.steps else None,
+            "validation_labels": len(stream.scored_ids) if s.split == "validation" else None,
             **costs(self.method, now.samples, len(points)),
             **kept(held.ids, held.labels, stream, self._truth),
             "train_seconds": round(now.train_seconds, 3),
@@ -197,10 +262,18 @@ class Training:
         }
 
 
+def _inputs(
+    store: Store, features: Features | None, split: str, settings: Settings, device: torch.device
+) -> Inputs:
+    if settings.backbone != CACHED:
+        return Images(store, split, settings, device)
+    assert features
+    train, test = np.split(features.vectors, [len(store.labels["train"])])
+    return Vectors(train if split == "train" else test, device)
+
+
 def _buffer(settings: Settings, classes: int) -> Buffer:
     part = parts.find("selector", settings.selector)
     options, rng = settings.of(part.name, part.options), generator(settings.seed, "memory")
     selector = part.load(Selector)(settings, classes, options, rng)
-    return Buffer(
-        settings.buffer + (settings.pool or 0), selector, generator(settings.seed, "replay")
-    )
+    return Buffer(settings.slots, selector, generator(settings.seed, "replay"))

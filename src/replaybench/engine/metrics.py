@@ -6,8 +6,10 @@ import numpy as np
 
 from replaybench.streams.stream import Stream
 
+ADAPTER_MEASURES = ("_rate", "_precision", "_per_second")
 
-def summarise(points: list[dict[str, Any]], anytime: bool) -> dict[str, Any]:
+
+def summarise(points: list[dict[str, Any]], anytime: bool, by_class: bool = True) -> dict[str, Any]:
     correct, images, begun, sampled, ends = (
         np.array([point[key] for point in points])
         for key in ("correct", "images", "begun", "sampled", "task_end")
@@ -19,16 +21,25 @@ def summarise(points: list[dict[str, Any]], anytime: bool) -> dict[str, Any]:
     tasks = begun[-1]
     within = np.array(points[-1]["correct_within"])[tasks] / images[-1, tasks]
     one_end_per_task = begun[ends].sum(1).tolist() == list(range(1, tasks.sum() + 1))
+    matrix = accuracy[ends][:, tasks] if one_end_per_task else accuracy[:0]
+    per_image = 100 * (correct * begun).sum(1) / (images * begun).sum(1)
+    earlier = np.flatnonzero(tasks)[:-1]
+    errors = (images - correct)[-1, earlier].sum() * by_class
+    into_newest = np.array(points[-1]["into_newest"])[earlier].sum()
     return {
         "final_acc": float(mean[-1]),
-        "final_acc_per_image": float(100 * correct[-1, tasks].sum() / images[-1, tasks].sum()),
-        "within_task_acc": float(100 * within.mean()),
+        "final_acc_per_image": float(per_image[-1]),
+        "within_task_acc": float(100 * within.mean()) if by_class else None,
         "incremental_acc": float(mean[ends].mean()),
+        "incremental_acc_per_image": float(per_image[ends].mean()),
+        "learning_acc": float(matrix.diagonal().mean()) if len(matrix) else None,
+        "newest_task_errors": float(100 * into_newest / errors) if errors else None,
+        **{key: value for key, value in points[-1].items() if key.endswith(ADAPTER_MEASURES)},
         "anytime_acc": float(mean.mean()) if anytime else None,
         "anytime_se": float(np.sqrt((variance * weights**2).sum()) / len(mean))
         if anytime
         else None,
-        **forgetting(accuracy[ends][:, tasks] if one_end_per_task else accuracy[:0]),
+        **forgetting(matrix),
         "acc_matrix": _with_gaps(accuracy[ends]),
         "curve": {
             "step": [point["step"] for point in points],
@@ -47,7 +58,7 @@ def _with_gaps(matrix: np.ndarray) -> list[list[float | None]]:
 
 def kept(ids: np.ndarray, labels: np.ndarray, stream: Stream, truth: np.ndarray) -> dict[str, Any]:
     """What a buffer holds, by the dataset's labels. `truth` has every training image's."""
-    observed, classes = stream.class_order[labels], len(stream.class_order)
+    observed, classes = stream.class_order[labels], int(truth.max()) + 1
     return {
         "mislabelled": float(100 * np.mean(observed != truth[ids])) if len(ids) else None,
         "kept_per_class": np.bincount(observed, minlength=classes).tolist(),

@@ -7,6 +7,7 @@ are taken to be constant.
 
 import dataclasses
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.files import check_format, replacing
 
 FORMAT = 1
+DAMAGE = safetensors.SafetensorError, ValueError, KeyError, TypeError
 State = dict[str, Any]
 """Flat: each value is a CPU tensor or a JSON string."""
 
@@ -40,7 +42,8 @@ def restore(objects: Mapping[str, Any], state: State, device: torch.device) -> N
 def save(state: State, about: dict[str, Any], file: Path) -> None:
     tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
     plain = {key: value for key, value in state.items() if key not in tensors}
-    header = json.dumps({"format": FORMAT, "about": about, "plain": plain})
+    described = {"format": FORMAT, "about": about, "plain": plain}
+    header = json.dumps(described | {"checksum": _checksum(tensors, described)})
     with replacing(file) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, {"replaybench": header}))
 
@@ -50,7 +53,29 @@ def load(file: Path) -> tuple[State, dict[str, Any]]:
         header = json.loads(opened.metadata()["replaybench"])
         check_format(header["format"], FORMAT, str(file))
         tensors = {key: opened.get_tensor(key) for key in opened.keys()}
+    stated = header.pop("checksum", None)
+    if stated is not None and stated != _checksum(tensors, header):
+        raise ValueError("it fails its checksum")
     return tensors | header["plain"], header["about"]
+
+
+def load_weights(file: Path) -> tuple[State, dict[str, Any]]:
+    try:
+        return load(file)
+    except DAMAGE as error:
+        raise ReplaybenchError(
+            f"{file} is damaged, or holds no run's weights ({error}). Delete it to have it "
+            "trained again, or name another file."
+        ) from error
+
+
+def _checksum(tensors: Mapping[str, Tensor], header: dict[str, Any]) -> int:
+    total = zlib.crc32(json.dumps(header).encode())
+    for key in sorted(tensors):
+        total = zlib.crc32(key.encode(), total)
+        if tensors[key].numel():
+            total = zlib.crc32(tensors[key].flatten().view(torch.uint8).numpy().data, total)
+    return total
 
 
 def _is_constant(name: str, value: Any) -> bool:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from replaybench.batches import Batch, Examples
-from replaybench.engine.images import Images, draw_moves, upload
+from replaybench.engine.images import Inputs, draw_moves, upload
 from replaybench.models.classifier import Classifier
 from replaybench.plan.settings import Settings
 from replaybench.randomness import generator
@@ -19,12 +19,23 @@ Loss = Callable[..., Tensor | tuple[Tensor, Tensor]]
 Layout = tuple[tuple[str, Hashable, Any], ...]
 
 
-def make_optimizer(model: Classifier, s: Settings, device: torch.device) -> torch.optim.Optimizer:
+def make_optimizer(
+    model: Classifier, s: Settings, groups: list[dict[str, Any]] | None = None, **options: Any
+) -> torch.optim.Optimizer:
+    """Each group remembers its starting rate as "peak"."""
+    if groups is None and s.head_lr:
+        head = {"params": model.head.parameters(), "lr": s.head_lr}
+        groups = [{"params": model.backbone.parameters()}, head]
+    groups = groups or [{"params": model.parameters()}]
     if s.optimizer == "sgd":
-        return torch.optim.SGD(model.parameters(), s.lr, s.momentum, weight_decay=s.weight_decay)
-    kind = torch.optim.Adam if s.optimizer == "adam" else torch.optim.AdamW
-    on_gpu = device.type == "cuda"
-    return kind(model.parameters(), s.lr, weight_decay=s.weight_decay, capturable=on_gpu)
+        optimizer: Any = torch.optim.SGD(groups, s.lr, s.momentum, weight_decay=s.weight_decay)
+    else:
+        kind = torch.optim.Adam if s.optimizer == "adam" else torch.optim.AdamW
+        on_gpu = model.head.weight.is_cuda
+        optimizer = kind(groups, s.lr, weight_decay=s.weight_decay, capturable=on_gpu, **options)
+    for group in optimizer.param_groups:
+        group["peak"] = group["lr"]
+    return optimizer
 
 
 def autocast(settings: Settings, device: torch.device) -> torch.autocast:
@@ -35,9 +46,9 @@ def autocast(settings: Settings, device: torch.device) -> torch.autocast:
 class Stepper:
     """Runs updates eagerly. All that varies between steps reaches the device as one vector."""
 
-    def __init__(self, model: Classifier, images: Images, settings: Settings):
+    def __init__(self, model: Classifier, images: Inputs, settings: Settings):
         self._model, self._images, self.settings = model, images, settings
-        self.optimizer = make_optimizer(model, settings, images.device)
+        self.optimizer = make_optimizer(model, settings)
         self.rng = generator(settings.seed, "augmentation")
 
     @property
@@ -45,7 +56,7 @@ class Stepper:
         return self._model
 
     @property
-    def images(self) -> Images:
+    def images(self) -> Inputs:
         return self._images
 
     def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
@@ -55,9 +66,10 @@ class Stepper:
     def begin_segment(self) -> None:
         """The method may have changed whatever its loss reads."""
 
-    def plain_chunks(self, batch: Batch) -> Iterator[Examples]:
-        for start in range(0, len(batch), self.images.chunk):
-            layout, vector = self.encode([batch[start : start + self.images.chunk].plain()])
+    def chunks(self, batch: Batch, size: int | None = None) -> Iterator[Examples]:
+        size = size or self.images.chunk
+        for start in range(0, len(batch), size):
+            layout, vector = self.encode([batch[start : start + size]])
             yield from self.decode(layout, upload(vector, self.images.device))
 
     def encode(self, arguments: Sequence[Any]) -> tuple[Layout, np.ndarray]:
@@ -68,7 +80,8 @@ class Stepper:
             if isinstance(value, Batch):
                 rows = [value.ids, value.labels, value.slots]
                 if value.augment and self.settings.augment:
-                    rows += list(draw_moves(len(value), self.settings, self.rng))
+                    unlabelled = bool(len(value)) and value.labels[0] < 0
+                    rows += list(draw_moves(len(value), self.settings, self.rng, unlabelled))
                 layout.append(("batch", (len(rows), len(value)), None))
                 numbers += rows
             elif isinstance(value, np.ndarray):
@@ -90,7 +103,7 @@ class Stepper:
                 moves = values[3:] if len(values) > 3 else None
                 yield Examples(self.images.gather(values[0], moves), values[1], values[2])
             elif detail == "f":
-                yield vector[span].view(shape).float()
+                yield vector[span].view(shape).to(self.model.head.weight.dtype)
             else:
                 yield values.bool() if detail == "b" else values
 

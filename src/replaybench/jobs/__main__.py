@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 from replaybench.console import short_errors
-from replaybench.jobs.agenda import Call
+from replaybench.jobs.call import Call
 from replaybench.jobs.gpus import one_gpu
 from replaybench.plan.project import Project
 from replaybench.plan.records import Records

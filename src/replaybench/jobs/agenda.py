@@ -4,9 +4,7 @@ import math
 import os
 import shutil
 import uuid
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,13 +13,13 @@ from pydantic import TypeAdapter
 
 from replaybench.data.catalog import DATASETS, Source
 from replaybench.errors import unknown
-from replaybench.files import digest, write_bytes
+from replaybench.files import digest
+from replaybench.jobs.call import Call, Entry, divide, shared_parent
 from replaybench.jobs.gpus import visible_gpus
 from replaybench.plan import estimate
 from replaybench.plan.codehash import code_hash
 from replaybench.plan.grid import Plan, make_plan
-from replaybench.plan.parts import PACKAGE
-from replaybench.plan.project import Project
+from replaybench.plan.project import PACKAGE, Project
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import Sources
@@ -29,30 +27,6 @@ from replaybench.plan.studies import load_config
 from replaybench.report.checks import check_report
 
 CALL_VARIABLE = "REPLAYBENCH_CALL"
-PACK_REFILLS = 4  # a GPU pack holds this many times the runs that it trains at once
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A run to make: the only option, or the one that wins a cell's search."""
-
-    options: list[str]
-    study: str | None = None
-    cell: int = 0
-
-
-@dataclass
-class Call:
-    """The plan as it stood when the workflow started. Jobs read this, never params.yaml."""
-
-    plan: Plan
-    gpus: int
-    singles: list[str] = field(default_factory=list)
-    packs: dict[str, list[Entry]] = field(default_factory=dict)
-
-    @classmethod
-    def load(cls, folder: Path) -> "Call":
-        return TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
 
 
 class Agenda:
@@ -73,9 +47,8 @@ class Agenda:
         check_report(plan, self.project)
         on_cpu = self.project.machine.device == "cpu"
         gpus = 0 if on_cpu else int(config.get("gpus", len(visible_gpus())))
-        self.call = Call(plan, gpus)
         self.records = Records(self.project, plan)
-        self._divide(list(self._entries()), cores)
+        self.call = divide(self.records, gpus, cores)
 
     @property
     def plan(self) -> Plan:
@@ -86,7 +59,7 @@ class Agenda:
         return self.call.gpus
 
     def begin(self) -> None:
-        write_bytes(self.folder / "plan.json", TypeAdapter(Call).dump_json(self.call))
+        self.call.save(self.folder)
 
     def end(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -95,49 +68,6 @@ class Agenda:
         """The logs of the runs that failed in this call."""
         marks = sorted((self.folder / "failed").glob("*"))
         return [self._local(self.project.log(mark.name)) for mark in marks]
-
-    def _entries(self) -> Iterator[Entry]:
-        names: list[str] = []
-        for study in self.plan.studies:
-            for index, cell in enumerate(study.cells):
-                if chosen := self.records.chosen(study, index):
-                    names += chosen.finals
-                elif cell.tuned:
-                    names += [name for candidate in cell.candidates for name in candidate.trials]
-                    for options in zip(*(c.finals for c in cell.candidates), strict=True):
-                        yield Entry(list(options), study.name, index)
-        yield from (Entry([name]) for name in dict.fromkeys(names) if not self.records.find(name))
-
-    def _divide(self, entries: list[Entry], cores: int) -> None:
-        """A long CPU run is a job. Short ones share a process, and so do all on a GPU."""
-        groups: defaultdict[Any, list[Entry]] = defaultdict(list)
-        for entry in entries:
-            run = self._run(entry)
-            groups[run.source.key, run.features, entry.study].append(entry)
-        machine = self.project.machine
-        for group in groups.values():
-            if self.gpus:
-                count = math.ceil(len(group) / (PACK_REFILLS * machine.runs_per_gpu))
-                count = max(count, min(self.gpus, len(group)))
-                packs = [group[start::count] for start in range(count)]
-            else:
-                packs = self._cpu_packs(group, machine.pack_seconds, cores)
-            for pack in packs:
-                if len(pack) == 1 and pack[0].study is None:
-                    self.call.singles += pack[0].options
-                else:
-                    self.call.packs[f"pack{len(self.call.packs) + 1}"] = pack
-
-    def _cpu_packs(self, group: list[Entry], limit: float, cores: int) -> list[list[Entry]]:
-        timed = [(estimate.core_seconds(self._run(entry)), entry) for entry in group]
-        short = sorted((pair for pair in timed if pair[0] < limit / 2), key=lambda pair: pair[0])
-        count = (
-            math.ceil(sum(seconds for seconds, _ in short) / limit / cores) * cores if short else 0
-        )
-        packs = [
-            [entry for _, entry in short[start::count]] for start in range(min(count, len(short)))
-        ]
-        return packs + [[entry] for seconds, entry in timed if seconds >= limit / 2]
 
     def _run(self, entry: Entry) -> Run:
         return self.plan.runs[entry.options[0]]
@@ -153,10 +83,13 @@ class Agenda:
         return {run.source.key: run.source for run in self.plan.runs.values()}
 
     @cached_property
-    def _stores(self) -> dict[str | None, str]:
+    def _stores(self) -> dict[str | None, Path]:
         """The store that each stream and each set of features is made from."""
-        runs = self.plan.runs.values()
-        return {key: run.source.key for run in runs for key in (run.stream, run.features)}
+        return {
+            key: self.project.store(run.source.key) / "store.json"
+            for run in self.plan.runs.values()
+            for key in (run.stream, run.features)
+        }
 
     @cached_property
     def _makers(self) -> dict[str, str]:
@@ -166,6 +99,11 @@ class Agenda:
             makers |= {e.options[0]: str(self.folder / pack) for e in entries if e.study is None}
         return makers
 
+    @cached_property
+    def _parents(self) -> set[str]:
+        """The runs that this call makes for the sake of their weights."""
+        return {e.options[0] for pack in self.call.packs.values() for e in pack if e.for_weights}
+
     def store_inputs(self, key: str) -> list[str]:
         source = self.sources.get(key)
         if not source or source.path or not self._missing([self.project.store(key) / "store.json"]):
@@ -173,14 +111,12 @@ class Agenda:
         folder = self.project.downloads(source.dataset)
         return self._missing(folder / file for file in DATASETS[source.dataset].checksums)
 
-    def store_behind(self, key: str) -> list[str]:
-        """The input of a stream or of features."""
-        if (
-            self.project.stream(key).exists()
-            or (self.project.features(key) / "features.json").exists()
-        ):
-            return []
-        return self._missing([self.project.store(self._stores[key]) / "store.json"])
+    def stream_inputs(self, key: str) -> list[str]:
+        return [] if self.project.stream(key).exists() else self._missing([self._stores[key]])
+
+    def features_inputs(self, key: str) -> list[str]:
+        done = (self.project.features(key) / "features.json").exists()
+        return [] if done else self._missing([self._stores[key]])
 
     def entries(self, job: str) -> list[Entry]:
         return self.call.packs.get(job) or ([Entry([job])] if job in self._makers else [])
@@ -189,7 +125,9 @@ class Agenda:
         entries = self.entries(job)
         tuned = {entry.study for entry in entries}
         searches = [self.records.tuning_file(s) for s in self.plan.studies if s.name in tuned]
-        return self._data_for(entries) + self._missing(searches)
+        parents = (shared_parent(self.plan, entry) for entry in entries)
+        earlier = {self._makers[run.name] for run in parents if run and run.name in self._parents}
+        return self._data_for(entries) + self._missing(searches) + sorted(earlier)
 
     def _data_for(self, entries: list[Entry]) -> list[str]:
         runs = [self.plan.runs[name] for entry in entries for name in entry.options]
@@ -233,8 +171,13 @@ class Agenda:
     def draft(self) -> str:
         """Where the report is built: a name that changes with anything that could change it."""
         code = code_hash(*sorted((PACKAGE / "report").glob("*.py")))
-        published = sorted((self.project.root / "workflow" / "published").glob("*.*"))
-        texts = [file.read_text(encoding="utf-8") for file in published]
+        keys = self.project.workflow_files("published")
+        files = [
+            *keys,
+            *(key.with_suffix(".csv") for key in keys),
+            PACKAGE / "report" / "page.html",
+        ]
+        texts = [file.read_bytes().hex() for file in files if file.exists()]
         plan = TypeAdapter(Plan).dump_json(self.plan).decode()
         found = ((name, self.records.find(name)) for name in self.plan.runs)
         older = [path.stem for name, path in found if path and path.stem != name]

@@ -5,7 +5,6 @@ import time
 from dataclasses import asdict, replace
 from typing import Any
 
-import safetensors
 import torch
 
 from replaybench.data.features import Features
@@ -18,8 +17,8 @@ from replaybench.jobs.devices import Lane, Mode, choose_mode
 from replaybench.jobs.order import Order
 from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
 from replaybench.jobs.provenance import now, provenance
-from replaybench.plan.project import Project
-from replaybench.plan.records import RECORD_FORMAT
+from replaybench.plan.project import WEIGHTS, Project, task_file
+from replaybench.plan.records import RECORD_FORMAT, read_record
 from replaybench.plan.runs import code_of
 from replaybench.streams.stream import Stream
 
@@ -36,16 +35,26 @@ class Attempt:
         store = Store(ensure_store(project, run.source))
         stream = Stream.load(ensure_stream(project, run))
         features = Features(ensure_features(project, run)) if run.features else None
+        parent = project.runs / run.parent.name if run.parent else None
         saved, about = self._read_checkpoint()
         earlier = Mode(**about["mode"]) if saved else None
         mode = choose_mode(project.machine, run.settings, earlier)
         self.lane = Lane(mode, run.settings)
         with self.lane.entered():
             device = torch.device(mode.device)
-            self.training = Training(run.settings, store, stream, device, mode.execution, features)
+            self.training = Training(
+                run.located, store, stream, device, mode.execution, features, parent
+            )
             if saved:
                 self.training.restore(saved)
         self.provenance = provenance(run, self.mode, store.content, project.root)
+        if parent:
+            made = read_record(parent / "result.json")
+            self.provenance["parent"] = {
+                key: made[key] for key in ("run_id", "code_hash", "weights_sha256")
+            }
+        if run.settings.task_checkpoints:
+            self.training.on_task_end = lambda task: self._save_weights(task_file(task))
         self._first_step = self.training.progress.steps
         if earlier:
             self.provenance["started"] = about["provenance"]["started"]
@@ -91,10 +100,14 @@ class Attempt:
             saved, about = state.load(self.order.checkpoint)
         except FileNotFoundError:
             return None, {}
-        except (safetensors.SafetensorError, ValueError, KeyError) as error:
+        except state.DAMAGE as error:
             log.warning("%s is damaged (%s); starting afresh", self.order.checkpoint, error)
             return None, {}
         self.order.check_same(about["run_id"], about["code_hash"])
+        ended = int(saved["progress/segment"]) * self.order.run.settings.task_checkpoints
+        if not all((self.order.folder / task_file(task)).exists() for task in range(ended)):
+            log.warning("%s lacks its earlier tasks' weights; starting afresh", self.order.folder)
+            return None, {}
         return saved, about
 
     def _show_progress(self, clock: float) -> None:
@@ -104,13 +117,17 @@ class Attempt:
         left = f"{duration((total - done) / rate)} left" if rate and done < total else "finishing"
         log.info("%s: step %d of %d, %s", self.order.run.name, done, total, left)
 
+    def _save_weights(self, name: str) -> None:
+        about = {
+            "settings": self.order.run.settings.flat(),
+            "class_order": self.training.stream.class_order.tolist(),
+            "shape": self.training.model.shape,
+        }
+        state.save(self.training.weights(), about, self.order.folder / name)
+
     def _finish(self) -> None:
         run, training = self.order.run, self.training
-        about = {
-            "settings": run.settings.flat(),
-            "class_order": training.stream.class_order.tolist(),
-        }
-        state.save(training.weights(), about, self.order.folder / "weights.safetensors")
+        self._save_weights(WEIGHTS)
         record = {
             "format": RECORD_FORMAT,
             "run_id": run.run_id,

@@ -34,7 +34,7 @@ class Pack:
     def run(self, stop: threading.Event | None = None) -> None:
         """Train until all have ended, or save them all once `stop` is set."""
         keep_freed_memory()
-        threads = torch.get_num_threads()
+        threads, random_state = torch.get_num_threads(), torch.get_rng_state()
         try:
             while (self.waiting or self.active) and not (stop and stop.is_set()):
                 if self.waiting and len(self.active) < self.width:
@@ -54,9 +54,18 @@ class Pack:
             for name in list(self._locks):
                 self._drop(name)
             torch.set_num_threads(threads)
+            torch.set_rng_state(random_state)
+
+    def finish(self, stop: threading.Event | None = None) -> None:
+        """`run`, raising the first failure."""
+        self.run(stop)
+        for _, error in self.failures:
+            raise error
 
     def _start(self, order: Order) -> None:
         name = order.run.name
+        if not order.finished and not self._parent_is_ready(order):
+            return
         lock = self.project.lock(name)
         try:
             lock.acquire(timeout=0 if self.active else 1)
@@ -69,6 +78,25 @@ class Pack:
                 self._drop(name)
             else:
                 self.active[name] = Attempt(order, self.project)
+
+    def _parent_is_ready(self, order: Order) -> bool:
+        """If it is not, the parent goes to the front of the queue and the order to the back."""
+        if order.run.parent is None:
+            return True
+        parent = Order.in_project(self.project, order.run.parent, for_weights=True)
+        if parent.finished:
+            return True
+        name = parent.run.name
+        for failed, error in self.failures:
+            if failed.run.name == name:
+                self.failures.append(
+                    (order, ReplaybenchError(f"its parent {name} failed: {error}"))
+                )
+                return False
+        if name not in self.active and parent not in self.waiting:
+            self.waiting.appendleft(parent)
+        self.waiting.append(order)
+        return False
 
     def _drop(self, name: str) -> None:
         self.active.pop(name, None)

@@ -2,10 +2,12 @@
 
 import logging
 from pathlib import Path
+from typing import Any
 
 from replaybench.data.catalog import DATASETS, Source
 from replaybench.data.download import download
 from replaybench.data.store import Store
+from replaybench.models.sizes import CACHED
 from replaybench.plan.project import Project
 from replaybench.plan.runs import Run
 from replaybench.streams.build import build_stream
@@ -34,8 +36,11 @@ def ensure_store(project: Project, source: Source) -> Path:
 def ensure_stream(project: Project, run: Run) -> Path:
     file = project.stream(run.stream)
     if not file.exists():
-        labels = Store(ensure_store(project, run.source)).labels
-        build_stream(run.settings, labels["train"], labels["test"]).save(file, project.work)
+        store = Store(ensure_store(project, run.source))
+        stream = build_stream(
+            run.settings, store.labels["train"], store.labels["test"], store.times
+        )
+        stream.save(file, project.work)
     return file
 
 
@@ -44,7 +49,7 @@ def ensure_features(project: Project, run: Run) -> Path:
     with project.lock(folder.name):
         if not (folder / "features.json").exists():
             from replaybench.data.encoders import Encoder
-            from replaybench.data.extract import extract
+            from replaybench.data.extract import Chosen, extract
             from replaybench.jobs.devices import choose_device, keep_freed_memory
 
             keep_freed_memory()
@@ -53,6 +58,9 @@ def ensure_features(project: Project, run: Run) -> Path:
                 choose_device(project.machine),
             )
             encoder = Encoder(settings.encoder, settings.encoder_size, weights, device)
-            images = Store(ensure_store(project, run.source)).images["train"]
+            store = Store(ensure_store(project, run.source))
+            images: Any = store.images["train"]
+            if settings.backbone == CACHED:
+                images = Chosen(store, settings.train_per_class, settings.test_per_class)
             extract(images, encoder, folder, project.work / "features" / folder.name)
     return folder

@@ -5,7 +5,7 @@ from pathlib import Path
 from replaybench.console import stop_request
 from replaybench.errors import ReplaybenchError
 from replaybench.files import write_bytes
-from replaybench.jobs.agenda import Call, Entry
+from replaybench.jobs.call import Call, Entry
 from replaybench.jobs.gpus import one_gpu
 from replaybench.jobs.order import Order
 from replaybench.plan.project import Project
@@ -15,9 +15,12 @@ from replaybench.plan.records import Records
 def train(project: Project, folder: Path, job: str) -> None:
     call = Call.load(folder)
     plan, records = call.plan, Records(project, call.plan)
-    names = dict.fromkeys(_name(entry, records) for entry in call.packs.get(job, [Entry([job])]))
-    wanted = [name for name in names if name == job or not records.find(name)]
-    orders = [Order.in_project(project, plan.runs[name], plan.name) for name in wanted]
+    entries = {_name(entry, records): entry for entry in call.packs.get(job, [Entry([job])])}
+    orders = [
+        Order.in_project(project, plan.runs[name], plan.name, entry.for_weights)
+        for name, entry in entries.items()
+        if name == job or entry.for_weights or not records.find(name)
+    ]
     if not (orders := [order for order in orders if not order.deliver()]):
         return
     with one_gpu(project), stop_request() as stop:

@@ -1,4 +1,4 @@
-"""Pick each cell's winner by mean final accuracy on the validation split."""
+"""Pick each cell's winner by mean accuracy on the validation split."""
 
 from statistics import fmean
 from typing import Any
@@ -12,7 +12,7 @@ from replaybench.plan.records import TUNING_FORMAT, Records, read_record
 def tune(records: Records, study: StudyPlan) -> None:
     cells = []
     for cell in study.cells:
-        tried = [_tried(records, candidate) for candidate in cell.candidates if cell.tuned]
+        tried = [_tried(records, study, candidate) for candidate in cell.candidates if cell.tuned]
         scores = [candidate["validation_acc"] for candidate in tried]
         winner = scores.index(max(scores)) if scores else None  # a tie goes to the first listed
         at = {key: cell.value(key) for key in study.axes}
@@ -20,7 +20,8 @@ def tune(records: Records, study: StudyPlan) -> None:
     write_json(records.tuning_file(study), {"format": TUNING_FORMAT, "cells": cells})
 
 
-def _tried(records: Records, candidate: Candidate) -> dict[str, Any]:
+def _tried(records: Records, study: StudyPlan, candidate: Candidate) -> dict[str, Any]:
+    assert study.study.search
     trials = []
     for name in candidate.trials:
         if not (path := records.find(name)):
@@ -28,6 +29,7 @@ def _tried(records: Records, candidate: Candidate) -> dict[str, Any]:
         trials.append(read_record(path))
     return {
         "choice": candidate.choice,
-        "validation_acc": fmean(trial["final_acc"] for trial in trials),
+        "validation_acc": fmean(trial[study.study.search.metric] for trial in trials),
+        "validation_labels": trials[0].get("validation_labels"),
         "run_ids": [trial["run_id"] for trial in trials],
     }

@@ -63,5 +63,5 @@ class _NormDrop(torch.autograd.Function):
         for rows, start, own in groups(x, sizes):
             group = rows, len(gain), at(x, start), at(mean, own), at(variance, own)
             images = None, at(dy, start), at(dx, start), None
-            load().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias))
+            load().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias), 0)
         return dx, dgain, dbias, None, None, None

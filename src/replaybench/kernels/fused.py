@@ -134,14 +134,14 @@ class _ConvNorm(torch.autograd.Function):
                 *group, at(gain), at(bias), norm.eps, at(shortcut, start), relu, at(y, start)
             )
         ctx.save_for_backward(x, weight, gain, z, mean, variance, y if relu else None)
-        ctx.layer = stride, norm.eps, sizes
+        ctx.layer = stride, norm.eps, sizes, not norm.training
         return y
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, gain, z, mean, variance, y = ctx.saved_tensors
-        stride, eps, sizes = ctx.layer
+        stride, eps, sizes, fixed = ctx.layer
         dy = dy.contiguous(memory_format=LAST)
         dz, dweight = torch.empty_like(z), torch.empty_like(weight)
         dgain, dbias = torch.zeros_like(gain), torch.zeros_like(gain)
@@ -150,6 +150,6 @@ class _ConvNorm(torch.autograd.Function):
         for rows, start, own in groups(z, sizes):
             group = rows, len(gain), at(z, start), at(mean, own), at(variance, own)
             images = (at(tensor, start) for tensor in (y, dy, dz, dshortcut))
-            load().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias))
+            load().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias), fixed)
         _convolve("backward", x, weight, stride, dz, dx, dweight)
         return dx, dweight, dgain, dbias, dshortcut, None, None, None, None

@@ -25,7 +25,7 @@ SIGNATURES = {
     "direct_backward": "iiiiiiipppppp",
     "norm_statistics": "iipppppd",
     "norm_forward": "iipppppdpip",
-    "norm_backward": "iippppdpppppp",
+    "norm_backward": "iippppdppppppi",
     "drop": "ippidp",
 }
 C_TYPES = {"i": ctypes.c_ssize_t, "p": ctypes.c_void_p, "d": ctypes.c_double}

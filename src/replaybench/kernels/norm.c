@@ -62,11 +62,11 @@ void norm_forward(idx rows, idx channels, const float *x, const float *mean, con
         }
 }
 
-/* Gradients through batch statistics. Those of weight and bias accumulate. y is null where there
- * was no ReLU, dshortcut where there was no shortcut. */
+/* Gradients through the batch's statistics, unless they were `fixed`. Those of weight and bias
+ * accumulate. y is null where there was no ReLU, dshortcut where there was no shortcut. */
 void norm_backward(idx rows, idx channels, const float *x, const float *mean, const float *variance,
                    const float *weight, double eps, const float *y, const float *dy, float *dx,
-                   float *dshortcut, float *dweight, float *dbias) {
+                   float *dshortcut, float *dweight, float *dbias, idx fixed) {
     double first[channels], second[channels];
     float scale[channels], slope[channels], level[channels];
     moments(rows, channels, x, mean, dy, y, first, second);
@@ -75,8 +75,8 @@ void norm_backward(idx rows, idx channels, const float *x, const float *mean, co
         dbias[c] += first[c];
         dweight[c] += second[c] * inverse;
         scale[c] = weight[c] * inverse;
-        slope[c] = second[c] * inverse * inverse / rows;
-        level[c] = first[c] / rows;
+        slope[c] = fixed ? 0 : second[c] * inverse * inverse / rows;
+        level[c] = fixed ? 0 : first[c] / rows;
     }
     for (idx at = 0; at < rows * channels; at += channels)
         EACH_VECTOR(c, channels) {

@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from replaybench.batches import Batch
-from replaybench.engine.images import Images, upload
-from replaybench.models.classifier import Classifier, Meter
+from replaybench.engine.images import Inputs, upload
+from replaybench.models.backbone import Meter
+from replaybench.models.classifier import Classifier
 from replaybench.plan.settings import Settings
 from replaybench.randomness import generator
 
@@ -32,7 +33,7 @@ class Chunk(NamedTuple):
 @dataclass(frozen=True)
 class Learner:
     model: Classifier
-    images: Images
+    images: Inputs
     settings: Settings
     competing: Callable[[np.ndarray], np.ndarray]
     observed: Callable[[], Any]
@@ -41,9 +42,9 @@ class Learner:
 
     def proxy(self) -> Classifier:
         """A copy in eval mode, on PyTorch's own operators, so that any derivative can be taken."""
-        model = copy.deepcopy(self.model).eval()
+        model = copy.deepcopy(self.model).eval().requires_grad_(True)
         model.backbone.use_kernels(False)
-        model.meter, model.watcher = Meter(), None
+        model.backbone.meter, model.watcher = Meter(), None
         return model
 
     def load(self, batch: Batch) -> Chunk:

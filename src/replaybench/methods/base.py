@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from replaybench.batches import Batch, Examples, Segment, Turn
-from replaybench.engine.stepper import Loss, Stepper
+from replaybench.engine.stepper import Loss, Stepper, make_optimizer
 from replaybench.memory.buffer import Buffer
 from replaybench.methods.losses import cross_entropy
 from replaybench.models.classifier import Classifier
@@ -80,6 +80,10 @@ class Method:
         slots = np.concatenate([draw.slots for draw in draws])
         return self.buffer.weights[slots] if self.buffer.selector.weighs else None
 
+    def memory(self) -> Batch:
+        """The earlier samples that the method holds."""
+        return self.buffer.contents()
+
     def export(self) -> Classifier:
         """A model whose outputs rank the classes as `predict` does."""
         return self.model
@@ -103,9 +107,11 @@ class Method:
         (logits,) = self.model.logits_apart(incoming)
         return cross_entropy(logits, incoming.y), logits
 
-    def chunks(self, batch: Batch) -> Iterator[Examples]:
-        """Unaugmented, in pieces small enough to forward."""
-        return self._stepper.plain_chunks(batch)
+    def chunks(
+        self, batch: Batch, size: int | None = None, augmented: bool = False
+    ) -> Iterator[Examples]:
+        """In pieces small enough to forward, or of `size`."""
+        return self._stepper.chunks(batch if augmented else batch.plain(), size)
 
     def frozen_copy(self) -> Classifier:
         return copy.deepcopy(self.model).eval().requires_grad_(False)
@@ -113,6 +119,15 @@ class Method:
     @property
     def optimizer(self) -> torch.optim.Optimizer:
         return self._stepper.optimizer
+
+    def optimize(self, groups: list[dict[str, Any]], **options: Any) -> None:
+        """In `setup`: give the optimiser these groups of parameters, not the model's."""
+        self._stepper.optimizer = make_optimizer(self.model, self.settings, groups, **options)
+
+    def scale_rates(self, factor: float) -> None:
+        """Set each learning rate to this multiple of the one that it started at."""
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["peak"] * factor
 
     @contextlib.contextmanager
     def observed(self) -> Iterator[None]:

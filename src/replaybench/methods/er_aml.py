@@ -16,7 +16,7 @@ from torch import Tensor
 from replaybench.batches import Batch, Examples
 from replaybench.methods.base import Method
 from replaybench.methods.losses import cross_entropy
-from replaybench.models.classifier import unit
+from replaybench.models.backbone import unit
 from replaybench.plan.declare import About, BaseOptions
 
 ABOUT = About("ER-AML", defaults={"lr": 0.1, "head": "cosine"}, passes=12)

@@ -15,6 +15,7 @@ from torch import Tensor
 from replaybench.batches import Batch, Examples
 from replaybench.methods.base import Method
 from replaybench.methods.losses import cross_entropy
+from replaybench.methods.mixing import cutmix_box
 from replaybench.plan.declare import About, BaseOptions
 
 ABOUT = About(
@@ -30,6 +31,7 @@ ABOUT = About(
     },
     fixed={"selector": "first_per_class", "anytime": "none", "warm_first_task": False},
     final_only=True,
+    needs_images=True,
 )
 
 
@@ -48,14 +50,6 @@ def learning_rate(epoch: int, peak: float) -> float:
     return floor + (peak - floor) * (1 + math.cos(math.pi * (epoch - period) / period)) / 2
 
 
-def cutmix_box(side: int, rng: np.random.Generator) -> np.ndarray:
-    """A mask [side, side]: a square of uniformly drawn area, centred anywhere, cut at the edges."""
-    half = int(side * math.sqrt(rng.random())) // 2
-    offsets = np.arange(side) - rng.integers(side, size=(2, 1))
-    rows, columns = (-half <= offsets) & (offsets < half)
-    return rows[:, None] & columns
-
-
 class GDumb(Method):
     options: Options
     executions = ("eager", "compiled")  # a graph would fix the learning rate
@@ -68,12 +62,12 @@ class GDumb(Method):
         """Nothing: the model stays as it was initialised until the stream ends."""
 
     def end_segment(self) -> Iterator[None]:
-        size, side = max(1, self.settings.replay_batch_size), self.settings.image_size
+        size, side = max(1, self.settings.replay_batch_size), self.settings.side
         memory = self.buffer.contents()
         while self.segment.last and (self.epoch < self.options.epochs or len(self.left)):
             if len(self.left) == 0:
                 self.left = self.rng.permutation(len(memory))
-                self.optimizer.param_groups[0]["lr"] = learning_rate(self.epoch, self.settings.lr)
+                self.scale_rates(learning_rate(self.epoch, 1))
                 self.epoch += 1
             batch, self.left = memory[self.left[:size]], self.left[size:]
             box = cutmix_box(side, self.rng) & (self.rng.random() < self.options.cutmix)

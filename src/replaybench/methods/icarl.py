@@ -16,7 +16,14 @@ from replaybench.methods.base import Method
 from replaybench.models.classifier import Classifier
 from replaybench.plan.declare import About
 
-ABOUT = About("iCaRL", defaults={"lr": 0.01}, fixed={"head": "linear"}, needs_tasks=True, passes=7)
+ABOUT = About(
+    "iCaRL",
+    defaults={"lr": 0.01},
+    fixed={"head": "linear"},
+    needs_tasks=True,
+    passes=7,
+    predicts_with_head=False,
+)
 
 
 def binary_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:

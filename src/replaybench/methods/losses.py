@@ -25,3 +25,13 @@ def cross_entropy(
     if weights is None:
         return functional.cross_entropy(logits, labels)
     return weighted_mean(functional.cross_entropy(logits, labels, reduction="none"), weights)
+
+
+def distillation(logits: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    """The cross-entropy between two softened predictions [n, K], not rescaled."""
+    return functional.cross_entropy(logits / temperature, (teacher / temperature).softmax(1))
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """Of each row of [n, K], in nats."""
+    return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)

@@ -53,9 +53,7 @@ class TaskReplay(Method):
     def begin_segment(self) -> None:
         self.class_tasks[self.segment.classes] = self.segment.index
         self.optimizer.state.clear()
-        self.optimizer.param_groups[0]["lr"] = (
-            self.settings.lr * self.options.decay**self.segment.index
-        )
+        self.scale_rates(self.options.decay**self.segment.index)
 
     def competing(self, labels: np.ndarray) -> np.ndarray:
         return self.class_tasks[labels, None] == self.class_tasks

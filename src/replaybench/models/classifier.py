@@ -1,74 +1,82 @@
 """A backbone with one head over all classes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
 from replaybench.batches import Examples
-from replaybench.models.resnet import ResNet18
-from replaybench.models.slim import Dice, SlimResNet
+from replaybench.errors import ReplaybenchError
+from replaybench.models.backbone import Meter, seeded, unit
+from replaybench.models.build import Shape, build_backbone
+from replaybench.models.slim import Dice
 from replaybench.plan.settings import Settings
 from replaybench.randomness import generator
-
-# Width and pooling window.
-BACKBONES = {"tiny_resnet18": (8, 4), "reduced_resnet18": (20, 4), "resnet18": (64, None)}
-
-
-def unit(vectors: Tensor) -> Tensor:
-    """Rows scaled to length 1, with the ER-ACE authors' guard against zero."""
-    return vectors / (vectors.norm(dim=-1, keepdim=True) + 1e-5)
 
 
 class CosineHead(nn.Linear):
     """Ten times the cosine between the features and each class's weights."""
 
-    def __init__(self, features: int, classes: int):
-        super().__init__(features, classes, bias=False)
-
     def forward(self, input: Tensor) -> Tensor:
         return 10 * unit(input) @ unit(self.weight).T
 
 
-@dataclass
-class Meter:
-    """Images forwarded, counting three if a backward pass follows. A model's copies share it."""
+class UnitHead(nn.Linear):
+    """Linear in the features scaled to length 1."""
 
-    passes: int = 0
-
-    def __deepcopy__(self, memo: Any) -> "Meter":
-        return self
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(unit(input))
 
 
-def _backbone(settings: Settings, dice: Dice) -> ResNet18 | SlimResNet:
-    if settings.backbone == "slim_resnet":
-        return SlimResNet(dice)
-    width, window = BACKBONES[settings.backbone]
-    return ResNet18(width, settings.image_size, window)
+HEADS = {  # the layer, and whether it has a bias
+    "linear": (nn.Linear, True),
+    "bias_free": (nn.Linear, False),
+    "cosine": (CosineHead, False),
+    "unit": (UnitHead, True),
+}
 
 
 class Classifier(nn.Module):
-    def __init__(self, settings: Settings, classes: int):
+    def __init__(self, settings: Settings, classes: int, shape: Shape | None = None):
         super().__init__()
         self.dice = Dice(int(generator(settings.seed, "dropout").integers(2**62)))
-        head = CosineHead if settings.head == "cosine" else nn.Linear
-        with torch.random.fork_rng(devices=[]):  # layers initialise from the global generator
-            seed = generator(settings.seed, "weights").integers(2**63)
-            torch.default_generator.manual_seed(int(seed))
-            self.backbone = _backbone(settings, self.dice)
-            self.head = head(self.backbone.dimension, classes)
-        self.meter = Meter()
+        head, bias = HEADS[settings.head]
+        with seeded(settings.seed, "weights"):
+            self.backbone, self.shape = build_backbone(settings, shape, self.dice)
+            self.head = head(self.backbone.dimension, classes, bias)
+        self.frozen = settings.freeze_backbone
+        if self.frozen:
+            self.backbone.requires_grad_(False).eval()
         self.watcher: Callable[[Examples, Tensor], None] | None = None
         self.to(memory_format=torch.channels_last)
+
+    @property
+    def meter(self) -> Meter:
+        return self.backbone.meter
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        self.backbone.train(mode and not self.frozen)
+        return self
+
+    def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
+        """Take another run's backbone. It may have had a decoder, and may lack our prompts."""
+        inner = getattr(self.backbone, "vit", self.backbone)
+        for key, tensor in inner.state_dict().items():
+            found = weights.get(f"backbone.{key}")
+            if found is None or found.shape != tensor.shape:
+                raise ReplaybenchError(
+                    f"{source} has no {key} of shape {list(tensor.shape)}. Use weights of the "
+                    "same backbone and image size."
+                )
+            tensor.copy_(found)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.head(self.features(x))
 
     def features(self, x: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
-        self.meter.passes += len(x) * (3 if torch.is_grad_enabled() else 1)
-        return self.backbone(x, sizes)
+        return self.backbone(x) if sizes is None else self.backbone(x, sizes)
 
     def logits_apart(self, *batches: Examples) -> list[Tensor]:
         return [self.head(features) for features in self.features_apart(*batches)]

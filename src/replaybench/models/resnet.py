@@ -1,4 +1,4 @@
-"""ResNet-18 for small images: a 3x3 stem and no max-pool."""
+"""ResNets for small images: a 3x3 stem and no max-pool."""
 
 from collections.abc import Sequence
 
@@ -7,22 +7,23 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from replaybench.kernels.fused import conv_norm
+from replaybench.models.backbone import Backbone
+from replaybench.models.sizes import ResNetSize
 
 
 class ConvNorm(nn.Module):
     """relu(BN(conv x) + shortcut), where each run of `sizes` images has its own statistics."""
+
+    compiled = False
 
     def __init__(self, inputs: int, outputs: int, size: int, stride: int, relu: bool = True):
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
         self.relu = relu
-        self.compiled = False
 
     def forward(self, x: Tensor, sizes: Sequence[int], shortcut: Tensor | None = None) -> Tensor:
-        # The kernels differentiate through batch statistics only, and in float32.
-        supported = self.norm.training or not torch.is_grad_enabled()
-        if self.compiled and supported and x.dtype == self.conv.weight.dtype == torch.float32:
+        if self.compiled and x.dtype == self.conv.weight.dtype == torch.float32:
             return conv_norm(x, self.conv, self.norm, shortcut, self.relu, sizes)
         y = self.conv(x)
         y = self.norm(y) if len(sizes) == 1 else torch.cat([*map(self.norm, y.split(sizes))])
@@ -44,23 +45,24 @@ class Block(nn.Module):
         return self.second(self.first(x, sizes), sizes, shortcut)
 
 
-class ResNet18(nn.Module):
+class ResNet(Backbone):
     """Images [n, 3, side, side] to features [n, `dimension`].
 
-    `window` is the side of the final average pool, which is global if None. The reduced
+    The size's `window` is the side of the final average pool, which is global if None. The reduced
     network's is 4, so larger images give it more features: 160 at 32 px, 640 at 84.
     """
 
-    batch_statistics = False
     executions = ("eager", "compiled", "captured")
 
-    def __init__(self, width: int, side: int, window: int | None):
+    def __init__(self, size: ResNetSize, side: int):
         super().__init__()
+        width, window, depth = size
         self.stem = ConvNorm(3, width, 3, 1)
         blocks, inputs = [], width
         for stage, stride in enumerate((1, 2, 2, 2)):
             outputs = width << stage
-            blocks += [Block(inputs, outputs, stride), Block(outputs, outputs, 1)]
+            blocks.append(Block(inputs, outputs, stride))
+            blocks += [Block(outputs, outputs, 1) for _ in range(depth - 1)]
             inputs, side = outputs, -(-side // stride)
         self.blocks = nn.ModuleList(blocks)
         self.window = min(window or side, side)
@@ -72,13 +74,3 @@ class ResNet18(nn.Module):
         for block in self.blocks:
             x = block(x, sizes)
         return functional.avg_pool2d(x, self.window).flatten(1)
-
-    @property
-    def compiled(self) -> bool:
-        """Whether the layers run on `replaybench.kernels` rather than PyTorch's operators."""
-        return self.stem.compiled
-
-    def use_kernels(self, compiled: bool) -> None:
-        for layer in self.modules():
-            if isinstance(layer, ConvNorm):
-                layer.compiled = compiled

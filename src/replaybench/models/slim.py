@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from replaybench.kernels.dropout import KEEP, LEAST, norm_drop
 from replaybench.kernels.fused import convolve
+from replaybench.models.backbone import Backbone
 
 
 @dataclass
@@ -77,7 +78,7 @@ class Block(nn.Module):
         return self.second((u + self.shortcut(x)).relu_(), sizes)
 
 
-class SlimResNet(nn.Module):
+class SlimResNet(Backbone):
     """Images [n, 3, side, side] to features [n, 160]."""
 
     dimension = 160
@@ -98,12 +99,3 @@ class SlimResNet(nn.Module):
         for block in self.blocks:
             x = block(x, sizes)
         return x.mean((2, 3))
-
-    @property
-    def compiled(self) -> bool:
-        return self.stem.compiled
-
-    def use_kernels(self, compiled: bool) -> None:
-        for layer in self.modules():
-            if isinstance(layer, Conv | NormDrop):
-                layer.compiled = compiled

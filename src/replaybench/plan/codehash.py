@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.files import digest
-from replaybench.plan.parts import PACKAGE
+from replaybench.plan.project import PACKAGE
 
 # These cannot change a result except through the settings, which the run id covers.
 UNHASHED = ("replaybench.plan", "replaybench.errors", "replaybench.files")

@@ -1,4 +1,4 @@
-"""What a method, selector, scenario or probe says about itself.
+"""What a method, selector, scenario, probe or adapter says about itself.
 
 The planner reads a part's `Options` class and `ABOUT` value without importing its file, which
 would load torch. Both may therefore use only names imported from here, typing and pydantic.
@@ -32,6 +32,17 @@ class About:
     """It has no model until the stream ends, so it is scored only then."""
     passes: float = 6
     """Forward passes per stream sample, a backward pass counting two."""
+    uses: tuple[str, ...] = ()
+    """Other files in `methods/` whose options it reads."""
+    budgeted: bool = False
+    """It takes `budget_steps` steps per segment, draws its own batches and may not overspend."""
+    joins_memory: bool = False
+    """Its epochs go over the segment and an equal share of the buffer for each earlier class."""
+    stage: bool = False
+    """Other runs start from it, so its options replace the settings of the same names."""
+    predicts_with_head: bool = True
+    needs_images: bool = False
+    """It cannot learn from stored features."""
 
     staged: bool = False
     """A selector that chooses its memory when a segment ends."""
@@ -46,3 +57,32 @@ class About:
 
 NO_BUFFER = {"buffer": 0, "replay_batch_size": 0, "selector": "reservoir"}
 POOLED = {"selection": "pooled"}
+
+# EFC's protocol for CIFAR-100, which its baselines share.
+EXEMPLAR_FREE = {
+    **NO_BUFFER, "head": "bias_free", "predict_over": "seen", "warm_first_task": False,
+}  # fmt: skip
+LATER_TASKS = {
+    "backbone": "resnet18", "class_order": "shuffled", "augment": True, "crop_area": 0.08,
+    "normalize": "dataset", "batch_size": 64, "epochs": 100, "optimizer": "adam", "lr": 1e-4,
+    "weight_decay": 2e-4, "anytime": "none",
+}  # fmt: skip
+
+# DietCL's protocol, at the size that suits 32 px.
+ON_A_BUDGET = {
+    **NO_BUFFER, "head": "linear", "predict_over": "seen", "warm_first_task": False, "epochs": 1,
+    "head_lr": None, "max_steps": None,
+}  # fmt: skip
+DIET = {
+    "backbone": "vit_mini", "pooling": "patches", "augment": True, "normalize": "imagenet",
+    "batch_size": 64, "budget_steps": 40, "optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.05,
+    "anytime": "none",
+}  # fmt: skip
+
+# ARC's hosts.
+HOSTED = {"head": "linear", "predict_over": "seen", "warm_first_task": False}
+HOST = {
+    "freeze_backbone": True, "batch_size": 128, "epochs": 20, "lr": 1e-3, "momentum": 0.9,
+    "weight_decay": 2e-4, "anytime": "none", "task_checkpoints": True,
+    "backbone": "google/vit-base-patch16-224", "input_size": 224,
+}  # fmt: skip

@@ -81,7 +81,8 @@ class Plan:
             ]
             for cell in study.cells
         ]
-        return f"{study.name}-{digest(trials)}"
+        metric = {study.study.search.metric} - {"final_acc"} if study.study.search else ()
+        return f"{study.name}-{digest([*trials, *metric])}"
 
 
 def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Plan:
@@ -136,8 +137,12 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
     check_keys(figure.x for figure in study.figures)
     names = [*study.overrides, *(study.search.methods if study.search else ())]
     for claim in study.claims:
+        check_keys([claim.axis, *(claim.more_than or ())])
         for name in claim.method, claim.beats:
-            parts.find("selector", name) if claim.axis == "selector" else _variant(name, variants)
+            if claim.axis == "method":
+                _variant(name, variants)
+            elif claim.axis in parts.FOLDERS and name != DEFAULTS[claim.axis]:
+                parts.find(claim.axis, name)
     for rule in filters:
         named = rule.get("method", [])
         names += named if isinstance(named, list) else [named]
@@ -176,7 +181,7 @@ def _cell(
     def add(values: Values, seeds: list[int]) -> list[str]:
         resolved = resolve(values, dataset)
         runs = [identify(resolved.model_copy(update={"seed": seed}), sources) for seed in seeds]
-        plan.runs.update((run.name, run) for run in runs)
+        plan.runs.update((each.name, each) for run in runs for each in (run, *run.ancestors))
         return [run.name for run in runs]
 
     # Choices that the method ignores are one choice: it is not said to have had more.
@@ -190,7 +195,7 @@ def _cell(
             for choice in choices.values()
         ]
     except NoCopyError as error:
-        plan.skipped[dataset_name] = str(error)
+        plan.skipped[error.dataset] = str(error)
         candidates = []
     return Cell(name, label, given, settings, candidates)
 

@@ -1,4 +1,4 @@
-"""Find methods, selectors, scenarios and probes, and read what they declare."""
+"""Find methods, selectors, scenarios, probes and adapters, and read what they declare."""
 
 import ast
 import functools
@@ -9,9 +9,15 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.declare import About, BaseOptions
+from replaybench.plan.project import PACKAGE
 
-PACKAGE = Path(__file__).resolve().parents[1]
-FOLDERS = {"method": "methods", "selector": "memory", "scenario": "streams", "probe": "probes"}
+FOLDERS = {
+    "method": "methods",
+    "selector": "memory",
+    "scenario": "streams",
+    "probe": "probes",
+    "adapter": "adapters",
+}
 LIGHT_MODULES = ("typing", "pydantic", "replaybench.plan.declare")
 
 
@@ -21,6 +27,8 @@ class Part:
     path: Path
     about: About
     options: type[BaseOptions]
+    listed: bool = True
+    """If not, it only holds options that several parts share."""
 
     def load(self, base: type) -> Any:
         """Import the file and return the subclass of `base` that it defines."""
@@ -35,6 +43,11 @@ class Part:
 @functools.cache
 def every(kind: str) -> dict[str, Part]:
     """The parts of one kind: each file in its folder that sets `ABOUT`."""
+    return {name: part for name, part in _declared(kind).items() if part.listed}
+
+
+@functools.cache
+def _declared(kind: str) -> dict[str, Part]:
     parts = (_read(path) for path in sorted((PACKAGE / FOLDERS[kind]).glob("[!._]*.py")))
     return {part.name: part for part in parts if part}
 
@@ -45,9 +58,15 @@ def find(kind: str, name: object) -> Part:
     return every(kind)[name]
 
 
+def used_by(part: Part) -> list[Part]:
+    for name in set(part.about.uses) - _declared("method").keys():
+        raise unknown(f"name in the 'uses' of {part.name}:", name, _declared("method"))
+    return [_declared("method")[name] for name in part.about.uses]
+
+
 @functools.cache
 def option_keys() -> frozenset[str]:
-    parts = (part for kind in FOLDERS for part in every(kind).values())
+    parts = (part for kind in FOLDERS for part in _declared(kind).values())
     return frozenset(f"{part.name}.{key}" for part in parts for key in part.options.model_fields)
 
 
@@ -70,6 +89,7 @@ def _read(path: Path) -> Part | None:
             f"cannot read {path}: {error}. It must be valid Python, and its ABOUT and Options may "
             f"use only names imported from {', '.join(LIGHT_MODULES)}."
         ) from error
-    if "ABOUT" not in names:
+    if not names.keys() & {"ABOUT", "Options"}:
         return None
-    return Part(path.stem, path, names["ABOUT"], names.get("Options", BaseOptions))
+    about, options = names.get("ABOUT", About(path.stem)), names.get("Options", BaseOptions)
+    return Part(path.stem, path, about, options, listed="ABOUT" in names)

@@ -16,6 +16,16 @@ from replaybench.plan.declare import BaseOptions
 from replaybench.plan.settings import validate
 from replaybench.plan.yamlfile import parse_yaml, read_yaml
 
+PACKAGE = Path(__file__).resolve().parents[1]
+SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
+"""Holds workflow/, profiles/ and reports/: a folder in the wheel, or else the checkout."""
+WEIGHTS = "weights.safetensors"
+
+
+def task_file(task: int) -> str:
+    """In a run's folder, the weights as they were when this task ended."""
+    return f"task{task + 1}.safetensors"
+
 
 class Machine(BaseOptions):
     """`local.yaml`. None of it enters a run id."""
@@ -62,6 +72,13 @@ class Project:
     def work(self) -> Path:
         """Scratch: unfinished runs, locks and caches. Neither Git nor DVC sees it."""
         return self.root / ".work"
+
+    def workflow_files(self, kind: str) -> list[Path]:
+        """The YAML of "studies" or "published": the package's, unless the project has that name."""
+        folders = SHIPPED / "workflow" / kind, self.root / "workflow" / kind
+        return list(
+            {f.name: f for folder in folders for f in sorted(folder.glob("*.yaml"))}.values()
+        )
 
     def downloads(self, dataset: str) -> Path:
         return self.root / "data" / "downloads" / dataset

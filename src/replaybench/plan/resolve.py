@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.data.catalog import Dataset
-from replaybench.errors import ReplaybenchError, unknown
+from replaybench.errors import unknown
+from replaybench.models import sizes
 from replaybench.plan import parts
 from replaybench.plan.declare import About
+from replaybench.plan.refusals import refuse_conflicts
 from replaybench.plan.settings import DEFAULTS, Settings
 from replaybench.plan.yamlfile import read_yaml
 
 SEARCHED_SLOTS_PER_CLASS = (20, 50, 100)
 PER_TASK_POOL = 1000
+ADAPTED = {"anytime": "none", "predict_over": "seen", "task_checkpoints": False}
+ADAPTER_KEYS = ("adapter_lr", "test_batch_size", "test_order", "test_mode")
 
 
 def check_keys(keys: Iterable[str]) -> None:
@@ -24,7 +28,12 @@ def check_keys(keys: Iterable[str]) -> None:
 
 def parts_of(settings: Settings) -> list[parts.Part]:
     named = [(kind, getattr(settings, kind)) for kind in ("method", "selector", "scenario")]
-    return [parts.find(*pair) for pair in named + [("probe", name) for name in settings.probes]]
+    named += [("probe", name) for name in settings.probes]
+    named += [("method", "mae")] * bool(settings.pretrain_dataset)
+    if settings.adapter != "none":
+        named.append(("adapter", settings.adapter))
+    found = [parts.find(*pair) for pair in named]
+    return found + parts.used_by(found[0])
 
 
 def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:
@@ -38,6 +47,12 @@ def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:
     fixed = parts.find("scenario", about.fixed.get("scenario", asked.scenario)).about.fixed
     selector = parts.find("selector", about.fixed.get("selector", asked.selector)).about
     fixed = {**fixed, **selector.fixed, **about.fixed}
+    if asked.adapter != "none":
+        adapter = parts.find("adapter", asked.adapter).about
+        base, fixed = adapter.defaults | base, fixed | ADAPTED
+    if about.stage:
+        own = asked.of(asked.method, parts.find("method", asked.method).options)
+        fixed |= {key: value for key, value in own if key in DEFAULTS}
     chosen = _authors_choice(asked.model_copy(update=fixed), dataset)
     settings = Settings.from_flat({**base, **chosen, **given, **fixed})
 
@@ -53,13 +68,32 @@ def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:
     )
     update |= {key: DEFAULTS[key] for key in _without_effect(settings, selector)}
     settings = settings.model_copy(update=update)
-    _check(settings, dataset)
+    refuse_conflicts(settings, dataset)
     return settings
 
 
 def _without_effect(settings: Settings, selector: About) -> list[str]:
     """Keys to reset, so that two ways of asking for one run give one id."""
-    keys = [] if settings.augment else ["flip", "crop_padding"]
+    keys = []
+    cached = settings.backbone == sizes.CACHED
+    if not settings.augment:
+        keys += ["flip", "crop_padding", "crop_area", "unlabelled_crop_area"]
+    if cached:
+        keys += ["normalize", "center_crop", "input_size", "freeze_backbone"]
+    if settings.input_size == settings.image_size:
+        keys.append("input_size")
+    if "/" not in settings.backbone:
+        keys.append("pretrained")
+    if settings.prompt_pool or not sizes.is_vit(settings.backbone):
+        keys.append("pooling")
+    if not settings.decoder and not settings.pretrain_dataset:
+        keys += ["mask_ratio", "unlabelled_crop_area"]
+    if not settings.prompt_pool:
+        keys += ["prompt_length", "prompt_count"]
+    if not parts.find("method", settings.method).about.budgeted:
+        keys.append("budget_steps")
+    if settings.adapter == "none":
+        keys += ADAPTER_KEYS
     if settings.anytime != "sampled":
         keys.append("anytime_images")
     if settings.anytime == "none":
@@ -72,7 +106,7 @@ def _without_effect(settings: Settings, selector: About) -> list[str]:
         keys.append("pool")
     if not selector.staged:
         keys += ["replay_pool", "selection"]
-    if not selector.needs_features:
+    if not selector.needs_features and not cached:
         keys += ["encoder", "encoder_size", "encoder_weights"]
     return keys
 
@@ -92,61 +126,3 @@ def _authors_choice(settings: Settings, dataset: Dataset) -> dict[str, Any]:
         if value is not None:
             chosen[key] = value
     return chosen
-
-
-def _check(settings: Settings, dataset: Dataset) -> None:
-    s, classes = settings, dataset.classes
-    about = parts.find("method", s.method).about
-    order = s.class_order
-    needs_tasks = about.needs_tasks or s.warm_first_task or s.options.get("er.balanced")
-    selector = parts.find("selector", s.selector).about
-    faults = {
-        f"'selector: {s.selector}' cannot work with {s.method}. "
-        f"Use {' or '.join(selector.methods)}.": (
-            selector.methods and s.method not in selector.methods
-        ),
-        f"'selector: {s.selector}' needs gradients at a linear head. Add 'head: linear'.": (
-            selector.needs_linear_head and s.head != "linear"
-        ),
-        f"'selector: {s.selector}' chooses where a segment ends, and 'scenario: {s.scenario}' has "
-        "only one. Use 'scenario: chunked' or 'selector: reservoir'.": (
-            selector.staged and s.scenario in ("blurry", "mixed")
-        ),
-        f"'selection: per_task' needs 'scenario: disjoint' and a slot per task, {s.tasks}.": (
-            s.selection == "per_task" and (s.scenario != "disjoint" or s.buffer < s.tasks)
-        ),
-        f"'predict_over: task' needs tasks, which 'scenario: {s.scenario}' lacks.": (
-            s.predict_over == "task" and s.scenario == "blurry"
-        ),
-        "the encoder pixels has no weights. Remove 'encoder_weights'.": (
-            s.encoder == "pixels" and s.encoder_weights
-        ),
-        f"'tasks' cannot be {s.tasks}: {s.dataset} has {classes} classes. Use at most that many.": (
-            s.tasks > classes
-        ),
-        f"'class_order' must list each label from 0 to {classes - 1} once.": (
-            isinstance(order, list) and sorted(order) != list(range(classes))
-        ),
-        f"'stop_after_task' cannot be {s.stop_after_task}: use at most 'tasks', {s.tasks}.": (
-            (s.stop_after_task or 0) > s.tasks
-        ),
-        f"'buffer' cannot be 0 for {s.method}. Give it slots, or use the method finetune.": (
-            s.buffer == 0 and "buffer" not in about.fixed
-        ),
-        f"'buffer' cannot be {s.buffer}: {s.selector} needs a slot per class, {classes}.": (
-            s.selector == "first_per_class" and s.buffer < classes
-        ),
-        f"{s.method} with these settings needs task boundaries, which 'scenario: {s.scenario}' "
-        "lacks. Use 'scenario: disjoint' or exclude this cell.": (
-            needs_tasks and s.scenario != "disjoint"
-        ),
-        f"'crop_padding' cannot be {s.crop_padding}: keep it below 'image_size'.": (
-            s.crop_padding >= s.image_size
-        ),
-        "the probe buffer_overlap needs held-out images. Add 'split: validation'.": (
-            "buffer_overlap" in s.probes and s.split != "validation"
-        ),
-    }
-    for message, found in faults.items():
-        if found:
-            raise ReplaybenchError(message)

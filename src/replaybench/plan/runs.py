@@ -8,19 +8,18 @@ from typing import Any
 
 from replaybench.data.catalog import Source
 from replaybench.files import digest
+from replaybench.models.sizes import CACHED
 from replaybench.plan import parts
 from replaybench.plan.codehash import code_hash
+from replaybench.plan.parents import parent_settings
+from replaybench.plan.project import PACKAGE
 from replaybench.plan.resolve import parts_of, resolve
-from replaybench.plan.settings import DEFAULTS, Settings
+from replaybench.plan.settings import DEFAULTS, STREAM_KEYS, Settings
 from replaybench.plan.sources import Sources, Weights
 
-LOOP = parts.PACKAGE / "engine" / "loop.py"
-BUILD_STREAM = parts.PACKAGE / "streams" / "build.py"
-EXTRACT = parts.PACKAGE / "data" / "extract.py"
-STREAM_KEYS = (
-    *("split", "train_per_class", "scenario", "tasks", "class_order", "later_fraction"),
-    *("stop_after_task", "imbalance", "label_noise", "seed"),
-)
+LOOP = PACKAGE / "engine" / "loop.py"
+BUILD_STREAM = PACKAGE / "streams" / "build.py"
+EXTRACT = PACKAGE / "data" / "extract.py"
 
 
 @dataclass(frozen=True)
@@ -32,11 +31,25 @@ class Run:
     source: Source
     features: str | None = None
     weights: Weights | None = None
+    backbone_weights: Weights | None = None
+    parent: "Run | None" = None
+    """The run whose weights this one starts from."""
+
+    @property
+    def located(self) -> Settings:
+        """The settings, with the backbone's file as a full path."""
+        path = self.backbone_weights.path if self.backbone_weights else None
+        return self.settings.model_copy(update={"backbone_weights": path})
+
+    @property
+    def ancestors(self) -> list["Run"]:
+        return [self.parent, *self.parent.ancestors] if self.parent else []
 
     @functools.cached_property
     def name(self) -> str:
         s = self.settings
         words = [self.source.label, s.method, s.selector * (s.selector != DEFAULTS["selector"])]
+        words += [s.adapter * (s.adapter != DEFAULTS["adapter"])]
         words += [f"b{s.buffer}", "aug" * s.augment, f"s{s.seed}"]
         return "-".join([*filter(None, words), self.run_id, self.code_hash])
 
@@ -60,22 +73,35 @@ def identify(settings: Settings, sources: Sources) -> Run:
         changed_settings(settings),
     )
     changed["dataset"] = source.fingerprint
-    features = weights = None
-    if settings.encoder_weights:
-        weights = sources.weights(settings.encoder_weights)
-        changed["encoder_weights"] = weights.fingerprint
-    if _needs_features(settings):
-        encoder = {k: v for k, v in changed.items() if k.startswith("encoder")}
-        label = re.sub(r"[^A-Za-z0-9_]+", "_", settings.encoder)[-40:]
-        features = (
-            f"{source.label}-{label}-{digest([source.fingerprint, encoder, code_hash(EXTRACT)])}"
-        )
+    files = {}
+    for key in "encoder_weights", "backbone_weights":
+        if path := getattr(settings, key):
+            files[key] = sources.weights(key, path)
+            changed[key] = files[key].fingerprint
+    if settings.pretrain_dataset:
+        changed["pretrain_dataset"] = sources.source(
+            settings.pretrain_dataset, settings.image_size
+        ).fingerprint
+    features = _features_name(settings, source, changed) if _needs_features(settings) else None
+    given = parent_settings(settings)
+    parent = make_run(given, sources) if given else None
     scenario = parts.find("scenario", settings.scenario)
     stream = {k: v for k, v in changed.items() if k in STREAM_KEYS or k.startswith(scenario.name)}
     stream_code = code_hash(BUILD_STREAM, scenario.path)
     stream_id = digest([source.fingerprint, stream, stream_code])
     stream_name = f"{source.label}-{scenario.name}-s{settings.seed}-{stream_id}"
-    return Run(digest(changed), code_of(settings), stream_name, settings, source, features, weights)
+    return Run(
+        digest(changed), code_of(settings), stream_name, settings, source, features,
+        files.get("encoder_weights"), files.get("backbone_weights"), parent,
+    )  # fmt: skip
+
+
+def _features_name(settings: Settings, source: Source, changed: dict[str, Any]) -> str:
+    encoder = {key: value for key, value in changed.items() if key.startswith("encoder")}
+    if settings.backbone == CACHED:  # both splits, but only the images that can be asked for
+        encoder["per_class"] = settings.train_per_class, settings.test_per_class
+    label = re.sub(r"[^A-Za-z0-9_]+", "_", settings.encoder)[-40:]
+    return f"{source.label}-{label}-{digest([source.fingerprint, encoder, code_hash(EXTRACT)])}"
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
@@ -92,4 +118,5 @@ def code_of(settings: Settings) -> str:
 
 
 def _needs_features(settings: Settings) -> bool:
-    return parts.find("selector", settings.selector).about.needs_features
+    selector = parts.find("selector", settings.selector).about
+    return selector.needs_features or settings.backbone == CACHED

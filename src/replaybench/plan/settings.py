@@ -22,23 +22,36 @@ class Settings(BaseOptions):
     image_size: int = Field(default=32, ge=9, le=512)  # below 9, the last map is 1x1
     split: Literal["test", "validation"] = "test"
     train_per_class: PositiveInt | None = None
+    test_per_class: PositiveInt | None = None
+    classes: int | None = Field(default=None, ge=2)
 
     scenario: str = "disjoint"
     tasks: PositiveInt = 5
-    class_order: Literal["sorted", "shuffled"] | list[int] = "sorted"
+    first_classes: PositiveInt | None = None
+    class_order: Literal["sorted", "shuffled"] | list[int] | NonNegativeInt = "sorted"
     later_fraction: float = Field(default=1.0, gt=0, le=1)
     stop_after_task: PositiveInt | None = None
     imbalance: float = Field(default=1.0, gt=0, le=1)
     label_noise: float = Field(default=0.0, ge=0, le=1)
+    label_rate: float = Field(default=1.0, gt=0, le=1)
 
     method: str = "er"
     selector: str = "reservoir"
-    backbone: Literal["tiny_resnet18", "reduced_resnet18", "resnet18", "slim_resnet"] = (
-        "reduced_resnet18"
-    )
-    head: Literal["linear", "cosine"] = "linear"
+    backbone: str = "reduced_resnet18"
+    head: Literal["linear", "cosine", "bias_free", "unit"] = "linear"
     buffer: int = Field(default=200, ge=0, le=10**8)
     warm_first_task: bool = False
+
+    pretrained: bool = True
+    backbone_weights: str | None = None
+    pretrain_dataset: str | None = None
+    freeze_backbone: bool = False
+    pooling: Literal["class", "patches"] = "class"
+    decoder: bool = False
+    mask_ratio: float = Field(default=0.75, gt=0, lt=1)
+    prompt_pool: NonNegativeInt = 0
+    prompt_length: PositiveInt = 5
+    prompt_count: PositiveInt = 5
 
     pool: int | None = Field(default=None, ge=1, le=10**8)
     replay_pool: bool = True
@@ -50,15 +63,21 @@ class Settings(BaseOptions):
     augment: bool = False
     flip: bool = True
     crop_padding: NonNegativeInt = 4
-    normalize: Literal["symmetric", "dataset", "unit"] = "symmetric"
+    crop_area: float = Field(default=1.0, gt=0, le=1)
+    unlabelled_crop_area: float = Field(default=1.0, gt=0, le=1)
+    center_crop: float = Field(default=1.0, gt=0, le=1)
+    input_size: int | None = Field(default=None, ge=9, le=512)
+    normalize: Literal["symmetric", "dataset", "unit", "imagenet"] = "symmetric"
 
     batch_size: PositiveInt = 10
     replay_batch_size: NonNegativeInt = 10
     epochs: PositiveInt = 1
     reshuffle: bool = True
     max_steps: PositiveInt | None = None
+    budget_steps: PositiveInt | None = None
     optimizer: Literal["sgd", "adam", "adamw"] = "sgd"
     lr: float = Field(default=0.1, gt=0)
+    head_lr: float | None = Field(default=None, gt=0)
     momentum: float = Field(default=0.0, ge=0, lt=1)
     weight_decay: float = Field(default=0.0, ge=0)
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
@@ -70,6 +89,13 @@ class Settings(BaseOptions):
     predict_over: Literal["all", "seen", "task"] = "all"
     probes: list[str] = []
 
+    task_checkpoints: bool = False
+    adapter: str = "none"
+    adapter_lr: float = Field(default=1e-3, gt=0)
+    test_batch_size: PositiveInt = 16
+    test_order: Literal["shuffled", "class_sorted"] = "shuffled"
+    test_mode: Literal["online", "held_out", "carry_over"] = "online"
+
     seed: NonNegativeInt = 0
 
     options: dict[str, Any] = {}
@@ -80,6 +106,18 @@ class Settings(BaseOptions):
         plain = {key: value for key, value in flat.items() if "." not in key}
         options = {key: value for key, value in flat.items() if "." in key}
         return validate(cls, {**plain, "options": options})
+
+    @property
+    def side(self) -> int:
+        """Of the images that the model takes."""
+        return self.input_size or self.image_size
+
+    @property
+    def slots(self) -> int:
+        return self.buffer + (self.pool or 0)
+
+    def visible(self, patches: int) -> int:
+        return int(patches * (1 - self.mask_ratio) + 1e-9)
 
     def flat(self) -> dict[str, Any]:
         """As users write them and records keep them."""
@@ -93,6 +131,11 @@ class Settings(BaseOptions):
 
 
 DEFAULTS = Settings().flat()
+STREAM_KEYS = (
+    *("split", "train_per_class", "scenario", "tasks", "class_order", "later_fraction"),
+    *("stop_after_task", "imbalance", "label_noise", "seed"),
+    *("test_per_class", "classes", "first_classes", "label_rate"),
+)
 
 
 def validate(model: type[Model], values: Any, prefix: str = "") -> Model:

@@ -18,10 +18,16 @@ log = logging.getLogger(__name__)
 class NoCopyError(ReplaybenchError):
     """The dataset cannot be downloaded, and this machine has no copy."""
 
+    def __init__(self, dataset: str):
+        super().__init__(
+            f"{dataset} has no stable download. Put 'sources: {{{dataset}: PATH}}' in local.yaml."
+        )
+        self.dataset = dataset
+
 
 @dataclass(frozen=True)
 class Weights:
-    """An encoder's local file."""
+    """An encoder's or backbone's local file."""
 
     path: str
     fingerprint: str
@@ -36,22 +42,24 @@ class Sources:
     def dataset(self, name: object) -> Dataset:
         """What settings are checked against, for a name or a path."""
         if isinstance(name, str) and name in DATASETS:
-            return DATASETS[name]
+            named = DATASETS[name]
+            if named.exact or name not in self.project.machine.sources:
+                return named
+            copy = self.source(name, named.side)
+            return replace(named, classes=copy.classes, timed=copy.timed)
         own = self.source(str(name), OWN_SIDE)
         tasks = max(1, min(5, own.classes // 2))
-        return Dataset(str(name), own.classes, own.train_images, OWN_SIDE, tasks)
+        return Dataset(str(name), own.classes, own.train_images, OWN_SIDE, tasks, timed=own.timed)
 
     def source(self, name: str, side: int) -> Source:
         if (name, side) not in self._found:
             self._found[name, side] = (self._named if name in DATASETS else self._own)(name, side)
         return self._found[name, side]
 
-    def weights(self, name: str) -> Weights:
+    def weights(self, key: str, name: str) -> Weights:
         if name not in self._weights:
             if not (path := self._path(name)).is_file():
-                raise ReplaybenchError(
-                    f"'encoder_weights': {path} is not a file. Correct the path."
-                )
+                raise ReplaybenchError(f"'{key}': {path} is not a file. Correct the path.")
             with path.open("rb") as file:
                 fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
             self._weights[name] = Weights(str(path), fingerprint)
@@ -70,16 +78,14 @@ class Sources:
                     f"REPLAYBENCH_SOURCE_{name.upper()}."
                 )
             found = self._survey(replace(source, path=str(path), side=dataset.side))
-            if found.classes != dataset.classes:
+            if dataset.exact and found.classes != dataset.classes:
                 raise ReplaybenchError(
                     f"{path} has {found.classes} classes, but {name} has {dataset.classes}. Point "
                     f"at a copy of {name}, or give this path as 'dataset'."
                 )
             source = replace(found, side=side)
         elif not dataset.fingerprint:
-            raise NoCopyError(
-                f"{name} has no stable download. Put 'sources: {{{name}: PATH}}' in local.yaml."
-            )
+            raise NoCopyError(name)
         if side != dataset.side:
             source = replace(source, fingerprint=digest([source.fingerprint, side], 16))
         return source

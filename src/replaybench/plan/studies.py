@@ -9,6 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.declare import BaseOptions
+from replaybench.plan.project import Project
 from replaybench.plan.settings import validate
 from replaybench.plan.yamlfile import read_yaml
 
@@ -20,11 +21,14 @@ Metric = Literal[
     "anytime_acc", "final_acc", "final_acc_per_image", "incremental_acc", "forgetting",
     "forgetting_signed", "backward_transfer", "tflops", "tflops_measured", "memory_mb",
     "labels_per_batch", "drift_task2", "within_task_acc", "mislabelled", "run_seconds",
-    "selection_seconds", "encoder_seconds",
+    "selection_seconds", "encoder_seconds", "incremental_acc_per_image", "learning_acc",
+    "budget_used", "newest_task_errors", "images_per_second", "retention_rate",
+    "retention_precision", "correction_rate", "correction_precision", "probe_acc",
 ]  # fmt: skip
 FigureKind = Literal[
     "anytime", "sweep", "bars", "task_switch", "current_task", "compute", "drift",
-    "gradient_norm", "features", "buffer_overlap", "kept_classes", "run_time",
+    "gradient_norm", "features", "buffer_overlap", "kept_classes", "run_time", "incremental",
+    "perturbation", "spectrum",
 ]  # fmt: skip
 
 
@@ -45,12 +49,14 @@ class Figure(BaseOptions):
 
 
 class Claim(BaseOptions):
-    method: str
-    beats: str
-    axis: Literal["method", "selector"] = "method"
-    """What `method` and `beats` name."""
+    method: str | int | float
+    beats: str | int | float
+    axis: str = "method"
+    """The setting that `method` and `beats` are values of."""
     metric: Metric = "final_acc"
     where: Values = {}
+    more_than: Values | None = None
+    """If given, the claim is that the lead is larger than it is with these settings."""
 
 
 class Published(BaseOptions):
@@ -65,6 +71,7 @@ class Search(BaseOptions):
     methods: dict[str, Grid] = {}
     """Axes added for one method."""
     seeds: PositiveInt = 3
+    metric: Literal["final_acc", "final_acc_per_image", "incremental_acc"] = "final_acc"
 
 
 class Adjustment(BaseOptions):
@@ -120,18 +127,22 @@ def load_config(root: Path) -> Config:
     if not (root / "params.yaml").is_file():
         raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
     params = validate(_Params, read_yaml(root / "params.yaml"))
-    shipped = sorted((root / "workflow" / "studies").glob("*.yaml"))
+    files = Project(root).workflow_files("studies")
     written: dict[str, Values] = {}
     variants: dict[str, Values] = {}
-    for file in [*(validate(_File, read_yaml(path)) for path in shipped), params]:
+    local: set[tuple[str, str]] = set()  # only a name from the installed package may be replaced
+    for path in [*files, root / "params.yaml"]:
+        file = validate(_File, read_yaml(path)) if path in files else params
         for kind, known, new in (
             ("study", written, file.studies),
             ("variant", variants, file.variants),
         ):
             for name, values in (new or {}).items():
-                if name in known:
+                if (kind, name) in local:
                     raise ReplaybenchError(f"the {kind} '{name}' is defined twice. Rename one.")
                 known[_checked_name(kind, name)] = values
+                if path.is_relative_to(root / "workflow"):
+                    local.add((kind, name))
     studies = {name: _study(name, written, ()) for name in written}
     suites = {}
     for name, suite in params.suites.items():

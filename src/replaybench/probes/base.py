@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replaybench.engine.images import Images, upload
+from replaybench.engine.images import Inputs, upload
 from replaybench.methods.base import Method
-from replaybench.models.classifier import unit
+from replaybench.models.backbone import unit
 from replaybench.streams.stream import Stream
 
 
@@ -17,14 +17,19 @@ from replaybench.streams.stream import Stream
 class View:
     method: Method
     stream: Stream
-    train: Images
-    held_out: Images
+    train: Inputs
+    held_out: Inputs
+    train_labels: np.ndarray
+    """The dataset's label of every training image."""
 
-    def directions(self, images: Images, ids: np.ndarray) -> Tensor:
-        """Unit features [n, d] of unaugmented images, in eval mode."""
+    def features(self, images: Inputs, ids: np.ndarray) -> Tensor:
+        """[n, d], of unaugmented images, in eval mode."""
         with self.method.observed():
             chunks = upload(ids, images.device).split(images.chunk)
-            return unit(torch.cat([self.method.model.features(images.gather(c)) for c in chunks]))
+            return torch.cat([self.method.model.features(images.gather(c)) for c in chunks])
+
+    def directions(self, images: Inputs, ids: np.ndarray) -> Tensor:
+        return unit(self.features(images, ids))
 
 
 class Probe:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
-from replaybench.models.classifier import unit
+from replaybench.models.backbone import unit
 from replaybench.plan.declare import About, BaseOptions
 from replaybench.probes.base import Probe, View
 

@@ -7,15 +7,18 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from replaybench.files import write_bytes
+from replaybench.files import inert, write_bytes
 from replaybench.plan.records import Records
-from replaybench.report.results import StudyResults, metric_of
-from replaybench.report.verdicts import CLAIM_COLUMNS, VERDICT_COLUMNS, Row, claims, verdicts
+from replaybench.report.claims import CLAIM_COLUMNS, claims
+from replaybench.report.results import Row, StudyResults, metric_of
+from replaybench.report.verdicts import VERDICT_COLUMNS, verdicts
 from replaybench.report.wording import METRICS, describe
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
 CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids".split()
-TUNING_COLUMNS = "study method cell settings_tried choice validation_acc winner run_ids".split()
+TUNING_COLUMNS = (
+    "study method cell settings_tried choice validation_acc winner run_ids validation_labels"
+).split()
 
 
 def aggregate(records: Records, studies: list[StudyResults], folder: Path) -> None:
@@ -43,6 +46,8 @@ def _write(file: Path, rows: Iterable[Row], columns: Sequence[str]) -> None:
 
 def _short(value: Any) -> Any:
     """Twelve digits, so that a rebuild elsewhere gives the same file."""
+    if isinstance(value, str):
+        return inert(value)
     return float(f"{value:.12g}") if isinstance(value, float) else value
 
 
@@ -59,7 +64,8 @@ def _runs(study: StudyResults) -> Iterable[Row]:
                 "variant": result.cell.variant,
                 **run.settings.flat(),
                 **scalars,
-                "drift_task2": metric_of(record, "drift_task2"),
+                **{key: metric_of(record, key) for key in ("drift_task2", "probe_acc")},
+                "parent_run_id": made.get("parent", {}).get("run_id"),
                 "older_code": record["code_hash"] != run.code_hash,
                 "data_fingerprint": made["data"]["fingerprint"],
                 "data_variant": made["data"]["variant"],
@@ -111,6 +117,7 @@ def tuning(records: Records, study: StudyResults) -> Iterator[Row]:
                 "settings_tried": len(cell.candidates),
                 "choice": describe(tried.get("choice", {})),
                 "validation_acc": tried.get("validation_acc"),
+                "validation_labels": tried.get("validation_labels"),
                 "winner": index == (outcome["winner"] or 0),
                 "run_ids": " ".join(tried.get("run_ids", ())),
             }

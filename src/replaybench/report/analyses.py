@@ -1,6 +1,7 @@
 """Figures of what the probes measured."""
 
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import seaborn as sns
@@ -79,3 +80,59 @@ def buffer_overlap(study: StudyResults, results: list[Result], spec: studies.Fig
         label = "Cosine to nearest held-out image"
         axes.set(xlabel="Task of the buffer item", ylabel=label, xticks=tasks, title=title)
     return figure
+
+
+def perturbation(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+    """A row per cell. Bars are standard deviations over seeds."""
+    readings = {"drop": "Accuracy lost (points)", "change": "L1 change of the softmax"}
+    figure, axes = panels(2 * len(results), 2)
+    places = iter(axes)
+    for result in results:
+        probes = [record["probes"]["perturbation"] for record in result.records]
+        shades = sns.color_palette("crest", len(probes[0]["tasks"]))
+        for key, label in readings.items():
+            place = next(places)
+            for task, shade in enumerate(shades):
+                for name, line in ("leading", "-"), ("rest", ":"):
+                    if name in probes[0]["tasks"][task]:
+                        rows = np.array([probe["tasks"][task][name][key] for probe in probes])
+                        style: Any = {
+                            "color": shade,
+                            "linestyle": line,
+                            "marker": "o",
+                            "markersize": 3,
+                        }
+                        style["label"] = f"task {task + 1}, {name} directions"
+                        place.errorbar(
+                            probes[0]["scales"],
+                            rows.mean(0),
+                            rows.std(0, ddof=len(rows) > 1),
+                            **style,
+                        )
+            place.set(
+                xlabel="Noise over feature length",
+                ylabel=label,
+                title=_title(study, results, result),
+            )
+    return figure
+
+
+def spectrum(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+    """The mean over seeds, as far as it stays above rounding."""
+    figure, places = panels(len(results))
+    for axes, result in zip(places, results, strict=True):
+        seeds = [record["probes"]["perturbation"]["tasks"] for record in result.records]
+        values = np.mean([[task["spectrum"] for task in tasks] for tasks in seeds], 0)
+        for task, (own, shade) in enumerate(
+            zip(values, sns.color_palette("crest", len(values)), strict=True), 1
+        ):
+            own = own[own > 1e-9 * own[0]]
+            axes.semilogy(range(1, len(own) + 1), own, ".-", color=shade, label=f"task {task}")
+        axes.set(xlabel="Rank", ylabel="Eigenvalue", title=_title(study, results, result))
+        axes.locator_params("x", integer=True)
+    return figure
+
+
+def _title(study: StudyResults, results: list[Result], result: Result) -> str:
+    at = {key: result.cell.value(key) for key in study.varying(results)}
+    return describe(at | {"method": result.cell.label} if "method" in at else at)

@@ -48,6 +48,22 @@ COLOURS = {
     "ocs": "#f781bf",
     "bcsr": "#6a3d9a",
     "gss": "#bcbd22",
+    **dict.fromkeys(("efc", "dietcl"), "#c51b7d"),
+    **dict.fromkeys(("new_head", "diet_finetune", "finetune_host"), "#b8b03a"),
+    **dict.fromkeys(("ewc", "diet_ewc"), "#35978f"),
+    "lwf": "#5e3c99",
+    "fetril": "#e08214",
+    "feature_distillation": "#4393c3",
+    "diet_er": "#0072b2",
+    "diet_er_uniform": "#92c5de",
+    "diet_er_ace": "#d55e00",
+    "diet_gdumb": "#8c510a",
+    "diet_two_stage": "#7fbc41",
+    "linear_host": "#4477aa",
+    "linear_host_full": "#66ccee",
+    "replay_host": "#228833",
+    "icarl_host": "#e69f00",
+    "l2p": "#aa3377",
 }
 PANEL_INCHES = 3.2, 2.6
 

@@ -6,7 +6,10 @@ from replaybench.plan.project import Project
 from replaybench.plan.settings import Settings
 from replaybench.report.published import rows_of
 
-PROBE_FIGURES = ("drift", "gradient_norm", "features", "buffer_overlap")
+PROBE_FIGURES = {
+    **{kind: kind for kind in ("drift", "gradient_norm", "features", "buffer_overlap")},
+    **dict.fromkeys(("perturbation", "spectrum"), "perturbation"),
+}
 
 
 def check_report(plan: Plan, project: Project) -> None:
@@ -34,8 +37,8 @@ def _check(study: StudyPlan, project: Project) -> None:
 
 
 def _lacks(kind: str, settings: Settings) -> str | None:
-    if kind in PROBE_FIGURES and kind not in settings.probes:
-        return f"probes: [{kind}]"
+    if kind in PROBE_FIGURES and PROBE_FIGURES[kind] not in settings.probes:
+        return f"probes: [{PROBE_FIGURES[kind]}]"
     if kind in ("task_switch", "current_task") and settings.anytime != "exact":
         return "anytime: exact"
     if kind == "compute" and settings.anytime != "none" and settings.anytime_scope != "all":

@@ -54,6 +54,19 @@ def anytime(study: StudyResults, results: list[Result], spec: studies.Figure) ->
     return _plot(study, results, {"Accuracy on tasks begun (%)": _begun})
 
 
+def incremental(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+    groups = facets(study, results)
+    figure, places = panels(len(groups), sharey=True)
+    for axes, (title, own) in zip(places, groups, strict=True):
+        for result in (result for result in own if result.cell.settings.scenario != "mixed"):
+            curves = [record["curve"] for record in result.records]
+            rows = [[curve["acc"][point] for point in curve["task_end"]] for curve in curves]
+            band(axes, range(1, len(rows[0]) + 1), rows, result, width=1.3)
+        axes.set(xlabel="Tasks learned", ylabel="Accuracy on those tasks (%)", title=title)
+        axes.locator_params("x", integer=True)
+    return figure
+
+
 def task_switch(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
     def first(record: Record) -> list[float]:
         return [row[0] for row in record["curve"]["task_acc"]]

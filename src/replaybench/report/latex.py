@@ -1,55 +1,52 @@
-"""Write a booktabs table. It needs no other package."""
+"""Write booktabs tables, which need no other package, and documents of them."""
 
+import itertools
+import logging
+import os
 import re
-import unicodedata
+import shutil
+import subprocess
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
-SPECIAL = {
-    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
-    **{mark: f"${mark}$" for mark in "<>|"},
-    **{mark: f"{{{mark}}}" for mark in "[]*"},  # these would be read as options of \\
-    "\\": r"$\backslash$",
-    "~": r"\~{}",
-    "^": r"\^{}",
-    "\n": " ",
-}
-UNSET_LATIN = "ÐðÞþĐđĄąĘęĮįŲųĦħŊŋŦŧŉĸſĿŀ"  # absent from LaTeX's default font encoding
+from replaybench.files import write_bytes
+from replaybench.report.sheets import Sheet, Text
+
+log = logging.getLogger(__name__)
 ROWS_PER_TABLE = 45
 FONTS = {125: "footnotesize", 140: "scriptsize"}
 
 
-def escape(text: str) -> str:
-    """Any text, as text. A character that pdflatex cannot set becomes its code point."""
-
-    def one(mark: str) -> str:
-        latin = "À" <= mark <= "ž" and mark not in UNSET_LATIN
-        return (
-            SPECIAL.get(mark, mark)
-            if " " <= mark <= "~" or mark == "\n" or latin
-            else f"U+{ord(mark):04X}"
-        )
-
-    return "".join(map(one, unicodedata.normalize("NFC", text)))
+def _row(cells: Sequence[Text], comment: str = "") -> str:
+    return " & ".join(cell.tex for cell in cells) + r" \\" + (f" % {comment}" if comment else "")
 
 
-def row(cells: Sequence[str], comment: str = "") -> str:
-    return " & ".join(cells) + r" \\" + (f" % {comment}" if comment else "")
+def _spans(spans: Sequence[tuple[Text, int]]) -> list[str]:
+    cells, rules = [], []
+    for (title, width), end in zip(spans, itertools.accumulate(w for _, w in spans), strict=True):
+        if title.tex:
+            cells.append(Text(rf"\multicolumn{{{width}}}{{c}}{{{title.tex}}}"))
+            rules.append(rf"\cmidrule(lr){{{end - width + 1}-{end}}}")
+        else:
+            cells += [Text()] * width
+    return [_row(cells), " ".join(rules)] if rules else []
 
 
-def table(
-    label: str, caption: str, alignment: str, head: Sequence[str], body: Sequence[str]
-) -> str:
+def table(sheet: Sheet, label: str) -> str:
     """A long body goes on in further floats, each with the same head."""
+    head = [*_spans(sheet.spans), _row(sheet.head)]
+    body = [_row(cells, f"runs: {runs}") for cells, runs in sheet.body]
     lines = []
     for start in range(0, len(body), ROWS_PER_TABLE):
         lines += [
             r"\begin{table}[htbp]",
             r"\centering",
-            rf"\caption{{{caption}}}\label{{tab:{label}}}"
+            rf"\caption{{{sheet.caption.tex}}}\label{{tab:{label}}}"
             if start == 0
             else r"\addtocounter{table}{-1}\caption{Continued.}",
             rf"\smallskip\{_font([head[-1], *body])}\setlength{{\tabcolsep}}{{4pt}}",
-            rf"\begin{{tabular}}{{{alignment}}}",
+            rf"\begin{{tabular}}{{{sheet.alignment}}}",
             r"\toprule",
             *head,
             r"\midrule",
@@ -69,9 +66,46 @@ def _font(rows: Sequence[str]) -> str:
 
 
 def document(studies: Sequence[Sequence[str]]) -> str:
-    """A file that pdflatex compiles as it is, with a page or more per study."""
+    """A file that pdflatex compiles as it is, with a page or more per study.
+
+    Each study lists files in the report: tables/*.tex and figures/*.pdf.
+    """
     lines = [r"\documentclass{article}", r"\usepackage[margin=15mm]{geometry}"]
-    lines += [r"\usepackage{booktabs}", r"\begin{document}"]
-    for names in studies:
-        lines += [*(rf"\input{{tables/{name}}}" for name in names), r"\clearpage"]
+    lines += [r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
+    box = r"width=\linewidth,height=0.6\textheight,keepaspectratio"
+    for files in studies:
+        for file in files:
+            picture = (
+                rf"\begin{{figure}}[htbp]\centering\includegraphics[{box}]{{{file}}}\end{{figure}}"
+            )
+            lines.append(picture if file.endswith(".pdf") else rf"\input{{{file}}}")
+        lines.append(r"\clearpage")
     return "\n".join([*lines, r"\end{document}"]) + "\n"
+
+
+def write_pdf(source: str, folder: Path, name: str) -> bool:
+    """Compile a document whose files are in `folder`, if TeX is installed."""
+    if not shutil.which("pdflatex"):
+        return False
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in "tables", "figures":
+            Path(scratch, part).symlink_to((folder / part).resolve())
+        Path(scratch, "all.tex").write_text(source, encoding="utf-8")
+        command = [
+            "pdflatex",
+            "-no-shell-escape",
+            "-interaction=batchmode",
+            "-halt-on-error",
+            "all",
+        ]
+        undated = os.environ | {"SOURCE_DATE_EPOCH": "0"}
+        done = subprocess.run(command, cwd=scratch, env=undated, capture_output=True)
+        made, told = Path(scratch, "all.pdf"), Path(scratch, "all.log")
+        if done.returncode:
+            cause = re.search(
+                r"^! (.*)", told.read_text(errors="replace") if told.exists() else "", re.M
+            )
+            log.warning("There is no %s, as pdflatex failed: %s", name, cause[1] if cause else "")
+        elif made.exists():
+            write_bytes(folder / name, made.read_bytes())
+        return not done.returncode and made.exists()

@@ -17,7 +17,17 @@ from replaybench.plan.yamlfile import read_yaml
 from replaybench.report.results import COSTS
 
 # These change how a run is watched, or are what a row asks for: not the protocol.
-NOT_PROTOCOL = ("seed", "anytime", "anytime_images", "anytime_scope", "probes", "features.")
+NOT_PROTOCOL = (
+    "seed",
+    "anytime",
+    "anytime_images",
+    "anytime_scope",
+    "probes",
+    "features.",
+    "linear_probe.",
+    "perturbation.",
+    "task_checkpoints",
+)
 
 
 @dataclass(frozen=True)
@@ -31,14 +41,16 @@ class Match:
     notes: list[str] = field(default_factory=list)
     over: dict[str, Any] | None = None
     """The figure is a gain over the neighbouring cell with these settings."""
+    doubts: list[str] = field(default_factory=list)
+    """Why the published figure earns no verdict."""
 
 
 def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]], dict[str, Any]]:
     """One published table, and the key to its words."""
-    folder = project.root / "workflow" / "published"
-    if not (folder / f"{reference.source}.yaml").exists():
-        raise unknown("published source", reference.source, (f.stem for f in folder.glob("*.yaml")))
-    rows, key = _read(folder / reference.source)
+    sources = {file.stem: file for file in project.workflow_files("published")}
+    if reference.source not in sources:
+        raise unknown("published source", reference.source, sources)
+    rows, key = _read(sources[reference.source])
     if not (own := [row for row in rows if row["table"] == reference.table]):
         raise unknown("published table", reference.table, {row["table"] for row in rows})
     if reference.dataset and reference.dataset not in key["datasets"].values():
@@ -56,13 +68,15 @@ def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
     for reference in study.study.published:
         rows, key = rows_of(project, reference)
         for row in rows:
-            caveats = [
-                caveat["reason"]
-                for caveat in key["caveats"]
-                if all(text in row[column] for column, text in caveat["when"].items())
-            ]
+            caveats, doubts = (_reasons(row, key.get(kind, ())) for kind in ("caveats", "unjudged"))
             if row["metric"] not in key["metrics"]:
-                yield Match(row, None, None, caveats)
+                yield Match(row, None, None, caveats, doubts=doubts)
+                continue
+            if row["method"] not in key["methods"]:
+                metric = key["metrics"][row["metric"]]
+                yield Match(
+                    row, metric, None, ["shown for context, and not implemented"], doubts=doubts
+                )
                 continue
             dataset = key["datasets"][row["dataset"]]
             found = [
@@ -76,7 +90,13 @@ def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
             closest = [match for match in found if len(match.obstacles) == fewest]
             for match in closest[: 1 if key["metrics"][row["metric"]] in COSTS else None]:
                 match.obstacles.extend(caveats)
+                match.doubts.extend(doubts)
                 yield match
+
+
+def _reasons(row: dict[str, str], rules: list[dict[str, Any]]) -> list[str]:
+    met = (r for r in rules if all(text in row[column] for column, text in r["when"].items()))
+    return [rule["reason"] for rule in met]
 
 
 def _compare(
@@ -92,7 +112,7 @@ def _compare(
     metric = given.pop("metric", key["metrics"][row["metric"]])
     identity = *key["identity"], *given.pop("identity", ()), "buffer", "augment"
     given["augment"] = {"yes": True, "no": False}.get(row["augment"], ours["augment"])
-    given["buffer"] = int(row["buffer"] or ours["buffer"])
+    given["buffer"] = int(row["buffer"] if row["buffer"].isdigit() else ours["buffer"])
     theirs = resolve({**given, "dataset": name}, DATASETS[name]).flat()
     if any(ours.get(k) != theirs.get(k) for k in identity):
         return None

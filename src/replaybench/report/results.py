@@ -12,11 +12,12 @@ from replaybench.plan.studies import Values
 from replaybench.report.statistics import Estimate, estimate
 
 Record = dict[str, Any]
+Row = dict[str, Any]
 COSTS = ("tflops", "tflops_measured", "memory_mb")
 TIMES = ("run_seconds", "selection_seconds", "encoder_seconds")
 LOWER_IS_BETTER = (
     *("forgetting", "forgetting_signed", "drift_task2"),
-    *("mislabelled", *COSTS, *TIMES),
+    *("mislabelled", "newest_task_errors", *COSTS, *TIMES),
 )
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 from replaybench.files import replacing, write_bytes
 from replaybench.plan.records import Records
 from replaybench.report import latex, tracking
-from replaybench.report.aggregate import aggregate, tuning
+from replaybench.report.aggregate import aggregate
+from replaybench.report.contents import contents
 from replaybench.report.results import gather
-from replaybench.report.tables import results_table
-from replaybench.report.verdict_tables import claim_table, tuning_table, verdict_table
-from replaybench.report.verdicts import claims, verdicts
+from replaybench.report.verdicts import verdicts
 
 log = logging.getLogger(__name__)
+PDF = "report.pdf"  # it depends on the machine having TeX, so the manifest leaves it out
 
 
 def write_data(records: Records, draft: Path) -> None:
@@ -23,25 +23,14 @@ def write_data(records: Records, draft: Path) -> None:
 
 
 def write_tables(records: Records, draft: Path) -> None:
-    note, contents = records.plan.suite.note, []
+    studies = contents(records)
     with replacing(draft / "tables") as folder:
         folder.mkdir()
-        for study in gather(records):
-            stem, texts = study.plan.name, {}
-            for spec in study.plan.study.tables:
-                name = f"{stem}-{spec.name}"
-                texts[name] = results_table(study, spec, name, note)
-            for kind, write, rows in (
-                ("verdicts", verdict_table, verdicts(records, study)),
-                ("claims", claim_table, claims(study)),
-                ("tuning", tuning_table, list(tuning(records, study))),
-            ):
-                name = f"{stem}-{kind}"
-                texts[name] = write(study.title, rows, name, note) if rows else None
-            contents.append([name for name, text in texts.items() if text])
-            for name in contents[-1]:
-                (folder / f"{name}.tex").write_text(str(texts[name]), encoding="utf-8")
-        write_bytes(draft / "tables.tex", latex.document(contents).encode())
+        for study in studies:
+            for name, sheet in study.sheets.items():
+                (folder / f"{name}.tex").write_text(latex.table(sheet, name), encoding="utf-8")
+        listed = [[f"tables/{name}" for name in study.sheets] for study in studies]
+        write_bytes(draft / "tables.tex", latex.document(listed).encode())
 
 
 def draw_figures(records: Records, draft: Path) -> None:
@@ -64,6 +53,20 @@ def draw_figures(records: Records, draft: Path) -> None:
                 canvas.save(compared, title, folder / f"{study.plan.name}-verdicts")
 
 
+def write_page(records: Records, draft: Path) -> None:
+    from replaybench.report.page import page
+
+    studies, listed = contents(records), []
+    for study in studies:
+        drawn = (f"figures/{name}.pdf" for name in study.figures)
+        listed.append([f"tables/{name}" for name in study.sheets])
+        listed[-1] += [file for file in drawn if (draft / file).exists()]
+    compiled = latex.write_pdf(latex.document(listed), draft, PDF)
+    write_bytes(
+        draft / "index.html", page(records, studies, draft, PDF if compiled else None).encode()
+    )
+
+
 def publish(records: Records, draft: Path) -> None:
     """Of the files already there, only those that an earlier report wrote are ever removed."""
     project, suite = records.project, records.plan.name
@@ -72,22 +75,25 @@ def publish(records: Records, draft: Path) -> None:
     names = sorted(path.relative_to(draft).as_posix() for path in files)
     with project.lock(f"report-{suite}"):
         listing = target / "manifest.json"
-        before = json.loads(listing.read_bytes()) if listing.exists() else []
+        before = [PDF, *json.loads(listing.read_bytes())] if listing.exists() else []
+        before = before if "index.html" in before else before[1:]
         for path in target.rglob("*"):
             if (name := path.relative_to(target).as_posix()) in before and name not in names:
                 path.unlink()
         for name in names:
             write_bytes(target / name, (draft / name).read_bytes())
-        write_bytes(listing, json.dumps(names, indent=1).encode() + b"\n")
+        write_bytes(
+            listing, json.dumps([name for name in names if name != PDF], indent=1).encode() + b"\n"
+        )
         for found in filter(None, map(records.find, records.plan.runs)):
             if not found.is_relative_to(target):  # borrowed from another suite
                 write_bytes(project.record(suite, found.stem), found.read_bytes())
-    log.info("The report is in reports/%s", suite)
+    log.info("The report is in reports/%s; open its index.html", suite)
 
 
 def whole_report(records: Records) -> None:
     with tempfile.TemporaryDirectory() as draft:
-        for stage in write_data, write_tables, draw_figures, publish:
+        for stage in write_data, write_tables, draw_figures, write_page, publish:
             stage(records, Path(draft))
 
 
@@ -95,6 +101,7 @@ STAGES: dict[str, Callable[[Records, Path], None]] = {
     "aggregate": write_data,
     "tables": write_tables,
     "figures": draw_figures,
+    "page": write_page,
     "publish": publish,
     "track": lambda records, _: tracking.sync(records.project),
 }

@@ -11,8 +11,7 @@ from matplotlib.figure import Figure
 from replaybench.plan import studies
 from replaybench.report.canvas import colour, panels
 from replaybench.report.curves import facets
-from replaybench.report.results import Result, StudyResults
-from replaybench.report.verdicts import Row
+from replaybench.report.results import Result, Row, StudyResults
 from replaybench.report.wording import METRICS, heading, spell
 
 VERDICT_COLOURS = {
@@ -21,8 +20,12 @@ VERDICT_COLOURS = {
     "lower": "#b2182b",
     "inconclusive": "#a6761d",
     "not comparable": "0.45",
+    "no verdict": "0.7",
 }
-PLOTTED = ("final_acc", "anytime_acc", "within_task_acc", "forgetting", "drift_task2")
+PLOTTED = (
+    *("final_acc", "final_acc_per_image", "anytime_acc", "incremental_acc"),
+    *("incremental_acc_per_image", "within_task_acc", "forgetting", "drift_task2"),
+)
 
 
 def _against(
@@ -62,7 +65,7 @@ def _against(
                 sns.pointplot(**common, dodge=apart, linewidth=1.2, markersize=4)
             label = "Buffer (slots)" if spec.x == "buffer" else heading(spec.x)
             place.set(xlabel=label, ylabel=METRICS[metric][1], title=title)
-            if spec.x == "selector":
+            if spec.x in ("selector", "adapter"):
                 place.set_xticks(
                     range(len(levels)), [textwrap.fill(x, 10) for x in common["order"]]
                 )

@@ -2,98 +2,105 @@
 
 from collections.abc import Sequence
 
-from replaybench.report import latex
-from replaybench.report.latex import escape
-from replaybench.report.results import COSTS
-from replaybench.report.tables import OLDER, cost, plus_minus
-from replaybench.report.verdicts import Row
+from replaybench.report.results import COSTS, Row
+from replaybench.report.sheets import (
+    DASH,
+    OLDER,
+    PLUS_MINUS,
+    Sheet,
+    Text,
+    figures,
+    joined,
+    plus_minus,
+    raised,
+    text,
+)
+from replaybench.report.tables import cost
 from replaybench.report.wording import METRICS
 
+T, P = Text("$t$", "<i>t</i>"), Text("$p$", "<i>p</i>")
 
-def verdict_table(title: str, rows: Sequence[Row], label: str, note: str) -> str:
+
+def verdict_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
     remarks: dict[str, int] = {}
     body = []
     for row in rows:
         name, _, decimals = METRICS.get(row["metric"], (_own_words(row["metric"]), "", 2))
         numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
         if row["ours"] is None:
-            ours = "--"
+            ours = DASH
         elif row["metric"] in COSTS:
-            ours = cost(row["ours"])
+            ours = text(cost(row["ours"]))
         else:
             ours = plus_minus(row["ours"], row["ours_se"], decimals) + _runs(row["ours_runs"])
+        places = decimals * (row["metric"] not in COSTS)
         cells = [
-            escape(row["method"]) + OLDER * bool(row["older_code"]),
-            escape(row["cell"] or ""),
-            name,
-            ours,
-            plus_minus(
-                row["published"], row["published_se"], decimals * (row["metric"] not in COSTS)
-            )
+            text(row["method"]) + OLDER * bool(row["older_code"]),
+            text(row["cell"] or ""),
+            text(name),
+            ours.of(row["run_ids"]),
+            plus_minus(row["published"], row["published_se"], places)
             + _runs(row["published_runs"]),
             _interval(row, decimals),
-            row["verdict"] + (f"$^{{{_spans(numbers)}}}$" if numbers else ""),
+            text(row["verdict"]) + raised(_spans(numbers)) * bool(numbers),
         ]
-        body.append(latex.row(cells, f"runs: {row['run_ids'] or ''}"))
+        body.append((cells, row["run_ids"] or ""))
     tables = ", ".join(dict.fromkeys(row["table"] for row in rows))
-    caption = [
-        escape(f"{title}: ours against {tables}."),
-        r"Mean $\pm$ standard error (runs), and the 95\% Welch interval of the difference.",
+    caption: list[Text | str] = [
+        f"{title}: ours against {tables}. Mean",
+        PLUS_MINUS,
+        "standard error (runs), and the 95% Welch interval of the difference.",
         "About one true match in twenty is flagged by chance.",
-        *(f"$^{{{number}}}${escape(remark)}." for remark, number in remarks.items()),
-        *[f"{OLDER}Includes runs made by older code."] * any(row["older_code"] for row in rows),
-        escape(note),
+        *(raised(str(number)) + f"{remark}." for remark, number in remarks.items()),
+        (OLDER + "Includes runs made by older code.") * any(row["older_code"] for row in rows),
+        note,
     ]
-    head = latex.row(["Method", "Cell", "Metric", "Ours", "Published", "Interval", "Verdict"])
-    return latex.table(label, " ".join(caption).strip(), "lllcccl", [head], body)
+    head = "Method", "Cell", "Metric", "Ours", "Published", "Interval", "Verdict"
+    return Sheet(joined(caption), "lllcccl", [*map(text, head)], body)
 
 
-def claim_table(title: str, rows: Sequence[Row], label: str, note: str) -> str:
+def claim_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
     body = []
     for row in rows:
         name, _, decimals = METRICS[row["metric"]]
-        tested = row["p"] is not None
-        cells = [
-            escape(f"{row['method']} beats {row['beats']}"),
-            escape(row["cell"]),
-            name,
-            str(row["seeds"]),
-            f"${row['advantage']:+.{decimals}f}$" if tested else "--",
-            _interval(row, decimals),
-            ("$<0.001$" if row["p_holm"] < 0.001 else f"${row['p_holm']:.3f}$") if tested else "--",
-            row["verdict"],
-        ]
-        body.append(latex.row(cells, f"runs: {row['run_ids']} | {row['other_run_ids']}"))
-    caption = (
-        f"{escape(title)}: claims, as $t$-tests paired by seed. The $p$-values are Holm-corrected "
-        rf"over this table; the 95\% intervals are not. {escape(note)}"
-    )
-    head = ["Claim", "Cell", "Metric", "Seeds", "Advantage", "Interval", "$p$", "Verdict"]
-    return latex.table(label, caption.strip(), "lllccccl", [latex.row(head)], body)
+        runs, advantage, p = f"{row['run_ids']} | {row['other_run_ids']}", DASH, DASH
+        if row["p"] is not None:
+            advantage = figures(f"{row['advantage']:+.{decimals}f}").of(runs)
+            p = figures("<0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}")
+        words = f"{row['method']} beats {row['beats']}", row["cell"], name, str(row["seeds"])
+        cells = [*map(text, words), advantage, _interval(row, decimals), p, text(row["verdict"])]
+        body.append((cells, runs))
+    caption = text(f"{title}: claims, as ") + T + "-tests paired by seed. The " + P
+    caption += "-values are Holm-corrected over this table; the 95% intervals are not."
+    head = map(text, ("Claim", "Cell", "Metric", "Seeds", "Advantage", "Interval"))
+    return Sheet(joined([caption, note]), "lllccccl", [*head, P, text("Verdict")], body)
 
 
-def tuning_table(title: str, rows: Sequence[Row], label: str, note: str) -> str:
+def tuning_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
     body = []
     for row in (row for row in rows if row["winner"]):
-        score = "--" if row["validation_acc"] is None else f"{row['validation_acc']:.1f}"
-        texts = row["method"], row["cell"], str(row["settings_tried"]), row["choice"]
-        body.append(latex.row([*map(escape, texts), score], f"runs: {row['run_ids']}"))
-    caption = (
-        f"{escape(title)}: the settings chosen by final accuracy on the validation split, on seeds "
-        f"that the results do not use. {escape(note)}"
-    )
-    head = latex.row(["Method", "Cell", "Settings tried", "Chosen", "Validation acc."])
-    return latex.table(label, caption.strip(), "llclc", [head], body)
+        score = DASH if row["validation_acc"] is None else text(f"{row['validation_acc']:.1f}")
+        words = row["method"], row["cell"], str(row["settings_tried"]), row["choice"]
+        body.append(([*map(text, words), score.of(row["run_ids"])], row["run_ids"]))
+    counts = " or ".join(map(str, sorted({row["validation_labels"] for row in rows} - {None})))
+    caption = [
+        f"{title}: the settings chosen by accuracy on the validation split, on seeds that the "
+        "results do not use.",
+        f"That split takes {counts} further labels." * bool(counts),
+        note,
+    ]
+    head = "Method", "Cell", "Settings tried", "Chosen", "Validation acc."
+    return Sheet(joined(caption), "llclc", [*map(text, head)], body)
 
 
 def _runs(count: int | None) -> str:
     return f" ({count})" if count else ""
 
 
-def _interval(row: Row, decimals: int) -> str:
+def _interval(row: Row, decimals: int) -> Text:
     if row["low"] is None:
-        return "--"
-    return f"$[{row['low']:+.{decimals}f}, {row['high']:+.{decimals}f}]$"
+        return DASH
+    return figures(f"[{row['low']:+.{decimals}f}, {row['high']:+.{decimals}f}]")
 
 
 def _spans(numbers: list[int]) -> str:
@@ -109,4 +116,4 @@ def _spans(numbers: list[int]) -> str:
 
 def _own_words(metric: str) -> str:
     """A paper's name for a metric that we have no name for."""
-    return escape(metric.removeprefix("A_T_").removeprefix("memory_").replace("_", " "))
+    return metric.removeprefix("A_T_").removeprefix("memory_").replace("_", " ")

@@ -1,24 +1,18 @@
-"""Ours against each published figure, and each claim as a paired test."""
+"""Ours against each published figure."""
 
-from collections.abc import Iterator
 from statistics import fmean
-from typing import Any
 
 from replaybench.plan.records import Records
 from replaybench.plan.studies import Values
 from replaybench.report import statistics
 from replaybench.report.published import Match, matches
-from replaybench.report.results import COSTS, Result, StudyResults, group
+from replaybench.report.results import COSTS, Result, Row, StudyResults, group
 from replaybench.report.statistics import Estimate
-from replaybench.report.wording import describe, spell
+from replaybench.report.wording import describe
 
-Row = dict[str, Any]
 VERDICT_COLUMNS = (
     "study table method cell metric ours ours_se ours_runs published published_se published_runs "
     "difference low high verdict note older_code run_ids"
-).split()
-CLAIM_COLUMNS = (
-    "study method beats cell metric seeds advantage low high p p_holm verdict run_ids other_run_ids"
 ).split()
 
 
@@ -48,8 +42,11 @@ def _verdict(study: StudyResults, match: Match) -> Row:
         gain = _gain_over_er(study, row["method"].split(" and ")) if relative else None
         return entry | {
             "ours": gain,
-            "verdict": "not comparable",
-            "note": "; ".join(match.obstacles),
+            "cell": ", ".join(
+                row[key] for key in ("dataset", "setting") if row[key] != "not stated"
+            ),
+            "verdict": "no verdict" if match.doubts else "not comparable",
+            "note": "; ".join(match.doubts + match.obstacles),
         }
 
     result = study.results[match.cell]
@@ -69,12 +66,14 @@ def _verdict(study: StudyResults, match: Match) -> Row:
         if other:
             entry["run_ids"] += f" | {other.run_ids}"
     if ours is None:
-        verdict = "missing"
+        verdict = "not run" if lacking and not lacking.planned else "missing"
         notes.insert(0, _why_missing(lacking))
     else:
         entry |= {"ours": ours.mean, "ours_se": ours.se, "ours_runs": ours.n}
         entry["difference"] = ours.mean - theirs.mean
-        if match.obstacles:
+        if match.doubts:
+            verdict = "no verdict"
+        elif match.obstacles:
             verdict = "not comparable"
         elif match.metric in COSTS:
             verdict = statistics.cost_verdict(ours.mean, theirs.mean)
@@ -83,7 +82,7 @@ def _verdict(study: StudyResults, match: Match) -> Row:
             verdict = statistics.verdict(ours.n, difference)
             entry |= {"low": difference.low, "high": difference.high} if difference else {}
             notes += ["no published standard error; ours alone is used"] * (theirs.se is None)
-    return entry | {"verdict": verdict, "note": "; ".join(match.obstacles + notes)}
+    return entry | {"verdict": verdict, "note": "; ".join(match.doubts + match.obstacles + notes)}
 
 
 def _neighbour(study: StudyResults, result: Result, wanted: Values) -> Result | None:
@@ -98,7 +97,7 @@ def _why_missing(result: Result | None) -> str:
     if result is None:
         return "the study lacks the method to compare with"
     if not result.planned:
-        return "not run: no copy of the data"
+        return "there is no copy of the data"
     if result.complete:
         return "these runs do not measure it"
     return f"{len(result.finished)} of {result.planned} runs have finished"
@@ -113,46 +112,3 @@ def _gain_over_er(study: StudyResults, labels: list[str]) -> float | None:
             if (ours := found.get(label)) and (base := found.get("ER")) and base.mean:
                 gains.append(100 * (ours.mean / base.mean - 1))
     return fmean(gains) if gains else None
-
-
-def claims(study: StudyResults) -> list[Row]:
-    """Holm's correction spans the study's claims, those that cannot yet be tested included."""
-    rows = list(_tests(study))
-    adjusted = statistics.holm([1.0 if row["p"] is None else row["p"] for row in rows])
-    for row, p in zip(rows, adjusted, strict=True):
-        row["verdict"] = "inconclusive" if row["seeds"] else "missing"
-        if row["p"] is not None:
-            row["p_holm"] = p
-            if p < statistics.ALPHA and row["seeds"] >= statistics.FEWEST_SEEDS:
-                row["verdict"] = "supported" if row["advantage"] > 0 else "contradicted"
-    return rows
-
-
-def _tests(study: StudyResults) -> Iterator[Row]:
-    for claim in study.plan.study.claims:
-        axes = study.varying(study.results, but=[claim.axis])
-        for at, results in group(study.where(claim.where), axes):
-            by_name = {result.cell.value(claim.axis): result for result in results}
-            if claim.method not in by_name or claim.beats not in by_name:
-                continue
-            first, second = by_name[claim.method], by_name[claim.beats]
-            scores = first.scores(claim.metric), second.scores(claim.metric)
-            row: Row = dict.fromkeys(CLAIM_COLUMNS) | {
-                "study": study.plan.name,
-                "method": _name(first, claim.axis),
-                "beats": _name(second, claim.axis),
-                "cell": describe(
-                    {k: _name(first, k) if k == "method" else v for k, v in at.items()}
-                ),
-                "metric": claim.metric,
-                "seeds": len(scores[0].keys() & scores[1].keys()),
-                "run_ids": first.run_ids,
-                "other_run_ids": second.run_ids,
-            }
-            if test := statistics.paired(*scores):
-                row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
-            yield row
-
-
-def _name(result: Result, axis: str) -> str:
-    return result.cell.label if axis == "method" else spell(axis, result.cell.value(axis))

@@ -24,6 +24,16 @@ METRICS = {  # heading, axis label, decimals
     "run_seconds": ("Time (s)", "Training and selection (s)", 1),
     "selection_seconds": ("Selection (s)", "Selection (s)", 1),
     "encoder_seconds": ("Encoder (s)", "Encoding, once (s)", 1),
+    "incremental_acc_per_image": ("Incr. per image", "Incremental accuracy per image (%)", 1),
+    "learning_acc": ("Learning acc.", "Accuracy on a task just learned (%)", 1),
+    "budget_used": ("Budget used", "Budget used (%)", 1),
+    "newest_task_errors": ("Errors to newest", "Old images' errors in the newest task (%)", 1),
+    "images_per_second": ("Images/s", "Test images per second", 0),
+    "retention_rate": ("Retained", "Images retained (%)", 1),
+    "retention_precision": ("Rightly retained", "Retained images classified rightly (%)", 1),
+    "correction_rate": ("Flagged", "Images flagged for correction (%)", 1),
+    "correction_precision": ("Rightly flagged", "Flagged images that are old (%)", 1),
+    "probe_acc": ("Probe acc.", "Linear probe's accuracy (%)", 1),
 }
 KEYS = {
     "method": "Method",
@@ -37,6 +47,18 @@ KEYS = {
     "cares.gamma": "Gamma",
     "encoder": "Encoder",
     "encoder_size": "Encoder size",
+    "tasks": "Tasks",
+    "first_classes": "First task's classes",
+    "label_rate": "Labels",
+    "budget_steps": "Steps",
+    "class_order": "Class order",
+    "dietcl.threshold": "Threshold",
+    "adapter": "Adapter",
+    "test_order": "Test order",
+    "test_batch_size": "Test batch",
+    "test_mode": "Test mode",
+    "arc.beta": "Beta",
+    "arc.gamma": "Gamma",
 }
 
 
@@ -49,9 +71,11 @@ def spell(key: str, value: Any) -> str:
         return "yes" if value else "no"
     if key == "dataset" and value in DATASETS:
         return DATASETS[value].title
-    if key == "selector":
-        return parts.find("selector", value).about.label
-    if key in ("later_fraction", "label_noise"):
+    if key in ("selector", "adapter") and value != "none":
+        return parts.find(key, value).about.label
+    if key in ("test_order", "test_mode"):
+        return value.replace("_", " ")
+    if key in ("later_fraction", "label_noise", "label_rate"):
         return f"{100 * value:g}%"
     return "none" if value is None else str(value)
 
@@ -67,7 +91,13 @@ def describe(at: Values) -> str:
             words += plain if value == 1 else [f"imbalance {value:g}"]
         elif key == "label_noise":
             words += [f"{spell(key, value)} label noise"] * bool(value)
-        elif key in ("dataset", "method", "selector"):
+        elif key == "first_classes":
+            words.append(f"first task of {value}" if value else "cold start")
+        elif key in ("tasks", "budget_steps", "label_rate"):
+            words.append(f"{spell(key, value)} {heading(key).lower()}")
+        elif key == "adapter" and value == "none":
+            words.append("no adapter")
+        elif key in ("dataset", "method", "selector", "adapter", "test_order", "test_mode"):
             words.append(spell(key, value))
         else:
             words.append(f"{heading(key).lower()} {spell(key, value)}")

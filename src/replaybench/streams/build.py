@@ -1,51 +1,87 @@
 """Make the stream for a dataset, scenario and seed. It never depends on the method."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
+from replaybench.data.store import by_label, held_out
 from replaybench.errors import ReplaybenchError
 from replaybench.plan import parts
 from replaybench.plan.settings import Settings
 from replaybench.randomness import generator
 from replaybench.streams.stream import Arrangement, Scenario, Stream
 
-VALIDATION_SHARE = 10  # the last tenth of each class
 
-
-def build_stream(settings: Settings, train_labels: np.ndarray, test_labels: np.ndarray) -> Stream:
+def build_stream(
+    settings: Settings,
+    train_labels: np.ndarray,
+    test_labels: np.ndarray,
+    times: Mapping[str, np.ndarray] | None = None,
+) -> Stream:
     order = _class_order(settings, int(train_labels.max()) + 1)
     ranks = np.argsort(order)
-    classes = [np.flatnonzero(train_labels == label) for label in order]
+    classes = by_label(train_labels, order)
     if settings.split == "validation":
         if min(map(len, classes)) < 2:
             raise ReplaybenchError("'split: validation' needs two training images in every class.")
-        held = [max(1, len(ids) // VALIDATION_SHARE) for ids in classes]
-        scored = np.concatenate([ids[-n:] for ids, n in zip(classes, held, strict=True)])
-        classes = [ids[:-n] for ids, n in zip(classes, held, strict=True)]
-        scored_labels = ranks[train_labels[scored]]
+        split, truth, scored = "train", train_labels, [held_out(ids) for ids in classes]
+        classes = [ids[: -len(held)] for ids, held in zip(classes, scored, strict=True)]
     else:
-        scored = np.argsort(ranks[test_labels], kind="stable")
-        scored_labels = ranks[test_labels[scored]]
+        split, truth = "test", test_labels
+        scored = [ids[: settings.test_per_class] for ids in by_label(test_labels, order)]
+    scored_ids = np.concatenate(scored[: settings.classes])
+    scored_labels = ranks[truth[scored_ids]]
 
     part = parts.find("scenario", settings.scenario)
-    options = settings.of(part.name, part.options)
-    scenario = part.load(Scenario)(settings.tasks, options, generator(settings.seed, "order"))
+    scenario: Scenario = part.load(Scenario)(
+        settings, settings.of(part.name, part.options), times["train"] if times else None
+    )
     classes = [ids[: settings.train_per_class] for ids in classes]
-    whole = scenario.arrange(_unbalance(classes, order, settings.imbalance))
+    whole = scenario.arrange(_unbalance(classes, order, settings.imbalance)[: settings.classes])
     ids, ends = _shorten(whole, settings)
-
     labels = ranks[train_labels[ids]]
-    starts = np.full(whole.class_tasks.max() + 1, len(ids))
-    np.minimum.at(starts, whole.class_tasks[labels], np.arange(len(ids)))
-    labels = _mislabel(labels, whole.class_tasks * (settings.scenario != "blurry"), settings)
-    return Stream(ids, labels, ends, ends, order, whole.class_tasks, starts, scored, scored_labels)
+    shown = _labelled(labels, ends, settings)
+    hidden, hidden_ends = ids[~shown], np.cumsum(~shown)[ends - 1]
+    ids, labels, ends = ids[shown], labels[shown], ends - hidden_ends
+
+    if whole.last_times is None:
+        starts = np.full(whole.class_tasks.max() + 1, len(ids))
+        np.minimum.at(starts, whole.class_tasks[labels], np.arange(len(ids)))
+        scored_tasks = whole.class_tasks[scored_labels]
+    else:
+        assert times
+        starts = np.append(0, ends).take(range(settings.tasks), mode="clip")
+        scored_tasks = np.searchsorted(whole.last_times, times[split][scored_ids])
+        if len(np.unique(scored_tasks)) < settings.tasks:
+            raise ReplaybenchError(
+                "some task's span of time holds no held-out image. Use fewer 'tasks'."
+            )
+    labels = _mislabel(labels, whole.class_tasks * scenario.separate_classes, settings)
+    return Stream(
+        ids, labels, ends, ends, order[: settings.classes], whole.class_tasks, starts,
+        scored_ids, scored_labels, scored_tasks, hidden, hidden_ends,
+    )  # fmt: skip
 
 
 def _class_order(settings: Settings, classes: int) -> np.ndarray:
-    if settings.class_order == "shuffled":
+    order = settings.class_order
+    if order == "shuffled":
         return generator(settings.seed, "class order").permutation(classes)
-    return (
-        np.arange(classes) if settings.class_order == "sorted" else np.array(settings.class_order)
-    )
+    if isinstance(order, int):
+        return np.random.RandomState(order % 2**32).permutation(classes)
+    return np.arange(classes) if order == "sorted" else np.array(order)
+
+
+def _labelled(labels: np.ndarray, ends: np.ndarray, settings: Settings) -> np.ndarray:
+    """A mask: in each segment, a random share of each class, and at least one of it."""
+    if settings.label_rate == 1:
+        return np.ones(len(labels), bool)
+    rng, shown = generator(settings.seed, "labelled"), np.zeros(len(labels), bool)
+    for start, end in zip([0, *ends[:-1]], ends, strict=True):
+        for rows in by_label(labels[start:end], np.unique(labels[start:end])):
+            count = max(1, int(len(rows) * settings.label_rate + 1e-9))
+            shown[start + rng.choice(rows, count, replace=False)] = True
+    return shown
 
 
 def _unbalance(classes: list[np.ndarray], order: np.ndarray, ratio: float) -> list[np.ndarray]:

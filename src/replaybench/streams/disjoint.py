@@ -9,8 +9,13 @@ ABOUT = About("disjoint tasks")
 
 
 class Disjoint(Scenario):
+    separate_classes = True
+
     def arrange(self, classes: list[np.ndarray]) -> Arrangement:
-        groups = np.array_split(np.arange(len(classes)), self.tasks)  # spare classes go first
+        ranks = np.arange(len(classes))
+        groups = np.array_split(ranks, self.tasks)  # spare classes go first
+        if first := self.settings.first_classes:
+            groups = [ranks[:first], *np.array_split(ranks[first:], self.tasks - 1)]
         tasks = [self.rng.permutation(np.concatenate([classes[c] for c in g])) for g in groups]
         return Arrangement(
             ids=np.concatenate(tasks),

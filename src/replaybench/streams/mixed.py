@@ -5,7 +5,13 @@ from replaybench.streams.disjoint import Disjoint
 
 ABOUT = About(
     "all classes mixed",
-    fixed={"tasks": 1, "later_fraction": 1.0, "stop_after_task": None, "warm_first_task": False},
+    fixed={
+        "tasks": 1,
+        "first_classes": None,
+        "later_fraction": 1.0,
+        "stop_after_task": None,
+        "warm_first_task": False,
+    },
 )
 
 

@@ -1,0 +1,91 @@
+"""Adaptive Retention and Correction (Chen et al., arXiv 2405.14318).
+
+Confident guesses of old classes retrain the head; doubtful guesses of the newest task are handed
+to an earlier one. The paper retains only old classes and moves only the head; its code does
+neither, which the options offer. Unlike that code, we use the real task boundaries.
+"""
+
+from typing import Literal
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from replaybench.adapters.base import Adapter, Arrival, Outcome
+from replaybench.methods.losses import entropy
+from replaybench.plan.declare import About, BaseOptions
+
+ABOUT = About("ARC")
+
+
+class Options(BaseOptions):
+    beta: float = Field(default=0.8, ge=0, le=1)
+    gamma: float = Field(default=1.0, ge=0)
+    tau: float = Field(default=1.1, ge=1)
+    retain_on: Literal["past", "all"] = "past"
+    loss: Literal["both", "cross_entropy", "entropy"] = "both"
+    soften: bool = False
+    relative: bool = True
+    """Compare gamma with the confidence over that among old classes, not with the confidence."""
+    adapt_prompts: bool = False
+    prompt_lr: float = Field(default=5e-4, gt=0)
+
+
+def detect(z: Tensor, ends: list[int], options: Options) -> tuple[Tensor, Tensor]:
+    """Masks [n] of the images to retain and to correct. z is [n, classes seen]."""
+    old = [0, *ends][-2]
+    confidence, guess = z.softmax(1).max(1)
+    retained = (confidence > options.beta) & ((guess < old) | (options.retain_on == "all"))
+    if old == 0:
+        return retained, torch.zeros_like(retained)
+    ratio = confidence / z[:, :old].softmax(1).amax(1) if options.relative else confidence
+    return retained, (guess >= old) & (ratio < options.gamma)
+
+
+def task_scores(z: Tensor, ends: list[int], tau: float) -> Tensor:
+    """[n, tasks]: each task's best softmax among itself and earlier tasks, tempered by its age."""
+    spans = enumerate(zip([0, *ends], ends, strict=False), 1)
+    odds = [
+        (z[:, :end] / tau ** (len(ends) - task)).softmax(1)[:, start:]
+        for task, (start, end) in spans
+    ]
+    return torch.stack([own.amax(1) for own in odds], 1)
+
+
+def corrected(z: Tensor, ends: list[int], tau: float) -> Tensor:
+    """z without the classes after the best-scoring task. A tie goes to the later task."""
+    best = len(ends) - 1 - task_scores(z, ends, tau).flip(1).argmax(1)
+    limits = torch.tensor(ends, device=z.device)[best]
+    return z.masked_fill(torch.arange(z.shape[1], device=z.device) >= limits[:, None], -torch.inf)
+
+
+def retention_loss(z: Tensor, options: Options) -> Tensor:
+    classes = z.shape[1]
+    smoothing = 0.1 * classes / (classes - 1) * options.soften  # leaves 0.9 on the guess
+    sharpen = functional.cross_entropy(z, z.argmax(1), label_smoothing=smoothing)
+    return sharpen * (options.loss != "entropy") + entropy(z).mean() * (
+        options.loss != "cross_entropy"
+    )
+
+
+class ARC(Adapter):
+    options: Options
+
+    def setup(self) -> None:
+        self.move(self.model.head.parameters(), adam=self.settings.prompt_pool > 0)
+        if self.options.adapt_prompts:
+            prompts = self.model.get_parameter("backbone.prompts").requires_grad_()
+            self.optimizer.add_param_group({"params": [prompts], "lr": self.options.prompt_lr})
+
+    def predict(self, batch: Arrival) -> Outcome:
+        z = self.logits(batch.x)
+        scores = z.detach()
+        retained, doubtful = detect(scores, self.ends, self.options)
+        if retained.any():
+            self.descend(retention_loss(z[retained], self.options))
+        if doubtful.any():
+            scores = torch.where(
+                doubtful[:, None], corrected(scores, self.ends, self.options.tau), scores
+            )
+        return Outcome(scores, {"retention": retained, "correction": doubtful})

@@ -1,0 +1,55 @@
+"""CoTTA (Wang et al., arXiv 2203.13591), in its ImageNet version, with the run's augmentation."""
+
+import copy
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+from torch.nn import functional
+
+from replaybench.adapters.base import Adapter, Arrival, Outcome
+from replaybench.plan.declare import About, BaseOptions
+
+ABOUT = About("CoTTA", needs_images=True)
+
+
+class Options(BaseOptions):
+    average: float = Field(default=0.999, ge=0, le=1)
+    """What the teacher keeps of itself at each step."""
+    confidence: float = Field(default=0.1, ge=0, le=1)
+    """Below this, on average, the teacher looks at several augmentations."""
+    views: PositiveInt = 32
+    restore: float = Field(default=0.001, ge=0, le=1)
+
+
+def symmetric_cross_entropy(first: Tensor, second: Tensor) -> Tensor:
+    one = functional.cross_entropy(first, second.softmax(1))
+    return (one + functional.cross_entropy(second, first.softmax(1))) / 2
+
+
+class CoTTA(Adapter):
+    options: Options
+
+    def setup(self) -> None:
+        self.teacher, self.original = copy.deepcopy(self.model), copy.deepcopy(self.model)
+        self.move(self.model.parameters())
+
+    def predict(self, batch: Arrival) -> Outcome:
+        own = self.options
+        with torch.no_grad():
+            unsure = self.logits(batch.x, self.original).softmax(1).amax(1).mean() < own.confidence
+            views = (batch.augmented() for _ in range(own.views)) if unsure else [batch.x]
+            taught = torch.stack([self.logits(x, self.teacher) for x in views]).mean(0)
+        if torch.is_grad_enabled():
+            self.descend(symmetric_cross_entropy(self.logits(batch.x), taught))
+            self.follow()
+        return Outcome(taught)
+
+    @torch.no_grad()
+    def follow(self) -> None:
+        models = self.model, self.teacher, self.original
+        for student, teacher, original in zip(*(m.parameters() for m in models), strict=True):
+            teacher.lerp_(student, 1 - self.options.average)
+            student.copy_(
+                torch.where(torch.rand_like(student) < self.options.restore, original, student)
+            )

@@ -1,0 +1,25 @@
+"""TENT (Wang et al., arXiv 2006.10726): minimise entropy through the normalisation layers alone."""
+
+from torch import nn
+
+from replaybench.adapters.entropy_head import EntropyHead
+from replaybench.errors import ReplaybenchError
+from replaybench.plan.declare import About
+
+ABOUT = About("TENT", needs_images=True)
+NORMS = nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm
+
+
+class TENT(EntropyHead):
+    def setup(self) -> None:
+        self.model.backbone.use_kernels(False)
+        layers = [layer for layer in self.model.modules() if isinstance(layer, NORMS)]
+        if not (weights := [weight for layer in layers for weight in layer.parameters()]):
+            raise ReplaybenchError(
+                f"{self.settings.backbone} has no normalisation layer for TENT to move. "
+                "Use 'adapter: entropy_head'."
+            )
+        for layer in layers:
+            if isinstance(layer, nn.BatchNorm2d):  # by the batch, leaving the running statistics
+                layer.train().track_running_stats = False
+        self.move(weights)

@@ -1,0 +1,209 @@
+"""What every method, selector, backbone and adapter must satisfy, checked on tiny runs."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from replaybench.data.features import Features
+from replaybench.data.store import Store
+from replaybench.engine import state
+from replaybench.engine.loop import Training
+from replaybench.jobs.devices import choose_mode
+from replaybench.jobs.order import Order
+from replaybench.jobs.pack import Pack
+from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
+from replaybench.plan import parts
+from replaybench.plan.project import Machine, Project
+from replaybench.plan.runs import Run, make_run
+from replaybench.plan.sources import Sources
+from replaybench.streams.build import build_stream
+from replaybench.streams.stream import Stream
+
+Values = dict[str, Any]
+
+# Five tasks of 26 digits: two full batches and a short one each.
+TINY: Values = {
+    "dataset": "digits",
+    "image_size": 12,
+    "crop_padding": 1,
+    "backbone": "tiny_resnet18",
+    "train_per_class": 13,
+    "buffer": 30,
+    "lr": 0.02,
+    "anytime": "none",
+}
+SHORT = {"batch_size": 10, "epochs": 1, "input_size": None, "test_per_class": 8}
+THINNED = {"method": "task_replay", "batch_size": 13, "epochs": 2, "task_replay.samples": 6}
+ALSO: dict[str, Values] = {
+    "gdumb": {"gdumb.epochs": 4},
+    "dietcl": {"dietcl.threshold": 2, "dietcl.alpha": 1, "budget.mixing": True},
+    "mae": {**SHORT, "backbone": "vit_nano", "mae.epochs": 1, "mae.batch_size": 10},
+    "l2p": {"backbone": "vit_nano"},
+    "gss": {"er.joined": True, "gss.references": 3},
+    "gcr": {"scenario": "chunked", "chunked.size": 30},
+    "herding": {"method": "er_aml", "imbalance": 0.5, "label_noise": 0.2, "epochs": 2},
+    "kmeans": THINNED | {"backbone": "slim_resnet"},
+    "ocs": THINNED | {"ocs.random_batches": 2, "buffer": 5, "stop_after_task": 3},
+    "bcsr": THINNED | {"bcsr.rounds": 1, "bcsr.proxy_lr": 0.1, "stop_after_task": 2},
+    "arc": {"arc.beta": 0.3},
+    "cotta": {"cotta.confidence": 0.2, "cotta.views": 2, "stop_after_task": 3},
+}
+
+
+def miniature(kind: str, name: str) -> Values:
+    """Settings, beyond TINY, that exercise a part within seconds."""
+    about, values = parts.find(kind, name).about, dict[str, Any]({kind: name})
+    if kind == "selector":
+        values |= {"method": (about.methods or ["er"])[0], "encoder": "pixels", "buffer": 10}
+    else:
+        values["augment"] = True
+    if kind == "adapter":
+        values |= {"method": "er_ace", "test_per_class": 8}
+    if about.defaults.get("task_checkpoints"):
+        values |= SHORT
+    if "first_task" in (name, *about.uses):
+        values |= SHORT | {"first_task.epochs": 2, "first_task.milestones": [1], "lr": 1e-3}
+    if about.budgeted:
+        values |= SHORT | {"backbone": "vit_nano", "label_rate": 0.3, "budget_steps": 3, "lr": 1e-3}
+    return values | ALSO.get(name, {})
+
+
+class Lab:
+    """Builds tiny runs in this process. They share their stores, streams and parents."""
+
+    def __init__(self, root: Path):
+        self.project = Project(root)
+        self.sources = Sources(self.project)
+        self._references: dict[str, Values] = {}
+
+    def run(self, **settings: Any) -> Run:
+        return make_run(TINY | settings, self.sources)
+
+    def inputs(self, run: Run) -> tuple[Store, Stream]:
+        store = Store(ensure_store(self.project, run.source))
+        return store, Stream.load(ensure_stream(self.project, run))
+
+    def features(self, run: Run) -> Features | None:
+        return Features(ensure_features(self.project, run)) if run.features else None
+
+    def parent(self, run: Run) -> Path | None:
+        if run.parent is None:
+            return None
+        order = Order.in_project(self.project, run.parent, for_weights=True)
+        if not order.finished:
+            Pack([order], self.project).finish()
+        return order.folder
+
+    def assemble(
+        self,
+        run: Run,
+        store: Store,
+        stream: Stream,
+        execution: str | None = None,
+        device: str = "cpu",
+    ) -> Training:
+        execution = execution or choose_mode(Machine(device="cpu"), run.settings).execution
+        return Training(
+            run.located, store, stream, torch.device(device), execution, self.features(run),
+            self.parent(run),
+        )  # fmt: skip
+
+    def training(
+        self, execution: str | None = None, device: str = "cpu", **settings: Any
+    ) -> Training:
+        run = self.run(**settings)
+        return self.assemble(run, *self.inputs(run), execution, device)
+
+    def trained(self, execution: str | None = None, **settings: Any) -> Training:
+        return finish(self.training(execution, **settings))
+
+    def reference(self, settings: Values) -> Values:
+        if (key := repr(settings)) not in self._references:
+            self._references[key] = outcome(self.trained(**settings))
+        return self._references[key]
+
+
+def finish(training: Training) -> Training:
+    for _ in training:
+        pass
+    return training
+
+
+def outcome(training: Training) -> Values:
+    """All of a run's results but its timings."""
+    return {key: value for key, value in training.results().items() if "second" not in key}
+
+
+def _differences(found: Values, expected: Values, *keys: str) -> list[str]:
+    return [key for key in keys or found if found[key] != expected[key]]
+
+
+def repeatable(lab: Lab, settings: Values) -> list[str]:
+    """One seed gives one result. Draw random numbers from `self.rng` or from torch."""
+    expected = lab.reference(settings)
+    torch.manual_seed(123)
+    np.random.seed(123)
+    faults = _differences(outcome(lab.trained(**settings)), expected)
+    other = lab.trained(None, **settings | {"seed": 1}).results()
+    same = other["weights_sha256"] == expected["weights_sha256"]
+    return faults + ["nothing, although the seed differs"] * same
+
+
+def resumable(lab: Lab, settings: Values) -> list[str]:
+    """A restored run ends as an unbroken one. Keep state in attributes made in `setup`."""
+    training, file = lab.training(**settings), lab.project.work / "contract.safetensors"
+    for steps in (1, 2, 4, 8, 2):  # pauses 3 and 15 are task ends; GDumb trains from 16 on
+        list(zip(range(steps), training, strict=False))
+        state.save(training.snapshot(), {}, file)
+        training = lab.training(**settings)
+        training.restore(state.load(file)[0])
+    return _differences(outcome(finish(training)), lab.reference(settings))
+
+
+def blind_to_test_data(lab: Lab, settings: Values) -> list[str]:
+    """Test images and labels do not reach the weights. Change no state in `predict`."""
+    run = lab.run(**settings)
+    store, stream = lab.inputs(run)
+    if run.settings.test_mode != "carry_over":
+        store.images["test"] = 255 - store.images["test"]
+    scrambled = np.random.default_rng(0).permutation(stream.scored_labels)
+    training = lab.assemble(run, store, dataclasses.replace(stream, scored_labels=scrambled))
+    return _differences(finish(training).results(), lab.reference(settings), "weights_sha256")
+
+
+def unaffected_by_evaluation(lab: Lab, settings: Values) -> list[str]:
+    """Scoring more often changes nothing. Change no state in `predict`."""
+    often = {"anytime": "sampled", "anytime_every": 1, "anytime_images": 10}
+    found = lab.trained(None, **settings | often).results()
+    return _differences(found, lab.reference(settings), "weights_sha256", "acc_matrix")
+
+
+def right_in_any_class_order(lab: Lab, settings: Values) -> list[str]:
+    """A shuffled class order equals renaming the classes. Use only the labels in batches."""
+    order = [7, 2, 9, 0, 4, 1, 8, 3, 6, 5]
+    settings = settings | {"imbalance": 1.0}  # which goes by the dataset's own labels
+    run = lab.run(**settings | {"class_order": order})
+    store, stream = lab.inputs(run)
+    found = outcome(finish(lab.assemble(run, store, stream)))
+    train, test = (np.argsort(order)[store.labels[split]] for split in ("train", "test"))
+    renamed = build_stream(run.settings.model_copy(update={"class_order": "sorted"}), train, test)
+    expected = outcome(finish(lab.assemble(run, store, renamed)))
+    expected["task_classes"] = [[order[rank] for rank in task] for task in expected["task_classes"]]
+    for key in ("kept_per_class", "stream_per_class"):
+        found[key] = [found[key][label] for label in order]
+    del found["mislabelled"]  # the store still has the old names
+    return _differences(found, expected)
+
+
+CHECKS: list[Callable[[Lab, Values], list[str]]] = [
+    repeatable,
+    resumable,
+    blind_to_test_data,
+    unaffected_by_evaluation,
+    right_in_any_class_order,
+]
+"""Each returns the results that differ from what they should be."""

@@ -1,0 +1,23 @@
+"""GDumb on a budget: each task starts again from the pretrained weights, on class-even draws."""
+
+from replaybench.batches import Batch
+from replaybench.methods.budget import Budgeted
+from replaybench.plan.declare import DIET, ON_A_BUDGET, About
+
+ABOUT = About("GDumb", defaults=DIET, fixed=ON_A_BUDGET, uses=("budget",), budgeted=True, passes=3)
+
+
+class Restarting(Budgeted):
+    models_kept = 2
+
+    def setup(self) -> None:
+        super().setup()
+        self._start = self.frozen_copy()
+
+    def begin_segment(self) -> None:
+        self.model.load_state_dict(self._start.state_dict())
+        super().begin_segment()
+
+    def learn(self, batch: Batch) -> None:
+        self.follow_cosine()
+        self.train((self.draw_evenly(self.settings.batch_size, self.stored.labels), self.seen))

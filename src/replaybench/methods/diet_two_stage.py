@@ -1,0 +1,27 @@
+"""Reconstruction for four fifths of the budget, then balanced replay at five times the rate.
+
+On the scenario `mixed`, with the budget of all tasks, it is the DietCL paper's joint bound.
+"""
+
+from replaybench.batches import Batch
+from replaybench.methods.diet_er import BalancedReplay
+from replaybench.plan.declare import DIET, ON_A_BUDGET, About
+
+ABOUT = About(
+    "Two-stage",
+    defaults=DIET,
+    fixed={**ON_A_BUDGET, "decoder": True},
+    uses=("budget",),
+    budgeted=True,
+    passes=3,
+)
+
+
+class TwoStage(BalancedReplay):
+    def learn(self, batch: Batch) -> None:
+        first = 4 * self.turn.steps // 5 if len(self.segment.unlabelled) else 0
+        if self.turn.step < first:
+            self.follow_cosine(end=first)
+            return self.train(unlabelled=self.draw_unlabelled(self.settings.batch_size))
+        self.follow_cosine(first=first, peak=5)
+        self.replay(self.seen)

@@ -1,0 +1,40 @@
+"""Fine-tuning as in FACIL (Masana et al., arXiv 2010.15277): only the newest head is trained.
+
+It is the base of the exemplar-free methods. They start from a shared first task, after which
+BatchNorm is frozen entirely, as in EFC's code.
+"""
+
+import numpy as np
+from torch import Tensor, nn
+
+from replaybench.batches import Batch, Examples
+from replaybench.methods.growing import Growing
+from replaybench.methods.losses import cross_entropy
+from replaybench.plan.declare import EXEMPLAR_FREE, LATER_TASKS, About
+
+ABOUT = About(
+    "Fine-tuning, new head",
+    defaults=LATER_TASKS,
+    fixed=EXEMPLAR_FREE,
+    uses=("first_task",),
+    needs_tasks=True,
+    passes=3,
+)
+
+
+class NewHead(Growing):
+    def setup(self) -> None:
+        super().setup()
+        self.model.eval()
+        for layer in self.model.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.requires_grad_(False)
+
+    def moving(self) -> np.ndarray:
+        return self.segment.classes
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        return self.update(self.new_head_loss, batch, self.segment.classes)
+
+    def new_head_loss(self, batch: Examples, current: Tensor) -> Tensor:
+        return cross_entropy(self.model(batch.x), batch.y, current)

@@ -1,0 +1,72 @@
+"""The iCaRL-like host of ARC's code (Chen et al., arXiv 2405.14318).
+
+It trains on the task's data joined with herded exemplars, distils the old logits, and predicts
+with its head rather than by class means.
+"""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.batches import NOTHING, Batch, Examples
+from replaybench.memory.coverage import unit_rows
+from replaybench.memory.herding import herd
+from replaybench.methods.linear_host import LinearHost
+from replaybench.methods.losses import cross_entropy, distillation
+from replaybench.plan.declare import HOST, HOSTED, About
+
+ABOUT = About(
+    "Replay",
+    defaults={**HOST, "buffer": 2000},
+    fixed={**HOSTED, "selector": "reservoir", "replay_batch_size": 0, "linear_host.loss": "full"},
+    uses=("linear_host",),
+    needs_tasks=True,
+    sees_segment=True,
+    joins_memory=True,
+    passes=5,
+)
+
+
+class ReplayHost(LinearHost):
+    models_kept = 2
+
+    def setup(self) -> None:
+        super().setup()
+        self.teacher = self.frozen_copy()
+        self.exemplars = NOTHING
+
+    def memory(self) -> Batch:
+        return self.exemplars
+
+    def begin_segment(self) -> None:
+        super().begin_segment()
+        self.teacher.load_state_dict(self.model.state_dict())
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        return self.update(self.loss, batch, self.seen, int(self.segment.classes.argmax()))
+
+    def loss(self, batch: Examples, seen: Tensor, old: int) -> Tensor:
+        logits = self.model(batch.x)
+        loss = cross_entropy(logits, batch.y, seen)
+        if old == 0:
+            return loss
+        with torch.no_grad():
+            taught = self.teacher(batch.x)
+        return loss + distillation(logits[:, :old], taught[:, :old], 2)
+
+    def end_segment(self) -> Iterator[None]:
+        """Each class keeps the start of its herding order."""
+        share, old, kept = self.settings.buffer // int(self.seen.sum()), self.exemplars, NOTHING
+        for label in np.unique(old.labels):
+            kept += old[old.labels == label][:share]
+        for label in np.unique(self.samples.labels):
+            own = self.samples[self.samples.labels == label]
+            with self.observed():
+                features = torch.cat([self.model.features(chunk.x) for chunk in self.chunks(own)])
+            order = herd(unit_rows(features.double().cpu().numpy()))
+            kept += own[np.array(list(itertools.islice(order, share)))]
+        self.exemplars = kept
+        yield from ()

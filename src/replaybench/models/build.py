@@ -1,0 +1,45 @@
+"""Make the backbone that a run's settings name."""
+
+from typing import Any
+
+from replaybench.models import sizes
+from replaybench.models.backbone import Backbone, Cached
+from replaybench.models.resnet import ResNet
+from replaybench.models.slim import Dice, SlimResNet
+from replaybench.models.zoo import Timm, loading, timm_model
+from replaybench.plan.settings import Settings
+
+Shape = dict[str, Any]
+"""What the settings do not say of a backbone. With it, one is rebuilt with nothing fetched."""
+
+
+def build_backbone(settings: Settings, shape: Shape | None, dice: Dice) -> tuple[Backbone, Shape]:
+    name, side, weights = settings.backbone, settings.side, settings.backbone_weights
+    fetch = shape is None and settings.pretrained
+    if name in sizes.RESNETS:
+        return ResNet(sizes.RESNETS[name], side), {}
+    if name == "slim_resnet":
+        return SlimResNet(dice), {}
+    if name == sizes.CACHED:
+        assert shape is not None
+        return Cached(shape["dimension"]), shape
+    if sizes.is_vit(name):
+        with loading("backbone", name, weights):
+            return _transformer(settings, shape, fetch)
+    with loading("backbone", name, weights):
+        return Timm(timm_model("backbone", name, side, weights, fetch), name, side), {}
+
+
+def _transformer(s: Settings, shape: Shape | None, fetch: bool) -> tuple[Backbone, Shape]:
+    from replaybench.models.hub import Checkpoint  # these import timm, which takes seconds
+    from replaybench.models.prompts import Prompted
+    from replaybench.models.vit import ViT
+
+    checkpoint = Checkpoint(s.backbone, s.backbone_weights)
+    size = sizes.ViTSize(**shape) if shape else sizes.VITS.get(s.backbone) or checkpoint.size()
+    vit = ViT(size, s.side, s.pooling, s.decoder)
+    if fetch and sizes.from_hub(s.backbone):
+        checkpoint.fill(vit)
+    if s.prompt_pool:
+        return Prompted(vit, s.prompt_pool, s.prompt_length, s.prompt_count), size._asdict()
+    return vit, size._asdict()

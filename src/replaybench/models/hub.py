@@ -1,0 +1,111 @@
+"""Read ViT, ViT-MAE and DINOv2 checkpoints in the format of Hugging Face's `transformers`."""
+
+import json
+import logging
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from replaybench.models.sizes import VITS, ViTSize
+from replaybench.models.vit import ViT
+
+log = logging.getLogger(__name__)
+KINDS = ("vit", "vit_mae", "dinov2")
+RENAMED = {  # theirs, as patterns, to ours; applied in order
+    r"^(vit|dinov2)\.": "",
+    r"^embeddings\.cls_token": "stack.token",
+    r"^embeddings\.position_embeddings": "stack.positions",
+    r"^embeddings\.patch_embeddings\.projection": "embed",
+    r"^encoder\.layer\.": "stack.blocks.",
+    r"^layernorm\.": "stack.norm.",
+    r"\.decoder_embed": ".embed",
+    r"\.mask_token": ".stack.token",
+    r"\.decoder_pos_embed": ".stack.positions",
+    r"\.decoder_layers": ".stack.blocks",
+    r"\.decoder_norm": ".stack.norm",
+    r"\.decoder_pred": ".pixels",
+    r"attention\.attention": "attn",
+    r"attention\.output\.dense": "attn.proj",
+    r"intermediate\.dense": "mlp.fc1",
+    r"output\.dense": "mlp.fc2",
+    r"layernorm_before": "norm1",
+    r"layernorm_after": "norm2",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+}
+
+
+class Checkpoint:
+    """A model on the hub, or `weights`: a safetensors file with its config.json beside it."""
+
+    def __init__(self, name: str, weights: str | None):
+        self.name, self.weights = name, weights
+
+    def read(self, file: str) -> dict[str, Any]:
+        return json.loads(self._path(file).read_bytes())
+
+    def _path(self, file: str) -> Path:
+        if self.weights:
+            return Path(self.weights).with_name(file)
+        from huggingface_hub import hf_hub_download
+
+        return Path(hf_hub_download(self.name, file))
+
+    def size(self) -> ViTSize:
+        """One without a decoder gets the dimensions of ViT-B's."""
+        config, base = self.read("config.json"), VITS["vit_base"]
+        kind, width = config.get("model_type"), config.get("hidden_size")
+        if kind not in KINDS or config.get("hidden_act", "gelu") != "gelu":
+            raise ValueError(f"it is no {', '.join(KINDS)} model with GELU")
+        return ViTSize(
+            config["patch_size"],
+            config["hidden_size"],
+            config["num_hidden_layers"],
+            config["num_attention_heads"],
+            config.get("decoder_hidden_size", base.decoder_width),
+            config.get("decoder_num_hidden_layers", base.decoder_blocks),
+            config.get("decoder_num_attention_heads", base.decoder_heads),
+            config.get("mlp_ratio") or config["intermediate_size"] / width,
+            config.get("layer_norm_eps", 1e-12),
+            layer_scale=kind == "dinov2",
+            learned_positions=kind != "vit_mae",
+            standardised=config.get("norm_pix_loss", kind != "vit_mae"),
+        )
+
+    def fill(self, vit: ViT) -> None:
+        found = _translate(
+            safetensors.torch.load_file(self.weights or self._path("model.safetensors"))
+        )
+        wanted = vit.state_dict()
+        if vit.decoder and not any(key.startswith("decoder.") for key in found):
+            log.warning("%s has no decoder, so a new one is trained from scratch", self.name)
+            found |= {key: value for key, value in wanted.items() if key.startswith("decoder.")}
+        for key, tensor in wanted.items():
+            if key not in found:
+                raise ValueError(f"it has no {key}")
+            value = _resized(found[key], vit.across) if "positions" in key else found[key]
+            tensor.copy_(value.reshape(tensor.shape))
+
+
+def _translate(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
+    ours = {}
+    for key, tensor in theirs.items():
+        for pattern, replacement in RENAMED.items():
+            key = re.sub(pattern, replacement, key)
+        ours[key] = tensor.movedim(1, -1) if tensor.ndim == 4 else tensor
+    for key in [key for key in ours if ".query." in key]:
+        three = [ours[key.replace("query", name)] for name in ("query", "key", "value")]
+        ours[key.replace("query", "qkv")] = torch.cat(three)
+    return ours
+
+
+def _resized(positions: Tensor, across: int) -> Tensor:
+    first, grid = positions.flatten(0, -2).float().tensor_split([1])
+    before = math.isqrt(len(grid))
+    grid = functional.interpolate(grid.T.reshape(1, -1, before, before), across, mode="bicubic")
+    return torch.cat([first, grid[0].flatten(1).T])

@@ -1,0 +1,57 @@
+"""The built-in backbones' dimensions. The planner reads these, so there is no torch here."""
+
+from typing import NamedTuple
+
+CACHED = "features"
+"""The backbone that is no network: the model reads a frozen encoder's stored output."""
+
+
+class ResNetSize(NamedTuple):
+    width: int
+    window: int | None
+    blocks: int = 2
+    """Per stage."""
+
+
+class ViTSize(NamedTuple):
+    patch: int
+    width: int
+    blocks: int
+    heads: int
+    decoder_width: int
+    decoder_blocks: int
+    decoder_heads: int
+    mlp_ratio: float = 4
+    eps: float = 1e-6
+    layer_scale: bool = False
+    learned_positions: bool = False
+    standardised: bool = True
+    """Whether the decoder predicts each patch less its mean and over its deviation."""
+
+
+RESNETS = {
+    "tiny_resnet18": ResNetSize(8, 4),
+    "reduced_resnet18": ResNetSize(20, 4),
+    "resnet18": ResNetSize(64, None),
+    "narrow_resnet10": ResNetSize(16, None, 1),
+}
+VITS = {
+    "vit_nano": ViTSize(4, 32, 2, 2, 16, 1, 2),
+    "vit_micro": ViTSize(8, 128, 4, 4, 64, 1, 2),
+    "vit_mini": ViTSize(4, 192, 6, 3, 96, 2, 3),
+    "vit_base": ViTSize(16, 768, 12, 12, 512, 8, 16),
+}
+BUILT_IN = (*RESNETS, "slim_resnet", *VITS, CACHED)
+
+
+def from_timm(name: str) -> bool:
+    return name.startswith("timm/")
+
+
+def from_hub(name: str) -> bool:
+    """A vision transformer in the format of Hugging Face's `transformers`."""
+    return "/" in name and not from_timm(name) and ":" not in name  # timm's own hub names have one
+
+
+def is_vit(name: str) -> bool:
+    return name in VITS or from_hub(name)

@@ -1,0 +1,122 @@
+"""A vision transformer, with the masked autoencoder's decoder (He et al., arXiv 2111.06377)."""
+
+import functools
+
+import torch
+from timm.models.vision_transformer import Block
+from torch import Tensor, nn
+
+from replaybench.errors import ReplaybenchError
+from replaybench.models.backbone import Backbone
+from replaybench.models.sizes import ViTSize
+
+
+def sine_positions(across: int, width: int) -> Tensor:
+    """[1 + across^2, width]: zeros for the class token, then waves of each column and row."""
+    rates = 10_000 ** -(torch.arange(width // 4) / (width // 4))
+    rows, columns = torch.cartesian_prod(torch.arange(across), torch.arange(across)).T
+    angles = [place[:, None] * rates for place in (columns, rows)]
+    waves = torch.cat([wave(angle) for angle in angles for wave in (torch.sin, torch.cos)], 1)
+    return torch.cat([waves.new_zeros(1, width), waves])
+
+
+def pick(tokens: Tensor, places: Tensor) -> Tensor:
+    """tokens [n, N, d] at places [n, k]."""
+    return tokens.gather(1, places[..., None].expand(-1, -1, tokens.shape[-1]))
+
+
+class Stack(nn.Module):
+    """Pre-norm blocks and a last LayerNorm, with a token and positions for their input."""
+
+    positions: Tensor
+
+    def __init__(self, size: ViTSize, across: int, width: int, blocks: int, heads: int):
+        super().__init__()
+        norm = functools.partial(nn.LayerNorm, eps=size.eps)
+        options = {"qkv_bias": True, "init_values": size.layer_scale or None, "norm_layer": norm}
+        self.token = nn.Parameter(0.02 * torch.randn(width))
+        self.blocks = nn.Sequential(
+            *(Block(width, heads, size.mlp_ratio, **options) for _ in range(blocks))  # type: ignore[arg-type]
+        )
+        self.norm = norm(width)
+        if size.learned_positions:
+            self.positions = nn.Parameter(sine_positions(across, width))
+        else:
+            self.register_buffer("positions", sine_positions(across, width))
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.norm(self.blocks(tokens))
+
+
+class Decoder(nn.Module):
+    def __init__(self, size: ViTSize, across: int):
+        super().__init__()
+        width = size.decoder_width
+        self.embed = nn.Linear(size.width, width)
+        plain = size._replace(layer_scale=False, learned_positions=False)
+        self.stack = Stack(plain, across, width, size.decoder_blocks, size.decoder_heads)
+        self.pixels = nn.Linear(width, 3 * size.patch**2)
+
+    def forward(self, encoded: Tensor, hidden: Tensor, visible: Tensor) -> Tensor:
+        """The hidden patches' pixels. Attention ignores order, so the gaps simply go last."""
+        first, places = self.stack.positions.tensor_split([1])
+        known = self.embed(encoded) + torch.cat(
+            [first.expand(len(encoded), 1, -1), places[visible]], 1
+        )
+        tokens = self.stack(torch.cat([known, self.stack.token + places[hidden]], 1))
+        return self.pixels(tokens[:, known.shape[1] :])
+
+
+class ViT(Backbone):
+    """The feature is the class token's output or, if `pooling` is "patches", the others' mean."""
+
+    def __init__(self, size: ViTSize, side: int, pooling: str, decoder: bool):
+        super().__init__()
+        if side % size.patch:
+            raise ReplaybenchError(
+                f"patches of {size.patch} px do not divide images of {side}. Set 'input_size'."
+            )
+        self.size, self.across, self.pooling = size, side // size.patch, pooling
+        self.dimension = size.width
+        self.embed = nn.Linear(3 * size.patch**2, size.width)
+        self.stack = Stack(size, self.across, size.width, size.blocks, size.heads)
+        self.decoder = Decoder(size, self.across) if decoder else None
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.bias)
+
+    def patches(self, x: Tensor) -> Tensor:
+        """[n, N, patch * patch * 3], row by row."""
+        grid = self.across, self.size.patch
+        return (
+            x.movedim(1, -1).reshape(-1, *grid, *grid, 3).transpose(2, 3).flatten(3).flatten(1, 2)
+        )
+
+    def encode(
+        self, x: Tensor, visible: Tensor | None = None, prompts: Tensor | None = None
+    ) -> Tensor:
+        """The outputs at the class token, then at any prompts, then at the (visible) patches."""
+        first, places = self.stack.positions.tensor_split([1])
+        patches = self.patches(x)
+        if visible is not None:
+            patches, places = pick(patches, visible), places[visible]
+        lead = [self.stack.token.expand(len(x), 1, -1), *([] if prompts is None else [prompts])]
+        return self.stack(torch.cat([torch.cat(lead, 1) + first, self.embed(patches) + places], 1))
+
+    def forward(
+        self, x: Tensor, visible: Tensor | None = None, hidden: Tensor | None = None
+    ) -> Tensor:
+        """Features; or, given which patches are visible and hidden, the hidden ones' pixels."""
+        tokens = self.encode(x, visible)
+        if visible is None:
+            return tokens[:, 1:].mean(1) if self.pooling == "patches" else tokens[:, 0]
+        assert self.decoder is not None
+        self.meter.masked += len(x) * (3 if torch.is_grad_enabled() else 1)
+        return self.decoder(tokens, hidden, visible)
+
+    def depth_below_head(self, parameter: str) -> int:
+        if parameter.startswith("stack.blocks."):
+            return self.size.blocks - int(parameter.split(".")[2])
+        first = parameter.startswith(("embed.", "stack.token", "stack.positions"))
+        return (self.size.blocks + 1) * first

@@ -1,0 +1,72 @@
+"""Models from timm. Weights that cannot be had are an error: random ones never stand in."""
+
+import contextlib
+import difflib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from replaybench.errors import ReplaybenchError
+from replaybench.models.backbone import Backbone
+
+
+@contextlib.contextmanager
+def loading(role: str, name: str, weights: str | None) -> Iterator[None]:
+    """`role` is "encoder" or "backbone"."""
+    try:
+        yield
+    except ReplaybenchError:
+        raise
+    except Exception as error:  # hubs, archives and loaders each fail in their own way
+        cause = " ".join(str(error).split())[:200]
+        cure = f"Connect to the internet, or name a local file in '{role}_weights'."
+        if weights:
+            cure = f"Check that {weights} is for this model."
+        raise ReplaybenchError(
+            f"cannot load the weights of the {role} {name}: {cause}. {cure}"
+        ) from error
+
+
+def timm_model(
+    role: str, name: str, side: int | None, weights: str | None, pretrained: bool = True
+) -> Any:
+    """Without its classifier."""
+    import timm
+
+    name = name.removeprefix("timm/")
+    if not timm.is_model(name):
+        known = ["pixels"] * (role == "encoder") + timm.list_models(pretrained=True)
+        (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
+        raise ReplaybenchError(f"unknown {role} '{name}'. Did you mean '{nearest}'?")
+    options: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
+    if weights:
+        options["pretrained_cfg_overlay"] = {"file": weights}
+    if side and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        options["img_size"] = side
+    model = timm.create_model(name, **options)
+    if weights and pretrained:  # timm leaves random what a file lacks, which a twin gives away
+        twin = timm.create_model(name, **options).state_dict()
+        for key, tensor in model.state_dict().items():
+            if not torch.equal(tensor, twin[key]):
+                raise ValueError(f"the file has no {key}")
+    return model
+
+
+class Timm(Backbone):
+    def __init__(self, model: nn.Module, name: str, side: int):
+        super().__init__()
+        self.model = model
+        try:
+            with torch.no_grad():
+                self.dimension = model.eval()(torch.zeros(1, 3, side, side)).shape[1]
+        except (RuntimeError, AssertionError) as error:
+            raise ReplaybenchError(
+                f"the backbone {name} failed on images of {side} px: {error!s:.200}. "
+                "Set a larger 'input_size'."
+            ) from error
+        model.train()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)

@@ -1,0 +1,54 @@
+"""Everything that the report says of one study."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from replaybench.plan.records import Records
+from replaybench.report.aggregate import tuning
+from replaybench.report.claims import claims
+from replaybench.report.results import Row, StudyResults, gather
+from replaybench.report.sheets import Sheet
+from replaybench.report.tables import results_table
+from replaybench.report.verdict_tables import claim_table, tuning_table, verdict_table
+from replaybench.report.verdicts import verdicts
+
+
+@dataclass(frozen=True)
+class Contents:
+    records: Records
+    study: StudyResults
+
+    @property
+    def name(self) -> str:
+        return self.study.plan.name
+
+    @cached_property
+    def verdicts(self) -> list[Row]:
+        return verdicts(self.records, self.study)
+
+    @cached_property
+    def claims(self) -> list[Row]:
+        return claims(self.study)
+
+    @cached_property
+    def sheets(self) -> dict[str, Sheet]:
+        """By the stem of their files."""
+        study, note = self.study, self.records.plan.suite.note
+        made = {spec.name: results_table(study, spec, note) for spec in study.plan.study.tables}
+        for kind, write, rows in (
+            ("verdicts", verdict_table, self.verdicts),
+            ("claims", claim_table, self.claims),
+            ("tuning", tuning_table, list(tuning(self.records, study))),
+        ):
+            made[kind] = write(study.title, rows, note) if rows else made.get(kind)
+        return {f"{self.name}-{kind}": sheet for kind, sheet in made.items() if sheet}
+
+    @property
+    def figures(self) -> list[str]:
+        """The stems of those that it has, if their runs have finished."""
+        kinds = [spec.name or spec.kind for spec in self.study.plan.study.figures]
+        return [f"{self.name}-{kind}" for kind in dict.fromkeys([*kinds, "verdicts"])]
+
+
+def contents(records: Records) -> list[Contents]:
+    return [Contents(records, study) for study in gather(records)]

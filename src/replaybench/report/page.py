@@ -1,0 +1,64 @@
+"""index.html: verdicts first, then each study. It needs no server and no network."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from replaybench.files import digest
+from replaybench.plan.records import Records, read_record
+from replaybench.report import latex
+from replaybench.report.contents import Contents
+
+
+class _Cells:
+    """Gives each set of runs a panel, which its cells link to."""
+
+    def __init__(self, records: Records):
+        found = ((run, records.find(name)) for name, run in records.plan.runs.items())
+        self._files = {run.run_id: path for run, path in found if path}
+        self._runs: dict[str, dict[str, Any]] = {}
+        self.panels: dict[str, list[dict[str, Any]]] = {}
+
+    def anchor(self, runs: str) -> str | None:
+        if not (ids := [each for each in dict.fromkeys(runs.split()) if each in self._files]):
+            return None
+        name = f"runs-{digest(ids, 8)}"
+        self.panels[name] = [self._described(run_id) for run_id in ids]
+        return name
+
+    def _described(self, run_id: str) -> dict[str, Any]:
+        if run_id not in self._runs:
+            record = read_record(file := self._files[run_id])
+            made = record["provenance"]
+            parent = self._files.get(made.get("parent", {}).get("run_id"))
+            self._runs[run_id] = {
+                "file": file.name,
+                "seed": record["settings"]["seed"],
+                "accuracy": f"{record['final_acc']:.2f}",
+                "commit": (made["commit"] or "")[:8],
+                "parent": parent and parent.name,
+            }
+        return self._runs[run_id]
+
+
+def page(records: Records, studies: list[Contents], folder: Path, pdf: str | None) -> str:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    environment = jinja2.Environment(
+        loader=loader,
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    return environment.get_template("page.html").render(
+        plan=records.plan,
+        studies=studies,
+        figures=Counter(row["verdict"] for study in studies for row in study.verdicts),
+        claims=Counter(row["verdict"] for study in studies for row in study.claims),
+        drawn={file.stem for file in folder.glob("figures/*.png")},
+        cells=_Cells(records),
+        latex=latex.table,
+        pdf=pdf,
+    )
