@@ -1,8 +1,11 @@
 import os
+from pathlib import Path
 
 import pytest
 import torch
 from support import Lab, Workflow
+
+from replaybench.plan import parts
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -18,9 +21,16 @@ def isolated(tmp_path_factory):
         patch.setenv("DVC_NO_ANALYTICS", "1")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("REPLAYBENCH_DEVICE", "cpu")
+        patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("NO_PROXY", "127.0.0.1")
         torch.set_num_threads(1)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_own_parts():
+    yield
+    parts.adopt(Path(), {})
 
 
 @pytest.fixture(scope="session")

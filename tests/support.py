@@ -11,7 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from typer.testing import CliRunner
 
+from replaybench.cli import app
 from replaybench.contract import THINNED, TINY, Lab, finish, miniature, outcome
 from replaybench.plan import parts
 
@@ -38,6 +40,13 @@ SELECTORS["gcr_tasks"] = SELECTORS["gcr"] | THINNED | {"scenario": "disjoint"}
 ADAPTERS = {name: miniature("adapter", name) for name in parts.every("adapter")}
 ADAPTERS["arc_carried"] = ADAPTERS["arc"] | {"test_mode": "carry_over"}
 CONTRACTS = METHODS | SELECTORS | ADAPTERS
+
+
+def command(*arguments, code=0):
+    """The `replaybench` command, in this process."""
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return result.output
 
 
 def flat_weights(model):

@@ -8,7 +8,9 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from replaybench.engine.capture import CapturingStepper
+from replaybench.methods.base import Method
 from replaybench.methods.er import ER
+from replaybench.plan import parts
 
 # Two tasks of ten steps: each has eager steps, checked replays and plain replays.
 LONGER = {
@@ -18,7 +20,14 @@ LONGER = {
     "buffer": 60,
     "mir.candidates": 15,
 }
-CAPTURABLE = [name for name in METHODS if name not in ("gdumb", "er_adam_epochs", "task_replay")]
+CAPTURABLE = [
+    name
+    for name, settings in METHODS.items()
+    if "captured" in parts.find("method", settings["method"]).load(Method).executions
+    and name not in ("er_adam_epochs", "task_replay", "fetril")  # the last takes no steps
+]
+# A CPU's Adam reads its step count back. A shared first task leaves one task to train.
+PLAIN = {"optimizer": "sgd", "first_task.optimizer": "sgd", "first_task.milestones": []}
 
 
 class NoReadBack(TorchDispatchMode):
@@ -52,9 +61,9 @@ def replays(monkeypatch):
 
 @pytest.mark.parametrize("name", CAPTURABLE)
 def test_a_step_is_one_graph_that_trains_as_eager_steps_do(lab, replays, name):
-    settings = METHODS[name] | LONGER
+    settings = METHODS[name] | LONGER | PLAIN
     captured, eager = lab.trained("captured", **settings), lab.trained("eager", **settings)
-    assert captured.execution == "captured" and len(replays) >= 10
+    assert captured.execution == "captured" and len(replays) >= 7
     assert outcome(captured) == outcome(eager)
 
 

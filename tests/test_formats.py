@@ -1,4 +1,4 @@
-"""Files of format 1, written here from docs/formats.md, must open in every later release."""
+"""Each released format, written here from docs/formats.md, must open in every later release."""
 
 import json
 
@@ -27,9 +27,9 @@ def write_store(folder, version):
     return Store(folder)
 
 
-def write_stream(folder, version):
+def write_stream(folder, version, **more):
     arrays = {"ids": [1, 0], "labels": [0, 1], "segment_ends": [1, 2], "task_ends": [1, 2]}
-    arrays |= {"class_order": [1, 0], "class_tasks": [0, 1], "task_starts": [0, 1]}
+    arrays |= {"class_order": [1, 0], "class_tasks": [0, 1], "task_starts": [0, 1]} | more
     np.savez(folder / "s.npz", format=version, scored_ids=[1, 0], scored_labels=[0, 1], **arrays)
     return Stream.load(folder / "s.npz")
 
@@ -79,6 +79,13 @@ def test_a_store_opens(tmp_path):
 def test_a_stream_opens(tmp_path):
     stream = write_stream(tmp_path, 1)
     assert (stream.ids.tolist(), stream.task_ends.tolist()) == ([1, 0], [1, 2])
+    assert (stream.scored_tasks.tolist(), stream.unlabelled_ends.tolist()) == ([0, 1], [0, 0])
+
+
+def test_a_stream_of_format_2_opens(tmp_path):
+    more = {"scored_tasks": [1, 1], "unlabelled_ids": [5, 7, 6], "unlabelled_ends": [2, 3]}
+    stream = write_stream(tmp_path, 2, **more)
+    assert {key: getattr(stream, key).tolist() for key in more} == more
 
 
 def test_features_open(tmp_path):

@@ -30,14 +30,14 @@ def train(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_a_run_is_captured_and_does_not_depend_on_its_companions(train, name):
+def test_a_run_is_captured_and_does_not_depend_on_its_companions(train, lab, name):
     (alone,) = train("alone", CONTRACTS[name])
     others = {"seed": 1, "precision": "tf32"}, {"method": "er_aml", "precision": "bf16"}
     packed = train("packed", others[0], CONTRACTS[name], others[1])[1]
     assert alone["provenance"]["device"] == "cuda"
-    assert alone["provenance"]["execution"] == (
-        "eager" if name in ("gdumb", "kmeans") else "captured"
-    )
+    training = lab.training("eager", **CONTRACTS[name])
+    able = all("captured" in part.executions for part in (training.method, training.model.backbone))
+    assert alone["provenance"]["execution"] == ("captured" if able else "eager")
     assert (packed["weights_sha256"], packed["acc_matrix"]) == (
         alone["weights_sha256"],
         alone["acc_matrix"],

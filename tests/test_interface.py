@@ -8,11 +8,9 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, TINY, write_study
-from typer.testing import CliRunner
+from support import ROOT, TINY, command, write_study
 
 import replaybench
-from replaybench.cli import app
 from replaybench.data.store import Store
 from replaybench.jobs import attempt
 from replaybench.plan import parts
@@ -20,13 +18,8 @@ from replaybench.plan.project import Machine
 from replaybench.plan.settings import DEFAULTS
 from replaybench.plan.studies import Study
 
+MANUAL = "settings.md methods.md selection.md exemplar-free.md budgeted.md test-time.md".split()
 PAIRS = [f"{key}={value}" for key, value in TINY.items() if key != "lr"]
-
-
-def command(*arguments, code=0):
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return result.output
 
 
 def test_run_writes_the_record(project):
@@ -114,12 +107,15 @@ def test_each_process_imports_only_what_it_needs(modules, absent):
 
 
 def test_the_manual_names_every_setting():
-    manual = "".join(
-        (ROOT / "docs" / page).read_text() for page in ("settings.md", "methods.md", "selection.md")
-    )
+    manual = "".join((ROOT / "docs" / page).read_text() for page in MANUAL)
     names = [*DEFAULTS, *parts.option_keys(), *Study.model_fields, *Machine.model_fields]
     assert [
         name
-        for name in [*names, *parts.every("method"), *parts.every("selector")]
+        for name in [
+            *names,
+            *parts.every("method"),
+            *parts.every("selector"),
+            *parts.every("adapter"),
+        ]
         if f"`{name}`" not in manual
     ] == []

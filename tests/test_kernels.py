@@ -9,7 +9,8 @@ from support import flat_weights
 
 from replaybench.jobs.devices import Mode, choose_mode
 from replaybench.kernels import library
-from replaybench.models.resnet import ConvNorm, ResNet18
+from replaybench.models.resnet import ConvNorm, ResNet
+from replaybench.models.sizes import ResNetSize
 from replaybench.models.slim import Dice, SlimResNet
 from replaybench.plan.project import Machine
 from replaybench.plan.settings import Settings
@@ -51,12 +52,12 @@ def both_ways(module):
         (64, 64, 3, 1, 7, [6]),
     ],
 )
-@pytest.mark.parametrize("shortcut", [False, True])
+@pytest.mark.parametrize(("shortcut", "training"), [(False, True), (True, True), (True, False)])
 def test_a_layer_has_pytorchs_outputs_gradients_and_statistics(
-    inputs, outputs, size, stride, side, sizes, shortcut
+    inputs, outputs, size, stride, side, sizes, shortcut, training
 ):
     torch.manual_seed(1)
-    layers = both_ways(ConvNorm(inputs, outputs, size, stride, relu=shortcut))
+    layers = both_ways(ConvNorm(inputs, outputs, size, stride, relu=shortcut).train(training))
     x = torch.randn(sum(sizes), inputs, side, side) + 0.5
     skip, upstream = torch.randn(2, sum(sizes), outputs, *[-(-side // stride)] * 2)
     found = []
@@ -75,14 +76,14 @@ def test_a_layer_has_pytorchs_outputs_gradients_and_statistics(
 @pytest.mark.parametrize("side", [9, 28, 32, 84])
 @pytest.mark.parametrize("training", [False, True])
 def test_the_whole_network_agrees(side, training):
-    ours, exact = (model.train(training) for model in both_ways(ResNet18(20, side, 4)))
+    ours, exact = (model.train(training) for model in both_ways(ResNet(ResNetSize(20, 4), side)))
     x = torch.randn(4, 3, side, side)
     with torch.no_grad():
         assert close(ours(x), exact(x.double()), 2e-4)
 
 
 def test_batches_forwarded_together_keep_their_own_statistics():
-    ours, exact = both_ways(ResNet18(8, 16, 4))
+    ours, exact = both_ways(ResNet(ResNetSize(8, 4), 16))
     first, second = torch.randn(5, 3, 16, 16), 3 * torch.randn(4, 3, 16, 16) + 2
     apart = torch.cat([exact(first.double()), exact(second.double())])
     assert close(ours(torch.cat([first, second]), [5, 4]), apart, 2e-4)

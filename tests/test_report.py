@@ -40,8 +40,9 @@ class Report:
         self.plan = make_plan(load_config(root), Sources(self.project))
 
     def file(self, score=lambda s: FINAL[s.method][s.seed], code=None, finished="2026"):
-        template = json.loads(min((ROOT / "reports" / "cpu" / "records").iterdir()).read_text())
+        template = json.loads(min(ROOT.glob("reports/cpu/records/cifar10-er-*")).read_text())
         template["provenance"]["finished"] = finished
+        template.pop("checksum", None)
         for run in self.plan.runs.values():
             own = {"run_id": run.run_id, "code_hash": code or run.code_hash}
             own |= {"settings": run.settings.flat(), "final_acc": score(run.settings)}
@@ -197,7 +198,7 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
         if study.study.search:
             tune(Records(report.project, report.plan), study)
     compile_tables(report.build().folder)
-    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 15
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 26
 
 
 def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):
@@ -221,3 +222,33 @@ def test_a_claim_may_compare_selectors_within_each_method(tmp_path):
     report.file(lambda s: len(s.method) * (s.selector == "herding") + s.seed)
     found = [(row["cell"], row["advantage"]) for row in report.build().rows("claims")]
     assert found == [("ER", "2.0"), ("ER-ACE", "6.0")]
+
+
+def test_a_lead_may_be_compared_between_two_settings(tmp_path):
+    claims = [
+        {"method": "er_ace", "beats": "all", "where": {"buffer": 50}, "more_than": {"buffer": 200}}
+    ]
+    grid = {"method": ["er", "er_ace"], "buffer": [50, 200]}
+    report = Report(tmp_path, grid=grid, claims=claims, published=[])
+    report.file(
+        lambda s: (s.method == "er_ace") * ([9, 7, 8] if s.buffer == 50 else [1, 2, 6])[s.seed]
+    )
+    (row,) = report.build().rows("claims")
+    assert (row["cell"], row["advantage"]) == ("buffer 50: by more than with buffer 200", "5.0")
+    assert float(row["p"]) == approx(stats.ttest_1samp([8, 5, 2], 0).pvalue)
+
+
+def test_second_hand_figures_earn_no_verdict_and_absent_data_is_not_run(tmp_path):
+    published = [{"source": "exemplar-free", "table": "EFC Table 1"}]
+    grid = {"method": ["efc"], "dataset": ["cifar100", "imagenet_subset"]}
+    report = Report(tmp_path, grid=grid, settings={"tasks": 10}, claims=[], published=published)
+    rows = (
+        report.file(lambda s: 1.0)
+        .build()
+        .rows("verdicts", metric="final_acc_per_image", method="EFC")
+    )
+    assert [(row["published"], row["verdict"]) for row in rows] == [
+        ("43.62", "no verdict"),
+        ("47.38", "not run"),
+    ]
+    assert rows[0]["ours"] and rows[0]["note"] == "third-party, from readers' notes on the paper"

@@ -144,7 +144,7 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     output = workflow.snakemake(*dry_run)
     assert output.count("mini_imagenet has no stable download") == 1
     on_cpus = jobs(output)
-    assert (on_cpus["download"], on_cpus["tune"], on_cpus["tables"]) == (3, 1, 1)
+    assert (on_cpus["download"], on_cpus["tune"], on_cpus["tables"]) == (3, 5, 1)
     on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", REPLAYBENCH_DEVICE="auto"))
     assert on_cpus["train"] > 1000 and "train" not in on_gpus
     assert 16 <= on_cpus["train"] / on_gpus["train_pack"] <= 64  # a pack fills a GPU 1 to 4 times
@@ -159,6 +159,7 @@ def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
     report = workflow.root / "reports" / "quick"
     kinds = "anytime buffer bars sweep task_switch current_task compute drift gradient_norm"
     kinds += " features buffer_overlap verdicts run_time kept_classes mislabelled"
+    kinds += " incremental perturbation spectrum"
     for suffix in ("pdf", "png"):
         assert {f.stem.split("-")[1] for f in report.glob(f"figures/*.{suffix}")} == set(
             kinds.split()
@@ -170,6 +171,7 @@ def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
         "verdicts",
         "claims",
         "tuning",
+        "detectors",
     }
     assert not any("missing" in table.read_text() for table in report.glob("tables/*"))
     if shutil.which("pdflatex"):

@@ -1,6 +1,13 @@
 """Reproduce continual-learning papers, and test a new method against them on equal terms."""
 
-from replaybench.api import load_model, load_results, run, select_exemplars
+from replaybench.api import load_model, load_results, run, select_exemplars, workflow_file
 from replaybench.errors import ReplaybenchError
 
-__all__ = ["ReplaybenchError", "load_model", "load_results", "run", "select_exemplars"]
+__all__ = [
+    "ReplaybenchError",
+    "load_model",
+    "load_results",
+    "run",
+    "select_exemplars",
+    "workflow_file",
+]

@@ -42,7 +42,7 @@ def load_results(suite: str) -> pd.DataFrame:
     texts = dict.fromkeys(
         ("study", "variant", "run_id", "parent_run_id", "code_hash", "commit"), str
     )
-    frame = pd.read_csv(file, dtype=texts, float_precision="round_trip")
+    frame = pd.read_csv(file, dtype=texts)
     return frame.replace("^'", "", regex=True)  # what keeps a spreadsheet from running a name
 
 
@@ -56,8 +56,11 @@ def load_model(run_id: str | os.PathLike[str]) -> nn.Module:
 
     from replaybench.engine import state
     from replaybench.models.classifier import Classifier
+    from replaybench.plan.project import Project
     from replaybench.plan.settings import Settings
+    from replaybench.plan.studies import adopt_own_parts
 
+    adopt_own_parts(Project.here().root)
     weights, about = state.load_weights(_weights_file(str(run_id)))
     ranks = torch.tensor(about["class_order"]).argsort()
     model = Classifier(Settings.from_flat(about["settings"]), len(ranks), about.get("shape"))
@@ -104,6 +107,13 @@ def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4
     )
 
 
+def workflow_file() -> Path:
+    """The rules, for a project's Snakefile to include."""
+    from replaybench.plan.project import SHIPPED
+
+    return SHIPPED / "workflow" / "main.smk"
+
+
 def check_selection(budget: int, gamma: float) -> None:
     if not isinstance(budget, numbers.Integral) or budget < 1:
         raise ReplaybenchError(
@@ -124,8 +134,10 @@ def train_one(
     from replaybench.plan.records import read_record
     from replaybench.plan.runs import make_run
     from replaybench.plan.sources import Sources
+    from replaybench.plan.studies import adopt_own_parts
 
     project = Project.here()
+    adopt_own_parts(project.root)
     planned = make_run(settings, Sources(project))
     order = Order.in_project(project, planned)
     if out is not None:

@@ -1,6 +1,7 @@
 """The `replaybench` command."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +13,8 @@ from replaybench.api import check_selection, train_one
 from replaybench.console import short_errors, stop_request
 from replaybench.data.catalog import DATASETS
 from replaybench.errors import ReplaybenchError, unknown
+from replaybench.jobs import upkeep
+from replaybench.models import sizes
 from replaybench.plan import parts
 from replaybench.plan.grid import make_plan
 from replaybench.plan.project import Project
@@ -19,9 +22,10 @@ from replaybench.plan.records import Records
 from replaybench.plan.settings import DEFAULTS
 from replaybench.plan.sources import Sources
 from replaybench.plan.status import study_status
-from replaybench.plan.studies import load_config
+from replaybench.plan.studies import adopt_own_parts, load_config
 from replaybench.plan.yamlfile import parse_yaml
 from replaybench.report.checks import check_report
+from replaybench.scaffold import write_project
 
 app = typer.Typer(
     help="Reproduce continual-learning papers, and test new methods against them.",
@@ -29,7 +33,17 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+PATHS = ("dataset", "pretrain_dataset", "encoder_weights", "backbone_weights")
 SuiteName = Annotated[str | None, typer.Argument(help="Defaults to 'suite' in params.yaml.")]
+
+
+@app.command()
+def init(folder: Annotated[Path, typer.Argument(help="Made if it does not exist.")]) -> None:
+    """Write a small project, with an example method."""
+    with short_errors():
+        names = write_project(folder)
+    print(f"Wrote {', '.join(names)}.")
+    print(f"Next: cd {shlex.quote(str(folder))} && snakemake --cores all")
 
 
 @app.command()
@@ -56,9 +70,11 @@ def run(
 def list_(
     what: Annotated[str | None, typer.Argument(help="One list, such as methods.")] = None,
 ) -> None:
-    """List methods, selectors, scenarios, probes, datasets, settings, suites and studies."""
+    """List methods, selectors and other parts, datasets, settings, suites and studies."""
     with short_errors():
+        adopt_own_parts(Project.here().root)
         lists = {f"{kind}s": _describe(kind) for kind in parts.FOLDERS}
+        lists["backbones"] = dict.fromkeys(sizes.BUILT_IN, "") | lists["backbones"]
         lists["datasets"] = {
             name: f"{d.title}: {d.classes} classes, {d.side} px" for name, d in DATASETS.items()
         }
@@ -93,6 +109,8 @@ def plan(suite: SuiteName = None) -> None:
     print(f"Stale runs were made by other code, and are {fate}. Hours and disk are estimates.")
     for reason in records.plan.skipped.values():
         print(f"Not counted: {reason}")
+    if warning := upkeep.dvc_warning(records.project):
+        print(warning)
 
 
 @app.command()
@@ -102,6 +120,61 @@ def report(suite: SuiteName = None) -> None:
 
     with short_errors():
         whole_report(_records(suite))
+
+
+@app.command()
+def check(
+    name: Annotated[str, typer.Argument(help="A method, selector, backbone or adapter.")],
+    settings: Annotated[list[str] | None, typer.Argument(help="Changes to the tiny runs.")] = None,
+) -> None:
+    """Run the contract tests on a part: repeatable, resumable and blind to test data."""
+    with short_errors():
+        adopt_own_parts(Project.here().root)
+        kinds = {
+            n: k for k in ("backbone", "adapter", "selector", "method") for n in parts.every(k)
+        }
+        if name not in kinds:
+            raise unknown("part", name, kinds)
+        from replaybench import contract
+
+        failed = False
+        for test, faults in contract.examine(kinds[name], name, _parse(settings or [])):
+            print(f"{'FAILED' if faults else 'ok':<7}{test.__name__.replace('_', ' ')}")
+            if faults:
+                print(f"       It changed {', '.join(faults[:4])}. {test.__doc__}")
+            failed |= bool(faults)
+    raise typer.Exit(failed)
+
+
+@app.command()
+def watch(
+    suite: SuiteName = None,
+    every: Annotated[float, typer.Option(min=0.1, help="Seconds between updates.")] = 30,
+    once: Annotated[bool, typer.Option("--once", help="Update once, and stop.")] = False,
+) -> None:
+    """Keep MLflow's curves up to date while a suite trains. Ctrl-C ends it."""
+    from replaybench.report.live import refresh
+
+    with short_errors(), stop_request() as stop:
+        records = _records(suite)
+        refresh(records)
+        while not once and not stop.wait(every):
+            refresh(Records(records.project, records.plan))
+
+
+@app.command()
+def clean(
+    delete: Annotated[bool, typer.Option("--delete", help="Delete them, records too.")] = False,
+) -> None:
+    """List the runs that no suite in params.yaml uses."""
+    with short_errors():
+        found = upkeep.unused(project := Project.here())
+        for name, paths in found.runs.items():
+            print(f"{upkeep.size(paths) / 1e6:9.1f} MB  {name}")
+        if delete:
+            print(f"Deleted {upkeep.delete(project, found)} of {len(found.runs)} unused runs.")
+        else:
+            print(f"{len(found.runs)} runs are unused. Nothing was deleted; --delete does that.")
 
 
 @app.command()
@@ -151,7 +224,7 @@ def _parse(pairs: list[str]) -> dict[str, Any]:
             raise ReplaybenchError(f"'{pair}' has no value. Write settings as key=value.")
         if key in settings:
             raise ReplaybenchError(f"duplicate key '{key}'. Keep one.")
-        settings[key] = text if key == "dataset" else parse_yaml(text, key)
+        settings[key] = text if key in PATHS and text != "null" else parse_yaml(text, key)
     return settings
 
 

@@ -7,16 +7,21 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, explain
+
+
+class _Console(logging.Handler):
+    """Writes to whatever sys.stderr is now, which a notebook may have replaced."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with contextlib.suppress(OSError):
+            print(self.format(record), file=sys.stderr, flush=True)
 
 
 def show_messages() -> None:
     logger = logging.getLogger("replaybench")
-    if not any(handler.name == "console" for handler in logger.handlers):
-        handler = logging.StreamHandler()
-        handler.name = "console"
-        handler.setLevel(logging.INFO)
-        logger.addHandler(handler)
+    if not any(isinstance(handler, _Console) for handler in logger.handlers):
+        logger.addHandler(_Console(logging.INFO))
         logger.setLevel(logging.DEBUG)  # run logs take the details
         logger.propagate = False
 
@@ -28,7 +33,7 @@ def short_errors() -> Iterator[None]:
     try:
         yield
     except (ReplaybenchError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {explain(error)}", file=sys.stderr)
         raise SystemExit(2) from None
 
 

@@ -1,7 +1,9 @@
 """What every method, selector, backbone and adapter must satisfy, checked on tiny runs."""
 
 import dataclasses
-from collections.abc import Callable
+import logging
+import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +63,8 @@ def miniature(kind: str, name: str) -> Values:
         values |= {"method": (about.methods or ["er"])[0], "encoder": "pixels", "buffer": 10}
     else:
         values["augment"] = True
+    if kind == "backbone":
+        values["image_size"] = 32
     if kind == "adapter":
         values |= {"method": "er_ace", "test_per_class": 8}
     if about.defaults.get("task_checkpoints"):
@@ -145,8 +149,8 @@ def _differences(found: Values, expected: Values, *keys: str) -> list[str]:
 def repeatable(lab: Lab, settings: Values) -> list[str]:
     """One seed gives one result. Draw random numbers from `self.rng` or from torch."""
     expected = lab.reference(settings)
-    torch.manual_seed(123)
-    np.random.seed(123)
+    torch.seed()  # no result may depend on the global generators' state
+    np.random.seed()
     faults = _differences(outcome(lab.trained(**settings)), expected)
     other = lab.trained(None, **settings | {"seed": 1}).results()
     same = other["weights_sha256"] == expected["weights_sha256"]
@@ -199,7 +203,8 @@ def right_in_any_class_order(lab: Lab, settings: Values) -> list[str]:
     return _differences(found, expected)
 
 
-CHECKS: list[Callable[[Lab, Values], list[str]]] = [
+Check = Callable[[Lab, Values], list[str]]
+CHECKS: list[Check] = [
     repeatable,
     resumable,
     blind_to_test_data,
@@ -207,3 +212,17 @@ CHECKS: list[Callable[[Lab, Values], list[str]]] = [
     right_in_any_class_order,
 ]
 """Each returns the results that differ from what they should be."""
+
+
+def examine(kind: str, name: str, settings: Values) -> Iterator[tuple[Check, list[str]]]:
+    """Each check with its faults, in a scratch folder."""
+    logger = logging.getLogger("replaybench")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        lab = Lab(Path(folder))
+        try:
+            yield from ((check, check(lab, miniature(kind, name) | settings)) for check in CHECKS)
+        finally:
+            logger.setLevel(level)

@@ -1,11 +1,22 @@
 """Errors that a user can act on."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
 class ReplaybenchError(Exception):
     """A fault in the settings, data or machine. The message names its cause and its cure."""
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def explain(error: BaseException) -> str:
+    if is_disk_full(error):
+        return "the disk is full. Free some space and run again; finished work is kept."
+    return str(error)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ReplaybenchError:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import math
 import re
 from pathlib import Path
@@ -16,6 +17,7 @@ from replaybench.data.pictures import square
 from replaybench.errors import ReplaybenchError
 from replaybench.files import inert, write_bytes
 
+log = logging.getLogger(__name__)
 THUMBNAIL = 96
 PER_SHEET = 400
 
@@ -23,6 +25,8 @@ PER_SHEET = 400
 def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out: Path) -> int:
     """Write selection.csv and each class's contact sheet. Images under test/ are left out."""
     copy = read_folder(folder)
+    for note in copy.notes:
+        log.warning(note)
     items = [(label, Path(str(file))) for split, label, file in copy.items if split != "test"]
     if not items:
         raise ReplaybenchError(f"{folder} holds no images. Put them in a folder per class.")

@@ -1,12 +1,13 @@
 """Files that appear whole or not at all, and the digests that name them."""
 
+import codecs
 import contextlib
 import hashlib
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -82,3 +83,37 @@ def cache_folder() -> Path:
 def inert(text: str) -> str:
     """For a CSV: an apostrophe goes before what a spreadsheet would run, and before another."""
     return "'" * text.startswith(tuple("=+-@\t\r'")) + text
+
+
+def decode(content: bytes) -> str:
+    """Text as editors and spreadsheets save it, on Windows too."""
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", "replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", "replace")
+
+
+def walk(folder: Path | str, above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Every file below a folder, in order. Links are followed, unless they lead in a circle."""
+    if (real := os.path.realpath(folder)) not in above:
+        with os.scandir(folder) as entries:
+            found = sorted((entry.path, entry.is_dir()) for entry in entries)
+        for path, is_folder in found:
+            yield from walk(path, above | {real}) if is_folder else [path]
+
+
+def stamp(files: Iterable[str]) -> str:
+    """Changes when any of these files is written, added or removed."""
+    total = hashlib.sha256()
+    for file in filter(os.path.exists, files):
+        state = os.stat(file)
+        total.update(ascii((file, state.st_size, state.st_mtime_ns, state.st_ctime_ns)).encode())
+    return total.hexdigest()
+
+
+def locate(text: str, base: Path) -> Path:
+    """A path from a settings file, which may have been written with Windows's backslashes."""
+    paths = [base / os.path.expanduser(each) for each in (text, text.replace("\\", "/"))]
+    return next((path for path in paths if os.path.exists(path)), paths[0]).resolve()

@@ -42,6 +42,8 @@ class Source:
     variant: str | None = None
     """Names a copy of a named dataset whose pixels are not known to be the official ones."""
     timed: bool = False
+    twins: int = 0
+    """Test images that are also training images; not counted for the official pixels."""
 
     @property
     def label(self) -> str:

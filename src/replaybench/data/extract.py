@@ -1,8 +1,10 @@
 """Encode a store's images, in bounded memory, going on from wherever it was stopped."""
 
 import logging
+import os
 import shutil
 import time
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -60,6 +62,9 @@ def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial
         rows, count = images.rows, len(images.train) + len(images.test)
     shape = count, encoder(images[:1]).shape[1]
     vectors = np.lib.format.open_memmap(array, "r+" if resumed else "w+", np.float32, shape)
+    if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process without a word
+        with array.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, array.stat().st_size)
     saved = time.monotonic()
     for start in range(about["rows"], len(images), encoder.batch):
         end = min(start + encoder.batch, len(images))
@@ -70,5 +75,6 @@ def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial
             about |= {"rows": end, "seconds": seconds, "device": encoder.device.type}
             write_json(listing, about)
             log.info("%s: encoded %d of %d images", target.name, end, len(images))
+    write_json(listing, about | {"checksum": zlib.crc32(vectors.data)})
     with replacing(target, partial.parent) as whole:
         shutil.move(partial, whole)

@@ -1,5 +1,6 @@
 """A frozen encoder's output for a store's images. docs/formats.md describes the files."""
 
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,11 @@ FORMAT = 1
 class Features:
     def __init__(self, folder: Path):
         cure = f"Delete {folder} and run again to rebuild it."
-        self.seconds: float = read_json(folder / "features.json", "features", FORMAT, cure)[
-            "seconds"
-        ]
+        about = read_json(folder / "features.json", "features", FORMAT, cure)
+        self.seconds: float = about["seconds"]
         try:
             self.vectors: np.ndarray = np.load(folder / "features.npy", mmap_mode="c")
+            if "checksum" in about and about["checksum"] != zlib.crc32(self.vectors.data):
+                raise ValueError("they fail their checksum")
         except (OSError, ValueError, EOFError) as error:
             raise ReplaybenchError(f"features {folder} are damaged ({error}). {cure}") from error

@@ -1,27 +1,40 @@
 """Read a folder of images: a subfolder per class, with or without ready splits."""
 
-import logging
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
 
-from replaybench.data.pictures import Copy, Item
+from replaybench.data.pictures import TRAIN_NAMES, Copy, Item, choose_splits, label_order
 from replaybench.errors import ReplaybenchError
+from replaybench.files import walk
 
-log = logging.getLogger(__name__)
-TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store")
+
+
+@dataclass(frozen=True)
+class Files:
+    """Items that keep their paths as text, which takes a quarter of the memory."""
+
+    rows: list[tuple[str | None, int, str]]
+
+    def __iter__(self) -> Iterator[Item]:
+        return ((split, label, Path(file)) for split, label, file in self.rows)
 
 
 def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not _hidden(path.name))
 
 
+def image_suffixes() -> set[str]:
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+
+
 def read_folder(root: Path, official_names: Sequence[str] = ()) -> Copy:
-    splits = _splits(root)
+    splits, notes = _splits(root)
     classes = {split: {f.name: f for f in subfolders(folder)} for split, folder in splits.items()}
-    names = _label_order(list(next(iter(classes.values()))), official_names)
+    names = label_order(next(iter(classes.values())), official_names)
     if len(names) < 2:
         raise ReplaybenchError(
             f"{root} holds no dataset that can be read. Give it a folder of images per class, "
@@ -32,55 +45,42 @@ def read_folder(root: Path, official_names: Sequence[str] = ()) -> Copy:
             f"{splits['train']} and {splits['test']} have different classes: "
             f"{', '.join(sorted(odd)[:8])} in only one. Give both the same class folders."
         )
-    formats = {
-        suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN
-    }
-    items: list[Item] = []
-    others = []
+    suffixes, rows = image_suffixes(), []
+    loose = (file for folder in {root, *splits.values()} for file in folder.iterdir())
+    others = [
+        file
+        for file in sorted(loose)
+        if file.suffix.lower() in suffixes and not _clutter(file.name)
+    ]
+    others = [file for file in others if not file.is_dir()]
     for split, folders in classes.items():
-        others += [
-            f for f in splits[split].iterdir() if f.suffix.lower() in formats and f.is_file()
-        ]
         for label, name in enumerate(names):
-            for file in sorted(folders[name].rglob("*")):
-                if file.is_dir() or any(map(_hidden, file.relative_to(folders[name]).parts)):
-                    continue
-                if file.suffix.lower() in formats:
-                    items.append((split, label, file))
-                else:
+            for text in walk(folders[name]):
+                steps = (file := Path(text)).parts[len(folders[name].parts) :]
+                if file.suffix.lower() in suffixes and not any(map(_hidden, steps)):
+                    rows.append((split, label, text))
+                elif not any(map(_clutter, steps)):
                     others.append(file)
     if others:
-        log.warning(
-            "Left out %d files that are no class's image, such as %s", len(others), others[0]
-        )
-    return Copy("folder", names, items)
+        notes.append(f"Left out {len(others)} files that are no class's image, such as {others[0]}")
+    return Copy("folder", names, Files(rows), notes)
 
 
-def _splits(root: Path) -> dict[str | None, Path]:
+def _splits(root: Path) -> tuple[dict[str | None, Path], list[str]]:
     found = {folder.name.lower(): folder for folder in subfolders(root)}
-    train = found.get("train") or found.get("training")
-    if train is None:
-        return {None: root}
-    labelled = (found[name] for name in TEST_NAMES if name in found and subfolders(found[name]))
-    test = next(labelled, None)
-    if unused := [folder.name for folder in found.values() if folder not in (train, test)]:
-        log.warning("Left out %s in %s: only two splits are used", ", ".join(unused), root)
-    return {"train": train, "test": test} if test else {None: train}
+    if not found.keys() & TRAIN_NAMES:
+        return {None: root}, []
+    labelled = [name for name in found if name in TRAIN_NAMES or subfolders(found[name])]
+    roles, notes = choose_splits(labelled, root)
+    if flat := ", ".join(found[name].name for name in found if name not in labelled):
+        notes.append(f"Left out {flat} in {root}: there are no class folders inside")
+    return {role: found[name] for name, role in roles.items()}, notes
 
 
-def _label_order(names: list[str], official: Sequence[str]) -> list[str]:
-    """Folders named by number, or by the dataset's own class names, keep the official labels."""
-    if all(name.isdecimal() for name in names):
-        return sorted(names, key=int)
-    rank = {_letters(name): label for label, name in enumerate(official)}
-    if sorted(map(_letters, names)) == sorted(rank):
-        return sorted(names, key=lambda name: rank[_letters(name)])
-    return sorted(names)
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+def _clutter(name: str) -> bool:
+    """What operating systems leave behind, which is never an image."""
+    return name.startswith("._") or name in CLUTTER
 
 
 def _hidden(name: str) -> bool:
-    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+    return name.startswith(".") or name in CLUTTER

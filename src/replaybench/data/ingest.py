@@ -7,25 +7,33 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from replaybench.data import spreadsheet
+from replaybench.data.archives import unpacked
+from replaybench.data.arrays import read_arrays
 from replaybench.data.catalog import DATASETS, Source
 from replaybench.data.download import passes_checksum
+from replaybench.data.integrity import fingerprint, moments
 from replaybench.data.layouts import read_digits, read_layout
-from replaybench.data.pictures import Copy, square
+from replaybench.data.listings import read_listing
+from replaybench.data.pictures import Copy, place_of, square
 from replaybench.data.store import FORMAT, SPLITS
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, is_disk_full
 from replaybench.files import replacing, write_json
 
 UNREADABLE = (
     *(ValueError, KeyError, IndexError, EOFError, OSError, zlib.error),
     *(pickle.UnpicklingError, tarfile.TarError, zipfile.BadZipFile),
 )
+Row = tuple[int, bytes, float, int]
+"""Label, pixel hash, time and place in reading order."""
 
 
 @dataclass(frozen=True)
@@ -36,25 +44,33 @@ class Index:
     class_names: list[str]
     labels: dict[str, list[int]]
     places: dict[str, list[int]]
+    times: dict[str, list[float]]
     fingerprint: str
+    notes: list[str]
+    twins: list[tuple[str, str]]
+    """Each test image whose pixels a training image also has, and that image."""
 
 
-def survey(source: Source) -> Source:
-    """Fill in the fingerprint, counts and variant of a local copy."""
+def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
+    """A local copy with its fingerprint, counts and variant; what was left out; and its twins."""
     path = Path(str(source.path))
     if _is_official(source.dataset, path):
-        return source
+        return source, [], []
     index = _index(source, path, lambda pixels: None)
     variant = None
     if source.dataset in DATASETS and index.fingerprint != source.fingerprint:
         variant = f"{index.layout}-{index.fingerprint[:8]}"
-    return replace(
+    twins = index.twins if variant or source.dataset not in DATASETS else []
+    surveyed = replace(
         source,
         fingerprint=index.fingerprint,
         classes=len(index.class_names),
         train_images=len(index.labels["train"]),
         variant=variant,
+        timed=bool(index.times),
+        twins=len(twins),
     )
+    return surveyed, index.notes, twins
 
 
 def build_store(source: Source, path: Path, target: Path, staging: Path) -> None:
@@ -65,10 +81,15 @@ def build_store(source: Source, path: Path, target: Path, staging: Path) -> None
             _check_fingerprint(source, path, index)
             for split in SPLITS:
                 np.save(folder / f"{split}_labels.npy", np.array(index.labels[split], np.int64))
-            mean, std = _write(unsorted, index.places["train"], source.side, folder, "train")
-            _write(unsorted, index.places["test"], source.side, folder, "test")
+                if index.times:
+                    np.save(folder / f"{split}_times.npy", np.array(index.times[split]))
+            mean, std = moments(
+                _written(unsorted, index.places["train"], source.side, folder, "train")
+            )
+            deque(_written(unsorted, index.places["test"], source.side, folder, "test"), 0)
         about = {"format": FORMAT, "fingerprint": source.fingerprint, "content": index.fingerprint}
         about |= {"class_names": index.class_names, "mean": mean, "std": std}
+        about["timed"] = bool(index.times)
         write_json(folder / "store.json", about)
 
 
@@ -101,63 +122,80 @@ def _opened(source: Source, path: Path) -> Iterator[Copy]:
     if path.is_dir():
         yield read_layout(path, class_names)
         return
-    with tempfile.TemporaryDirectory() as unpacked:
-        if zipfile.is_zipfile(path):
-            with zipfile.ZipFile(path) as zipped:
-                zipped.extractall(unpacked)
-        elif tarfile.is_tarfile(path):
-            with tarfile.open(path) as archive:
-                archive.extractall(unpacked, filter="data")
-        else:
-            raise ValueError("it is neither a folder nor a whole zip or tar archive")
-        yield read_layout(Path(unpacked), class_names)
+    if (suffix := path.suffix.lower()) == ".parquet":
+        from replaybench.data.parquet import read_parquet
+
+        yield read_parquet(path, [path], class_names)
+    elif suffix in (".npz", *spreadsheet.SUFFIXES):
+        yield (read_arrays if suffix == ".npz" else read_listing)(path, class_names)
+    else:
+        with unpacked(path) as folder:
+            yield read_layout(folder, class_names)
 
 
 def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Index:
-    rows: dict[str | None, list[tuple[int, bytes, int]]] = {"train": [], "test": [], None: []}
+    rows: dict[str | None, list[Row]] = {"train": [], "test": [], None: []}
+    names = []
     try:
         with _opened(source, path) as copy:
             for place, (split, label, picture) in enumerate(copy.items):
                 keep(pixels := square(picture, source.side))
-                rows[split].append((label, hashlib.sha256(pixels.data).digest(), place))
+                time = copy.times[place] if copy.times else 0.0
+                rows[split].append((label, hashlib.sha256(pixels.data).digest(), time, place))
+                names.append(place_of(picture, place))
     except UNREADABLE as error:
+        if is_disk_full(error):
+            raise
         raise ReplaybenchError(f"cannot read {path}: {error}. Use a whole copy.") from error
 
     rank = [0] * len(copy.class_names)
     for row in sorted(rows.pop(None)):  # no ready split: every fifth of a class is for testing
         rank[row[0]] += 1
         rows["test" if rank[row[0]] % 5 == 0 else "train"].append(row)
-
-    whole = hashlib.sha256()
     for split in SPLITS:
         rows[split].sort()
-        present = {label for label, _, _ in rows[split]}
-        if empty := [name for label, name in enumerate(copy.class_names) if label not in present]:
-            raise ReplaybenchError(
-                f"{path} has no {split} image of {', '.join(empty[:8])}. Add some (5 per class "
-                "if there is no ready split), or remove those classes."
-            )
-        whole.update(f"{split} {len(rows[split])}".encode())
-        for label, pixel_hash, _ in rows[split]:
-            whole.update(int(label).to_bytes(4, "little") + pixel_hash)
-    labels = {split: [row[0] for row in rows[split]] for split in SPLITS}
-    places = {split: [row[2] for row in rows[split]] for split in SPLITS}
-    return Index(copy.layout, copy.class_names, labels, places, whole.hexdigest()[:16])
+        _check_classes(copy, {row[0] for row in rows[split]}, split, path)
+
+    def column(place: int) -> dict[str, list[Any]]:
+        return {split: [row[place] for row in rows[split]] for split in SPLITS}
+
+    def content(split: str) -> Iterator[tuple[int, bytes, float | None]]:
+        return (
+            (label, pixels, time if copy.times else None) for label, pixels, time, _ in rows[split]
+        )
+
+    trained = {row[1]: row[3] for row in rows["train"]}
+    twins = [(names[row[3]], names[trained[row[1]]]) for row in rows["test"] if row[1] in trained]
+    whole = fingerprint((split, len(rows[split]), content(split)) for split in SPLITS)
+    times = column(2) if copy.times else {}
+    return Index(
+        copy.layout, copy.class_names, column(0), column(3), times, whole, copy.notes, twins
+    )
 
 
-def _write(
+def _check_classes(copy: Copy, present: set[int], split: str, path: Path) -> None:
+    """Where tasks are spans of time, a rare class may go untested."""
+    if len(copy.class_names) < 2:
+        raise ReplaybenchError(
+            f"{path} has only the class {copy.class_names}. Give it two or more."
+        )
+    empty = [name for label, name in enumerate(copy.class_names) if label not in present]
+    if empty and not (copy.times and split == "test" and present):
+        raise ReplaybenchError(
+            f"{path} has no {split} image of {', '.join(empty[:8])}. Add some (5 per class "
+            "if there is no ready split), or remove those classes."
+        )
+
+
+def _written(
     unsorted: BinaryIO, places: list[int], side: int, folder: Path, split: str
-) -> tuple[list[float], list[float]]:
-    """Copy one split's images in store order; return their channels' mean and deviation."""
+) -> Iterator[np.ndarray]:
+    """Copy one split's images in store order, yielding each."""
     size = side * side * 3
-    sums = np.zeros((2, 3))
     with (folder / f"{split}_images.npy").open("wb") as out:
         header = {"descr": "|u1", "fortran_order": False, "shape": (len(places), side, side, 3)}
         np.lib.format.write_array_header_1_0(out, header)
         for place in places:
             unsorted.seek(place * size)
             out.write(raw := unsorted.read(size))
-            values = np.frombuffer(raw, np.uint8).reshape(-1, 3).T.astype(float, order="C")
-            sums += values.sum(1), np.square(values).sum(1)
-    mean, square_mean = sums / (len(places) * side * side)
-    return (mean / 255).tolist(), (np.sqrt(square_mean - mean**2) / 255).tolist()
+            yield np.frombuffer(raw, np.uint8)

@@ -1,4 +1,4 @@
-"""Read the layouts in which the named datasets are published."""
+"""Read the layouts in which datasets are published."""
 
 import gzip
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from replaybench.data.folders import read_folder, subfolders
+from replaybench.data.folders import image_suffixes, read_folder, subfolders
 from replaybench.data.pickles import read_pickle
-from replaybench.data.pictures import Copy, Item
+from replaybench.data.pictures import TRAIN_NAMES, Copy, Item
+from replaybench.files import walk
 
 MINI_IMAGENET_TEST_IMAGES = 100
 
@@ -26,9 +27,32 @@ def read_layout(root: Path, class_names: Sequence[str] = ()) -> Copy:
         return _mini_imagenet(root)
     if any(root.glob("train-images?idx3-ubyte*")):
         return Copy("idx", list(class_names or map(str, range(10))), _idx(root))
-    if len(inner := subfolders(root)) == 1 and inner[0].name.lower() != "train":
-        return read_layout(inner[0], class_names)
+    if tables := _parquet_files(root):
+        from replaybench.data.parquet import read_parquet
+
+        return read_parquet(root, tables, class_names)
+    if len(inner := subfolders(root)) == 1 and inner[0].name.lower() not in TRAIN_NAMES:
+        copy, suffixes = read_layout(inner[0], class_names), image_suffixes()
+        if loose := [file for file in root.glob("[!.]*") if file.suffix.lower() in suffixes]:
+            copy.notes.append(
+                f"Left out {len(loose)} images that are in no class, such as {loose[0]}"
+            )
+        return copy
     return read_folder(root, class_names)
+
+
+def _parquet_files(root: Path) -> list[Path]:
+    """Those of a folder that holds no images, beyond a hub's few illustrations at its top."""
+    tables, suffixes = [], image_suffixes()
+    for file in map(Path, walk(root)):
+        steps = file.relative_to(root).parts
+        if any(step.startswith(".") for step in steps):
+            continue
+        if file.suffix.lower() == ".parquet":
+            tables.append(file)
+        elif file.suffix.lower() in suffixes and len(steps) > 1:
+            return []
+    return tables
 
 
 def read_digits() -> Copy:

@@ -11,6 +11,8 @@ from replaybench.methods.base import Method
 from replaybench.models.build import Shape
 from replaybench.models.classifier import Classifier
 from replaybench.models.sizes import CACHED
+from replaybench.plan import parts
+from replaybench.plan.codehash import code_hash
 from replaybench.plan.settings import Settings
 
 
@@ -18,12 +20,13 @@ def multiply_adds(
     settings: Settings, classes: int, shape: Shape | None = None, masked: bool = False
 ) -> int:
     """Of one image's forward pass, in convolutions, linear layers and attention."""
+    own = parts.every("backbone").get(settings.backbone)  # which may be edited in a notebook
     unseeded = settings.model_copy(update={"seed": 0}).model_dump_json()
-    return _count(unseeded, classes, json.dumps(shape), masked)
+    return _count(unseeded, classes, json.dumps(shape), masked, own and code_hash(own.path))
 
 
 @functools.cache
-def _count(described: str, classes: int, shape: str, masked: bool) -> int:
+def _count(described: str, classes: int, shape: str, masked: bool, version: str | None) -> int:
     settings = Settings.model_validate_json(described)
     model = Classifier(settings, classes, json.loads(shape)).eval()
     cached = settings.backbone == CACHED

@@ -18,7 +18,7 @@ from replaybench.jobs.order import Order
 from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
 from replaybench.jobs.provenance import now, provenance
 from replaybench.plan.project import WEIGHTS, Project, task_file
-from replaybench.plan.records import RECORD_FORMAT, read_record
+from replaybench.plan.records import RECORD_FORMAT, checksum, read_record
 from replaybench.plan.runs import code_of
 from replaybench.streams.stream import Stream
 
@@ -136,7 +136,7 @@ class Attempt:
             "provenance": self.provenance | asdict(self.mode) | {"finished": now()},
             **training.results(),
         }
-        write_json(self.order.result, record)
+        write_json(self.order.result, record | {"checksum": checksum(record)})
         self.order.deliver()
         taken = duration(time.monotonic() - self._began)
         log.info("%s: accuracy %.1f%%, after %s", run.name, record["final_acc"], taken)

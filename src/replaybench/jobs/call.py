@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from replaybench.files import write_bytes
 from replaybench.jobs.order import Order
-from replaybench.plan import estimate
+from replaybench.plan import estimate, parts
 from replaybench.plan.grid import Plan
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
@@ -43,7 +43,9 @@ class Call:
 
     @classmethod
     def load(cls, folder: Path) -> "Call":
-        return TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
+        call = TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
+        parts.adopt(Path.cwd(), call.plan.own)
+        return call
 
 
 def divide(records: Records, gpus: int, cores: int) -> Call:

@@ -6,7 +6,9 @@ from typing import Any
 
 from replaybench.data.catalog import DATASETS, Source
 from replaybench.data.download import download
+from replaybench.data.integrity import is_whole
 from replaybench.data.store import Store
+from replaybench.files import stamp, walk, write_bytes
 from replaybench.models.sizes import CACHED
 from replaybench.plan.project import Project
 from replaybench.plan.runs import Run
@@ -23,14 +25,30 @@ def ensure_download(project: Project, name: str) -> Path:
 
 def ensure_store(project: Project, source: Source) -> Path:
     folder = project.store(source.key)
+    checked = project.work / "checked" / source.key
     with project.lock(source.key):
-        if not (folder / "store.json").exists():
+        if not _is_sound(folder, checked):
             from replaybench.data.ingest import build_store
 
             origin = Path(source.path) if source.path else ensure_download(project, source.dataset)
             log.info("Building the store %s", source.key)
             build_store(source, origin, folder, project.work)
+        write_bytes(checked, _stamp(folder))
     return folder
+
+
+def _stamp(folder: Path) -> bytes:
+    return stamp(walk(folder)).encode()
+
+
+def _is_sound(folder: Path, checked: Path) -> bool:
+    """A store is read through again whenever its files have been touched."""
+    if not (folder / "store.json").exists():
+        return False
+    if (checked.exists() and checked.read_bytes() == _stamp(folder)) or is_whole(folder):
+        return True
+    log.warning("The store %s is damaged, and is built again", folder)
+    return False
 
 
 def ensure_stream(project: Project, run: Run) -> Path:

@@ -12,6 +12,9 @@ from typing import Any
 import torch
 
 from replaybench.jobs.devices import Mode
+from replaybench.plan import parts
+from replaybench.plan.codehash import files_used
+from replaybench.plan.project import PACKAGE
 from replaybench.plan.runs import Run
 
 
@@ -41,8 +44,10 @@ def _commit(root: Path) -> dict[str, Any]:
         command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
+    own = [str(file) for file in files_used(*parts.own_files()) if file.is_relative_to(root)]
+    own = [file for file in own if not Path(file).is_relative_to(PACKAGE)]
     try:
-        edits = git("status", "--porcelain", "--", "src")
+        edits = git("status", "--porcelain", "--", "src", *own)
         return {"commit": git("rev-parse", "HEAD"), "uncommitted_code": bool(edits)}
     except (OSError, subprocess.CalledProcessError):
         return {"commit": None, "uncommitted_code": None}

@@ -1,9 +1,10 @@
 """The training job: one run, or a pack of them."""
 
+import contextlib
 from pathlib import Path
 
 from replaybench.console import stop_request
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, explain
 from replaybench.files import write_bytes
 from replaybench.jobs.call import Call, Entry
 from replaybench.jobs.gpus import one_gpu
@@ -30,8 +31,9 @@ def train(project: Project, folder: Path, job: str) -> None:
         pack.run(stop)
     lines = []
     for order, error in pack.failures:
-        write_bytes(folder / "failed" / order.run.name, b"")
-        cause, log = str(error).rstrip("."), order.log.relative_to(project.root)
+        with contextlib.suppress(OSError):  # a full disk must not hide the error itself
+            write_bytes(folder / "failed" / order.run.name, b"")
+        cause, log = explain(error).rstrip("."), order.log.relative_to(project.root)
         lines.append(f"{order.run.name}: {cause}. See {log}")
     if lines:
         raise ReplaybenchError("\n".join(lines))

@@ -7,6 +7,7 @@ from replaybench.models.backbone import Backbone, Cached
 from replaybench.models.resnet import ResNet
 from replaybench.models.slim import Dice, SlimResNet
 from replaybench.models.zoo import Timm, loading, timm_model
+from replaybench.plan import parts
 from replaybench.plan.settings import Settings
 
 Shape = dict[str, Any]
@@ -23,6 +24,8 @@ def build_backbone(settings: Settings, shape: Shape | None, dice: Dice) -> tuple
     if name == sizes.CACHED:
         assert shape is not None
         return Cached(shape["dimension"]), shape
+    if part := parts.every("backbone").get(name):
+        return part.load(Backbone)(side, settings.of(name, part.options)), {}
     if sizes.is_vit(name):
         with loading("backbone", name, weights):
             return _transformer(settings, shape, fetch)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from replaybench.errors import ReplaybenchError
 from replaybench.files import digest
 from replaybench.plan.project import PACKAGE
 
@@ -16,14 +17,26 @@ UNHASHED = ("replaybench.plan", "replaybench.errors", "replaybench.files")
 
 @functools.cache
 def code_hash(*roots: Path) -> str:
-    """A hash of these files and of everything they import from the package."""
+    return digest(sorted(_file_hash(*_read(path)) for path in files_used(*roots)), 8)
+
+
+def files_used(*roots: Path) -> set[Path]:
+    """These files, all that they import from the package, and a user's files beside them."""
     found: set[Path] = set()
     pending = list(roots)
     while pending:
         if (path := pending.pop()) not in found:
             found.add(path)
-            pending += _imports(path)
-    return digest(sorted(_file_hash(path) for path in found), 8)
+            pending += _imports(*_read(path))
+    return found
+
+
+def _read(path: Path) -> tuple[Path, bytes]:
+    """The package is as this process first saw it; a user's file may be edited in a notebook."""
+    return path, _first_read(path) if path.is_relative_to(PACKAGE) else path.read_bytes()
+
+
+_first_read = functools.cache(Path.read_bytes)
 
 
 def python_hash(source: bytes | str) -> str:
@@ -36,28 +49,35 @@ def c_hash(source: str) -> str:
 
 
 @functools.cache
-def _file_hash(path: Path) -> str:
-    if path.suffix == ".py":
-        return python_hash(path.read_bytes())
-    return c_hash(path.read_text(encoding="utf-8"))
+def _file_hash(path: Path, source: bytes) -> str:
+    return python_hash(source) if path.suffix == ".py" else c_hash(source.decode())
 
 
 @functools.cache
-def _imports(path: Path) -> list[Path]:
+def _imports(path: Path, source: bytes) -> list[Path]:
     if path.suffix != ".py":
         return []
-    names = [name for name in _imported_names(path) if not name.startswith(UNHASHED)]
-    files = (PACKAGE.parent / f"{name.replace('.', '/')}.py" for name in names)
-    inside = [file for file in files if file.is_relative_to(PACKAGE) and file.is_file()]
-    return inside + list(path.parent.glob("*.[ch]"))
+    ours = path.is_relative_to(PACKAGE)
+    names = [name for name in _imported_names(path, source) if not name.startswith(UNHASHED)]
+    found = list(path.parent.glob("*.[ch]")) if ours else []
+    for name in names:
+        if (inside := name.startswith("replaybench.")) or not ours:
+            stem = (PACKAGE.parent if inside else path.parent) / name.replace(".", "/")
+            found += [Path(f"{stem}.py"), *[stem / "__init__.py"] * (not inside)]
+    return [file for file in found if file.is_file()]
 
 
-def _imported_names(path: Path) -> Iterator[str]:
-    for node in ast.walk(ast.parse(path.read_bytes())):
+def _imported_names(path: Path, source: bytes) -> Iterator[str]:
+    try:
+        tree = ast.parse(source, path)
+    except SyntaxError as error:
+        raise ReplaybenchError(f"cannot read {path}: {error}. Correct it.") from None
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            package = path.relative_to(PACKAGE.parent).parts[: -node.level] if node.level else ()
+            relative = node.level and path.is_relative_to(PACKAGE)
+            package = path.relative_to(PACKAGE.parent).parts[: -node.level] if relative else ()
             module = ".".join([*package, *filter(None, [node.module])])
             yield module
             yield from (f"{module}.{alias.name}" for alias in node.names)

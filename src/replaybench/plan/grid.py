@@ -1,6 +1,7 @@
 """Expand a suite into cells and runs."""
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,9 +13,10 @@ from replaybench.plan.resolve import check_keys, resolve
 from replaybench.plan.runs import Run, identify
 from replaybench.plan.settings import DEFAULTS, Settings, validate
 from replaybench.plan.sources import NoCopyError, Sources
-from replaybench.plan.studies import Claim, Config, Figure, Study, Suite, Table, Values
+from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
 
 FIRST_TUNING_SEED = 1_000_000
+MOST_RUNS = 100_000
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,7 @@ class StudyPlan:
 class Plan:
     name: str
     suite: Suite
+    own: Own
     studies: list[StudyPlan] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
@@ -89,11 +92,12 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
     name = suite or config.suite
     if name not in config.suites:
         raise unknown("suite", name, config.suites)
-    plan = Plan(name, config.suites[name])
+    plan = Plan(name, config.suites[name], config.own)
     for study_name in dict.fromkeys(plan.suite.studies):
         study = config.studies[study_name]
         try:
             _check_references(study, config.variants)
+            _check_size(len(plan.runs) + _least_runs(study))
             cells = [_cell(at, study, config.variants, sources, plan) for at in _points(study)]
             if not cells:
                 raise ReplaybenchError("'exclude' removes every cell. Narrow it.")
@@ -101,6 +105,24 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
             raise ReplaybenchError(f"study {study_name}: {error}") from None
         plan.studies.append(StudyPlan(study_name, study, cells))
     return plan
+
+
+def _least_runs(study: Study) -> int:
+    """Counted before anything is expanded, and so before `exclude`."""
+    grid = {key: values for key, values in study.grid.items() if key != "seed"}
+    seeds = study.grid.get("seed", study.seeds)
+    count = seeds if isinstance(seeds, int) else len(seeds)
+    if search := study.search:
+        count = (count + search.seeds) * math.prod(map(len, search.grid.values()))
+    return count * math.prod(map(len, grid.values()))
+
+
+def _check_size(runs: int) -> None:
+    if runs > MOST_RUNS:
+        raise ReplaybenchError(
+            f"the plan would pass {MOST_RUNS:,} runs, the most that it may hold. Use a smaller "
+            "grid or fewer seeds, or split the suite."
+        )
 
 
 def _among(value: Any, wanted: Any) -> bool:
@@ -139,9 +161,9 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
     for claim in study.claims:
         check_keys([claim.axis, *(claim.more_than or ())])
         for name in claim.method, claim.beats:
-            if claim.axis == "method":
+            if claim.axis == "method" and (name != "all" or name == claim.method):
                 _variant(name, variants)
-            elif claim.axis in parts.FOLDERS and name != DEFAULTS[claim.axis]:
+            elif claim.axis in ("selector", "adapter") and name != DEFAULTS[claim.axis]:
                 parts.find(claim.axis, name)
     for rule in filters:
         named = rule.get("method", [])
@@ -184,6 +206,7 @@ def _cell(
         plan.runs.update((each.name, each) for run in runs for each in (run, *run.ancestors))
         return [run.name for run in runs]
 
+    _check_size(len(plan.runs) + len(seeds) * math.prod(map(len, axes.values())))
     # Choices that the method ignores are one choice: it is not said to have had more.
     choices = {resolve(given | c, dataset).model_dump_json(): c for c in _product(axes)}
     count = study.search.seeds if study.search and len(choices) > 1 else 0
@@ -205,6 +228,7 @@ def _seeds(given: Values, study: Study) -> list[int]:
     asked = [given.pop("seed")] if "seed" in given else study.grid.get("seed", study.seeds)
     seeds = validate(Study, {"seeds": given.pop("seeds", asked)}).seeds
     if isinstance(seeds, int):
+        _check_size(seeds)
         return list(range(seeds))
     if study.search and max(seeds) >= FIRST_TUNING_SEED:
         raise ReplaybenchError(f"'seeds' from {FIRST_TUNING_SEED} are for tuning. Use lower ones.")

@@ -4,17 +4,36 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from replaybench.files import read_json
+from replaybench.errors import ReplaybenchError
+from replaybench.files import digest, read_json
 from replaybench.plan.grid import Candidate, Plan, StudyPlan
-from replaybench.plan.project import Project
+from replaybench.plan.project import SHIPPED, Project
 from replaybench.plan.runs import split_name
 
 RECORD_FORMAT = 1
 TUNING_FORMAT = 1
+NEEDED = ("run_id", "code_hash", "settings", "provenance", "final_acc", "curve", "probes")
 
 
 def read_record(path: Path) -> dict[str, Any]:
-    return read_json(path, "record", RECORD_FORMAT, "Delete it and run again.")
+    cure = "Delete it and run again."
+    record = read_json(path, "record", RECORD_FORMAT, cure)
+    lacking = ", ".join(key for key in NEEDED if key not in record)
+    named = split_name(path.stem) or split_name(path.parent.name)
+    if lacking:
+        cause = f"it has no {lacking}"
+    elif "checksum" in record and record["checksum"] != checksum(record):
+        cause = "it fails its checksum"
+    elif named and named[0] != record["run_id"]:
+        cause = "it is another run's"
+    else:
+        return record
+    raise ReplaybenchError(f"record {path} is damaged ({cause}). {cure}")
+
+
+def checksum(record: dict[str, Any]) -> str:
+    """Of the settings and results. Provenance may be edited, to anonymise a submission."""
+    return digest({k: v for k, v in record.items() if k not in ("provenance", "checksum")})
 
 
 class Records:
@@ -28,11 +47,21 @@ class Records:
             for path in folder.glob("*.json"):
                 if names := split_name(path.stem):
                     self._filed.setdefault(names[0], {})[names[1]] = path
+        shipped = (
+            (SHIPPED / "reports" / "cpu" / "records").glob("*.json")
+            if plan.suite.reuse_baselines
+            else ()
+        )
+        self._shipped = {
+            names[0]: path for path in sorted(shipped) if (names := split_name(path.stem))
+        }
         self.winners = functools.cache(self._winners)
 
     def find(self, name: str) -> Path | None:
         run = self.plan.runs[name]
         by_code = self._filed.get(run.run_id, {})
+        if run.code_hash not in by_code and run.run_id in self._shipped:
+            return self._shipped[run.run_id]
         if run.code_hash in by_code or self.plan.suite.on_code_change != "keep":
             return by_code.get(run.code_hash)
         if len(by_code) > 1:
@@ -42,7 +71,9 @@ class Records:
     def is_stale(self, name: str) -> bool:
         """The run was made, but only by other code."""
         run = self.plan.runs[name]
-        return run.run_id in self._filed and run.code_hash not in self._filed[run.run_id]
+        if found := self.find(name):
+            return not found.stem.endswith(run.code_hash)
+        return run.run_id in self._filed
 
     def tuning_file(self, study: StudyPlan) -> Path:
         return (

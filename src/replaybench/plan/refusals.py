@@ -13,9 +13,9 @@ Faults = dict[str, Any]
 
 
 def refuse_conflicts(settings: Settings, dataset: Dataset) -> None:
-    name = settings.backbone
-    if name not in sizes.BUILT_IN and not sizes.from_timm(name) and not sizes.from_hub(name):
-        raise unknown("backbone", name, sizes.BUILT_IN)
+    name, known = settings.backbone, [*sizes.BUILT_IN, *parts.every("backbone")]
+    if name not in known and not sizes.from_timm(name) and not sizes.from_hub(name):
+        raise unknown("backbone", name, known)
     for faults in _memory, _stream, _model, _budget, _adapter:
         for message, found in faults(settings, dataset).items():
             if found:

@@ -32,6 +32,8 @@ def parts_of(settings: Settings) -> list[parts.Part]:
     named += [("method", "mae")] * bool(settings.pretrain_dataset)
     if settings.adapter != "none":
         named.append(("adapter", settings.adapter))
+    if settings.backbone in parts.every("backbone"):
+        named.append(("backbone", settings.backbone))
     found = [parts.find(*pair) for pair in named]
     return found + parts.used_by(found[0])
 

@@ -1,15 +1,17 @@
 """Know each dataset's fingerprint before planning: pinned, or computed once and cached."""
 
+import csv
 import hashlib
+import io
 import logging
-import os
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from replaybench.data import spreadsheet
 from replaybench.data.catalog import DATASETS, OWN_SIDE, Dataset, Source
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.files import digest, read_json, write_json
+from replaybench.files import digest, inert, locate, read_json, stamp, walk, write_bytes, write_json
 from replaybench.plan.project import Project
 
 log = logging.getLogger(__name__)
@@ -37,6 +39,8 @@ class Sources:
     def __init__(self, project: Project):
         self.project = project
         self._found: dict[tuple[str, int], Source] = {}
+        self._stamps: dict[Path, str] = {}
+        self._told: set[str] = set()
         self._weights: dict[str, Weights] = {}
 
     def dataset(self, name: object) -> Dataset:
@@ -100,25 +104,49 @@ class Sources:
 
     def _path(self, text: str) -> Path:
         base = self.project.root if (self.project.root / "params.yaml").exists() else Path.cwd()
-        return (base / Path(text).expanduser()).resolve()
+        return locate(text, base)
 
     def _survey(self, source: Source) -> Source:
         """Read a local copy through, unless its files are as they were last time."""
-        key = digest([asdict(source), _listing(Path(str(source.path)))], 24)
-        cached = self.project.work / "sources" / f"{key}.json"
+        path = Path(str(source.path))
+        if path not in self._stamps:
+            self._stamps[path] = stamp(_files(path))
+        cached = (
+            self.project.work
+            / "sources"
+            / f"{digest([asdict(source), self._stamps[path]], 24)}.json"
+        )
         if not cached.exists():
             from replaybench.data.ingest import survey  # only this path needs NumPy and Pillow
 
             log.info("Reading %s once, to take its fingerprint", source.path)
-            write_json(cached, {"format": 1, "source": asdict(survey(source))})
-        return Source(**read_json(cached, "cache", 1, "Delete it.")["source"])
+            found, notes, twins = survey(source)
+            write_json(
+                cached,
+                {"format": 1, "source": asdict(found), "notes": notes + self._twins(found, twins)},
+            )
+        known = read_json(cached, "cache", 1, "Delete it.")
+        for note in set(known["notes"]) - self._told:
+            log.warning("%s", note)
+        self._told.update(known["notes"])
+        return Source(**known["source"])
+
+    def _twins(self, source: Source, twins: list[tuple[str, str]]) -> list[str]:
+        if not twins:
+            return []
+        file, text = self.project.root / "logs" / f"{source.key}-twins.csv", io.StringIO()
+        csv.writer(text).writerows([("test", "train"), *(map(inert, pair) for pair in twins)])
+        write_bytes(file, text.getvalue().encode(errors="replace"))
+        return [
+            f"{len(twins)} test images are also training images at {source.side} px, such as "
+            f"{twins[0][0]}. They are kept, and listed in {file}"
+        ]
 
 
-def _listing(path: Path) -> list[Any]:
-    if path.is_file():
-        files = [str(path)]
-    else:
-        walk = os.walk(path, followlinks=True)
-        files = sorted(os.path.join(folder, name) for folder, _, names in walk for name in names)
-    states = ((file, os.stat(file)) for file in files if os.path.exists(file))
-    return [(file, state.st_size, state.st_mtime_ns) for file, state in states]
+def _files(path: Path) -> Iterator[str]:
+    if path.is_dir():
+        yield from walk(path)
+        return
+    yield str(path)
+    if path.suffix.lower() in spreadsheet.SUFFIXES:
+        yield from (row["path"] for _, row in spreadsheet.read_rows(path))

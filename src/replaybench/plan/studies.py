@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan import parts
 from replaybench.plan.declare import BaseOptions
 from replaybench.plan.project import Project
 from replaybench.plan.settings import validate
@@ -16,6 +17,8 @@ from replaybench.plan.yamlfile import read_yaml
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 Values = dict[str, Any]
 Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+Own = dict[str, list[str]]
+"""A project's files, by kind of part."""
 Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
 Metric = Literal[
     "anytime_acc", "final_acc", "final_acc_per_image", "incremental_acc", "forgetting",
@@ -102,6 +105,8 @@ class Suite(BaseOptions):
     on_code_change: Literal["rerun", "keep"] = "rerun"
     note: str = ""
     """Added to every caption."""
+    reuse_baselines: bool = False
+    """Take the records that come with the package, where it has a run, instead of training it."""
 
 
 class _File(BaseOptions):
@@ -112,6 +117,7 @@ class _File(BaseOptions):
 class _Params(_File):
     suite: str = "quick"
     suites: Values = {}
+    own: Own | None = None
 
 
 @dataclass(frozen=True)
@@ -121,12 +127,20 @@ class Config:
     studies: dict[str, Study]
     variants: dict[str, Values]
     """Named settings that can stand where a method's name does."""
+    own: Own
+
+
+def adopt_own_parts(root: Path) -> None:
+    """For commands that need nothing else of params.yaml, and work without one."""
+    params = read_yaml(file) if (file := root / "params.yaml").is_file() else {}
+    parts.adopt(root, validate(_Params, {"own": params.get("own")}).own or {})
 
 
 def load_config(root: Path) -> Config:
     if not (root / "params.yaml").is_file():
         raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
     params = validate(_Params, read_yaml(root / "params.yaml"))
+    parts.adopt(root, params.own or {})
     files = Project(root).workflow_files("studies")
     written: dict[str, Values] = {}
     variants: dict[str, Values] = {}
@@ -150,7 +164,7 @@ def load_config(root: Path) -> Config:
         suites[_checked_name("suite", name)] = validate(Suite, suite, f"suites.{name}.")
         for study in set(suites[name].studies) - studies.keys():
             raise unknown("study", study, studies)
-    return Config(params.suite, suites, studies, variants)
+    return Config(params.suite, suites, studies, variants, params.own or {})
 
 
 def _checked_name(kind: str, name: str) -> str:

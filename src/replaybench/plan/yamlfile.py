@@ -8,16 +8,17 @@ from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.constructor import DuplicateKeyError
 
 from replaybench.errors import ReplaybenchError
+from replaybench.files import decode
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    value = parse_yaml(path.read_bytes(), path.name)
+    value = parse_yaml(decode(path.read_bytes()), path.name)
     if not isinstance(value, dict | None):
         raise ReplaybenchError(f"{path.name} must hold `key: value` lines.")
     return value or {}
 
 
-def parse_yaml(text: bytes | str, where: str) -> Any:
+def parse_yaml(text: str, where: str) -> Any:
     try:
         return YAML(typ="safe").load(text)
     except YAMLError as error:
@@ -26,4 +27,6 @@ def parse_yaml(text: bytes | str, where: str) -> Any:
         problem = getattr(error, "problem", None) or str(error)
         if isinstance(error, DuplicateKeyError) and (key := re.search('"(.*?)"', problem)):
             raise ReplaybenchError(f"{where}: duplicate key '{key[1]}'. Keep one.") from None
+        if "escape" in problem:
+            problem += ". A path with backslashes goes in single quotes, or in none"
         raise ReplaybenchError(f"{where}: {problem}. Correct the YAML.") from None

@@ -57,7 +57,7 @@ def _runs(study: StudyResults) -> Iterable[Row]:
         for run, record in result.finished:
             made = record["provenance"]
             scalars = {k: v for k, v in record.items() if not isinstance(v, dict | list)}
-            del scalars["format"]
+            scalars = {k: v for k, v in scalars.items() if k not in ("format", "checksum")}
             rows[run.run_id] = {
                 "study": study.plan.name,
                 "run_id": run.run_id,

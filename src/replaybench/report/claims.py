@@ -26,7 +26,7 @@ def claims(study: StudyResults) -> list[Row]:
 
 
 def _tests(study: StudyResults) -> Iterator[Row]:
-    for claim in study.plan.study.claims:
+    for claim in (each for made in study.plan.study.claims for each in _spelt_out(made, study)):
         axes = study.varying(study.results, but=[claim.axis])
         for at, results in group(study.where(claim.where), axes):
             pairs = [_pair(results, claim)]
@@ -53,6 +53,15 @@ def _tests(study: StudyResults) -> Iterator[Row]:
             if test := statistics.paired(lead, dict.fromkeys(lead, 0)):
                 row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
             yield row
+
+
+def _spelt_out(claim: Claim, study: StudyResults) -> list[Claim]:
+    """`beats: all` is a claim against every other method but the ceilings."""
+    if (claim.axis, claim.beats) != ("method", "all"):
+        return [claim]
+    rivals = (r.cell.variant for r in study.results if r.cell.settings.scenario != "mixed")
+    others = (name for name in dict.fromkeys(rivals) if name != claim.method)
+    return [claim.model_copy(update={"beats": name}) for name in others]
 
 
 def _pair(results: list[Result], claim: Claim) -> tuple[Result, Result] | None:

@@ -15,11 +15,18 @@ from replaybench.report.sheets import Sheet, Text
 
 log = logging.getLogger(__name__)
 ROWS_PER_TABLE = 45
+LONGEST_CELL = 36  # characters, in a table that is too wide
 FONTS = {125: "footnotesize", 140: "scriptsize"}
 
 
 def _row(cells: Sequence[Text], comment: str = "") -> str:
     return " & ".join(cell.tex for cell in cells) + r" \\" + (f" % {comment}" if comment else "")
+
+
+def _wrapped(cell: Text) -> Text:
+    if len(cell.tex) <= LONGEST_CELL or "$" in cell.tex:
+        return cell
+    return Text(rf"\parbox[t]{{{LONGEST_CELL // 2}em}}{{\raggedright {cell.tex}\strut}}")
 
 
 def _spans(spans: Sequence[tuple[Text, int]]) -> list[str]:
@@ -37,6 +44,8 @@ def table(sheet: Sheet, label: str) -> str:
     """A long body goes on in further floats, each with the same head."""
     head = [*_spans(sheet.spans), _row(sheet.head)]
     body = [_row(cells, f"runs: {runs}") for cells, runs in sheet.body]
+    if _font([head[-1], *body]) == "tiny":
+        body = [_row([*map(_wrapped, cells)], f"runs: {runs}") for cells, runs in sheet.body]
     lines = []
     for start in range(0, len(body), ROWS_PER_TABLE):
         lines += [

@@ -111,6 +111,8 @@ def _caption(
         sentences.append("Scored on the validation split.")
     variants = {run.source.variant for result in results for run, _ in result.finished} - {None}
     sentences += [f"Data variant: {variant}." for variant in sorted(map(str, variants))]
+    if twins := max((run.source.twins for r in results for run, _ in r.finished), default=0):
+        sentences.append(f"{twins} test images are also training images.")
     if any(result.older_code for result in results):
         sentences.append(OLDER + "Includes runs made by older code.")
     return joined([*sentences, note])

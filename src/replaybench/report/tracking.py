@@ -1,9 +1,11 @@
 """Show the records in MLflow. Its database is only a view, rebuilt from them at will."""
 
+import contextlib
 import csv
 import logging
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -15,11 +17,12 @@ from replaybench.plan.runs import split_name
 
 log = logging.getLogger(__name__)
 KEY_TAG = "replaybench.record"
+LIVE_TAG = "replaybench.live"
 BATCH = 1000  # MLflow's limit
 
 
-def sync(project: Project) -> None:
-    """An experiment for each study of every report in the project."""
+@contextlib.contextmanager
+def connected(project: Project) -> Iterator[Any]:
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
@@ -28,16 +31,24 @@ def sync(project: Project) -> None:
     remote = os.environ.get("MLFLOW_TRACKING_URI")
     try:
         with project.lock("mlflow"):  # two processes creating one database would corrupt it
-            client = MlflowClient(remote or f"sqlite:///{project.root / 'mlflow.db'}")
-            added = sum(
-                _sync_study(client, *study, bool(remote)) for study in _studies(project).items()
-            )
+            yield MlflowClient(remote or f"sqlite:///{project.root / 'mlflow.db'}")
     except MlflowException as error:
         cure = "Check MLFLOW_TRACKING_URI" if remote else "Delete mlflow.db, which is rebuilt,"
         raise ReplaybenchError(
             f"MLflow failed: {error.message[:300]}. {cure} and run again. No result is lost."
         ) from error
+
+
+def sync(project: Project) -> None:
+    """An experiment for each study of every report in the project."""
+    with connected(project) as client:
+        studies = _studies(project).items()
+        added = sum(add_missing(client, experiment(client, name), runs) for name, runs in studies)
     log.info("MLflow: added %d runs", added)
+
+
+def key_of(record: Path) -> str:
+    return "-".join(split_name(record.stem) or ())
 
 
 def _studies(project: Project) -> dict[str, dict[str, tuple[str, Path]]]:
@@ -52,28 +63,53 @@ def _studies(project: Project) -> dict[str, dict[str, tuple[str, Path]]]:
     return studies
 
 
-def _sync_study(client: Any, study: str, runs: dict[str, tuple[str, Path]], remote: bool) -> int:
-    if experiment := client.get_experiment_by_name(study):
-        number = experiment.experiment_id
-        if experiment.lifecycle_stage == "deleted":
-            client.restore_experiment(number)
-    else:  # the default location is an absolute path, which moving the project would break
-        location = None if remote else f"mlflow-artifacts:/{study}"
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        number = client.create_experiment(study, location, kind)
-    missing, token = dict(runs), None
+def experiment(client: Any, study: str) -> str:
+    if found := client.get_experiment_by_name(study):
+        if found.lifecycle_stage == "deleted":
+            client.restore_experiment(found.experiment_id)
+        return found.experiment_id
+    # The default location is an absolute path, which moving the project would break.
+    location = None if os.environ.get("MLFLOW_TRACKING_URI") else f"mlflow-artifacts:/{study}"
+    kind = {"mlflow.experimentKind": "custom_model_development"}
+    return client.create_experiment(study, location, kind)
+
+
+def runs_with(client: Any, experiment: str, tag: str) -> list[Any]:
+    found, token = [], None
     while True:
-        page = client.search_runs([number], max_results=BATCH, page_token=token)
-        for run in (run for run in page if KEY_TAG in run.data.tags):
-            if run.info.status == "FINISHED":
-                missing.pop(run.data.tags[KEY_TAG], None)
-            else:  # an earlier sync was cut short
-                client.delete_run(run.info.run_id)
+        page = client.search_runs(
+            [experiment], f"tags.`{tag}` LIKE '%'", max_results=BATCH, page_token=token
+        )
+        found += page
         if not (token := page.token):
-            break
+            return found
+
+
+def add_missing(client: Any, experiment: str, runs: dict[str, tuple[str, Path]]) -> int:
+    missing = dict(runs)
+    for run in runs_with(client, experiment, KEY_TAG):
+        if run.info.status == "FINISHED":
+            missing.pop(run.data.tags[KEY_TAG], None)
+        else:  # an earlier sync was cut short
+            client.delete_run(run.info.run_id)
     for key, (variant, path) in missing.items():
-        _send(client, number, key, variant, read_record(path))
+        _send(client, experiment, key, variant, read_record(path))
+    for run in runs_with(client, experiment, LIVE_TAG):
+        if key_of(Path(run.data.tags[LIVE_TAG])) in runs:
+            client.delete_run(run.info.run_id)
     return len(missing)
+
+
+def run_name(variant: str, settings: dict[str, Any]) -> str:
+    words = [variant, *{settings["selector"]} - {"reservoir", variant}]
+    words += [*{settings.get("adapter", "none")} - {"none"}, f"buffer={settings['buffer']}"]
+    words += ["aug"] * settings["augment"]
+    return " ".join([*words, f"seed={settings['seed']}", Path(settings["dataset"]).name])
+
+
+def log_metrics(client: Any, run: str, metrics: list[Any]) -> None:
+    for first in range(0, len(metrics), BATCH):
+        client.log_batch(run, metrics[first : first + BATCH])
 
 
 def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str, Any]) -> None:
@@ -83,13 +119,6 @@ def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str
     start, end = (
         int(1000 * datetime.fromisoformat(made[k]).timestamp()) for k in ("started", "finished")
     )
-    words = [
-        variant,
-        *{settings["selector"]} - {"reservoir", variant},
-        f"buffer={settings['buffer']}",
-        *["aug"] * settings["augment"],
-    ]
-    words += [f"seed={settings['seed']}", Path(settings["dataset"]).name]
     tags = {
         KEY_TAG: key,
         "mlflow.source.name": "replaybench",
@@ -98,7 +127,7 @@ def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str
     tags |= {name: record[name] for name in ("run_id", "code_hash", "weights_sha256")}
     tags |= {name: made[name] for name in ("commit", "device", "execution")}
     tags = {name: value for name, value in tags.items() if value}
-    run = client.create_run(experiment, start, tags, " ".join(words)).info.run_id
+    run = client.create_run(experiment, start, tags, run_name(variant, settings)).info.run_id
 
     scalars = {k: v for k, v in record.items() if isinstance(v, int | float) and k != "format"}
     metrics = [Metric(name, value, end, record["steps"]) for name, value in scalars.items()]
@@ -111,7 +140,8 @@ def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str
             for task, value in enumerate(row, 1)
             if value is not None
         ]
-    client.log_batch(run, params=[Param(name, str(value)) for name, value in settings.items()])
-    for first in range(0, len(metrics), BATCH):
-        client.log_batch(run, metrics[first : first + BATCH])
+    params = [Param(name, str(value)) for name, value in settings.items()]
+    for first in range(0, len(params), 100):  # MLflow's limit
+        client.log_batch(run, params=params[first : first + 100])
+    log_metrics(client, run, metrics)
     client.set_terminated(run, end_time=end)

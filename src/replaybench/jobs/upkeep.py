@@ -1,0 +1,92 @@
+"""Find the runs that no suite uses, and those that DVC has not recorded."""
+
+import contextlib
+import os
+import shutil
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from filelock import Timeout
+
+from replaybench.files import walk
+from replaybench.plan.grid import make_plan
+from replaybench.plan.project import Project
+from replaybench.plan.records import Records
+from replaybench.plan.runs import split_name
+from replaybench.plan.sources import Sources
+from replaybench.plan.studies import load_config
+from replaybench.plan.yamlfile import read_yaml
+
+LEFTOVER_SECONDS = 30 * 86400  # longer than a cluster job waits for its plan
+
+
+@dataclass
+class Unused:
+    runs: dict[str, list[Path]] = field(default_factory=dict)
+    """Each run's folder, checkpoint, log and records."""
+    scratch: list[Path] = field(default_factory=list)
+    """Plans of failed calls and drafts of reports, a month old."""
+
+
+def unused(project: Project) -> Unused:
+    """A run on data that this machine lacks cannot be judged, and counts as used."""
+    config, sources = load_config(project.root), Sources(project)
+    used, unplanned = set[str](), set[str]()
+    for suite in config.suites:
+        records = Records(project, make_plan(config, sources, suite))
+        used |= records.plan.runs.keys()
+        used |= {path.stem for path in map(records.find, records.plan.runs) if path}
+        unplanned |= records.plan.skipped.keys()
+    found = Unused()
+    for pattern in ("results/runs/*", ".work/checkpoints/*", "logs/*.log", "reports/*/records/*"):
+        for path in sorted(project.root.glob(pattern)):
+            name = path.name.partition(".")[0]
+            if split_name(name) and name not in used and name.partition("-")[0] not in unplanned:
+                found.runs.setdefault(name, []).append(path)
+    drafts = (path for kind in ("calls", "reports") for path in project.work.glob(f"{kind}/*"))
+    found.scratch = [p for p in drafts if time.time() - p.stat().st_mtime > LEFTOVER_SECONDS]
+    return found
+
+
+def size(paths: list[Path]) -> int:
+    return sum(
+        os.path.getsize(f) for path in paths for f in (walk(path) if path.is_dir() else [path])
+    )
+
+
+def delete(project: Project, found: Unused) -> int:
+    """Return how many runs went. One that is training is left alone."""
+    count = 0
+    for name, paths in found.runs.items():
+        with contextlib.suppress(Timeout), project.lock(name).acquire(timeout=0):
+            for path in paths:
+                shutil.rmtree(path) if path.is_dir() and not path.is_symlink() else path.unlink()
+            count += 1
+    for path in found.scratch:
+        shutil.rmtree(path, ignore_errors=True)
+    return count
+
+
+def dvc_warning(project: Project) -> str | None:
+    """DVC restores results/runs to what dvc.lock lists, and removes the rest."""
+    lock = project.root / "dvc.lock"
+    if not lock.exists() or not project.runs.is_dir() or "DVC_ROOT" in os.environ:
+        return None
+    outs = (
+        out for stage in read_yaml(lock).get("stages", {}).values() for out in stage.get("outs", ())
+    )
+    recorded = next((out for out in outs if out.get("path") == "results/runs"), None)
+    if recorded is None:
+        return None
+    files = list(walk(project.runs))
+    same = (len(files), sum(map(os.path.getsize, files))) == (
+        recorded.get("nfiles"),
+        recorded.get("size"),
+    )
+    if same or not files:
+        return None
+    return (
+        "DVC has not recorded all of results/runs, so 'dvc checkout --force' or 'dvc pull --force' "
+        "would delete weights. Run 'dvc repro' first; it trains nothing twice."
+    )

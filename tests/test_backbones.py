@@ -1,0 +1,131 @@
+"""Transformers from a hub's files, timm's models, and scaled crops."""
+
+import json
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from pytest import approx
+from support import TINY
+from torch.nn import functional
+from torchvision.transforms import RandomResizedCrop
+
+import replaybench
+from replaybench.contract import resumable
+from replaybench.engine.images import Images, draw_moves
+from replaybench.errors import ReplaybenchError
+from replaybench.models.classifier import Classifier
+from replaybench.plan.settings import Settings
+
+THEIRS = {
+    "norm1": "layernorm_before",
+    "norm2": "layernorm_after",
+    "attn.proj": "attention.output.dense",
+    "mlp.fc1": "intermediate.dense",
+    "mlp.fc2": "output.dense",
+}
+
+
+def write_checkpoint(folder):
+    """One of timm's ViTs, saved under the names that `transformers` uses."""
+    torch.manual_seed(0)
+    vit = timm.models.VisionTransformer(12, 4, num_classes=0, embed_dim=16, depth=1, num_heads=2)
+    tensors = {
+        "embeddings.cls_token": vit.cls_token,
+        "embeddings.position_embeddings": vit.pos_embed,
+    }
+    for kind in "weight", "bias":
+        tensors[f"embeddings.patch_embeddings.projection.{kind}"] = getattr(
+            vit.patch_embed.proj, kind
+        )
+        tensors[f"layernorm.{kind}"] = getattr(vit.norm, kind)
+        for ours, theirs in THEIRS.items():
+            tensors[f"encoder.layer.0.{theirs}.{kind}"] = vit.blocks[0].get_parameter(
+                f"{ours}.{kind}"
+            )
+        thirds = getattr(vit.blocks[0].attn.qkv, kind).chunk(3)
+        for name, third in zip(("query", "key", "value"), thirds, strict=True):
+            tensors[f"encoder.layer.0.attention.attention.{name}.{kind}"] = third
+    for weight in vit.parameters():
+        weight.detach().normal_(0, 0.3)
+    saved = {f"vit.{key}": tensor.detach().clone() for key, tensor in tensors.items()}
+    safetensors.torch.save_file(saved, folder / "model.safetensors")
+    config = {"model_type": "vit", "patch_size": 4, "hidden_size": 16, "intermediate_size": 64}
+    config |= {"num_hidden_layers": 1, "num_attention_heads": 2, "layer_norm_eps": 1e-6}
+    (folder / "config.json").write_text(json.dumps(config))
+    return vit, {"backbone": "someone/vit", "backbone_weights": str(folder / "model.safetensors")}
+
+
+def test_a_hubs_transformer_computes_what_it_did_and_gets_a_decoder_with_a_warning(
+    tmp_path, monkeypatch
+):
+    vit, given = write_checkpoint(tmp_path)
+    warnings = []
+    monkeypatch.setattr("replaybench.models.hub.log.warning", lambda *words: warnings.append(words))
+    model = Classifier(Settings(**given, image_size=12, decoder=True), 10)
+    x = torch.randn(2, 3, 12, 12)
+    assert torch.allclose(model.features(x), vit(x), atol=1e-5)
+    assert "has no decoder" in warnings[0][0]
+
+
+def test_a_model_loads_without_the_files_that_it_started_from(project):
+    given = write_checkpoint(project)[1] | {"backbone_weights": "model.safetensors"}
+    record = replaybench.run(**TINY | given, input_size=16, stop_after_task=1)
+    (project / "config.json").unlink()
+    assert replaybench.load_model(record["run_id"])(torch.zeros(1, 3, 16, 16)).shape == (1, 10)
+
+
+@pytest.mark.parametrize("name", ["nobody/nothing", "timm/resnet10t"])
+def test_weights_that_cannot_be_had_are_an_error(name):
+    with pytest.raises(ReplaybenchError, match=f"cannot load the weights of the backbone {name}"):
+        Classifier(Settings(backbone=name), 10)
+
+
+def test_a_timm_model_is_a_backbone_and_resumes(lab):
+    given = {"backbone": "timm/test_resnet", "pretrained": False, "input_size": 48}
+    assert resumable(lab, given | {"stop_after_task": 2, "test_per_class": 4}) == []
+    with pytest.raises(ReplaybenchError, match="unknown backbone 'resnett18'"):
+        lab.training(backbone="timm/resnett18")
+
+
+def test_a_frozen_backbone_keeps_its_weights_and_statistics(lab):
+    start, end = (
+        lab.training(freeze_backbone=True).weights(),
+        lab.trained(freeze_backbone=True).weights(),
+    )
+    assert {key for key in start if not torch.equal(start[key], end[key])} == {
+        "head.weight",
+        "head.bias",
+    }
+
+
+def test_a_scaled_crop_is_a_black_pad_a_crop_a_bilinear_resize_and_a_flip(lab):
+    run = lab.run(augment=True, crop_area=0.1, input_size=20, center_crop=0.67, normalize="unit")
+    images = Images(lab.inputs(run)[0], "train", run.settings, torch.device("cpu"))
+    ids, moves = (
+        torch.arange(0, 1400, 70),
+        draw_moves(20, run.settings.model_copy(update={"flip": True}), np.random.default_rng(0)),
+    )
+    source = images.pixels[ids].permute(0, 3, 1, 2) / 255
+    found = images.gather(ids, torch.from_numpy(moves))
+    for image, ours, (top, left, flip, height, width) in zip(source, found, moves.T, strict=True):
+        crop = functional.pad(image, [1] * 4)[
+            :, top + 1 : top + 1 + height, left + 1 : left + 1 + width
+        ]
+        expected = functional.interpolate(crop[None], 20, mode="bilinear")[0]
+        assert torch.allclose(ours, expected.flip(2) if flip else expected, atol=1e-5)
+    middle = functional.interpolate(source[..., 2:10, 2:10], 20, mode="bilinear")
+    assert torch.allclose(images.gather(ids), middle, atol=1e-5)
+
+
+def test_crop_sizes_are_drawn_as_torchvision_draws_them():
+    torch.manual_seed(0)
+    draw = RandomResizedCrop.get_params
+    theirs = np.array(
+        [draw(torch.zeros(3, 40, 40), [0.08, 1], [3 / 4, 4 / 3]) for _ in range(2000)]
+    )
+    ours = draw_moves(20_000, Settings(crop_area=0.08), np.random.default_rng(0))[[0, 1, 3, 4]].T
+    assert ours.mean(0) + np.array([4, 4, 0, 0]) == approx(theirs.mean(0), abs=0.5)
+    assert ours.std(0) == approx(theirs.std(0), abs=0.5)

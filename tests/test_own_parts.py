@@ -1,0 +1,157 @@
+"""A new project, with its own method, selector and backbone, as docs/own-method.md shows them."""
+
+import csv
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from support import ROOT, TINY, Workflow, command, trained_in
+
+import replaybench
+from replaybench.contract import Lab
+from replaybench.errors import ReplaybenchError
+from replaybench.plan.studies import adopt_own_parts
+
+TUTORIAL = (ROOT / "docs" / "own-method.md").read_text()
+METHOD, SELECTOR, BACKBONE = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
+
+
+@pytest.fixture
+def mine(tmp_path, monkeypatch):
+    command("init", str(root := tmp_path / "mon projet é"))
+    monkeypatch.chdir(root)
+    return root
+
+
+def edit(file, old, new):
+    assert old in file.read_text()
+    file.write_text(file.read_text().replace(old, new))
+
+
+def test_the_tutorials_method_is_the_one_that_init_writes(mine):
+    assert (mine / "methods" / "margin_replay.py").read_text() == METHOD
+    assert len(METHOD.splitlines()) <= 30
+    assert "already has Snakefile" in command("init", str(mine), code=2)
+
+
+def test_an_own_method_is_tuned_compared_and_alone_trained_again_when_edited(mine):
+    edit(mine / "params.yaml", "image_size: 16", "image_size: 9, train_per_class: 10")
+    project = Workflow(mine, copy=False)
+    assert len(trained_in(project.snakemake())) == 3 * 3 + 2
+    with (mine / "reports" / "first" / "claims.csv").open() as file:
+        claims = [(row["method"], row["beats"], row["seeds"]) for row in csv.DictReader(file)]
+    assert claims == [("Margin replay", "ER", "3"), ("Margin replay", "ER-ACE", "3")]
+    assert {record["provenance"]["execution"] for record in project.records("first")} == {
+        Lab(mine).training().execution
+    }
+    edit(mine / "methods" / "margin_replay.py", "old - handicap", "old - 2 * handicap")
+    assert {name for name, _ in trained_in(project.snakemake("runs"))} == {"margin_replay"}
+
+    listed = command("clean")
+    assert listed.count("margin_replay") == 5 and "Nothing was deleted" in listed
+    assert len(list(mine.glob("results/runs/*"))) == 16
+    assert "Deleted 5 of 5" in command("clean", "--delete")
+    assert len(list(mine.glob("results/runs/*"))) == len(project.records("first")) == 11
+
+
+def test_the_baselines_records_are_reused_only_where_that_is_asked_for(mine):
+    def to_do():
+        runs, *_, left = command("plan", "cifar10").splitlines()[1].split()[1:5]
+        return int(runs), int(left)
+
+    runs, left = to_do()
+    assert left == 3 < runs
+    edit(mine / "params.yaml", "reuse_baselines: true", "reuse_baselines: false")
+    assert to_do() == (runs, runs)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "source"),
+    [
+        ("methods", "mine", METHOD),
+        ("selectors", "far_out", SELECTOR),
+        ("backbones", "mlp", BACKBONE),
+    ],
+)
+def test_the_tutorials_parts_keep_the_contract(project, kind, name, source):
+    (project / f"{name}.py").write_text(source)
+    (project / "params.yaml").write_text(f"own: {{{kind}: [{name}.py]}}")
+    assert command("check", name).count("ok ") == 5 and name in command("list", kind)
+    record = replaybench.run(**TINY | {kind[:-1]: name})
+    assert replaybench.load_model(record["run_id"])(torch.zeros(1, 3, 12, 12)).shape == (1, 10)
+
+
+@pytest.mark.parametrize(
+    ("line", "failed"),
+    [
+        ("batch = batch[__import__('numpy').random.permutation(len(batch))]", "repeatable"),
+        ("self._n = getattr(self, '_n', 0) + 1; self.scale_rates(1 / self._n)", "resumable"),
+    ],
+)
+def test_check_names_the_promise_that_a_method_breaks(mine, line, failed):
+    edit(
+        mine / "methods" / "margin_replay.py",
+        "        replay = ",
+        f"        {line}\n        replay = ",
+    )
+    assert f"FAILED {failed}" in command("check", "margin_replay", "stop_after_task=2", code=1)
+
+
+def test_in_a_notebook_an_edit_to_a_file_beside_the_method_is_a_new_run(mine):
+    (helper := mine / "methods" / "my_weights.py").write_text("WEIGHT = 1")
+    edit(mine / "methods" / "margin_replay.py", "- handicap", "- my_weights.WEIGHT * handicap")
+    edit(mine / "methods" / "margin_replay.py", "from pydantic", "import my_weights\nfrom pydantic")
+    first = replaybench.run(**TINY, method="margin_replay")
+    helper.write_text("WEIGHT = 30")
+    second = replaybench.run(**TINY, method="margin_replay")
+    assert first["run_id"] == second["run_id"] and first["code_hash"] != second["code_hash"]
+    assert first["weights_sha256"] != second["weights_sha256"]
+
+
+@pytest.mark.parametrize(
+    ("own", "source", "message"),
+    [
+        ({"methods": ["absent.py"]}, METHOD, "absent.py is not a file"),
+        ({"methods": ["er.py"]}, METHOD, "a name that no other part has"),
+        ({"metods": ["mine.py"]}, METHOD, "Did you mean 'own.methods'"),
+        ({"methods": ["mine.py"]}, "x = 1", "sets no ABOUT"),
+        ({"methods": ["mine.py"]}, "def f(:", "must be valid Python"),
+    ],
+)
+def test_a_bad_part_is_refused_by_name(project, own, source, message):
+    for name in "er.py", "mine.py":
+        (project / name).write_text(source)
+    (project / "params.yaml").write_text(json.dumps({"own": own}))
+    with pytest.raises(ReplaybenchError, match=message):
+        adopt_own_parts(project)
+
+
+def test_a_params_file_from_windows_finds_its_files(mine):
+    expected = command("plan")
+    text = (
+        (mine / "params.yaml").read_text().replace("methods/", "méthodes\\").replace("\n", "\r\n")
+    )
+    shutil.move(mine / "methods", mine / "méthodes")
+    for encoding in "cp1252", "utf-16", "utf-8-sig":
+        (mine / "params.yaml").write_bytes(text.encode(encoding))
+        assert command("plan") == expected
+
+
+@pytest.mark.parametrize(
+    "study",
+    [
+        {"seeds": 10**12},
+        {"overrides": {"er": {"seeds": 10**12}}},
+        {
+            "grid": {
+                key: list(range(1, 100)) for key in ("buffer", "epochs", "batch_size", "max_steps")
+            }
+        },
+    ],
+)
+def test_a_plan_beyond_the_limit_is_refused_at_once(project, study):
+    params = {"suite": "s", "suites": {"s": ["big"]}, "studies": {"big": study}}
+    (project / "params.yaml").write_text(json.dumps(params))
+    assert "would pass 100,000 runs" in command("plan", code=2)
