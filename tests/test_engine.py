@@ -216,3 +216,42 @@ def test_state_that_cannot_be_saved_is_named(lab):
     method.counts = {3: 1}
     with pytest.raises(ReplaybenchError, match="method/counts cannot be saved"):
         state.snapshot({"method": method})
+
+
+def test_another_seed_changes_the_weights_the_stream_and_the_replay(lab):
+    def drawn(seed):
+        training = lab.training(seed=seed)
+        replay = training.method.buffer.rng.integers(2**62)
+        return flat_weights(training.model).tolist(), training.stream.ids.tolist(), replay
+
+    assert drawn(0) == drawn(0)
+    assert all(ours != other for ours, other in zip(drawn(0), drawn(1), strict=True))
+
+
+def test_replayed_images_are_the_stores_augmented_and_normalised_once(lab):
+    training, met = lab.training(augment=True, flip=True), []
+    source = training.stepper.images.pixels.clone()
+    loss = training.method.loss
+    training.method.loss = lambda new, old: (
+        met.append((old, training.method.buffer.ids[old.slots])),
+        loss(new, old),
+    )[1]
+    finish(training)
+    assert torch.equal(training.stepper.images.pixels, source)
+    replay, ids = met[-1]
+    for x, image in zip(replay.x, source[ids], strict=True):
+        padded = torch.nn.functional.pad(image.permute(2, 0, 1), [1] * 4) / 127.5 - 1
+        crops = [padded[:, i : i + 12, j : j + 12] for i in range(3) for j in range(3)]
+        assert any(torch.allclose(x, c, atol=1e-6) for crop in crops for c in (crop, crop.flip(2)))
+
+
+@pytest.mark.parametrize(
+    "given", [{"method": "icarl"}, {"selector": "herding", "probes": ["drift"], "max_steps": 6}]
+)
+def test_evaluation_and_selection_forward_bounded_chunks(lab, given):
+    training, sizes = lab.training(**given, train_per_class=50, buffer=45, stop_after_task=2), []
+    training.model.backbone.register_forward_pre_hook(
+        lambda _, inputs: sizes.append(len(inputs[0]))
+    )
+    finish(training)
+    assert max(sizes) == 40

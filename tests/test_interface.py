@@ -119,3 +119,28 @@ def test_the_manual_names_every_setting():
         ]
         if f"`{name}`" not in manual
     ] == []
+
+
+def test_imports_follow_the_flow_of_data():
+    """A folder may import from its own stage and from earlier ones. Reports read only records."""
+    stages = [
+        "data models kernels plan",
+        "streams",
+        "engine methods memory probes adapters",
+        "jobs",
+    ]
+    rank = {name: number for number, names in enumerate(stages) for name in names.split()}
+    against = set()
+    for file in (ROOT / "src" / "replaybench").glob("*/*.py"):
+        own = file.parent.name
+        for other in re.findall(r"from replaybench\.(\w+)", file.read_text()):
+            if own == "report":
+                wrong = other in rank.keys() - {"plan", "data"}
+            else:
+                wrong = (
+                    own in rank
+                    and own != "jobs"
+                    and rank.get(other, 9 * (other == "report")) > rank[own]
+                )
+            against |= {(file.name, other)} if wrong else set()
+    assert against == set()

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import torch
 from hypothesis import given, settings
@@ -62,3 +64,14 @@ def test_first_per_class_keeps_the_earliest():
     buffer = empty(7, selector=FirstPerClass)
     buffer.offer(Batch.arriving(np.arange(8), np.array([0, 0, 0, 2, 1, 2, 2, 0])), 0)
     assert buffer.contents().ids.tolist() == [0, 1, 3, 4, 5]
+
+
+def test_a_steps_upkeep_allocates_nothing_the_size_of_the_buffer():
+    buffer = empty(100_000)
+    buffer.offer(arrivals(0, 100_000), 0)
+    tracemalloc.start()
+    buffer.offer(arrivals(100_000, 100_010), 0)
+    assert len(buffer.draw(10)) == 10
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20_000  # a mask of the slots alone would take 100,000 bytes

@@ -14,6 +14,7 @@ from PIL import Image
 from pyarrow import parquet
 from support import METHODS, Lab, noise, write_images
 
+from replaybench.data.listings import read_listing
 from replaybench.data.store import Store
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.prepare import ensure_store
@@ -156,6 +157,11 @@ def test_what_is_left_out_is_said_every_time(clean, told):
         *["Left out 2 files that are no class's image"] * 2,
         "Left out val",
     ]
+
+
+def test_labels_that_differ_only_in_spelling_are_pointed_out(clean):
+    text = f"path,label\n{ROWS[0][1]},Dog\n{ROWS[1][1]},dog."
+    assert "'Dog' and 'dog.', which count as two" in read_listing(listing(clean, text)).notes[0]
 
 
 def test_mixed_sizes_and_colour_modes_become_squares_of_rgb(tmp_path):

@@ -33,6 +33,13 @@ def read_listing(file: Path, official_names: Sequence[str] = ()) -> Copy:
     roles, notes = choose_splits({row[0] for row in rows}, file)
     rows = [row for row in rows if row[0] in roles]
     names = label_order({row[1] for row in rows}, official_names)
+    spellings: dict[str, str] = {}
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if (first := spellings.setdefault(plain, name)) != name:
+            notes.append(
+                f"{file} has the labels '{first}' and '{name}', which count as two classes"
+            )
     labels = {name: label for label, name in enumerate(names)}
     items = Files([(roles[split], labels[name], path) for split, name, path, _ in rows])
     times = [time for *_, time in rows if time is not None]

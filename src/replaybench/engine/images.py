@@ -9,7 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from replaybench.data.catalog import IMAGENET_MEAN, IMAGENET_STD
+from replaybench.data.features import Features
 from replaybench.data.store import Store
+from replaybench.models.sizes import CACHED
 from replaybench.plan.settings import Settings
 
 GPU_SHARE = 0.25  # a larger store stays on disk, and each batch is read from there
@@ -91,6 +93,16 @@ class Images(Inputs):
         else:
             pixels = resample(source.index_select(0, ids), s.side, *moves)
         return ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
+
+
+def inputs(
+    store: Store, features: Features | None, split: str, settings: Settings, device: torch.device
+) -> Inputs:
+    if settings.backbone != CACHED:
+        return Images(store, split, settings, device)
+    assert features
+    train, test = np.split(features.vectors, [len(store.labels["train"])])
+    return Vectors(train if split == "train" else test, device)
 
 
 def _shifted(source: Tensor, ids: Tensor, down: Tensor, right: Tensor, flip: Tensor) -> Tensor:

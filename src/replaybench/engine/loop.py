@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from replaybench.batches import NOTHING
@@ -19,7 +18,8 @@ from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.engine.capture import CapturingStepper
 from replaybench.engine.cost import costs
 from replaybench.engine.evaluate import Evaluator
-from replaybench.engine.images import Images, Inputs, Vectors
+from replaybench.engine.images import inputs
+from replaybench.engine.ledger import Ledger
 from replaybench.engine.metrics import kept, summarise
 from replaybench.engine.origin import Finished, Origin
 from replaybench.engine.schedule import Schedule
@@ -30,7 +30,6 @@ from replaybench.memory.learner import Learner
 from replaybench.memory.selector import Selector
 from replaybench.methods.base import Method
 from replaybench.models.backbone import seeded
-from replaybench.models.sizes import CACHED
 from replaybench.plan import parts
 from replaybench.plan.settings import Settings
 from replaybench.probes.base import Probe, View
@@ -47,9 +46,6 @@ class Progress:
     """Those that `end_segment` took."""
     samples: int = 0
     distinct_labels: int = 0
-    passes_before: int = 0
-    """The meter's reading as the segment began."""
-    budget_used: float = 0.0
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
 
@@ -82,10 +78,11 @@ class Training:
         inherited = self.origin.segments(len(stream.segment_ends))
         self.schedule = Schedule(stream, settings, inherited, self.about.joins_memory)
         self.model = self.origin.model(classes, features).to(device)
-        train = _inputs(store, features, "train", settings, device)
+        self.ledger = Ledger(self.model.meter, settings)
+        train = inputs(store, features, "train", settings, device)
         held_out = train
         if settings.split == "test":
-            held_out = _inputs(store, features, "test", settings, device)
+            held_out = inputs(store, features, "test", settings, device)
 
         probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
         limits = kind, self.model.backbone, *probe_kinds.values()
@@ -125,7 +122,7 @@ class Training:
             if now.segment_steps == 0:
                 self._reseed("begin")
                 self.origin.begin_segment(self.model, now.segment)
-                now.passes_before = self.model.meter.passes
+                self.ledger.open()
                 self.stepper.begin_segment()
                 self.method.begin_segment()
             while now.segment_steps < schedule.steps[now.segment]:
@@ -142,7 +139,7 @@ class Training:
                 start = time.perf_counter()
                 self._reseed("end")
             now.train_seconds += time.perf_counter() - start
-            self._check_budget()
+            self.ledger.check(now.segment)
             self.check_finite()
             with self.method.buffer.selecting() as selector:
                 selector.end_segment(self.method.buffer, now.segment)
@@ -165,7 +162,7 @@ class Training:
         self.method.turn = self.schedule.turn(now.segment, now.segment_steps)
         self._reseed("step")
         self.method.step(batch)
-        self._check_budget()
+        self.ledger.check(now.segment)
         now.segment_steps += 1
         now.steps += 1
         now.samples += self.settings.batch_size if self.about.budgeted else len(batch)
@@ -182,21 +179,6 @@ class Training:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda" and self.execution == "eager":
             torch.cuda.manual_seed(seed)
-
-    def _check_budget(self) -> None:
-        """The ledger. A forward pass costs a third of an image, and its backward pass the rest."""
-        now, s = self.progress, self.settings
-        if s.budget_steps:
-            allowed, spent = (
-                s.budget_steps * s.batch_size,
-                (self.model.meter.passes - now.passes_before) / 3,
-            )
-            now.budget_used = max(now.budget_used, 100 * spent / allowed)
-            if spent > allowed:
-                raise ReplaybenchError(
-                    f"{s.method} has spent {spent:g} image passes on task {now.segment + 1}, and "
-                    f"its budget is {allowed}. It must forward fewer images."
-                )
 
     def _evaluate(self, task_end: bool) -> None:
         now, start = self.progress, time.perf_counter()
@@ -218,6 +200,7 @@ class Training:
             "progress": self.progress,
             "method": self.method,
             "stepper": self.stepper,
+            "ledger": self.ledger,
             "meter": self.model.meter,
             "dice": self.model.dice,
             "evaluator": self.evaluator,
@@ -248,7 +231,7 @@ class Training:
             "steps": now.steps,
             "samples_seen": now.samples,
             "labels_per_batch": now.distinct_labels / now.steps if now.distinct_labels else None,
-            "budget_used": now.budget_used if s.budget_steps and now.steps else None,
+            "budget_used": self.ledger.most_used,
             "validation_labels": len(stream.scored_ids) if s.split == "validation" else None,
             **costs(self.method, now.samples, len(points)),
             **kept(held.ids, held.labels, stream, self._truth),
@@ -260,16 +243,6 @@ class Training:
             "weights_sha256": digest.hexdigest(),
             "probes": {name: probe.result() for name, probe in self.probes.items()},
         }
-
-
-def _inputs(
-    store: Store, features: Features | None, split: str, settings: Settings, device: torch.device
-) -> Inputs:
-    if settings.backbone != CACHED:
-        return Images(store, split, settings, device)
-    assert features
-    train, test = np.split(features.vectors, [len(store.labels["train"])])
-    return Vectors(train if split == "train" else test, device)
 
 
 def _buffer(settings: Settings, classes: int) -> Buffer:

@@ -27,6 +27,7 @@ from replaybench.plan.studies import load_config
 from replaybench.report.checks import check_report
 
 CALL_VARIABLE = "REPLAYBENCH_CALL"
+MOST_CACHED = 16e9  # bytes of a store that a job asks memory for; the rest is read from disk
 
 
 class Agenda:
@@ -150,7 +151,9 @@ class Agenda:
 
     def megabytes(self, job: str) -> int:
         stores = [estimate.store_bytes(self._run(entry)) for entry in self.entries(job)]
-        return (8000 if self.gpus else 2000) + math.ceil(max(stores, default=0) / 1e6)
+        return (8000 if self.gpus else 2000) + math.ceil(
+            min(max(stores, default=0), MOST_CACHED) / 1e6
+        )
 
     def data(self) -> list[str]:
         return self._data_for(

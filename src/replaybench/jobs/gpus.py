@@ -33,10 +33,9 @@ def one_gpu(project: Project) -> Iterator[None]:
         return
     while True:
         for gpu in gpus:
+            lock = project.lock(f"gpu-{socket.gethostname()}-{gpu.replace('/', '-')}")
             try:
-                held = project.lock(f"gpu-{socket.gethostname()}-{gpu.replace('/', '-')}").acquire(
-                    0
-                )
+                held = lock.acquire(0)
             except Timeout:
                 continue
             with held:

@@ -4,11 +4,9 @@ import numpy as np
 
 from replaybench.batches import Batch
 from replaybench.methods.budget import Budgeted
-from replaybench.plan.declare import DIET, ON_A_BUDGET, About
+from replaybench.plan.protocols import on_a_budget
 
-ABOUT = About(
-    "ER balanced", defaults=DIET, fixed=ON_A_BUDGET, uses=("budget",), budgeted=True, passes=3
-)
+ABOUT = on_a_budget("ER balanced")
 
 
 class BalancedReplay(Budgeted):

@@ -5,9 +5,9 @@ The DietCL paper's also changes the head; ours stays linear.
 
 from replaybench.batches import Batch
 from replaybench.methods.diet_er import BalancedReplay
-from replaybench.plan.declare import DIET, ON_A_BUDGET, About
+from replaybench.plan.protocols import on_a_budget
 
-ABOUT = About("ER-ACE", defaults=DIET, fixed=ON_A_BUDGET, uses=("budget",), budgeted=True, passes=3)
+ABOUT = on_a_budget("ER-ACE")
 
 
 class MaskedReplay(BalancedReplay):

@@ -9,9 +9,10 @@ from replaybench.batches import Batch
 from replaybench.engine.images import upload
 from replaybench.methods.diet_finetune import CurrentOnly
 from replaybench.methods.fisher import Anchor
-from replaybench.plan.declare import DIET, ON_A_BUDGET, About, BaseOptions
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.protocols import on_a_budget
 
-ABOUT = About("EWC", defaults=DIET, fixed=ON_A_BUDGET, uses=("budget",), budgeted=True, passes=3)
+ABOUT = on_a_budget("EWC")
 
 
 class Options(BaseOptions):

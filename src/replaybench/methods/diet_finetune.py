@@ -2,11 +2,9 @@
 
 from replaybench.batches import NOTHING, Batch
 from replaybench.methods.budget import Budgeted
-from replaybench.plan.declare import DIET, ON_A_BUDGET, About
+from replaybench.plan.protocols import on_a_budget
 
-ABOUT = About(
-    "Fine-tuning", defaults=DIET, fixed=ON_A_BUDGET, uses=("budget",), budgeted=True, passes=3
-)
+ABOUT = on_a_budget("Fine-tuning")
 
 
 class CurrentOnly(Budgeted):

@@ -2,9 +2,9 @@
 
 from replaybench.batches import Batch
 from replaybench.methods.budget import Budgeted
-from replaybench.plan.declare import DIET, ON_A_BUDGET, About
+from replaybench.plan.protocols import on_a_budget
 
-ABOUT = About("GDumb", defaults=DIET, fixed=ON_A_BUDGET, uses=("budget",), budgeted=True, passes=3)
+ABOUT = on_a_budget("GDumb")
 
 
 class Restarting(Budgeted):

@@ -5,16 +5,9 @@ On the scenario `mixed`, with the budget of all tasks, it is the DietCL paper's 
 
 from replaybench.batches import Batch
 from replaybench.methods.diet_er import BalancedReplay
-from replaybench.plan.declare import DIET, ON_A_BUDGET, About
+from replaybench.plan.protocols import on_a_budget
 
-ABOUT = About(
-    "Two-stage",
-    defaults=DIET,
-    fixed={**ON_A_BUDGET, "decoder": True},
-    uses=("budget",),
-    budgeted=True,
-    passes=3,
-)
+ABOUT = on_a_budget("Two-stage", fixed={"decoder": True})
 
 
 class TwoStage(BalancedReplay):

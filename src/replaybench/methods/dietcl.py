@@ -11,16 +11,10 @@ from pydantic import Field, PositiveInt
 
 from replaybench.batches import Batch
 from replaybench.methods.budget import Budgeted
-from replaybench.plan.declare import DIET, ON_A_BUDGET, About, BaseOptions
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.protocols import on_a_budget
 
-ABOUT = About(
-    "DietCL",
-    defaults=DIET,
-    fixed={**ON_A_BUDGET, "decoder": True},
-    uses=("budget",),
-    budgeted=True,
-    passes=3,
-)
+ABOUT = on_a_budget("DietCL", fixed={"decoder": True})
 
 
 class Options(BaseOptions):

@@ -17,17 +17,10 @@ from replaybench.batches import Batch, Examples
 from replaybench.methods import feature_geometry as geometry
 from replaybench.methods.losses import cross_entropy
 from replaybench.methods.new_head import NewHead
-from replaybench.plan.declare import EXEMPLAR_FREE, LATER_TASKS, About, BaseOptions
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.protocols import exemplar_free
 
-ABOUT = About(
-    "EFC",
-    defaults=LATER_TASKS,
-    fixed=EXEMPLAR_FREE,
-    uses=("first_task",),
-    needs_tasks=True,
-    sees_segment=True,
-    passes=5,
-)
+ABOUT = exemplar_free("EFC", passes=5)
 
 
 class Options(BaseOptions):

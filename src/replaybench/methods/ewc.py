@@ -13,17 +13,10 @@ from replaybench.batches import Batch, Examples
 from replaybench.engine.images import upload
 from replaybench.methods.fisher import Anchor
 from replaybench.methods.new_head import NewHead
-from replaybench.plan.declare import EXEMPLAR_FREE, LATER_TASKS, About, BaseOptions
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.protocols import exemplar_free
 
-ABOUT = About(
-    "EWC",
-    defaults=LATER_TASKS,
-    fixed=EXEMPLAR_FREE,
-    uses=("first_task",),
-    needs_tasks=True,
-    sees_segment=True,
-    passes=3,
-)
+ABOUT = exemplar_free("EWC")
 
 
 class Options(BaseOptions):

@@ -12,22 +12,18 @@ from pydantic import Field
 
 from replaybench.batches import Batch
 from replaybench.methods.growing import Growing
-from replaybench.plan.declare import EXEMPLAR_FREE, LATER_TASKS, About, BaseOptions
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.protocols import EFC_ON_CIFAR, exemplar_free
 
-ABOUT = About(
+ABOUT = exemplar_free(
     "FeTrIL",
-    defaults=LATER_TASKS,
     fixed={
-        **EXEMPLAR_FREE,
-        **{key: LATER_TASKS[key] for key in ("optimizer", "lr", "weight_decay")},
+        **{key: EFC_ON_CIFAR[key] for key in ("optimizer", "lr", "weight_decay")},
         "head": "unit",
         "head_lr": None,
         "freeze_backbone": True,
         "epochs": 1,
     },
-    uses=("first_task",),
-    needs_tasks=True,
-    sees_segment=True,
     predicts_with_head=False,
     passes=1,
 )

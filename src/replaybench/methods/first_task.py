@@ -13,16 +13,11 @@ from torch import Tensor, nn
 from replaybench.batches import Batch, Examples
 from replaybench.methods.growing import Growing
 from replaybench.methods.losses import cross_entropy
-from replaybench.plan.declare import EXEMPLAR_FREE, LATER_TASKS, About, BaseOptions
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.protocols import exemplar_free
 
-ABOUT = About(
-    "First task",
-    defaults=LATER_TASKS,
-    fixed={**EXEMPLAR_FREE, "stop_after_task": 1},
-    needs_tasks=True,
-    needs_images=True,
-    stage=True,
-    passes=12,
+ABOUT = exemplar_free(
+    "First task", fixed={"stop_after_task": 1}, uses=(), needs_images=True, stage=True, passes=12
 )
 
 

@@ -10,12 +10,12 @@ from torch import Tensor
 from replaybench.batches import Batch, Examples
 from replaybench.methods.growing import Growing
 from replaybench.methods.losses import cross_entropy
-from replaybench.plan.declare import HOST, HOSTED, NO_BUFFER, About, BaseOptions
+from replaybench.plan.declare import NO_BUFFER, BaseOptions
+from replaybench.plan.protocols import host
 
-ABOUT = About(
+ABOUT = host(
     "L2P",
     defaults={
-        **HOST,
         "prompt_pool": 10,
         "optimizer": "adam",
         "lr": 1.875e-3,
@@ -23,8 +23,7 @@ ABOUT = About(
         "batch_size": 16,
         "epochs": 5,
     },
-    fixed={**HOSTED, **NO_BUFFER, "freeze_backbone": False},
-    needs_tasks=True,
+    fixed={**NO_BUFFER, "freeze_backbone": False},
     passes=4,
 )
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from replaybench.batches import Batch, Examples
 from replaybench.methods.growing import Growing
 from replaybench.methods.losses import cross_entropy
-from replaybench.plan.declare import HOST, HOSTED, NO_BUFFER, About, BaseOptions
+from replaybench.plan.declare import NO_BUFFER, BaseOptions
+from replaybench.plan.protocols import host
 
-ABOUT = About("Linear", defaults=HOST, fixed={**HOSTED, **NO_BUFFER}, needs_tasks=True, passes=3)
+ABOUT = host("Linear", fixed=NO_BUFFER)
 
 
 class Options(BaseOptions):

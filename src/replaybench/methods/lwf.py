@@ -7,16 +7,10 @@ from torch import Tensor
 from replaybench.batches import Batch, Examples
 from replaybench.methods.losses import cross_entropy, distillation
 from replaybench.methods.new_head import NewHead
-from replaybench.plan.declare import EXEMPLAR_FREE, LATER_TASKS, About, BaseOptions
+from replaybench.plan.declare import BaseOptions
+from replaybench.plan.protocols import exemplar_free
 
-ABOUT = About(
-    "LwF",
-    defaults=LATER_TASKS,
-    fixed=EXEMPLAR_FREE,
-    uses=("first_task",),
-    needs_tasks=True,
-    passes=4,
-)
+ABOUT = exemplar_free("LwF", passes=4)
 
 
 class Options(BaseOptions):

@@ -16,11 +16,12 @@ from replaybench.methods.reconstruction import (
     layer_groups,
     reconstruction_loss,
 )
-from replaybench.plan.declare import DIET, NO_BUFFER, About, BaseOptions
+from replaybench.plan.declare import NO_BUFFER, About, BaseOptions
+from replaybench.plan.protocols import DIET_AT_32_PX
 
 ABOUT = About(
     "MAE pretraining",
-    defaults=DIET,
+    defaults=DIET_AT_32_PX,
     fixed={
         **NO_BUFFER,
         "scenario": "mixed",

@@ -10,16 +10,9 @@ from torch import Tensor, nn
 from replaybench.batches import Batch, Examples
 from replaybench.methods.growing import Growing
 from replaybench.methods.losses import cross_entropy
-from replaybench.plan.declare import EXEMPLAR_FREE, LATER_TASKS, About
+from replaybench.plan.protocols import exemplar_free
 
-ABOUT = About(
-    "Fine-tuning, new head",
-    defaults=LATER_TASKS,
-    fixed=EXEMPLAR_FREE,
-    uses=("first_task",),
-    needs_tasks=True,
-    passes=3,
-)
+ABOUT = exemplar_free("Fine-tuning, new head")
 
 
 class NewHead(Growing):

@@ -16,14 +16,13 @@ from replaybench.memory.coverage import unit_rows
 from replaybench.memory.herding import herd
 from replaybench.methods.linear_host import LinearHost
 from replaybench.methods.losses import cross_entropy, distillation
-from replaybench.plan.declare import HOST, HOSTED, About
+from replaybench.plan.protocols import host
 
-ABOUT = About(
+ABOUT = host(
     "Replay",
-    defaults={**HOST, "buffer": 2000},
-    fixed={**HOSTED, "selector": "reservoir", "replay_batch_size": 0, "linear_host.loss": "full"},
+    defaults={"buffer": 2000},
+    fixed={"selector": "reservoir", "replay_batch_size": 0, "linear_host.loss": "full"},
     uses=("linear_host",),
-    needs_tasks=True,
     sees_segment=True,
     joins_memory=True,
     passes=5,

@@ -57,32 +57,3 @@ class About:
 
 NO_BUFFER = {"buffer": 0, "replay_batch_size": 0, "selector": "reservoir"}
 POOLED = {"selection": "pooled"}
-
-# EFC's protocol for CIFAR-100, which its baselines share.
-EXEMPLAR_FREE = {
-    **NO_BUFFER, "head": "bias_free", "predict_over": "seen", "warm_first_task": False,
-}  # fmt: skip
-LATER_TASKS = {
-    "backbone": "resnet18", "class_order": "shuffled", "augment": True, "crop_area": 0.08,
-    "normalize": "dataset", "batch_size": 64, "epochs": 100, "optimizer": "adam", "lr": 1e-4,
-    "weight_decay": 2e-4, "anytime": "none",
-}  # fmt: skip
-
-# DietCL's protocol, at the size that suits 32 px.
-ON_A_BUDGET = {
-    **NO_BUFFER, "head": "linear", "predict_over": "seen", "warm_first_task": False, "epochs": 1,
-    "head_lr": None, "max_steps": None,
-}  # fmt: skip
-DIET = {
-    "backbone": "vit_mini", "pooling": "patches", "augment": True, "normalize": "imagenet",
-    "batch_size": 64, "budget_steps": 40, "optimizer": "adamw", "lr": 1e-3, "weight_decay": 0.05,
-    "anytime": "none",
-}  # fmt: skip
-
-# ARC's hosts.
-HOSTED = {"head": "linear", "predict_over": "seen", "warm_first_task": False}
-HOST = {
-    "freeze_backbone": True, "batch_size": 128, "epochs": 20, "lr": 1e-3, "momentum": 0.9,
-    "weight_decay": 2e-4, "anytime": "none", "task_checkpoints": True,
-    "backbone": "google/vit-base-patch16-224", "input_size": 224,
-}  # fmt: skip

@@ -26,7 +26,13 @@ FOLDERS = {
     "adapter": "adapters",
     "backbone": "models",
 }
-LIGHT_MODULES = ("typing", "pydantic", "replaybench.declare", "replaybench.plan.declare")
+LIGHT_MODULES = (
+    "typing",
+    "pydantic",
+    "replaybench.declare",
+    "replaybench.plan.declare",
+    "replaybench.plan.protocols",
+)
 _own: dict[str, dict[str, "Part"]] = {}
 
 
