@@ -90,7 +90,8 @@ studies:
       {grid: {adapter_lr: [1e-5, 1e-4, 1e-3, 1e-2], arc.beta: [0.7, 0.9], arc.gamma: [0.7, 1, 1.5]}, seeds: 1}
     seeds: 5
     tables:
-      - {columns: [], metrics: [final_acc, incremental_acc, forgetting_signed, newest_task_errors, within_task_acc]}
+      - {columns: [], metrics: [final_acc, incremental_acc, forgetting_signed]}
+      - {name: bias, where: {adapter: none}, columns: [], metrics: [final_acc, within_task_acc, newest_task_errors]}
       - name: detectors
         where: {adapter: arc}
         columns: []

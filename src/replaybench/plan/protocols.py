@@ -42,4 +42,5 @@ def _about(
     label: str, defaults: dict[str, Any], fixed: dict[str, Any], fields: dict[str, Any]
 ) -> About:
     defaults, fixed = defaults | fields.pop("defaults", {}), fixed | fields.pop("fixed", {})
-    return About(label, defaults, fixed, **{"passes": 3} | fields)
+    fields.setdefault("passes", 3)
+    return About(label, defaults, fixed, **fields)
