@@ -86,6 +86,7 @@ def points(*rows, ends, images=(100, 100)):
         {
             "correct": [round(a * n / 100) for a, n in zip([*row, 0][:2], images, strict=True)],
             "correct_within": images,
+            "into_newest": [0, 0],
             "images": images,
             "begun": [True, len(row) > 1],
             "sampled": [number not in ends] * 2,
@@ -174,9 +175,8 @@ def test_sampled_anytime_accuracy_estimates_the_exact_one(lab):
 def test_test_images_may_come_in_any_order_and_batch_size(lab):
     training = lab.training()
     stream, rows = training.stream, np.random.default_rng(0).permutation(355)
-    stream = dataclasses.replace(
-        stream, scored_ids=stream.scored_ids[rows], scored_labels=stream.scored_labels[rows]
-    )
+    scored = {name: array[rows] for name, array in vars(stream).items() if "scored" in name}
+    stream = dataclasses.replace(stream, **scored)
     store, _ = lab.inputs(lab.run())
     other = Training(training.settings, store, stream, torch.device("cpu"), training.execution)
     other.evaluator._images.chunk = 7

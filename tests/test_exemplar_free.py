@@ -5,7 +5,7 @@ import pytest
 import torch
 from pytest import approx
 from sklearn.svm import LinearSVC
-from support import METHODS, finish
+from support import METHODS, finish, flat_weights
 from torch import tensor
 from torch.nn import functional
 
@@ -195,6 +195,8 @@ def test_the_probes_see_what_the_theory_says(lab):
         **METHODS["efc"], **probes, **{"linear_probe.lr": 0.05}, stop_after_task=2
     )
     found = finish(training).results()["probes"]
+    unwatched = lab.trained(**METHODS["efc"], stop_after_task=2)
+    assert torch.equal(flat_weights(training.model), flat_weights(unwatched.model))
     assert found["linear_probe"]["probe_acc"] > 50  # chance is 25
     for task, rank in zip(found["perturbation"]["tasks"], (1, 3), strict=True):
         assert sum(value > 1e-10 for value in task["spectrum"]) == rank

@@ -7,9 +7,8 @@ from pytest import approx
 from support import finish, outcome
 from torch.nn import functional
 
-from replaybench.plan import parts
-
-WATCHED = {"split": "validation", "probes": list(parts.every("probe")), "features.steps": [1, 2]}
+PROBES = ["buffer_overlap", "drift", "features", "gradient_norm"]
+WATCHED = {"split": "validation", "probes": PROBES, "features.steps": [1, 2]}
 
 
 def directions(training, model, ids):
