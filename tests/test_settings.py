@@ -181,3 +181,9 @@ def test_a_code_hash_is_the_same_on_every_python():
     assert (
         python_hash(SOURCE) == "6ff33dd0b41a2d08a9c299a1b39fa843"
     )  # as Python 3.11, 3.12 and 3.13 give it
+
+
+def test_a_choice_names_no_option_of_a_part_that_the_cell_lacks(tmp_path):
+    plan = planned(tmp_path, "{search: {grid: {lr: [0.1, 0.01], mir.candidates: [5, 9]}}}")
+    (cell,) = plan.studies[0].cells
+    assert [candidate.choice for candidate in cell.candidates] == [{"lr": 0.1}, {"lr": 0.01}]

@@ -5,7 +5,7 @@ studies:
   cpu_cifar10:
     title: Split CIFAR-10, 200 buffer slots
     settings: {dataset: cifar10, buffer: 200}
-    grid: {method: [iid, er, er_cosine, er_ace, ss_il]}
+    grid: {method: [iid, er, er_cosine, er_ace, er_aml, der_pp, icarl, mir, ss_il]}
     overrides: {iid: {anytime: none}, er: {seeds: 5}, er_cosine: {seeds: 4}, er_ace: {seeds: 5}}
     seeds: 3
     tables: [{columns: [], metrics: [anytime_acc, final_acc, forgetting, tflops, memory_mb]}]
@@ -25,9 +25,7 @@ studies:
     tables: [{columns: [], metrics: [anytime_acc, final_acc]}]
     figures: [{kind: task_switch, where: {anytime: exact}}]
 
-  cpu_cifar10_all:
-    extends: cpu_cifar10
-    grid: {method: [iid, er, er_cosine, er_ace, er_aml, der_pp, icarl, mir, ss_il]}
+  cpu_cifar10_all: {extends: cpu_cifar10}  # another name for it
 
   cpu_drift:
     extends: online_drift

@@ -208,7 +208,10 @@ def _cell(
 
     _check_size(len(plan.runs) + len(seeds) * math.prod(map(len, axes.values())))
     # Choices that the method ignores are one choice: it is not said to have had more.
-    choices = {resolve(given | c, dataset).model_dump_json(): c for c in _product(axes)}
+    choices = {}
+    for choice in _product(axes):
+        flat = resolve(given | choice, dataset).flat()
+        choices[repr(flat)] = {key: value for key, value in choice.items() if key in flat}
     count = study.search.seeds if study.search and len(choices) > 1 else 0
     trial_seeds = [FIRST_TUNING_SEED + index for index in range(count)]
     trial = {"split": "validation", "anytime": "none", "probes": []}
