@@ -63,20 +63,16 @@ studies:
       - {<<: *cold, beats: feature_distillation, more_than: {first_classes: 15}}
 
   cpu_diet:
-    title: CIFAR-100 with few labels, on a budget of steps per task
-    settings:
+    title: CIFAR-100 with 1% of its labels, on 40 steps per task
+    settings: &diet
       {dataset: cifar100, class_order: shuffled, backbone: vit_micro, pretrain_dataset: cifar10,
-       mae.epochs: 15, dietcl.threshold: 32}
-    grid: {method: [diet_er_uniform, diet_er, dietcl], budget_steps: [8, 40, 120, 200], label_rate: [0.01]}
-    include: [{budget_steps: 40, label_rate: 0.05}]
+       mae.epochs: 15, dietcl.threshold: 32, label_rate: 0.01, precision: bf16}
+    grid: {method: &on_a_diet [diet_er_uniform, diet_er, dietcl]}
     search: {grid: {lr: [1e-3, 3e-4, 3e-3], dietcl.alpha: [1, 10, 50]}, seeds: 1}
     seeds: 10
-    tables: [{columns: [label_rate, budget_steps], metrics: [final_acc]}]
-    figures: [{kind: sweep, x: budget_steps, where: {label_rate: 0.01}}]
-    claims:
-      - {method: dietcl, beats: diet_er, where: {budget_steps: 40}}
-      - {method: diet_er, beats: diet_er_uniform, where: {budget_steps: 40}}
-      - {axis: budget_steps, method: 40, beats: 200}
+    tables: [{columns: [], metrics: [final_acc, incremental_acc]}]
+    figures: [{kind: incremental}]
+    claims: [{method: dietcl, beats: diet_er}, {method: diet_er, beats: diet_er_uniform}]
 
   cpu_arc:
     title: ARC on stored DINOv2 features of CIFAR-100

@@ -5,6 +5,7 @@ import functools
 import torch
 from timm.models.vision_transformer import Block
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone
@@ -45,6 +46,9 @@ class Stack(nn.Module):
             self.register_buffer("positions", sine_positions(across, width))
 
     def forward(self, tokens: Tensor) -> Tensor:
+        if tokens.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
+            with sdpa_kernel(SDPBackend.MATH):  # the fused backward pass is slow in bf16 on a CPU
+                return self.norm(self.blocks(tokens))
         return self.norm(self.blocks(tokens))
 
 
