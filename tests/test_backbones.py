@@ -129,3 +129,14 @@ def test_crop_sizes_are_drawn_as_torchvision_draws_them():
     ours = draw_moves(20_000, Settings(crop_area=0.08), np.random.default_rng(0))[[0, 1, 3, 4]].T
     assert ours.mean(0) + np.array([4, 4, 0, 0]) == approx(theirs.mean(0), abs=0.5)
     assert ours.std(0) == approx(theirs.std(0), abs=0.5)
+
+
+def test_a_transformers_gradient_in_bf16_points_where_it_does_in_float32():
+    model = Classifier(Settings(backbone="vit_nano", image_size=16), 4)
+    x, gradients = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0)), []
+    for half in False, True:
+        with torch.autocast("cpu", torch.bfloat16, enabled=half):
+            loss = functional.cross_entropy(model(x), torch.arange(8) % 4)
+        gradients.append(torch.autograd.grad(loss, model.backbone.embed.weight)[0].flatten())
+    assert not torch.equal(*gradients)
+    assert functional.cosine_similarity(*gradients, dim=0) > 0.99
