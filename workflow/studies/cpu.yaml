@@ -66,7 +66,7 @@ studies:
     title: CIFAR-100 with 1% of its labels, on 40 steps per task
     settings: &diet
       {dataset: cifar100, class_order: shuffled, backbone: vit_micro, pretrain_dataset: cifar10,
-       mae.epochs: 15, dietcl.threshold: 32, label_rate: 0.01, precision: bf16}
+       mae.epochs: 15, dietcl.threshold: 32, label_rate: 0.01}
     grid: {method: &on_a_diet [diet_er_uniform, diet_er, dietcl]}
     search: {grid: {lr: [1e-3, 3e-4, 3e-3], dietcl.alpha: [1, 10, 50]}, seeds: 1}
     seeds: 10
