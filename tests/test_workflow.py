@@ -181,7 +181,8 @@ def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
 def test_the_committed_report_is_rebuilt_from_its_records_alone(workflow):
     committed, rebuilt = ROOT / "reports" / "cpu", workflow.root / "reports" / "cpu"
     shutil.copy(ROOT / "params.yaml", workflow.root)
-    shutil.copytree(committed / "records", rebuilt / "records")
+    for folder in ("records", "tuning"):
+        shutil.copytree(committed / folder, rebuilt / folder)
     assert "train" not in jobs(workflow.snakemake("--dry-run", "--config", "suite=cpu"))
     workflow.snakemake("--config", "suite=cpu")
     assert not (workflow.root / "data").exists()
