@@ -12,7 +12,7 @@ suites:
     studies: [cpu_cifar10, cpu_anytime, cpu_drift, cpu_arc, cpu_arc_diagnostic]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares, cpu_efc, cpu_diet]
+    studies: [cpu_cares, cpu_efc, cpu_diet, cpu_diet_budgets, cpu_diet_labels]
     on_code_change: keep
   paper:
     - online_cifar10

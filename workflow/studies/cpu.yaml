@@ -64,15 +64,28 @@ studies:
 
   cpu_diet:
     title: CIFAR-100 with 1% of its labels, on 40 steps per task
-    settings: &diet
+    settings:
       {dataset: cifar100, class_order: shuffled, backbone: vit_micro, pretrain_dataset: cifar10,
        mae.epochs: 15, dietcl.threshold: 32, label_rate: 0.01}
-    grid: {method: &on_a_diet [diet_er_uniform, diet_er, dietcl]}
+    grid: {method: [diet_er_uniform, diet_er, dietcl]}
     search: {grid: {lr: [1e-3, 3e-4, 3e-3], dietcl.alpha: [1, 10, 50]}, seeds: 1}
     seeds: 10
     tables: [{columns: [], metrics: [final_acc, incremental_acc]}]
     figures: [{kind: incremental}]
     claims: [{method: dietcl, beats: diet_er}, {method: diet_er, beats: diet_er_uniform}]
+
+  cpu_diet_budgets:
+    extends: cpu_diet
+    title: The budget, on CIFAR-100 with 1% of its labels
+    grid: {budget_steps: [8, 40, 120, 200]}
+    tables: [{columns: [budget_steps], metrics: [final_acc]}]
+    figures: [{kind: sweep, x: budget_steps}]
+    claims: [{axis: budget_steps, method: 40, beats: 200}]
+
+  cpu_diet_labels:
+    extends: cpu_diet
+    title: CIFAR-100 with 5% of its labels, on 40 steps per task
+    settings: {label_rate: 0.05}
 
   cpu_arc:
     title: ARC on stored DINOv2 features of CIFAR-100
