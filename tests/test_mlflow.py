@@ -7,12 +7,14 @@ import urllib.request
 import pytest
 from support import Workflow, command, wait_for, write_study
 
+from replaybench.errors import ReplaybenchError
 from replaybench.jobs.attempt import Attempt
 from replaybench.jobs.order import Order
 from replaybench.plan.grid import make_plan
 from replaybench.plan.project import Project
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
+from replaybench.report.tracking import sync
 
 
 @pytest.fixture(scope="module")
@@ -67,6 +69,22 @@ def test_syncing_twice_adds_nothing_and_a_deleted_database_comes_back(finished):
     (finished.root / "mlflow.db").unlink()
     assert "MLflow: added 2 runs" in finished.snakemake()
     assert shown(f"sqlite:///{finished.root / 'mlflow.db'}") == expected(finished)
+
+
+def test_a_database_appears_whole_or_not_at_all(project, monkeypatch):
+    def cut_short(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("alembic.command.upgrade", cut_short)  # by now the first tables exist
+        sync(Project(project))
+    assert not (project / "mlflow.db").exists()
+
+
+def test_a_damaged_database_is_named_with_the_cure(project):
+    (project / "mlflow.db").write_bytes(b"not a database" * 100)
+    with pytest.raises(ReplaybenchError, match=r"not a database.*Delete mlflow\.db"):
+        sync(Project(project))
 
 
 def test_runs_go_to_a_labs_server_when_one_is_named(finished, tmp_path):

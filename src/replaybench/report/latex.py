@@ -15,7 +15,7 @@ from replaybench.report.sheets import Sheet, Text
 
 log = logging.getLogger(__name__)
 ROWS_PER_TABLE = 45
-LONGEST_CELL = 36  # characters, in a table that is too wide
+LONGEST_CELL = 30  # characters, in a table that is too wide
 FONTS = {125: "footnotesize", 140: "scriptsize"}
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
+from replaybench.files import replacing
 from replaybench.plan.project import Project
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import split_name
@@ -27,15 +28,21 @@ def connected(project: Project) -> Iterator[Any]:
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     from mlflow import MlflowClient, MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
 
-    remote = os.environ.get("MLFLOW_TRACKING_URI")
+    remote, database = os.environ.get("MLFLOW_TRACKING_URI"), project.root / "mlflow.db"
     try:
         with project.lock("mlflow"):  # two processes creating one database would corrupt it
-            yield MlflowClient(remote or f"sqlite:///{project.root / 'mlflow.db'}")
-    except MlflowException as error:
+            if not remote and not database.exists():  # MLflow cannot finish one that is half made
+                database.with_suffix(".db-journal").unlink(missing_ok=True)
+                with replacing(database, project.work / "staging") as partial:
+                    MlflowClient(f"sqlite:///{partial}")
+            yield MlflowClient(remote or f"sqlite:///{database}")
+    except (MlflowException, SQLAlchemyError) as error:
+        cause = str(error).partition("\n")[0][:300]
         cure = "Check MLFLOW_TRACKING_URI" if remote else "Delete mlflow.db, which is rebuilt,"
         raise ReplaybenchError(
-            f"MLflow failed: {error.message[:300]}. {cure} and run again. No result is lost."
+            f"MLflow failed: {cause}. {cure} and run again. No result is lost."
         ) from error
 
 
