@@ -35,7 +35,7 @@ def connected(project: Project) -> Iterator[Any]:
         with project.lock("mlflow"):  # two processes creating one database would corrupt it
             if not remote and not database.exists():  # MLflow cannot finish one that is half made
                 database.with_suffix(".db-journal").unlink(missing_ok=True)
-                with replacing(database, project.work / "staging") as partial:
+                with replacing(database, project.work) as partial:
                     MlflowClient(f"sqlite:///{partial}")
             yield MlflowClient(remote or f"sqlite:///{database}")
     except (MlflowException, SQLAlchemyError) as error:
