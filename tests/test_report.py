@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 from pytest import approx
@@ -17,7 +18,7 @@ from replaybench.plan.project import Project
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
-from replaybench.report import sheets, stages
+from replaybench.report import analyses, sheets, stages
 from replaybench.report.published import matches
 
 FINAL = {"er": [21.0, 23.0, 22.0], "er_ace": [41.0, 44.0, 42.5]}
@@ -153,7 +154,7 @@ def test_the_search_picks_by_validation_even_when_the_test_set_disagrees(tmp_pat
     }
     winners = [(r["settings_tried"], r["choice"]) for r in report.rows("tuning", winner="True")]
     assert winners == [("2", "lr 0.01"), ("1", "")]
-    assert "ER &  & 2 & lr 0.01 & 30.0" in report.table("tuning")
+    assert "ER & 2 & lr 0.01 & 30.0" in report.table("tuning")
 
 
 @needs_tex
@@ -252,3 +253,12 @@ def test_second_hand_figures_earn_no_verdict_and_absent_data_is_not_run(tmp_path
         ("47.38", "not run"),
     ]
     assert rows[0]["ours"] and rows[0]["note"] == "third-party, from readers' notes on the paper"
+
+
+def test_a_logarithmic_axis_is_labelled_in_plain_numbers():
+    record = {"probes": {"perturbation": {"tasks": [{"spectrum": [1, 0.1, 0.01]}]}}}
+    study, result = SimpleNamespace(varying=lambda _: []), SimpleNamespace(records=[record])
+    figure = analyses.spectrum(study, [result], None)
+    figure.draw_without_rendering()
+    labels = {label.get_text() for label in figure.axes[0].get_yticklabels(which="both")}
+    assert {"1", "0.1", "0.01"} <= labels and "$" not in "".join(labels)

@@ -7,6 +7,7 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 
 from replaybench.plan import studies
 from replaybench.report.canvas import band, mark_switches, panels
@@ -93,7 +94,7 @@ def perturbation(study: StudyResults, results: list[Result], spec: studies.Figur
         for key, label in readings.items():
             place = next(places)
             for task, shade in enumerate(shades):
-                for name, line in ("leading", "-"), ("rest", ":"):
+                for name, word, line in ("leading", "leading", "-"), ("rest", "other", ":"):
                     if name in probes[0]["tasks"][task]:
                         rows = np.array([probe["tasks"][task][name][key] for probe in probes])
                         style: Any = {
@@ -102,7 +103,7 @@ def perturbation(study: StudyResults, results: list[Result], spec: studies.Figur
                             "marker": "o",
                             "markersize": 3,
                         }
-                        style["label"] = f"task {task + 1}, {name} directions"
+                        style["label"] = f"task {task + 1}, {word} directions"
                         place.errorbar(
                             probes[0]["scales"],
                             rows.mean(0),
@@ -130,6 +131,9 @@ def spectrum(study: StudyResults, results: list[Result], spec: studies.Figure) -
             axes.semilogy(range(1, len(own) + 1), own, ".-", color=shade, label=f"task {task}")
         axes.set(xlabel="Rank", ylabel="Eigenvalue", title=_title(study, results, result))
         axes.locator_params("x", integer=True)
+        # The usual labels are mathtext, which is off so that users' names stay text.
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(LogFormatter())
     return figure
 
 

@@ -1,6 +1,7 @@
 """A study's tables of verdicts, claims and tuning."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 from replaybench.report.results import COSTS, Row
 from replaybench.report.sheets import (
@@ -56,7 +57,7 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
         note,
     ]
     head = "Method", "Cell", "Metric", "Ours", "Published", "Interval", "Verdict"
-    return Sheet(joined(caption), "lllcccl", [*map(text, head)], body)
+    return _sheet(joined(caption), "lllcccl", [*map(text, head)], body)
 
 
 def claim_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
@@ -73,7 +74,7 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
     caption = text(f"{title}: claims, as ") + T + "-tests paired by seed. The " + P
     caption += "-values are Holm-corrected over this table; the 95% intervals are not."
     head = map(text, ("Claim", "Cell", "Metric", "Seeds", "Advantage", "Interval"))
-    return Sheet(joined([caption, note]), "lllccccl", [*head, P, text("Verdict")], body)
+    return _sheet(joined([caption, note]), "lllccccl", [*head, P, text("Verdict")], body)
 
 
 def tuning_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
@@ -90,7 +91,16 @@ def tuning_table(title: str, rows: Sequence[Row], note: str) -> Sheet:
         note,
     ]
     head = "Method", "Cell", "Settings tried", "Chosen", "Validation acc."
-    return Sheet(joined(caption), "llclc", [*map(text, head)], body)
+    return _sheet(joined(caption), "llclc", [*map(text, head)], body)
+
+
+def _sheet(
+    caption: Text, alignment: str, head: list[Text], body: list[tuple[list[Text], str]]
+) -> Sheet:
+    """Without the columns that are empty throughout."""
+    used = [any(cells[column].tex for cells, _ in body) for column in range(len(head))]
+    body = [([*compress(cells, used)], runs) for cells, runs in body]
+    return Sheet(caption, "".join(compress(alignment, used)), [*compress(head, used)], body)
 
 
 def _runs(count: int | None) -> str:
