@@ -20,5 +20,6 @@ cd "$scratch"
 cd "mon projet é"
 MLFLOW_DISABLE_TELEMETRY=true "$bin/snakemake" --cores all --quiet rules
 grep -q "Margin replay beats ER-ACE" reports/first/index.html
-"$bin/replaybench" plan cifar10 | grep -Eq '^cifar10 .* 3 +[0-9.]+ +[0-9.]+ *$'
+"$bin/replaybench" plan cifar10 >plan.txt
+grep -Eq '^cifar10 .* 3 +[0-9.]+ +[0-9.]+ *$' plan.txt
 echo "The installed package made a report."

@@ -63,6 +63,7 @@ def test_the_baselines_records_are_reused_only_where_that_is_asked_for(mine):
 
     runs, left = to_do()
     assert left == 3 < runs
+    assert "trained again unless the package has their records" in command("plan", "cifar10")
     edit(mine / "params.yaml", "reuse_baselines: true", "reuse_baselines: false")
     assert to_do() == (runs, runs)
 

@@ -106,6 +106,8 @@ def plan(suite: SuiteName = None) -> None:
         table.add_row(name, *counts, f"{row.seconds / 3600:.1f}", f"{row.bytes / 1e9:.2f}")
     Console(width=110).print(table)
     fate = "kept" if records.plan.suite.on_code_change == "keep" else "trained again"
+    if records.plan.suite.reuse_baselines and fate != "kept":
+        fate += " unless the package has their records"
     print(f"Stale runs were made by other code, and are {fate}. Hours and disk are estimates.")
     for reason in records.plan.skipped.values():
         print(f"Not counted: {reason}")
