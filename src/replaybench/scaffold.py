@@ -12,8 +12,9 @@ def write_project(folder: Path) -> list[str]:
     template = PACKAGE / "template"
     files = {file.relative_to(template): file for file in template.rglob("*")}
     files |= {file.relative_to(SHIPPED): file for file in SHIPPED.glob("profiles/*/*.yaml")}
-    for name in ".gitignore", "dvc.yaml":  # under these names, git and DVC would obey the template
-        files[Path(name)] = files.pop(Path(f"{name.lstrip('.')}.in"))
+    # Under their own names, git and DVC would obey these two inside the template.
+    files[Path(".gitignore")] = files.pop(Path("gitignore.in"))
+    files[Path("dvc.yaml")] = files.pop(Path("dvc.yaml.in"))
     files = {name: f for name, f in files.items() if f.is_file() and f.suffix != ".pyc"}
     if (folder / ".gitignore").exists():
         del files[Path(".gitignore")]
