@@ -90,6 +90,11 @@ def test_herding_needs_no_outer_products():
     )
 
 
+def test_of_two_rows_equally_near_their_mean_herding_takes_the_first():
+    pairs = np.random.default_rng(0).normal(size=(50, 2, 8))
+    assert all(next(herd(pair)) == 0 for pair in pairs)
+
+
 def gradient_of(loss, parameters):
     return torch.cat(
         [g.flatten() for g in torch.autograd.grad(loss, parameters, retain_graph=True)]

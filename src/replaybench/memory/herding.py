@@ -15,6 +15,7 @@ from replaybench.memory.staged import Staged
 from replaybench.plan.declare import About
 
 ABOUT = About("herding", staged=True, pool=2)
+TIE = 1e-10  # the earlier row wins, or rounding would choose between the two rows of a pair
 
 
 def herd(left: np.ndarray, right: np.ndarray | None = None) -> Iterator[int]:
@@ -26,7 +27,8 @@ def herd(left: np.ndarray, right: np.ndarray | None = None) -> Iterator[int]:
     with_mean = ((left @ (left.T @ right)) * right).sum(1) / len(left)
     cost = np.square(left).sum(1) * np.square(right).sum(1)  # |v|^2 + 2 v.(sum of those chosen)
     for step in range(1, len(left) + 1):
-        yield (pick := int(np.argmin(cost - 2 * step * with_mean)))
+        gaps = cost - 2 * step * with_mean
+        yield (pick := int(np.argmax(gaps <= gaps.min() + TIE)))
         cost += 2 * (left @ left[pick]) * (right @ right[pick])
         cost[pick] = np.inf
 
