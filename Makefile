@@ -8,6 +8,7 @@ all: setup
 	$(BIN)/snakemake --cores all
 
 test: setup
+	$(BIN)/python -m compileall -q src  # the workflow's tests start hundreds of processes
 	$(BIN)/pytest -n 2
 
 lint: setup

@@ -155,6 +155,7 @@ def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
     workflow.edit(
         "workflow/studies/quick.yaml", "image_size: 16", "image_size: 9, train_per_class: 10"
     )
+    workflow.edit("workflow/studies/quick.yaml", "seeds: 3", "seeds: 1")
     workflow.snakemake()
     report = workflow.root / "reports" / "quick"
     kinds = "anytime buffer bars sweep task_switch current_task compute drift gradient_norm"

@@ -4,6 +4,7 @@ CALL is the folder under .work/calls that holds the plan; a failed call leaves i
 the command which Snakemake prints can be run again by hand. Each stage imports only what it uses.
 """
 
+import gc
 import sys
 from pathlib import Path
 
@@ -47,3 +48,4 @@ def main(stage: str, folder: str, name: str = "") -> None:
 if __name__ == "__main__":
     with short_errors():
         main(*sys.argv[1:])
+    gc.freeze()  # or Python spends a second at exit on collecting what PyTorch imported

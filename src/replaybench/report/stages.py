@@ -34,6 +34,8 @@ def write_tables(records: Records, draft: Path) -> None:
 
 
 def draw_figures(records: Records, draft: Path) -> None:
+    if not any(each.study.figures or each.study.published for each in records.plan.studies):
+        return (draft / "figures").mkdir(parents=True, exist_ok=True)
     from replaybench.report import analyses, canvas, curves, selection, summaries  # slow to import
 
     drawers = vars(curves) | vars(summaries) | vars(analyses) | vars(selection)
