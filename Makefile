@@ -9,7 +9,7 @@ all: setup
 
 test: setup
 	$(BIN)/python -m compileall -q src  # the workflow's tests start hundreds of processes
-	$(BIN)/pytest -n 2
+	$(BIN)/pytest -n 2 --dist worksteal
 
 lint: setup
 	$(BIN)/ruff check .

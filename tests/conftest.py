@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -24,6 +25,7 @@ def isolated(tmp_path_factory):
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("NO_PROXY", "127.0.0.1")
         torch.set_num_threads(1)
+        gc.freeze()  # collections need not walk the libraries' objects again and again
         yield
 
 

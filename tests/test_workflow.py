@@ -152,11 +152,13 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
 
 def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
     shutil.copy(ROOT / "params.yaml", workflow.root)
-    workflow.edit(
-        "workflow/studies/quick.yaml", "image_size: 16", "image_size: 9, train_per_class: 10"
-    )
-    workflow.edit("workflow/studies/quick.yaml", "seeds: 3", "seeds: 1")
-    workflow.snakemake()
+    for old, smaller in [
+        ("image_size: 16", "image_size: 9, train_per_class: 10, test_per_class: 10"),
+        ("seeds: 3", "seeds: 1"),
+        ("seeds: 2\n    published", "seeds: 1\n    published"),
+    ]:
+        workflow.edit("workflow/studies/quick.yaml", old, smaller)
+    workflow.snakemake(REPLAYBENCH_PACK_SECONDS="600")
     report = workflow.root / "reports" / "quick"
     kinds = "anytime buffer bars sweep task_switch current_task compute drift gradient_norm"
     kinds += " features buffer_overlap verdicts run_time kept_classes mislabelled"
