@@ -94,6 +94,7 @@ def test_claims_are_paired_and_corrected(tmp_path):
     [
         ({"epochs": 2}, "not comparable", "epochs 2, not 1"),
         ({"backbone": "resnet18"}, "not comparable", "backbone resnet18, not reduced_resnet18"),
+        ({"train_per_class": 50}, "not comparable", "train_per_class 50, not unset"),
         ({"split": "validation"}, "not comparable", "split validation, not test"),
         ({"lr": 0.5}, "lower", "lr 0.5, not 0.1"),
     ],

@@ -127,7 +127,8 @@ def _compare(
         if k in key["tuned"] and k in searched:
             match.notes.append(f"{k} tuned on validation data")
         elif value != theirs.get(k) and not ignored:
-            said = f"{k} {value}, not {theirs.get(k)}"
+            here, there = ("unset" if each is None else each for each in (value, theirs.get(k)))
+            said = f"{k} {here}, not {there}"
             (match.notes if k in key["tuned"] else match.obstacles).append(said)
     if scored_often and ours["anytime"] == "none":
         match.obstacles.append("scored at task ends only")
