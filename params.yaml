@@ -9,10 +9,10 @@ suites:
               quick_arc, quick_arc_diagnostic]
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
-    studies: [cpu_cifar10, cpu_anytime, cpu_drift, cpu_arc, cpu_arc_diagnostic]
+    studies: [cpu_cifar10, cpu_anytime, cpu_drift, cpu_cares_imbalanced, cpu_efc, cpu_arc, cpu_arc_diagnostic]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares, cpu_efc, cpu_diet, cpu_diet_budgets, cpu_diet_labels]
+    studies: [cpu_cares, cpu_diet, cpu_diet_budgets, cpu_diet_labels]
     on_code_change: keep
   paper:
     - online_cifar10

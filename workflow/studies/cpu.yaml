@@ -46,6 +46,20 @@ studies:
       - {method: ocs, imbalance: 0.1}
       - {method: bcsr, imbalance: 0.1}
 
+  cpu_cares_imbalanced:
+    title: Task-incremental CIFAR-100, imbalanced, 100 slots, with a ResNet-18 encoder
+    settings: {dataset: cifar100, imbalance: 0.1, encoder: timm/resnet18.a1_in1k, encoder_size: 128}
+    grid: {method: [uniform, uniform_tuned, class_balanced, cares]}
+    seeds: 3
+    tables:
+      - {columns: [], metrics: [final_acc, forgetting_signed, run_seconds, selection_seconds, encoder_seconds]}
+    figures: [{kind: kept_classes}]
+    claims:
+      - {method: cares, beats: uniform}
+      - {method: cares, beats: uniform_tuned}
+      - {method: cares, beats: class_balanced}
+    published: [{source: exemplar-selection, table: CARES Table 1}]
+
   cpu_efc:
     title: Exemplar-free learning on 30 classes of CIFAR-100
     settings:
