@@ -60,6 +60,15 @@ studies:
       - {method: cares, beats: class_balanced}
     published: [{source: exemplar-selection, table: CARES Table 1}]
 
+  cpu_cares_readings:
+    extends: cpu_cares_imbalanced
+    title: Other ways to train with CARES, on imbalanced CIFAR-100
+    grid: {method: [uniform, cares_untuned, cares_full_batch]}
+    tables: [{columns: [], metrics: [final_acc, forgetting_signed]}]
+    figures: []
+    claims: [{method: cares_untuned, beats: uniform}, {method: cares_full_batch, beats: uniform}]
+    published: []
+
   cpu_efc:
     title: Exemplar-free learning on 30 classes of CIFAR-100
     settings:
