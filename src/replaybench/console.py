@@ -10,12 +10,18 @@ from collections.abc import Iterator
 from replaybench.errors import ReplaybenchError, explain
 
 
+def _say(line: str) -> None:
+    """In one write, newline included, or the lines of jobs that share a terminal can join."""
+    sys.stderr.write(f"{line}\n")
+    sys.stderr.flush()
+
+
 class _Console(logging.Handler):
     """Writes to whatever sys.stderr is now, which a notebook may have replaced."""
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):
-            print(self.format(record), file=sys.stderr, flush=True)
+            _say(self.format(record))
 
 
 def show_messages() -> None:
@@ -33,7 +39,7 @@ def short_errors() -> Iterator[None]:
     try:
         yield
     except (ReplaybenchError, OSError) as error:
-        print(f"Error: {explain(error)}", file=sys.stderr)
+        _say(f"Error: {explain(error)}")
         raise SystemExit(2) from None
 
 

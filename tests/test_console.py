@@ -1,0 +1,17 @@
+import logging
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from replaybench.console import short_errors
+from replaybench.errors import ReplaybenchError
+
+
+def test_a_line_is_one_write_so_that_two_jobs_lines_cannot_join(monkeypatch):
+    writes = []
+    monkeypatch.setattr(sys, "stderr", SimpleNamespace(write=writes.append, flush=lambda: None))
+    with pytest.raises(SystemExit), short_errors():
+        logging.getLogger("replaybench.jobs").info("a run started")
+        raise ReplaybenchError("no data.")
+    assert writes == ["a run started\n", "Error: no data.\n"]
