@@ -63,10 +63,13 @@ studies:
   cpu_cares_readings:
     extends: cpu_cares_imbalanced
     title: Other ways to train with CARES, on imbalanced CIFAR-100
-    grid: {method: [uniform, cares_untuned, cares_full_batch]}
+    grid: {method: [uniform, class_balanced_untuned, cares_untuned, cares_full_batch]}
     tables: [{columns: [], metrics: [final_acc, forgetting_signed]}]
     figures: []
-    claims: [{method: cares_untuned, beats: uniform}, {method: cares_full_batch, beats: uniform}]
+    claims:
+      - {method: cares_untuned, beats: uniform}
+      - {method: cares_untuned, beats: class_balanced_untuned}
+      - {method: cares_full_batch, beats: uniform}
     published: []
 
   cpu_efc:

@@ -10,6 +10,8 @@ variants:
   cares_global: {<<: *cares, cares.per_class: false, cares.density: false, label: Global coverage}
   cares_global_density: {<<: *cares, cares.per_class: false, label: Density-weighted global}
   cares_no_density: {<<: *cares, cares.density: false, label: Per-class coverage}
+  class_balanced_untuned:
+    {method: task_replay, selector: class_balanced, label: "Class-balanced random, baselines' optimiser"}
   cares_untuned: {method: task_replay, selector: cares, label: "CARES, baselines' optimiser"}
   cares_full_batch: {<<: *cares, epochs: 1, task_replay.samples: 100, label: "CARES, full batches"}
   kmeans_pixels: {method: task_replay, selector: kmeans_pixels, label: k-means features}
