@@ -11,7 +11,7 @@ from replaybench.jobs.devices import Mode, choose_mode
 from replaybench.kernels import library
 from replaybench.models.resnet import ConvNorm, ResNet
 from replaybench.models.sizes import ResNetSize
-from replaybench.models.slim import Dice, SlimResNet
+from replaybench.models.slim import Conv, Dice, NormDrop, SlimResNet
 from replaybench.plan.project import Machine
 from replaybench.plan.settings import Settings
 
@@ -132,3 +132,49 @@ def test_the_slim_network_agrees_dropout_and_gradients_included():
         (output * upstream).sum().backward()
     for mine, theirs in zip(ours.parameters(), exact.parameters(), strict=True):
         assert close(mine.grad, theirs.grad, 0.05)  # a ReLU may flip
+
+
+@pytest.mark.parametrize(("backbone", "kept"), [("slim_resnet", True), ("narrow_resnet10", False)])
+def test_a_selectors_proxy_keeps_only_kernels_that_have_second_derivatives(lab, backbone, kept):
+    training = lab.training("compiled", selector="uniform", backbone=backbone)
+    learner = training.method.buffer.selector.learner
+    assert learner.proxy(kernels=True).backbone.compiled == kept
+    assert learner.model.backbone.compiled and not learner.proxy().backbone.compiled
+
+
+def derivatives(layer, x, *more):
+    """The output, the gradients of a curved loss, and their derivatives in a fixed direction."""
+    rng = torch.Generator().manual_seed(2)
+
+    def noise(like):
+        return torch.randn(like.shape, generator=rng).to(like)
+
+    inputs = [tensor for tensor in (x, *layer.parameters()) if tensor.requires_grad]
+    y = layer(x * 1, *more)  # a copy, since the ReLU works in place
+    first = torch.autograd.grad((noise(y) * (y + y**2)).sum(), inputs, create_graph=True)
+    return y, *first, *torch.autograd.grad(first, inputs, [*map(noise, first)])
+
+
+@pytest.mark.parametrize(
+    ("make", "channels", "sizes"),
+    [
+        (lambda: Conv(3, 20, 3, 1), 3, None),
+        (lambda: Conv(20, 20, 3, 1), 20, None),
+        (lambda: Conv(20, 40, 3, 2), 20, None),
+        (lambda: Conv(20, 40, 1, 2), 20, None),
+        (lambda: NormDrop(20, None), 20, [5]),
+        (lambda: NormDrop(20, Dice(0)), 20, [3, 2]),
+        (lambda: NormDrop(40, Dice(0)).eval(), 40, [1] * 5),
+    ],
+)
+def test_the_slim_layers_have_pytorchs_second_derivatives(make, channels, sizes):
+    found = []
+    for dtype in torch.float32, torch.float64:
+        torch.manual_seed(0)
+        layer, x = make(), torch.randn(5, channels, 11, 11) + 0.5
+        for parameter in layer.parameters():
+            parameter.detach().normal_()
+        layer.compiled = dtype == torch.float32
+        x = x.to(dtype).requires_grad_(channels > 3)  # nothing asks for an image's gradient
+        found.append(derivatives(layer.to(dtype), x, *([sizes] if sizes else [])))
+    assert [close(*pair) for pair in zip(*found, strict=True)] == [True] * len(found[0])

@@ -26,7 +26,9 @@ SIGNATURES = {
     "norm_statistics": "iipppppd",
     "norm_forward": "iipppppdpip",
     "norm_backward": "iippppdppppppi",
-    "drop": "ippidp",
+    "drop_forward": "iipipidpppdpp",
+    "drop_backward": "iipipidpppdpppp",
+    "drop_second": "iipipidpppdppppppp",
 }
 C_TYPES = {"i": ctypes.c_ssize_t, "p": ctypes.c_void_p, "d": ctypes.c_double}
 

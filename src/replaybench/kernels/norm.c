@@ -1,15 +1,7 @@
 /* Batch normalisation of a [rows, channels] matrix, with the shortcut and ReLU that follow it. */
-#include <immintrin.h>
 #include <math.h>
 
 #include "common.h"
-
-#define CHUNK 64 /* rows summed in float32 before joining the float64 total */
-
-typedef int mask __attribute__((vector_size(32)));
-
-/* `value` where `gate` is positive or not a number, so that divergence stays visible; else 0. */
-INLINE vec gated(vec value, vec gate) { return (vec)((mask)value & ~(gate <= 0)); }
 
 /* Per channel, the sums of g and of g (x - centre). g is dy gated by y, or x - centre without dy. */
 INLINE void moments(idx rows, idx channels, const float *x, const float *centre, const float *dy,
@@ -85,15 +77,4 @@ void norm_backward(idx rows, idx channels, const float *x, const float *mean, co
             vec centred = AT(x + at + c) - AT(mean + c);
             AT(dx + at + c) = (g - AT(level + c) - centred * AT(slope + c)) * AT(scale + c);
         }
-}
-
-/* Dropout: out = in * scale where the draw reaches `least`, else 0. out may be in. */
-void drop(idx count, const float *in, const short *draws, idx least, double scale, float *out) {
-    const float factor = scale;
-    idx at = 0;
-    for (; at + LANES <= count; at += LANES) { /* a compiler would branch on each random draw */
-        mask drawn = (mask)_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)(draws + at)));
-        AT(out + at) = (vec)((mask)(AT(in + at) * factor) & (drawn >= (int)least));
-    }
-    for (; at < count; at++) out[at] = draws[at] >= least ? in[at] * factor : 0;
 }

@@ -73,11 +73,12 @@ class BCSR(Staged):
     @torch.no_grad()
     def shrink(self, batch: Batch, count: int, buffer: Buffer) -> np.ndarray:
         chunk = self.learner.load(batch)
-        losses = chunk.losses(self.learner.proxy().train()(chunk.x))
+        losses = chunk.losses(self.learner.proxy(kernels=True).train()(chunk.x))
         return class_fair(losses.argsort(stable=True).cpu().numpy(), batch.labels, count)
 
     def ranking(self, batch: Batch, wanted: int) -> np.ndarray:
-        own, proxy, chunk = self.options, self.learner.proxy().train(), self.learner.load(batch)
+        own, chunk = self.options, self.learner.load(batch)
+        proxy = self.learner.proxy(kernels=True).train()
         theta, w = [*proxy.parameters()], chunk.x.new_full([len(batch)], 1 / len(batch))
 
         def losses() -> Tensor:

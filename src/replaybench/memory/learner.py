@@ -40,10 +40,14 @@ class Learner:
     encoded: np.ndarray | None
     """The frozen encoder's features, a row per training image."""
 
-    def proxy(self) -> Classifier:
-        """A copy in eval mode, on PyTorch's own operators, so that any derivative can be taken."""
+    def proxy(self, kernels: bool = False) -> Classifier:
+        """A copy in eval mode, on PyTorch's own operators, so that any derivative can be taken.
+
+        With `kernels` it keeps any that have second derivatives, which rules out `vmap`.
+        """
         model = copy.deepcopy(self.model).eval().requires_grad_(True)
-        model.backbone.use_kernels(False)
+        if not (kernels and model.backbone.second_derivatives):
+            model.backbone.use_kernels(False)
         model.backbone.meter, model.watcher = Meter(), None
         return model
 

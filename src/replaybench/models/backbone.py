@@ -32,6 +32,8 @@ class Backbone(nn.Module):
     executions: tuple[str, ...] = ("eager", "captured")
     compiled = False
     """Its layers run on `replaybench.kernels`, and `forward` takes the sizes of several batches."""
+    second_derivatives = False
+    """Its kernels have them."""
 
     def __init__(self) -> None:
         super().__init__()

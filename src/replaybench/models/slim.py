@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from replaybench.kernels.convolution import convolve
 from replaybench.kernels.dropout import KEEP, LEAST, norm_drop
-from replaybench.kernels.fused import convolve
 from replaybench.models.backbone import Backbone
 
 
@@ -47,7 +47,10 @@ class Conv(nn.Conv2d):
 
 
 class NormDrop(nn.Module):
-    """Each run of `sizes` images has its own statistics, in eval mode too."""
+    """ReLU, BatchNorm and dropout; without dice, BatchNorm alone.
+
+    Each run of `sizes` images has its own statistics, in eval mode too.
+    """
 
     compiled = False
 
@@ -58,7 +61,8 @@ class NormDrop(nn.Module):
     def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
         draws = self.dice.roll(x) if self.dice and self.training else None
         if self.compiled and x.dtype == torch.float32:
-            return norm_drop(x, self.norm, sizes, draws)
+            return norm_drop(x, self.norm, sizes, draws, relu=bool(self.dice))
+        x = x.relu_() if self.dice else x
         if len(sizes) == len(x):
             y = functional.group_norm(x, x.shape[1], self.norm.weight, self.norm.bias)
         else:
@@ -74,8 +78,8 @@ class Block(nn.Module):
         self.first, self.second = NormDrop(outputs, dice), NormDrop(outputs, dice)
 
     def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
-        u = self.first(self.conv(x).relu_(), sizes)
-        return self.second((u + self.shortcut(x)).relu_(), sizes)
+        u = self.first(self.conv(x), sizes)
+        return self.second(u + self.shortcut(x), sizes)
 
 
 class SlimResNet(Backbone):
@@ -83,6 +87,7 @@ class SlimResNet(Backbone):
 
     dimension = 160
     batch_statistics = True
+    second_derivatives = True
     executions = ("eager", "compiled")  # a graph would fix the dropout masks
 
     def __init__(self, dice: Dice):

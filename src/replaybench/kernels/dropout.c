@@ -1,0 +1,121 @@
+/* y = dropout(normalised relu(x)) for a [rows, channels] matrix, by the batch's own statistics, with
+ * its first and second derivatives. Each reads its tensors twice: for sums, then for results. */
+#include <immintrin.h>
+#include <math.h>
+
+#include "common.h"
+
+/* An element is kept, times `factor`, if its draw reaches `least`. Null draws keep all as they are. */
+#define LAYER idx rows, idx channels, const float *x, idx relu, const short *draws, idx least, double factor
+#define SAME_LAYER rows, channels, x, relu, draws, least, factor
+
+#define EACH_ELEMENT(at, c) \
+    for (idx row = 0; row < rows * channels; row += channels) \
+        EACH_VECTOR(c, channels) for (idx at = row + c, once = 1; once; once = 0)
+
+#define PASSED(value, at) (relu ? gated(value, AT(x + at)) : value)
+#define KEPT(value, at) (draws ? kept(value, draws + at, least, factor) : value)
+
+INLINE vec kept(vec value, const short *draws, int least, float factor) {
+    mask drawn = (mask)_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)draws));
+    return (vec)((mask)(value * factor) & (drawn >= least)); /* a branch would be mispredicted */
+}
+
+enum { G, GD, A, AD, GA, SUMS };
+
+/* Per channel, the first `count` of the sums of g, g d, a, a d and g a. d is the input less `centre`;
+ * g is dy after dropout, or d without dy; a is ddx after the ReLU. */
+INLINE void add_up(LAYER, const float *centre, const float *dy, const float *ddx, const int count,
+                   double sums[SUMS][channels]) {
+    float part[SUMS][channels];
+    memset(sums, 0, sizeof(double) * SUMS * channels);
+    for (idx top = 0; top < rows; top += CHUNK) {
+        EACH_VECTOR(c, channels) {
+            vec sum[SUMS] = {0}, middle = AT(centre + c);
+            for (idx at = top * channels + c; at < MIN(top + CHUNK, rows) * channels; at += channels) {
+                vec d = PASSED(AT(x + at), at) - middle, g = dy ? KEPT(AT(dy + at), at) : d;
+                sum[G] += g, sum[GD] += g * d;
+                if (count < SUMS) continue;
+                vec a = PASSED(AT(ddx + at), at);
+                sum[A] += a, sum[AD] += a * d, sum[GA] += g * a;
+            }
+            UNROLL for (int k = 0; k < count; k++) AT(part[k] + c) = sum[k];
+        }
+        for (int k = 0; k < count; k++)
+            for (idx c = 0; c < channels; c++) sums[k][c] += part[k][c];
+    }
+}
+
+/* Writes the batch's mean and biased variance, and y. */
+void drop_forward(LAYER, float *mean, float *variance, const float *gain, double eps, const float *bias,
+                  float *y) {
+    double sums[SUMS][channels];
+    float scale[channels], shift[channels];
+    idx middle = rows / 2 * channels; /* a row near the mean, so little cancels */
+    EACH_VECTOR(c, channels) AT(mean + c) = PASSED(AT(x + middle + c), middle + c);
+    add_up(SAME_LAYER, mean, NULL, NULL, 2, sums);
+    for (idx c = 0; c < channels; c++) {
+        double offset = sums[G][c] / rows, spread = sums[GD][c] / rows - offset * offset;
+        mean[c] += offset;
+        variance[c] = spread < 0 ? 0 : spread;
+        scale[c] = gain[c] / sqrt(variance[c] + eps);
+        shift[c] = bias[c] - mean[c] * scale[c];
+    }
+    EACH_ELEMENT(at, c) {
+        vec value = PASSED(AT(x + at), at) * AT(scale + c) + AT(shift + c);
+        AT(y + at) = KEPT(value, at);
+    }
+}
+
+/* dgain and dbias accumulate. */
+void drop_backward(LAYER, const float *mean, const float *variance, const float *gain, double eps,
+                   const float *dy, float *dx, float *dgain, float *dbias) {
+    double sums[SUMS][channels];
+    float scale[channels], slope[channels], level[channels];
+    add_up(SAME_LAYER, mean, dy, NULL, 2, sums);
+    for (idx c = 0; c < channels; c++) {
+        double inverse = 1 / sqrt(variance[c] + eps);
+        dbias[c] += sums[G][c];
+        dgain[c] += sums[GD][c] * inverse;
+        scale[c] = gain[c] * inverse;
+        slope[c] = sums[GD][c] * inverse * inverse / rows;
+        level[c] = sums[G][c] / rows;
+    }
+    EACH_ELEMENT(at, c) {
+        vec d = PASSED(AT(x + at), at) - AT(mean + c), g = KEPT(AT(dy + at), at);
+        vec value = (g - AT(level + c) - d * AT(slope + c)) * AT(scale + c);
+        AT(dx + at) = PASSED(value, at);
+    }
+}
+
+/* The gradients at x, dy and gain of <ddx, dx> + <ddgain, dgain> + <ddbias, dbias>; the last accumulates.
+ *
+ * Let z be the normalised input, s its scale 1 / sqrt(variance + eps), [u] a mean over rows, and
+ * P(u) = u - [u] - z [u z]. That sum is then the sum of g (gain s P(a) + ddgain z + ddbias), and its
+ * gradient at the input is ddgain s P(g) - gain s^2 (z [g P(a)] + [a z] P(g) + [g z] P(a)). */
+void drop_second(LAYER, const float *mean, const float *variance, const float *gain, double eps,
+                 const float *dy, const float *ddx, const float *ddgain, const float *ddbias,
+                 float *at_x, float *at_dy, float *at_gain) {
+    double sums[SUMS][channels];
+    float x_g[channels], x_a[channels], x_d[channels], x_1[channels]; /* multiples of g, a, d and 1 */
+    float dy_a[channels], dy_d[channels], dy_1[channels];
+    add_up(SAME_LAYER, mean, dy, ddx, SUMS, sums);
+    for (idx c = 0; c < channels; c++) {
+        double s = 1 / sqrt(variance[c] + eps), scale = gain[c] * s;
+        double g = sums[G][c] / rows, gz = sums[GD][c] * s / rows;
+        double a = sums[A][c] / rows, az = sums[AD][c] * s / rows;
+        double shared = sums[GA][c] / rows - g * a - gz * az;
+        double of_g = s * (ddgain[c] - scale * az), of_a = -s * scale * gz;
+        at_gain[c] += rows * s * shared;
+        x_g[c] = of_g, x_a[c] = of_a, x_1[c] = -of_g * g - of_a * a;
+        x_d[c] = -s * (s * scale * shared + of_g * gz + of_a * az);
+        dy_a[c] = scale, dy_d[c] = s * (ddgain[c] - scale * az), dy_1[c] = ddbias[c] - scale * a;
+    }
+    EACH_ELEMENT(at, c) {
+        vec d = PASSED(AT(x + at), at) - AT(mean + c);
+        vec g = KEPT(AT(dy + at), at), a = PASSED(AT(ddx + at), at);
+        vec for_x = g * AT(x_g + c) + a * AT(x_a + c) + d * AT(x_d + c) + AT(x_1 + c);
+        vec for_dy = a * AT(dy_a + c) + d * AT(dy_d + c) + AT(dy_1 + c);
+        AT(at_x + at) = PASSED(for_x, at), AT(at_dy + at) = KEPT(for_dy, at);
+    }
+}
