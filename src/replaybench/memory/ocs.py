@@ -61,6 +61,11 @@ def gradient_shares(model: Classifier, chunk: Chunk) -> Tensor:
     return torch.cat([part.flatten(1) for part in shares], 1)
 
 
+def inverse_lengths(rows: Tensor) -> Tensor:
+    """What would scale each row to length 1, without a copy of them all."""
+    return 1 / rows.norm(dim=1).clamp(min=1e-12)
+
+
 class OCS(Staged):
     options: Options
 
@@ -80,21 +85,22 @@ class OCS(Staged):
         model, chunks = self.learner.proxy(), list(self.learner.chunks(batch))
         total = unit_total = torch.zeros(())
         for _, chunk in chunks:
-            units = functional.normalize(shares := gradient_shares(model, chunk))
-            total, unit_total = total + shares.sum(0), unit_total + units.sum(0)
+            scales = inverse_lengths(shares := gradient_shares(model, chunk))
+            total, unit_total = total + shares.sum(0), unit_total + scales @ shares
         aim = functional.normalize(total, dim=0) - unit_total / len(batch)
         if len(memory):
             tau = self.options.tau
             tau = (1000 if self.settings.imbalance == 1 else 10) if tau is None else tau
-            aim += tau * functional.normalize(self.summed_gradient(model, memory), dim=0)
+            aim += tau * functional.normalize(self.summed_gradient(memory), dim=0)
         scores = np.empty(len(batch))
         for rows, chunk in chunks:
             if len(chunks) > 1:  # taken again, so that only one chunk's are ever held
-                units = functional.normalize(gradient_shares(model, chunk))
-            scores[rows] = (units @ aim).cpu().numpy()
+                scales = inverse_lengths(shares := gradient_shares(model, chunk))
+            scores[rows] = (scales * (shares @ aim)).cpu().numpy()
         return np.argsort(-scores, kind="stable")
 
-    def summed_gradient(self, model: Classifier, batch: Batch) -> Tensor:
+    def summed_gradient(self, batch: Batch) -> Tensor:
+        model = self.learner.proxy(kernels=True)
         parameters = [p for layer in weighted_layers(model) for p in layer.parameters()]
         total = torch.zeros(())
         for _, chunk in self.learner.chunks(batch):
