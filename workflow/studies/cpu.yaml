@@ -72,6 +72,18 @@ studies:
       - {method: cares_full_batch, beats: uniform}
     published: []
 
+  cpu_cares_small:  # the first fifth of the protocol, where BCSR takes minutes, not hours
+    extends: cpu_cares_imbalanced
+    title: Four tasks of CIFAR-100, imbalanced, 20 slots, with a ResNet-18 encoder
+    settings: {classes: 20, tasks: 4, buffer: 20}
+    grid: {method: [uniform, class_balanced_untuned, cares, cares_untuned, bcsr]}
+    figures: []
+    claims:
+      - {method: cares, beats: bcsr}
+      - {method: cares_untuned, beats: bcsr}
+      - {method: bcsr, beats: uniform}
+    published: []
+
   cpu_efc:
     title: Exemplar-free learning on 30 classes of CIFAR-100
     settings:
