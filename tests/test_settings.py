@@ -10,6 +10,7 @@ from replaybench.data.catalog import DATASETS
 from replaybench.errors import ReplaybenchError
 from replaybench.plan import runs
 from replaybench.plan.codehash import c_hash, python_hash
+from replaybench.plan.estimate import core_seconds
 from replaybench.plan.grid import make_plan
 from replaybench.plan.resolve import resolve
 from replaybench.plan.settings import Settings
@@ -187,3 +188,12 @@ def test_a_choice_names_no_option_of_a_part_that_the_cell_lacks(tmp_path):
     plan = planned(tmp_path, "{search: {grid: {lr: [0.1, 0.01], mir.candidates: [5, 9]}}}")
     (cell,) = plan.studies[0].cells
     assert [candidate.choice for candidate in cell.candidates] == [{"lr": 0.1}, {"lr": 0.01}]
+
+
+def test_the_estimate_of_training_time_counts_only_the_images_that_imbalance_leaves(lab):
+    def one_pass(imbalance):
+        settings = {"classes": 2, "tasks": 1, "imbalance": imbalance}
+        once, twice = (core_seconds(lab.run(**settings, epochs=n)) for n in (1, 2))
+        return twice - once
+
+    assert one_pass(0.1) / one_pass(1) == pytest.approx((1 + 0.1) / 2)

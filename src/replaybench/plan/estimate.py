@@ -1,5 +1,7 @@
 """Rough time and disk for a run, to size packs and to warn before a large plan."""
 
+from statistics import fmean
+
 from replaybench.models import sizes
 from replaybench.plan import parts
 from replaybench.plan.parents import parent_role
@@ -19,7 +21,7 @@ BACKBONES = {
     sizes.CACHED: (100, 0.04e6),
 }
 UNKNOWN_BACKBONE = 80_000, 25e6  # a ResNet-50
-SELECTOR_PASSES = {"gss": 15, "ocs": 25, "bcsr": 300}  # per sample, in forward passes
+SELECTOR_PASSES = {"gss": 15, "ocs": 20, "bcsr": 120}  # per sample, in forward passes
 ADAPTER_PASSES = {"none": 1, "tent": 3, "cotta": 6}
 CORE_RATE = 30e9  # multiply-adds per second; docs/performance.md has the measured rate
 STEP_OVERHEAD_SECONDS = 0.015
@@ -31,6 +33,7 @@ def core_seconds(run: Run) -> float:
     about, role = parts.find("method", s.method).about, parent_role(s)
     per_class = min(source.train_images / source.classes, s.train_per_class or float("inf"))
     classes, tasks = s.classes or source.classes, s.stop_after_task or s.tasks
+    per_class *= fmean(s.imbalance ** (rank / max(1, classes - 1)) for rank in range(classes))
     first = s.first_classes or classes / s.tasks
     first, later = (
         min(count * per_class * s.label_rate * s.epochs, (s.max_steps or 2**62) * s.batch_size)
