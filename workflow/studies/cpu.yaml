@@ -72,7 +72,7 @@ studies:
       - {method: cares_full_batch, beats: uniform}
     published: []
 
-  cpu_cares_small:  # the first fifth of the protocol, where BCSR takes minutes, not hours
+  cpu_cares_small:  # a fifth of the protocol, so that a BCSR run takes half an hour
     extends: cpu_cares_imbalanced
     title: Four tasks of CIFAR-100, imbalanced, 20 slots, with a ResNet-18 encoder
     settings: {classes: 20, tasks: 4, buffer: 20}
