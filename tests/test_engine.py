@@ -172,6 +172,17 @@ def test_sampled_anytime_accuracy_estimates_the_exact_one(lab):
     assert 0 < abs(sampled["anytime_acc"] - exact["anytime_acc"]) < 3 * sampled["anytime_se"]
 
 
+def test_scoring_only_the_end_changes_no_result_and_claims_no_curve(lab):
+    ends, final = (lab.trained(anytime=mode).results() for mode in ("none", "final"))
+    assert final["weights_sha256"] == ends["weights_sha256"]
+    assert final["acc_matrix"] == ends["acc_matrix"][-1:]
+    assert final["final_acc"] == ends["final_acc"]
+    gdumb = lab.trained(method="gdumb", **{"gdumb.epochs": 1}).results()
+    for metric in "incremental_acc", "incremental_acc_per_image", "learning_acc", "forgetting":
+        assert ends[metric] is not None
+        assert final[metric] is gdumb[metric] is None
+
+
 def test_test_images_may_come_in_any_order_and_batch_size(lab):
     training = lab.training()
     stream, rows = training.stream, np.random.default_rng(0).permutation(355)

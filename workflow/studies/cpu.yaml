@@ -115,15 +115,24 @@ studies:
   cpu_diet_budgets:
     extends: cpu_diet
     title: The budget, on CIFAR-100 with 1% of its labels
+    settings: &swift {precision: bf16, anytime: final}  # to train, a CPU needs AVX-512 BF16
     grid: {budget_steps: [8, 40, 120, 200]}
+    search: null
+    overrides:  # cpu_diet's winners
+      {diet_er_uniform: {lr: 1e-3}, diet_er: {lr: 3e-3}, dietcl: {lr: 3e-3, dietcl.alpha: 10}}
     tables: [{columns: [budget_steps], metrics: [final_acc]}]
     figures: [{kind: sweep, x: budget_steps}]
-    claims: [{axis: budget_steps, method: 40, beats: 200}]
+    claims:
+      - {axis: budget_steps, method: 40, beats: 200}
+      - {method: dietcl, beats: diet_er, where: {budget_steps: 200}}
+      - {method: diet_er, beats: diet_er_uniform, where: {budget_steps: 200}}
 
   cpu_diet_labels:
     extends: cpu_diet
     title: CIFAR-100 with 5% of its labels, on 40 steps per task
-    settings: {label_rate: 0.05}
+    settings: {<<: *swift, label_rate: 0.05}
+    tables: [{columns: [], metrics: [final_acc]}]
+    figures: []
 
   cpu_arc:
     title: ARC on stored DINOv2 features of CIFAR-100

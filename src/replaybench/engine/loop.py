@@ -113,6 +113,10 @@ class Training:
     def execution(self) -> str:
         return self._execution if getattr(self.stepper, "capturing", True) else "eager"
 
+    @property
+    def _final_only(self) -> bool:
+        return self.about.final_only or self.settings.anytime == "final"
+
     def __iter__(self) -> Iterator[None]:
         """Train, pausing wherever a snapshot would be whole."""
         now, schedule = self.progress, self.schedule
@@ -145,7 +149,7 @@ class Training:
                 selector.end_segment(self.method.buffer, now.segment)
             for probe in self.probes.values():
                 probe.end_segment()
-            if segment.last or not self.about.final_only:
+            if segment.last or not self._final_only:
                 self._evaluate(task_end=schedule.ends[now.segment] in self.stream.task_ends)
             if self.on_task_end:
                 self.on_task_end(now.segment)
@@ -226,7 +230,7 @@ class Training:
         tasks, buffer = range(len(stream.task_starts)), self.method.buffer
         held, s = self.method.memory(), self.settings
         return {
-            **summarise(points, s.anytime != "none", stream.by_class),
+            **summarise(points, s.scored_within_tasks, stream.by_class, self._final_only),
             "task_classes": [stream.class_order[stream.class_tasks == j].tolist() for j in tasks],
             "steps": now.steps,
             "samples_seen": now.samples,

@@ -9,7 +9,9 @@ from replaybench.streams.stream import Stream
 ADAPTER_MEASURES = ("_rate", "_precision", "_per_second")
 
 
-def summarise(points: list[dict[str, Any]], anytime: bool, by_class: bool = True) -> dict[str, Any]:
+def summarise(
+    points: list[dict[str, Any]], anytime: bool, by_class: bool = True, final_only: bool = False
+) -> dict[str, Any]:
     correct, images, begun, sampled, ends = (
         np.array([point[key] for point in points])
         for key in ("correct", "images", "begun", "sampled", "task_end")
@@ -30,8 +32,8 @@ def summarise(points: list[dict[str, Any]], anytime: bool, by_class: bool = True
         "final_acc": float(mean[-1]),
         "final_acc_per_image": float(per_image[-1]),
         "within_task_acc": float(100 * within.mean()) if by_class else None,
-        "incremental_acc": float(mean[ends].mean()),
-        "incremental_acc_per_image": float(per_image[ends].mean()),
+        "incremental_acc": None if final_only else float(mean[ends].mean()),
+        "incremental_acc_per_image": None if final_only else float(per_image[ends].mean()),
         "learning_acc": float(matrix.diagonal().mean()) if len(matrix) else None,
         "newest_task_errors": float(100 * into_newest / errors) if errors else None,
         **{key: value for key, value in points[-1].items() if key.endswith(ADAPTER_MEASURES)},

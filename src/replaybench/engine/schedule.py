@@ -82,4 +82,4 @@ class Schedule:
     def is_anytime_point(self, segment: int, steps: int) -> bool:
         """A segment's last step is not one: the end of the segment is scored instead."""
         due = steps % self.settings.anytime_every == 0 and steps < self.steps[segment]
-        return due and self.settings.anytime != "none"
+        return due and self.settings.scored_within_tasks

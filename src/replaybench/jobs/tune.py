@@ -27,9 +27,12 @@ def _tried(records: Records, study: StudyPlan, candidate: Candidate) -> dict[str
         if not (path := records.find(name)):
             raise ReplaybenchError(f"the trial {name} has no record. Run the workflow again.")
         trials.append(read_record(path))
+    metric = study.study.search.metric
+    if trials[0][metric] is None:  # a method that is scored only at the end
+        metric = "final_acc"
     return {
         "choice": candidate.choice,
-        "validation_acc": fmean(trial[study.study.search.metric] for trial in trials),
+        "validation_acc": fmean(trial[metric] for trial in trials),
         "validation_labels": trials[0].get("validation_labels"),
         "run_ids": [trial["run_id"] for trial in trials],
     }

@@ -45,9 +45,9 @@ def core_seconds(run: Run) -> float:
     samples *= role != "host"
     steps, test = samples / s.batch_size, source.train_images * TEST_SHARE
     test *= classes / source.classes
-    per_point = {"sampled": min(test, s.anytime_images), "exact": 0.6 * test, "none": 0}[s.anytime]
+    per_point = {"sampled": min(test, s.anytime_images), "exact": 0.6 * test}.get(s.anytime, 0)
     passes = samples * about.passes + steps / s.anytime_every * per_point
-    passes += tasks * test * ADAPTER_PASSES.get(s.adapter, 1)
+    passes += (1 if s.anytime == "final" else tasks) * test * ADAPTER_PASSES.get(s.adapter, 1)
     if "task_replay.samples" in s.options:
         passes -= (
             samples * about.passes * max(0, 1 - s.options["task_replay.samples"] / s.batch_size)

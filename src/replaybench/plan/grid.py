@@ -215,6 +215,8 @@ def _cell(
     count = study.search.seeds if study.search and len(choices) > 1 else 0
     trial_seeds = [FIRST_TUNING_SEED + index for index in range(count)]
     trial = {"split": "validation", "anytime": "none", "probes": []}
+    if settings.anytime == "final" and study.search and study.search.metric != "incremental_acc":
+        trial["anytime"] = "final"
     try:
         candidates = [
             Candidate(choice, add(given | choice | trial, trial_seeds), add(given | choice, seeds))

@@ -98,7 +98,7 @@ def _without_effect(settings: Settings, selector: About) -> list[str]:
         keys += ADAPTER_KEYS
     if settings.anytime != "sampled":
         keys.append("anytime_images")
-    if settings.anytime == "none":
+    if not settings.scored_within_tasks:
         keys += ["anytime_every", "anytime_scope"]
     if settings.optimizer != "sgd":
         keys.append("momentum")

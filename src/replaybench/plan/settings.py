@@ -82,7 +82,7 @@ class Settings(BaseOptions):
     weight_decay: float = Field(default=0.0, ge=0)
     precision: Literal["fp32", "tf32", "bf16"] = "fp32"
 
-    anytime: Literal["sampled", "exact", "none"] = "sampled"
+    anytime: Literal["sampled", "exact", "none", "final"] = "sampled"
     anytime_every: PositiveInt = 10
     anytime_images: PositiveInt = 200
     anytime_scope: Literal["begun", "all"] = "begun"
@@ -115,6 +115,10 @@ class Settings(BaseOptions):
     @property
     def slots(self) -> int:
         return self.buffer + (self.pool or 0)
+
+    @property
+    def scored_within_tasks(self) -> bool:
+        return self.anytime in ("sampled", "exact")
 
     def visible(self, patches: int) -> int:
         return int(patches * (1 - self.mask_ratio) + 1e-9)

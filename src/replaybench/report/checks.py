@@ -41,6 +41,8 @@ def _lacks(kind: str, settings: Settings) -> str | None:
         return f"probes: [{PROBE_FIGURES[kind]}]"
     if kind in ("task_switch", "current_task") and settings.anytime != "exact":
         return "anytime: exact"
-    if kind == "compute" and settings.anytime != "none" and settings.anytime_scope != "all":
+    if kind == "incremental" and settings.anytime == "final":
+        return "anytime: none"
+    if kind == "compute" and settings.scored_within_tasks and settings.anytime_scope != "all":
         return "anytime_scope: all"
     return None

@@ -130,7 +130,7 @@ def _compare(
             here, there = ("unset" if each is None else each for each in (value, theirs.get(k)))
             said = f"{k} {here}, not {there}"
             (match.notes if k in key["tuned"] else match.obstacles).append(said)
-    if scored_often and ours["anytime"] == "none":
+    if scored_often and ours["anytime"] in ("none", "final"):
         match.obstacles.append("scored at task ends only")
     variant = plan.runs[cell.candidates[0].finals[0]].source.variant if cell.candidates else None
     if variant:
