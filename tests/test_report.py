@@ -40,7 +40,7 @@ class Report:
         self.project, self.folder = Project(root), root / "reports" / "mine"
         self.plan = make_plan(load_config(root), Sources(self.project))
 
-    def file(self, score=lambda s: FINAL[s.method][s.seed], code=None, finished="2026"):
+    def file(self, score=lambda s: FINAL[s.method][s.seed], code=None, finished="2026", **more):
         template = json.loads(min(ROOT.glob("reports/cpu/records/cifar10-er-*")).read_text())
         template["provenance"]["finished"] = finished
         template.pop("checksum", None)
@@ -48,7 +48,7 @@ class Report:
             own = {"run_id": run.run_id, "code_hash": code or run.code_hash}
             own |= {"settings": run.settings.flat(), "final_acc": score(run.settings)}
             name = run.name.replace(run.code_hash, own["code_hash"])
-            write_json(self.project.record("mine", name), template | own)
+            write_json(self.project.record("mine", name), template | own | more)
         return self
 
     def build(self):
@@ -156,6 +156,14 @@ def test_the_search_picks_by_validation_even_when_the_test_set_disagrees(tmp_pat
     winners = [(r["settings_tried"], r["choice"]) for r in report.rows("tuning", winner="True")]
     assert winners == [("2", "lr 0.01"), ("1", "")]
     assert "ER & 2 & lr 0.01 & 30.0" in report.table("tuning")
+
+
+def test_a_method_scored_only_at_the_end_is_tuned_by_that_score(tmp_path):
+    search = {"grid": {"lr": [0.1, 0.01]}, "metric": "incremental_acc"}
+    report = Report(tmp_path, grid={"method": ["gdumb"]}, search=search, claims=[])
+    report.file(lambda s: 30.0 if s.lr == 0.01 else 20.0, incremental_acc=None)
+    tune(Records(report.project, report.plan), report.plan.studies[0])
+    assert [row["choice"] for row in report.build().rows("tuning", winner="True")] == ["lr 0.01"]
 
 
 @needs_tex

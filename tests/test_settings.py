@@ -62,6 +62,7 @@ def planned(root, study, more=""):
         ("{exclude: [{method: er}]}", "removes every cell"),
         ("{extends: one}", "extends itself"),
         ("{figures: [{kind: drift}]}", r"needs 'probes: \[drift\]'"),
+        ("{settings: {anytime: final}, figures: [{kind: incremental}]}", "needs 'anytime: none'"),
         ("{published: [{source: nowhere, table: T}]}", "unknown published source"),
         ("{settings: {lr: [}", "params.yaml, line"),
     ],
@@ -123,6 +124,16 @@ def test_a_search_runs_on_validation_data_with_seeds_of_its_own(tmp_path):
             ("validation", 10**6 + 1),
         ]
         assert {s.lr for s in trials + finals} == {candidate.choice["lr"]}
+
+
+@pytest.mark.parametrize(
+    ("metric", "scored"), [("final_acc", "final"), ("incremental_acc", "none")]
+)
+def test_a_trial_is_scored_as_often_as_its_metric_needs(tmp_path, metric, scored):
+    search = f"{{grid: {{lr: [0.1, 0.01]}}, metric: {metric}}}"
+    plan = planned(tmp_path, f"{{settings: {{anytime: final}}, search: {search}}}")
+    found = {(run.settings.split, run.settings.anytime) for run in plan.runs.values()}
+    assert found == {("test", "final"), ("validation", scored)}
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,7 @@ studies:
     settings: &swift {precision: bf16, anytime: final}  # to train, a CPU needs AVX-512 BF16
     grid: {budget_steps: [8, 40, 120, 200]}
     search: null
-    overrides:  # cpu_diet's winners
+    overrides: &winners  # of cpu_diet's search
       {diet_er_uniform: {lr: 1e-3}, diet_er: {lr: 3e-3}, dietcl: {lr: 3e-3, dietcl.alpha: 10}}
     tables: [{columns: [budget_steps], metrics: [final_acc]}]
     figures: [{kind: sweep, x: budget_steps}]
@@ -131,6 +131,8 @@ studies:
     extends: cpu_diet
     title: CIFAR-100 with 5% of its labels, on 40 steps per task
     settings: {<<: *swift, label_rate: 0.05}
+    search: null
+    overrides: *winners
     tables: [{columns: [], metrics: [final_acc]}]
     figures: []
 
