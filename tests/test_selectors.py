@@ -229,6 +229,20 @@ def test_with_batch_statistics_the_shares_add_up_to_the_batchs_gradient(midway):
     assert (ocs.gradient_shares(model, chunk).sum(0) - whole).norm() < 1e-3 * whole.norm()
 
 
+def test_exact_ocs_differentiates_each_loss_through_the_batchs_statistics(midway):
+    settings = SELECTORS["ocs"] | {"backbone": "slim_resnet", "buffer": 20, "epochs": 1}
+    selector, model, _, _ = midway(**settings | {"ocs.exact": True})
+    held = selector.learner.competing.__self__.buffer.at(np.arange(14))
+    batch = held[held.labels < 2]
+    chunk = selector.learner.load(batch)
+    parameters = [p for p in model.parameters() if p.ndim > 1] + [model.head.bias]
+    g = torch.stack([gradient_of(loss, parameters) for loss in chunk.losses(model(chunk.x))])
+    cosine = functional.cosine_similarity
+    scores = cosine(g, g.mean(0)[None]) - cosine(g[:, None], g[None], dim=2).mean(1)
+    assert selector.ranking(batch, batch[:0]).tolist() == scores.argsort(descending=True).tolist()
+    assert cosine(g, ocs.gradient_shares(model, chunk)).max() < 0.99
+
+
 def test_the_projection_onto_the_simplex():
     v = np.random.default_rng(0).normal(size=6)
     one = {"type": "eq", "fun": lambda w: w.sum() - 1}

@@ -45,6 +45,7 @@ studies:
       - {method: gcr, imbalance: 0.1}
       - {method: ocs, imbalance: 0.1}
       - {method: bcsr, imbalance: 0.1}
+    overrides: {ocs: {ocs.exact: false}}
 
   cpu_cares_imbalanced:
     title: Task-incremental CIFAR-100, imbalanced, 100 slots, with a ResNet-18 encoder

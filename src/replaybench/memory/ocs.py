@@ -1,7 +1,8 @@
 """OCS (Yoon et al., arXiv 2106.01085): prefer typical, diverse gradients that are like memory's.
 
 Two faults of the authors' code are not copied: it discards the new task's ranking, and it takes
-the memory's gradient under the current task's mask, which hides the true labels.
+the memory's gradient under the current task's mask, which hides the true labels. Where batch
+statistics couple the samples, their gradients are that code's only with `exact`.
 """
 
 import numpy as np
@@ -26,16 +27,29 @@ class Options(BaseOptions):
     tau: float | None = Field(default=None, ge=0)
     """The weight of likeness to the memory: 1,000, or 10 on an imbalanced stream."""
     random_batches: NonNegativeInt = 100
+    exact: bool = False
+    """Differentiate each loss through the batch's statistics, at a backward pass per sample."""
 
 
 def weighted_layers(model: Classifier) -> list[nn.Module]:
     return [layer for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
 
 
+def flat_gradient(loss: Tensor, model: Classifier) -> Tensor:
+    parameters = [p for layer in weighted_layers(model) for p in layer.parameters()]
+    parts = torch.autograd.grad(loss, parameters, retain_graph=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def exact_gradients(model: Classifier, chunk: Chunk) -> Tensor:
+    """[n, parameters outside BatchNorm]: of each sample's loss."""
+    return torch.stack([flat_gradient(loss, model) for loss in chunk.losses(model(chunk.x))])
+
+
 def gradient_shares(model: Classifier, chunk: Chunk) -> Tensor:
     """[n, parameters outside BatchNorm]: each sample's share of the batch's summed gradient.
 
-    The batch is forwarded whole, since batch statistics couple its samples.
+    Without batch statistics these are the exact gradients, in one backward pass.
     """
     layers, seen = weighted_layers(model), {}
 
@@ -82,11 +96,13 @@ class OCS(Staged):
 
     def ranking(self, batch: Batch, memory: Batch) -> np.ndarray:
         """By cos(g, mean g) - mean cos(g, g') + tau cos(g, memory's g): a product of unit g."""
-        model, chunks = self.learner.proxy(), list(self.learner.chunks(batch))
+        exact = self.options.exact and self.learner.model.backbone.batch_statistics
+        gradients = exact_gradients if exact else gradient_shares
+        model, chunks = self.learner.proxy(kernels=exact), list(self.learner.chunks(batch))
         total = unit_total = torch.zeros(())
         for _, chunk in chunks:
-            scales = inverse_lengths(shares := gradient_shares(model, chunk))
-            total, unit_total = total + shares.sum(0), unit_total + scales @ shares
+            scales = inverse_lengths(g := gradients(model, chunk))
+            total, unit_total = total + g.sum(0), unit_total + scales @ g
         aim = functional.normalize(total, dim=0) - unit_total / len(batch)
         if len(memory):
             tau = self.options.tau
@@ -95,15 +111,12 @@ class OCS(Staged):
         scores = np.empty(len(batch))
         for rows, chunk in chunks:
             if len(chunks) > 1:  # taken again, so that only one chunk's are ever held
-                scales = inverse_lengths(shares := gradient_shares(model, chunk))
-            scores[rows] = (scales * (shares @ aim)).cpu().numpy()
+                scales = inverse_lengths(g := gradients(model, chunk))
+            scores[rows] = (scales * (g @ aim)).cpu().numpy()
         return np.argsort(-scores, kind="stable")
 
     def summed_gradient(self, batch: Batch) -> Tensor:
-        model = self.learner.proxy(kernels=True)
-        parameters = [p for layer in weighted_layers(model) for p in layer.parameters()]
-        total = torch.zeros(())
+        model, total = self.learner.proxy(kernels=True), torch.zeros(())
         for _, chunk in self.learner.chunks(batch):
-            parts = torch.autograd.grad(chunk.losses(model(chunk.x)).sum(), parameters)
-            total = total + torch.cat([part.flatten() for part in parts])
+            total = total + flat_gradient(chunk.losses(model(chunk.x)).sum(), model)
         return total

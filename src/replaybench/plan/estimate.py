@@ -53,6 +53,8 @@ def core_seconds(run: Run) -> float:
             samples * about.passes * max(0, 1 - s.options["task_replay.samples"] / s.batch_size)
         )
     passes += samples * SELECTOR_PASSES.get(s.selector, 0)
+    if s.options.get("ocs.exact"):
+        passes += samples * 2 * s.batch_size
     if about.final_only:
         passes = 3 * s.options.get(f"{s.method}.epochs", 1) * s.buffer + test
     if "drift" in s.probes:
