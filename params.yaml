@@ -13,7 +13,7 @@ suites:
               cpu_cares_small, cpu_efc, cpu_diet, cpu_arc, cpu_arc_diagnostic]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares, cpu_diet_budgets, cpu_diet_labels]
+    studies: [cpu_cares, cpu_cares_conditions, cpu_diet_budgets, cpu_diet_labels]
     on_code_change: keep
   paper:
     - online_cifar10

@@ -61,6 +61,14 @@ studies:
       - {method: cares, beats: class_balanced}
     published: [{source: exemplar-selection, table: CARES Table 1}]
 
+  cpu_cares_conditions:
+    extends: cpu_cares_imbalanced
+    title: Task-incremental CIFAR-100, balanced or noisy, 100 slots, with a ResNet-18 encoder
+    settings: {imbalance: 1}
+    grid: {method: [uniform, uniform_tuned, class_balanced, cares], label_noise: [0, 0.2]}
+    tables: [{columns: [label_noise], metrics: [final_acc, forgetting_signed]}]
+    figures: [{kind: bars, name: mislabelled, x: dataset, metrics: [mislabelled], where: {label_noise: 0.2}}]
+
   cpu_cares_readings:
     extends: cpu_cares_imbalanced
     title: Other ways to train with CARES, on imbalanced CIFAR-100
@@ -118,6 +126,7 @@ studies:
     title: The budget, on CIFAR-100 with 1% of its labels
     settings: &swift {precision: bf16, anytime: final}  # to train, a CPU needs AVX-512 BF16
     grid: {budget_steps: [8, 40, 120, 200]}
+    cells: [{where: {budget_steps: [8, 120]}, settings: {seeds: 3}}]  # no claim rests on these
     search: null
     overrides: &winners  # of cpu_diet's search
       {diet_er_uniform: {lr: 1e-3}, diet_er: {lr: 3e-3}, dietcl: {lr: 3e-3, dietcl.alpha: 10}}
@@ -134,6 +143,7 @@ studies:
     settings: {<<: *swift, label_rate: 0.05}
     search: null
     overrides: *winners
+    seeds: 3
     tables: [{columns: [], metrics: [final_acc]}]
     figures: []
 
