@@ -10,10 +10,11 @@ suites:
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
     studies: [cpu_cifar10, cpu_anytime, cpu_drift, cpu_cares_imbalanced, cpu_cares_readings,
-              cpu_cares_small, cpu_efc, cpu_diet, cpu_arc, cpu_arc_diagnostic]
+              cpu_cares_small, cpu_efc, cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc,
+              cpu_arc_diagnostic]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares, cpu_cares_conditions, cpu_diet_budgets, cpu_diet_labels]
+    studies: [cpu_cares, cpu_cares_conditions]
     on_code_change: keep
   paper:
     - online_cifar10

@@ -126,7 +126,7 @@ studies:
     title: The budget, on CIFAR-100 with 1% of its labels
     settings: &swift {precision: bf16, anytime: final}  # to train, a CPU needs AVX-512 BF16
     grid: {budget_steps: [8, 40, 120, 200]}
-    cells: [{where: {budget_steps: [8, 120]}, settings: {seeds: 3}}]  # no claim rests on these
+    cells: [{where: {budget_steps: [8, 120]}, settings: {seeds: 3}}]  # the claims use neither
     search: null
     overrides: &winners  # of cpu_diet's search
       {diet_er_uniform: {lr: 1e-3}, diet_er: {lr: 3e-3}, dietcl: {lr: 3e-3, dietcl.alpha: 10}}
