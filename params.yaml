@@ -9,12 +9,12 @@ suites:
               quick_arc, quick_arc_diagnostic]
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
-    studies: [cpu_cifar10, cpu_anytime, cpu_drift, cpu_cares_imbalanced, cpu_cares_readings,
-              cpu_cares_small, cpu_efc, cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc,
-              cpu_arc_diagnostic]
+    studies: [cpu_cifar10, cpu_anytime, cpu_drift, cpu_cares_imbalanced, cpu_cares_conditions,
+              cpu_cares_readings, cpu_cares_small, cpu_efc, cpu_diet, cpu_diet_budgets,
+              cpu_diet_labels, cpu_arc, cpu_arc_diagnostic]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares, cpu_cares_conditions]
+    studies: [cpu_cares]
     on_code_change: keep
   paper:
     - online_cifar10
