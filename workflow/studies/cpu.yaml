@@ -50,7 +50,7 @@ studies:
   cpu_cares_imbalanced:
     title: Task-incremental CIFAR-100, imbalanced, 100 slots, with a ResNet-18 encoder
     settings: {dataset: cifar100, imbalance: 0.1, encoder: timm/resnet18.a1_in1k, encoder_size: 128}
-    grid: {method: [uniform, uniform_tuned, kmeans, herding, gcr, ocs, class_balanced, cares]}
+    grid: {method: [uniform, uniform_tuned, kmeans, herding, gcr, ocs_approximate, class_balanced, cares]}
     seeds: 3
     tables:
       - {columns: [], metrics: [final_acc, forgetting_signed, run_seconds, selection_seconds, encoder_seconds]}

@@ -20,6 +20,7 @@ variants:
   gradient_matching: {method: task_replay, selector: gradient_matching, label: Gradient matching}
   gcr: {method: task_replay, selector: gcr, label: GCR}
   ocs: {method: task_replay, selector: ocs, label: OCS}
+  ocs_approximate: {method: task_replay, selector: ocs, ocs.exact: false, label: "OCS, approximate gradients"}
   bcsr: &bcsr {method: task_replay, selector: bcsr, label: BCSR}
   bcsr_declared:  # the defaults that BCSR's code declares, and then always overrides
     {<<: *bcsr, task_replay.decay: 0.9, task_replay.weight: 0.5, bcsr.proxy_lr: 5, bcsr.weight_lr: 5,
