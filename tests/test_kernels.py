@@ -9,10 +9,11 @@ from support import flat_weights
 
 from replaybench.jobs.devices import Mode, choose_mode
 from replaybench.kernels import library
+from replaybench.kernels.pointers import at
 from replaybench.models.resnet import ConvNorm, ResNet
 from replaybench.models.sizes import ResNetSize
 from replaybench.models.slim import Conv, Dice, NormDrop, SlimResNet
-from replaybench.plan.project import Machine
+from replaybench.plan.machine import Machine
 from replaybench.plan.settings import Settings
 
 pytestmark = pytest.mark.skipif(
@@ -178,3 +179,42 @@ def test_the_slim_layers_have_pytorchs_second_derivatives(make, channels, sizes)
         x = x.to(dtype).requires_grad_(channels > 3)  # nothing asks for an image's gradient
         found.append(derivatives(layer.to(dtype), x, *([sizes] if sizes else [])))
     assert [close(*pair) for pair in zip(*found, strict=True)] == [True] * len(found[0])
+
+
+@pytest.fixture
+def threads(request):
+    torch.set_num_threads(request.param)
+    yield request.param
+    torch.set_num_threads(1)
+
+
+@pytest.mark.parametrize("threads", [2, 3], indirect=True)
+@pytest.mark.parametrize("sizes", [[1], [4, 3]])
+def test_threads_share_a_layer_and_give_one_result(threads, sizes):
+    assert choose_mode(Machine(device="cpu", threads=threads), Settings()).execution == "compiled"
+    for shape in (20, 20, 3, 1), (20, 40, 3, 2):
+        ours, exact = both_ways(ConvNorm(*shape, relu=False))
+        x = torch.randn(sum(sizes), 20, 9, 9)
+        found = []
+        for layer, given in (ours, x), (ours, x), (exact, x.double()):
+            y = layer(given.requires_grad_(), sizes)
+            found.append([y, *torch.autograd.grad((y**3).sum(), [given, *layer.parameters()])])
+        for first, again, wanted in zip(*found, strict=True):
+            assert torch.equal(first, again) and close(first, wanted, 2e-4)
+
+
+@pytest.mark.parametrize("threads", [3], indirect=True)
+def test_threads_share_the_slim_layers_second_derivatives(threads):
+    test_the_slim_layers_have_pytorchs_second_derivatives(lambda: NormDrop(20, Dice(0)), 20, [3, 2])
+
+
+def test_products_on_16_lanes_have_the_bits_of_those_on_8():
+    """With AVX-512 where there is any; elsewhere the same code runs on pairs of registers."""
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    kernels = library.load() if has_avx512 else library.load("-DWITHOUT_AVX512")
+    for rows, columns, depth in (20, 20, 20), (7, 16, 3), (13, 40, 9), (6, 57, 5), (3, 160, 31):
+        left, right = torch.randn(rows, depth), torch.randn(depth, columns)
+        narrow, wide = torch.ones(2, rows, columns)
+        for product, out in (kernels.narrow_product, narrow), (kernels.wide_product, wide):
+            product(rows, columns, depth, at(left), depth, 1, at(right), at(out), 1)
+        assert torch.equal(narrow, wide) and close(wide, 1 + left.double() @ right.double())

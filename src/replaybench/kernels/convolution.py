@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from replaybench.kernels.library import load
+from replaybench.kernels.library import threaded
 from replaybench.kernels.pointers import LAST, at
 
 _thread = threading.local()
@@ -37,16 +37,12 @@ def gradients(
 
 
 def _call(direction: str, x: Tensor, weight: Tensor, stride: int, *more: Tensor | None) -> None:
-    kernels = load()
+    kernels = threaded()
     images, channels, height, width = x.shape
     out, _, size, _ = weight.shape
-    shape = [images, height, width, channels, out]
-    if size == 3 and stride == 1 and channels >= 8:
-        kind, floats = "winograd", kernels.winograd_scratch(channels, out)
-    else:
-        kind, floats = "direct", kernels.direct_scratch(channels, out, size)
-        shape += [size, stride]
-    getattr(kernels, f"{kind}_{direction}")(*shape, *map(at, (x, weight, *more)), _scratch(floats))
+    shape = images, height, width, channels, out, size, stride
+    scratch = _scratch(kernels.conv_scratch(*shape))
+    getattr(kernels, f"conv_{direction}")(*shape, *map(at, (x, weight, *more)), scratch)
 
 
 def _scratch(floats: int) -> int:

@@ -7,11 +7,9 @@
 
 /* An element is kept, times `factor`, if its draw reaches `least`. Null draws keep all as they are. */
 #define LAYER idx rows, idx channels, const float *x, idx relu, const short *draws, idx least, double factor
-#define SAME_LAYER rows, channels, x, relu, draws, least, factor
 
 #define EACH_ELEMENT(at, c) \
-    for (idx row = 0; row < rows * channels; row += channels) \
-        EACH_VECTOR(c, channels) for (idx at = row + c, once = 1; once; once = 0)
+    EACH_ROW(row) EACH_VECTOR(c, channels) for (idx at = row + c, once = 1; once; once = 0)
 
 #define PASSED(value, at) (relu ? gated(value, AT(x + at)) : value)
 #define KEPT(value, at) (draws ? kept(value, draws + at, least, factor) : value)
@@ -24,12 +22,12 @@ INLINE vec kept(vec value, const short *draws, int least, float factor) {
 enum { G, GD, A, AD, GA, SUMS };
 
 /* Per channel, the first `count` of the sums of g, g d, a, a d and g a. d is the input less `centre`;
- * g is dy after dropout, or d without dy; a is ddx after the ReLU. */
-INLINE void add_up(LAYER, const float *centre, const float *dy, const float *ddx, const int count,
+ * g is dy after dropout, or d without dy; a is ddx after the ReLU. The rows start at `from`. */
+INLINE void add_up(idx from, LAYER, const float *centre, const float *dy, const float *ddx, const int count,
                    double sums[SUMS][channels]) {
     float part[SUMS][channels];
     memset(sums, 0, sizeof(double) * SUMS * channels);
-    for (idx top = 0; top < rows; top += CHUNK) {
+    for (idx top = from; top < rows; top += CHUNK) {
         EACH_VECTOR(c, channels) {
             vec sum[SUMS] = {0}, middle = AT(centre + c);
             for (idx at = top * channels + c; at < MIN(top + CHUNK, rows) * channels; at += channels) {
@@ -46,14 +44,21 @@ INLINE void add_up(LAYER, const float *centre, const float *dy, const float *ddx
     }
 }
 
+/* Declare `sums`, and fill it from all rows. */
+#define ADD_UP(centre, dy, ddx, count) \
+    double parts[team][SUMS][channels], (*sums)[channels] = parts[0]; \
+    EACH_PART(part) \
+        add_up(cut(rows, part), cut(rows, part + 1), channels, x, relu, draws, least, factor, centre, dy, ddx, \
+               count, parts[part]); \
+    join_sums(SUMS * channels, sums[0])
+
 /* Writes the batch's mean and biased variance, and y. */
 void drop_forward(LAYER, float *mean, float *variance, const float *gain, double eps, const float *bias,
                   float *y) {
-    double sums[SUMS][channels];
     float scale[channels], shift[channels];
     idx middle = rows / 2 * channels; /* a row near the mean, so little cancels */
     EACH_VECTOR(c, channels) AT(mean + c) = PASSED(AT(x + middle + c), middle + c);
-    add_up(SAME_LAYER, mean, NULL, NULL, 2, sums);
+    ADD_UP(mean, NULL, NULL, 2);
     for (idx c = 0; c < channels; c++) {
         double offset = sums[G][c] / rows, spread = sums[GD][c] / rows - offset * offset;
         mean[c] += offset;
@@ -70,9 +75,8 @@ void drop_forward(LAYER, float *mean, float *variance, const float *gain, double
 /* dgain and dbias accumulate. */
 void drop_backward(LAYER, const float *mean, const float *variance, const float *gain, double eps,
                    const float *dy, float *dx, float *dgain, float *dbias) {
-    double sums[SUMS][channels];
     float scale[channels], slope[channels], level[channels];
-    add_up(SAME_LAYER, mean, dy, NULL, 2, sums);
+    ADD_UP(mean, dy, NULL, 2);
     for (idx c = 0; c < channels; c++) {
         double inverse = 1 / sqrt(variance[c] + eps);
         dbias[c] += sums[G][c];
@@ -96,10 +100,9 @@ void drop_backward(LAYER, const float *mean, const float *variance, const float 
 void drop_second(LAYER, const float *mean, const float *variance, const float *gain, double eps,
                  const float *dy, const float *ddx, const float *ddgain, const float *ddbias,
                  float *at_x, float *at_dy, float *at_gain) {
-    double sums[SUMS][channels];
     float x_g[channels], x_a[channels], x_d[channels], x_1[channels]; /* multiples of g, a, d and 1 */
     float dy_a[channels], dy_d[channels], dy_1[channels];
-    add_up(SAME_LAYER, mean, dy, ddx, SUMS, sums);
+    ADD_UP(mean, dy, ddx, SUMS);
     for (idx c = 0; c < channels; c++) {
         double s = 1 / sqrt(variance[c] + eps), scale = gain[c] * s;
         double g = sums[G][c] / rows, gz = sums[GD][c] * s / rows;

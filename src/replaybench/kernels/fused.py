@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
 from replaybench.kernels import convolution
-from replaybench.kernels.library import load
+from replaybench.kernels.library import threaded
 from replaybench.kernels.pointers import LAST, at, groups
 
 
@@ -40,7 +40,7 @@ class _ConvNorm(torch.autograd.Function):
         relu: bool,
         sizes: Sequence[int],
     ) -> Tensor:
-        kernels = load()
+        kernels = threaded()
         x, weight = x.contiguous(memory_format=LAST), weight.contiguous(memory_format=LAST)
         if sum(sizes) != len(x):
             raise ValueError(f"groups of {sizes} do not make {len(x)} images")
@@ -79,6 +79,6 @@ class _ConvNorm(torch.autograd.Function):
         for rows, start, own in groups(z, sizes):
             group = rows, len(gain), at(z, start), at(mean, own), at(variance, own)
             images = (at(tensor, start) for tensor in (y, dy, dz, dshortcut))
-            load().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias), fixed)
+            threaded().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias), fixed)
         dx, dweight = convolution.gradients(x, weight, dz, stride, ctx.needs_input_grad[0])
         return dx, dweight, dgain, dbias, dshortcut, None, None, None, None

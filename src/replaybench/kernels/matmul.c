@@ -3,50 +3,31 @@
 
 #include "common.h"
 
-/* `rows` by `vectors` of the result, held in registers. The last vector starts at column `last`.
- * Everything is read before anything is written, so it may overlap the one before it. */
-INLINE void block(const int rows, const int vectors, idx last, idx n, idx k, const float *a,
-                  idx a_row, idx a_col, const float *b, float *out, int accumulate) {
-    idx column[3];
-    vec sum[5][3];
-    UNROLL for (int j = 0; j < vectors; j++) column[j] = j < vectors - 1 ? j * LANES : last;
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int j = 0; j < vectors; j++)
-            sum[i][j] = accumulate ? AT(out + i * n + column[j]) : (vec){0};
-    const float *end = b + k * n;
-    do {
-        vec right[3];
-        UNROLL for (int j = 0; j < vectors; j++) {
-            right[j] = AT(b + column[j]);
-            __asm__("" : "+x"(right[j])); /* load it once, not once per row */
-        }
-        UNROLL for (int i = 0; i < rows; i++)
-            UNROLL for (int j = 0; j < vectors; j++) sum[i][j] += a[i * a_row] * right[j];
-        a += a_col, b += n;
-    } while (b != end);
-    UNROLL for (int i = 0; i < rows; i++)
-        UNROLL for (int j = 0; j < vectors; j++) AT(out + i * n + column[j]) = sum[i][j];
-}
+#define JOINED(a, b) JOIN(a, b)
+#define JOIN(a, b) a##_##b
 
-/* Cover what is left of a panel of columns with blocks of this size, as far as they fit. */
-#define COVER(rows, vectors) \
-    for (; i + rows <= m; i += rows) \
-        block(rows, vectors, last, n, k, a + i * a_row, a_row, a_col, b + j, out + i * n + j, accumulate);
+#define PRODUCT narrow_product
+#define WIDTH 8
+#define TARGET
+#define IN_REGISTER(value) __asm__("" : "+x"(value))
+#include "products.h"
+
+#define PRODUCT wide_product
+#define WIDTH 16
+#ifdef WITHOUT_AVX512 /* the same code on pairs of AVX2 registers, so that any processor can test it */
+#define TARGET
+#define IN_REGISTER(value)
+#else
+#define TARGET __attribute__((target("avx512f")))
+#define IN_REGISTER(value) __asm__("" : "+v"(value))
+#endif
+#include "products.h"
+
+idx wide; /* library.py sets it where AVX-512 proves faster */
 
 void matmul(idx m, idx n, idx k, const float *a, idx a_row, idx a_col, const float *b, float *out,
             int accumulate) {
-    for (idx j = 0; j < n;) {
-        /* Four vectors go as two and two: an overlapping one must share its neighbour's block. */
-        idx left = (n - j + LANES - 1) / LANES;
-        idx vectors = left < 3 || left == 4 ? 2 : 3;
-        idx last = MIN(vectors * LANES, n - j) - LANES, i = 0;
-        if (vectors == 3) {
-            COVER(4, 3) COVER(1, 3)
-        } else {
-            COVER(5, 2) COVER(1, 2)
-        }
-        j += vectors * LANES;
-    }
+    (wide && n >= 16 ? wide_product : narrow_product)(m, n, k, a, a_row, a_col, b, out, accumulate);
 }
 
 /* Turn an 8x8 block, by interleaving its rows three times. */

@@ -3,12 +3,13 @@
 
 #include "common.h"
 
-/* Per channel, the sums of g and of g (x - centre). g is dy gated by y, or x - centre without dy. */
-INLINE void moments(idx rows, idx channels, const float *x, const float *centre, const float *dy,
+/* Per channel, the sums of g and of g (x - centre), from row `from` to `rows`. g is dy gated by y,
+ * or x - centre without dy. */
+INLINE void moments(idx from, idx rows, idx channels, const float *x, const float *centre, const float *dy,
                     const float *y, double *first, double *second) {
     float a[channels], b[channels];
     for (idx c = 0; c < channels; c++) first[c] = second[c] = 0;
-    for (idx top = 0; top < rows; top += CHUNK) {
+    for (idx top = from; top < rows; top += CHUNK) {
         EACH_VECTOR(c, channels) {
             vec sum = {0}, product = {0}, middle = AT(centre + c);
             for (idx at = top * channels + c; at < MIN(top + CHUNK, rows) * channels; at += channels) {
@@ -25,9 +26,11 @@ INLINE void moments(idx rows, idx channels, const float *x, const float *centre,
 /* The batch's mean and biased variance; the running ones move towards them as PyTorch's do. */
 void norm_statistics(idx rows, idx channels, const float *x, float *mean, float *variance,
                      float *running_mean, float *running_variance, double momentum) {
-    double first[channels], second[channels];
+    double sums[team][2][channels], *first = sums[0][0], *second = sums[0][1];
     const float *centre = x + rows / 2 * channels; /* near the mean, so little cancels */
-    moments(rows, channels, x, centre, NULL, NULL, first, second);
+    EACH_PART(part)
+        moments(cut(rows, part), cut(rows, part + 1), channels, x, centre, NULL, NULL, sums[part][0], sums[part][1]);
+    join_sums(2 * channels, first);
     for (idx c = 0; c < channels; c++) {
         double shift = first[c] / rows, spread = second[c] / rows - shift * shift;
         mean[c] = centre[c] + shift;
@@ -46,7 +49,7 @@ void norm_forward(idx rows, idx channels, const float *x, const float *mean, con
         scale[c] = weight[c] / sqrt(variance[c] + eps);
         shift[c] = bias[c] - mean[c] * scale[c];
     }
-    for (idx at = 0; at < rows * channels; at += channels)
+    EACH_ROW(at)
         EACH_VECTOR(c, channels) {
             vec value = AT(x + at + c) * AT(scale + c) + AT(shift + c);
             if (shortcut) value += AT(shortcut + at + c);
@@ -59,9 +62,11 @@ void norm_forward(idx rows, idx channels, const float *x, const float *mean, con
 void norm_backward(idx rows, idx channels, const float *x, const float *mean, const float *variance,
                    const float *weight, double eps, const float *y, const float *dy, float *dx,
                    float *dshortcut, float *dweight, float *dbias, idx fixed) {
-    double first[channels], second[channels];
+    double sums[team][2][channels], *first = sums[0][0], *second = sums[0][1];
     float scale[channels], slope[channels], level[channels];
-    moments(rows, channels, x, mean, dy, y, first, second);
+    EACH_PART(part)
+        moments(cut(rows, part), cut(rows, part + 1), channels, x, mean, dy, y, sums[part][0], sums[part][1]);
+    join_sums(2 * channels, first);
     for (idx c = 0; c < channels; c++) {
         double inverse = 1 / sqrt(variance[c] + eps);
         dbias[c] += first[c];
@@ -70,7 +75,7 @@ void norm_backward(idx rows, idx channels, const float *x, const float *mean, co
         slope[c] = fixed ? 0 : second[c] * inverse * inverse / rows;
         level[c] = fixed ? 0 : first[c] / rows;
     }
-    for (idx at = 0; at < rows * channels; at += channels)
+    EACH_ROW(at)
         EACH_VECTOR(c, channels) {
             vec g = y ? gated(AT(dy + at + c), AT(y + at + c)) : AT(dy + at + c);
             if (dshortcut) AT(dshortcut + at + c) = g;

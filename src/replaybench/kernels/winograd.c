@@ -63,11 +63,17 @@ INLINE void locate(Grid g, idx tile, const int margin, const float *image, idx c
     int across = (g.width + 3) / 4, down = (g.height + 3) / 4, number = tile;
     idx left = number % across * 4 - margin, top = number / across % down * 4 - margin;
     image += number / (across * down) * g.height * g.width * channels;
+    image += (top * g.width + left) * channels;
+    if (top >= 0 && left >= 0 && top + 4 + 2 * margin <= g.height && left + 4 + 2 * margin <= g.width) {
+        UNROLL for (int i = 0; i < 4 + 2 * margin; i++)
+            UNROLL for (int j = 0; j < 4 + 2 * margin; j++)
+                pixel[i][j] = (float *)image + (i * g.width + j) * channels;
+        return;
+    }
     UNROLL for (int i = 0; i < 4 + 2 * margin; i++)
         UNROLL for (int j = 0; j < 4 + 2 * margin; j++) {
-            idx y = top + i, x = left + j;
-            int inside = ((size_t)y < (size_t)g.height) & ((size_t)x < (size_t)g.width);
-            pixel[i][j] = (float *)(inside ? image + (y * g.width + x) * channels : outside);
+            int inside = ((size_t)(top + i) < (size_t)g.height) & ((size_t)(left + j) < (size_t)g.width);
+            pixel[i][j] = (float *)(inside ? image + (i * g.width + j) * channels : outside);
         }
 }
 
@@ -103,22 +109,21 @@ static void convolve(Grid g, idx in, idx out, const float *x, const float *w, id
     }
 }
 
-/* Floats of scratch that the two functions below need. */
-idx winograd_scratch(idx in, idx out) {
-    return 9 * in * out + 36 * (plane(in, out) + plane(TILES, in) + plane(TILES, out));
+idx winograd_scratch(Conv c) {
+    return 9 * c.in * c.out + 36 * (plane(c.in, c.out) + plane(TILES, c.in) + plane(TILES, c.out));
 }
 
-/* w is [out, 3, 3, in]. */
-void winograd_forward(idx images, idx height, idx width, idx in, idx out, const float *x,
-                      const float *w, float *y, float *scratch) {
+void winograd_forward(Conv shape, const float *x, const float *w, float *y, float *scratch) {
+    Grid g = {shape.images, shape.height, shape.width};
+    idx in = shape.in, out = shape.out;
     transpose(out, 9 * in, w, scratch);
-    convolve((Grid){images, height, width}, in, out, x, scratch, out, in * out, y, scratch + 9 * in * out);
+    convolve(g, in, out, x, scratch, out, in * out, y, scratch + 9 * in * out);
 }
 
-/* dx may be null. */
-void winograd_backward(idx images, idx height, idx width, idx in, idx out, const float *x,
-                       const float *w, const float *dy, float *dx, float *dw, float *scratch) {
-    Grid g = {images, height, width};
+void winograd_backward(Conv shape, const float *x, const float *w, const float *dy, float *dx, float *dw,
+                       float *scratch) {
+    Grid g = {shape.images, shape.height, shape.width};
+    idx in = shape.in, out = shape.out;
     if (dx) convolve(g, out, in, dy, w + 8 * in, 9 * in, -in, dx, scratch); /* taps reversed */
 
     idx u_apart = plane(out, in), v_apart = plane(TILES, in), m_apart = plane(TILES, out);
