@@ -14,55 +14,57 @@ suites:
               cpu_diet_labels, cpu_arc, cpu_arc_diagnostic]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares]
+    studies: [cpu_table1_whole, cpu_cares]
     on_code_change: keep
   paper:
-    - online_cifar10
-    - online_20_tasks
-    - online_20_tasks_curves
-    - online_controls
-    - online_blurry
-    - online_blur_levels
-    - online_task_switch
-    - online_current_task
-    - online_drift
-    - online_gradient_norm
-    - online_negatives
-    - online_triplet
-    - online_features
-    - online_buffer_overlap
-    - online_balanced
-    - online_der_ace
-    - online_limited
-    - online_compute
-    - online_selectors
-    - cares_cifar100
-    - cares_tiny_imagenet
-    - cares_ablations
-    - cares_gamma_pool
-    - cares_stream
-    - cares_encoders
-    - cares_capacity
-    - efc_main
-    - efc_warm_5
-    - efc_imagenet_1k
-    - efc_ablations
-    - efc_linear_probe
-    - efc_perturbation
-    - efc_pretrained
-    - diet_main
-    - diet_components
-    - diet_budgets
-    - diet_label_rates
-    - diet_lengths
-    - diet_orders
-    - diet_threshold
-    - diet_cifar100
-    - arc_main
-    - arc_ablations
-    - arc_thresholds
-    - arc_diagnostic
-    - arc_online
+    on_code_change: keep
+    studies:
+      - online_cifar10
+      - online_20_tasks
+      - online_20_tasks_curves
+      - online_controls
+      - online_blurry
+      - online_blur_levels
+      - online_task_switch
+      - online_current_task
+      - online_drift
+      - online_gradient_norm
+      - online_negatives
+      - online_triplet
+      - online_features
+      - online_buffer_overlap
+      - online_balanced
+      - online_der_ace
+      - online_limited
+      - online_compute
+      - online_selectors
+      - cares_cifar100
+      - cares_tiny_imagenet
+      - cares_ablations
+      - cares_gamma_pool
+      - cares_stream
+      - cares_encoders
+      - cares_capacity
+      - efc_main
+      - efc_warm_5
+      - efc_imagenet_1k
+      - efc_ablations
+      - efc_linear_probe
+      - efc_perturbation
+      - efc_pretrained
+      - diet_main
+      - diet_components
+      - diet_budgets
+      - diet_label_rates
+      - diet_lengths
+      - diet_orders
+      - diet_threshold
+      - diet_cifar100
+      - arc_main
+      - arc_ablations
+      - arc_thresholds
+      - arc_diagnostic
+      - arc_online
 
 # Your own studies go here. The papers' are in workflow/studies.
 studies: {}

@@ -1,9 +1,11 @@
 """One process of throughput.py. It reads "train" or "evaluate" and answers with a line of JSON.
 
 Each contender trains ER-ACE on the reduced ResNet-18, with 10 + 10 images a step, and imports
-only its own libraries, so that start-up time and memory are its own.
+only its own libraries, so that start-up time and memory are its own. Only steps are timed here;
+table1.py times whole runs, with their tasks, anytime evaluation and checkpoints.
 """
 
+import itertools
 import json
 import sys
 import time
@@ -17,6 +19,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 BATCH = 10
+TURN = 10  # steps that a run takes before the next one's turn, as in a pack
 
 
 class Contender:
@@ -44,38 +47,42 @@ class Contender:
 
 
 class Replaybench(Contender):
-    def setup(self, runs: int = 1, execution: str = "auto", **settings: Any) -> None:
+    def setup(
+        self, runs: int = 1, execution: str = "auto", threads: int = 1, **settings: Any
+    ) -> None:
         from replaybench.batches import Batch
         from replaybench.data.catalog import DATASETS
         from replaybench.data.store import Store
         from replaybench.engine.loop import Training
-        from replaybench.jobs.devices import Lane, choose_mode, keep_freed_memory
-        from replaybench.plan.project import Machine
+        from replaybench.jobs.devices import DeviceSlot, choose_mode, keep_freed_memory
+        from replaybench.plan.machine import Machine
         from replaybench.plan.resolve import resolve
         from replaybench.streams.build import build_stream
 
         keep_freed_memory()
         store, self.runs, self.members = Store(self.store), runs, []
-        machine = Machine(device=self.device.type, execution=execution)
+        machine = Machine(device=self.device.type, execution=execution, threads=threads)
         for seed in range(runs):
             given = {"method": "er_ace", "anytime": "none", "tasks": 1, "seed": seed, **settings}
             own = resolve(given, DATASETS["cifar10"])
             stream = build_stream(own, store.labels["train"], store.labels["test"])
-            lane = Lane(choose_mode(machine, own), own)
-            with lane.entered():
-                training = Training(own, store, stream, self.device, lane.mode.execution)
+            slot = DeviceSlot(choose_mode(machine, own))
+            with slot.entered():
+                training = Training(
+                    own, store, stream, self.device, slot.mode.execution, sharing=True
+                )
             training.method.buffer.offer(Batch.arriving(stream.ids, stream.labels)[: own.buffer], 0)
-            self.members.append((lane, training, iter(training)))
+            self.members.append((slot, training, iter(training)))
 
     def train(self, steps: int) -> None:
-        for _ in range(steps):
-            for lane, _, progress in self.members:
-                with lane.entered():
-                    next(progress)
+        for done in range(0, steps, TURN):
+            for slot, _, progress in self.members:
+                with slot.entered():
+                    list(itertools.islice(progress, min(TURN, steps - done)))
 
     def evaluate(self) -> None:
-        for lane, training, _ in self.members:
-            with lane.entered():
+        for slot, training, _ in self.members:
+            with slot.entered():
                 training.evaluator.score(training.method, 1, task_end=True)
 
 
@@ -105,13 +112,13 @@ class Plain(Contender):
         self.optimizer = torch.optim.SGD(self.model.parameters(), 0.01)
         self.x, self.y = (tensor.to(self.device) for tensor in self.split("train"))
         self.test = [tensor.to(self.device) for tensor in self.split("test")]
-        self.order = torch.randperm(len(self.x))
-        self.memory, self.arrived = self.order[:200].clone(), 200
+        self.paths = torch.randperm(len(self.x))
+        self.memory, self.arrived = self.paths[:200].clone(), 200
 
     def train(self, steps: int) -> None:
         self.model.train()
         for _ in range(steps):
-            new = self.order[self.arrived : self.arrived + BATCH]
+            new = self.paths[self.arrived : self.arrived + BATCH]
             old = self.memory[torch.randperm(200)[:BATCH]]
             absent = torch.ones(10, dtype=torch.bool, device=self.device)
             absent[self.y[new]] = False

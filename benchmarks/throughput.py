@@ -17,9 +17,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from replaybench.files import write_json
+from replaybench.data.store import write_noise
 from replaybench.jobs.gpus import visible_gpus
 
 STEP_FLOP = 2 * 3 * 20 * 54_621_760  # of the direct algorithm, whatever a contender uses
@@ -54,24 +52,14 @@ class Team:
         return len(answers) * min(answer["rate"] for answer in answers)
 
 
-def write_store(folder: Path, test_images: int) -> None:
-    rng = np.random.default_rng(0)
-    for split, count in ("train", 50_000), ("test", test_images):
-        np.save(
-            folder / f"{split}_images.npy", rng.integers(256, size=(count, 32, 32, 3), dtype="u1")
-        )
-        np.save(folder / f"{split}_labels.npy", np.arange(count) * 10 // count)
-    about = {"format": 1, "content": "noise", "class_names": list("0123456789")}
-    write_json(folder / "store.json", about | {"mean": [0.5] * 3, "std": [0.29] * 3})
-
-
 def line_up(device: str) -> dict[str, tuple[str, dict[str, Any]]]:
     peers = {"Plain loop": "plain", "Avalanche": "avalanche"}
     if not importlib.util.find_spec("avalanche"):
         print("Avalanche is not installed, and is left out.", file=sys.stderr)
         del peers["Avalanche"]
     if device == "cuda":
-        ours = {f"replaybench, {runs} runs": {"runs": runs} for runs in (16, 32, 4, 1)}
+        ours = {"replaybench, 4 workers of 4 runs": {"processes": 4, "runs": 4}}
+        ours |= {f"replaybench, {runs} runs": {"runs": runs} for runs in (16, 32, 4, 1)}
         ours |= {
             f"replaybench, 16 runs, {p}": {"runs": 16, "precision": p} for p in ("tf32", "bf16")
         }
@@ -82,6 +70,8 @@ def line_up(device: str) -> dict[str, tuple[str, dict[str, Any]]]:
             "replaybench": each,
             "replaybench, 20,000 slots": each | {"buffer": 20_000},
             "replaybench, no kernels": each | {"execution": "eager"},
+            "replaybench, a lone run": {"processes": 1},
+            "replaybench, a lone run on 2 threads": {"threads": 2},
         }
         theirs = {
             f"{label}, {how}": (name, options)
@@ -125,7 +115,7 @@ def main() -> None:
     arguments = parser.parse_args()
     steps, images = (200, 10_000) if arguments.device == "cuda" else (10, 400)
     with tempfile.TemporaryDirectory() as folder:
-        write_store(store := Path(folder), images)
+        write_noise(store := Path(folder), 50_000, images)
         teams = {
             label: Team(name, store, arguments.device, **options)
             for label, (name, options) in line_up(arguments.device).items()

@@ -1,12 +1,12 @@
 """What a CPU can show of graph capture. A trace stands in for the CUDA graph: like one, it fixes
-every shape and Python value, and it refuses to read a tensor back."""
+every shape and Python value."""
 
 import pytest
 import torch
 from support import METHODS, finish, flat_weights, outcome
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from replaybench.engine import capture
 from replaybench.engine.capture import CapturingStepper
 from replaybench.methods.base import Method
 from replaybench.methods.er import ER
@@ -19,6 +19,7 @@ LONGER = {
     "split": "validation",
     "buffer": 60,
     "mir.candidates": 15,
+    "gdumb.epochs": 12,
 }
 CAPTURABLE = [
     name
@@ -30,19 +31,7 @@ CAPTURABLE = [
 PLAIN = {"optimizer": "sgd", "first_task.optimizer": "sgd", "first_task.milestones": []}
 
 
-class NoReadBack(TorchDispatchMode):
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        waits = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}
-        if operator is torch.ops.aten.index.Tensor:  # only a mask makes its shape depend on data
-            waits = any(index is not None and index.dtype == torch.bool for index in args[1])
-        if waits:
-            raise RuntimeError(f"{operator} reads from the device")
-        return operator(*args, **(kwargs or {}))
-
-
 def traced(step, example):
-    with NoReadBack():
-        step(example)
     return torch.no_grad()(make_fx(step)(example))
 
 
@@ -79,12 +68,20 @@ def reads_back(method, loss):
     return loss * (1 + (loss.item() > 2))
 
 
+def reads_a_mask(method, loss):
+    return loss[None][loss[None] > 0].sum()
+
+
+def draws_from_torch(method, loss):
+    return loss * torch.rand(())
+
+
 def changes_in_python(method, loss):
     method.calls = getattr(method, "calls", 0) + 1
     return loss / method.calls
 
 
-@pytest.mark.parametrize("twist", [reads_back, changes_in_python])
+@pytest.mark.parametrize("twist", [reads_back, reads_a_mask, draws_from_torch, changes_in_python])
 def test_a_step_that_cannot_be_captured_runs_eagerly_and_unchanged(
     lab, replays, monkeypatch, twist
 ):
@@ -92,9 +89,53 @@ def test_a_step_that_cannot_be_captured_runs_eagerly_and_unchanged(
     monkeypatch.setattr(ER, "loss", lambda self, *batches: twist(self, plain(self, *batches)))
     captured, eager = (lab.trained(execution, **LONGER) for execution in ("captured", "eager"))
     assert captured.execution == "eager"
+    assert bool(replays) == (twist is changes_in_python)  # the others are seen before a capture
     assert torch.equal(flat_weights(captured.model), flat_weights(eager.model))
 
 
 def test_a_method_or_probe_may_decline_capture(lab):
-    assert lab.training("captured", method="gdumb").execution == "eager"
+    assert lab.training("captured", **METHODS["diet_er"]).execution == "eager"
     assert lab.training("captured", probes=["gradient_norm"]).execution == "eager"
+
+
+@pytest.fixture
+def recorded(monkeypatch):
+    """Names what is recorded. A step's stand-in only takes the step again, which is quick."""
+    names = []
+
+    def record(stepper, work, example):
+        names.append(work.__name__)
+
+        def replay(vector):
+            with stepper.model.meter.paused():
+                return work(vector)
+
+        return traced(work, example) if work.__name__ == "count" else replay
+
+    monkeypatch.setattr(CapturingStepper, "record", record)
+    return names
+
+
+def test_anytime_points_are_one_graph_a_task_and_score_as_eager_ones(lab, recorded):
+    settings = LONGER | {"anytime": "sampled", "anytime_every": 1, "anytime_images": 8}
+    captured = lab.training("captured", **settings)
+    assert outcome(finish(captured)) == outcome(lab.trained("eager", **settings))
+    assert recorded.count("count") == 2 and captured.execution == "captured"
+
+
+def test_a_methods_own_prediction_is_never_captured(lab, recorded):
+    settings = LONGER | {"method": "icarl", "anytime": "sampled", "anytime_every": 1}
+    captured = lab.training("captured", **settings)
+    assert finish(captured).execution == "captured" and set(recorded) == {"work"}
+
+
+def test_shapes_that_move_on_get_new_graphs_and_the_share_is_recorded(lab, recorded, monkeypatch):
+    """Five shapes, each for ten steps, with room for two graphs: three steps of each are eager."""
+
+    def learn(method, batch):
+        return method.update(method.plain_loss, batch[: 2 + method.turn.step // 10])
+
+    monkeypatch.setattr(capture, "MOST_GRAPHS", 2)
+    monkeypatch.setattr(ER, "learn", learn)
+    captured = lab.training("captured", stop_after_task=1, train_per_class=50, epochs=5)
+    assert finish(captured).captured_share == 35 / 50 and len(recorded) == 5

@@ -12,8 +12,8 @@ from support import METHODS, TINY, command, trained_in, write_study
 import replaybench
 from replaybench.data.features import Features
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.attempt import Attempt
-from replaybench.jobs.order import Order
+from replaybench.jobs.paths import RunPaths
+from replaybench.jobs.session import RunSession
 from replaybench.jobs.upkeep import dvc_warning
 from replaybench.plan.project import Project
 from replaybench.plan.records import read_record
@@ -57,10 +57,10 @@ def test_a_damaged_store_is_built_again(project, name, damage):
 
 
 def test_a_checkpoint_with_one_wrong_bit_is_not_resumed(project, lab):
-    order = Order.in_folder(project / "out", make_run(TINY, Sources(Project(project))))
-    attempt = Attempt(order, Project(project))
-    attempt.advance(), attempt.save()
-    flip_a_bit(order.checkpoint)
+    paths = RunPaths.in_folder(project / "out", make_run(TINY, Sources(Project(project))))
+    session = RunSession(paths, Project(project))
+    session.advance(), session.save()
+    flip_a_bit(paths.checkpoint)
     record = replaybench.run(out="out", **TINY)
     assert record["provenance"]["resumed"] == []
     assert record["weights_sha256"] == lab.reference({})["weights_sha256"]

@@ -12,9 +12,9 @@ from support import ROOT, TINY, command, write_study
 
 import replaybench
 from replaybench.data.store import Store
-from replaybench.jobs import attempt
+from replaybench.jobs import session
 from replaybench.plan import parts
-from replaybench.plan.project import Machine
+from replaybench.plan.machine import Machine
 from replaybench.plan.settings import DEFAULTS
 from replaybench.plan.studies import Study
 
@@ -68,7 +68,7 @@ def test_a_loaded_model_scores_as_recorded_in_the_datasets_labels(project, metho
 
 
 def test_a_run_shows_its_progress_and_the_time_left(project, monkeypatch):
-    monkeypatch.setattr(attempt, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(session, "PROGRESS_SECONDS", 0)
     replaybench.run(out="out", **TINY)
     assert re.search(r"step 7 of 15, \d+ s left", (project / "out" / "run.log").read_text())
 
@@ -96,7 +96,7 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
             "jobs.__main__, replaybench.jobs.train, replaybench.jobs.pack",
             "snakemake dvc mlflow pandas seaborn",
         ),
-        ("cli, replaybench.jobs.agenda", "torch numpy pandas"),
+        ("cli, replaybench.jobs.rules", "torch numpy pandas"),
         ("report.stages, replaybench.report.summaries, replaybench.report.analyses", "torch"),
     ],
 )

@@ -8,8 +8,8 @@ import pytest
 from support import Workflow, command, wait_for, write_study
 
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.attempt import Attempt
-from replaybench.jobs.order import Order
+from replaybench.jobs.paths import RunPaths
+from replaybench.jobs.session import RunSession
 from replaybench.plan.grid import make_plan
 from replaybench.plan.project import Project
 from replaybench.plan.sources import Sources
@@ -116,18 +116,18 @@ def test_watch_shows_a_curve_while_it_grows_and_then_the_record(project):
 
     write_study(project, settings={"anytime": "sampled", "anytime_every": 2})
     (run,) = make_plan(load_config(project), Sources(Project(project))).runs.values()
-    attempt = Attempt(Order.in_project(Project(project), run, "mine"), Project(project))
+    session = RunSession(RunPaths.in_project(Project(project), run, "mine"), Project(project))
     client, curves = MlflowClient(f"sqlite:///{project / 'mlflow.db'}"), []
     for steps in 2, 3, 11:
-        if not any(attempt.advance() for _ in range(steps)):
-            attempt.save()
+        if not any(session.advance() for _ in range(steps)):
+            session.save()
         command("watch", "--once")
         (shown,) = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
         points = sorted(
             (m.step, m.value) for m in client.get_metric_history(shown.info.run_id, "acc")
         )
         curves.append((shown.info.status, points))
-    curve = json.loads(attempt.order.result.read_text())["curve"]
+    curve = json.loads(session.paths.result.read_text())["curve"]
     whole = list(zip(curve["step"], curve["acc"], strict=True))
     assert curves == [
         ("RUNNING", whole[:1]),

@@ -122,6 +122,26 @@ def test_a_missing_run_shows_as_missing_not_as_a_smaller_mean(tmp_path):
     assert {row["verdict"] for row in report.rows("claims")} == {"missing"}
 
 
+def test_the_first_three_seeds_give_a_verdict_and_say_that_the_rest_are_missing(tmp_path):
+    report = Report(tmp_path, seeds=6).file(lambda s: [*FINAL[s.method], 0, 0, 0][s.seed])
+    for seed in 3, 5:  # seed 4 has finished, but which runs finish first must not choose a mean
+        next(report.folder.glob(f"records/*-er-*-s{seed}-*")).unlink()
+    assert r"\pm 0.6$ (3 of 6)" in report.build().table() and "runs are missing" in report.table()
+    (row,) = report.rows("verdicts", method="ER", metric="final_acc")
+    assert (row["ours"], row["ours_runs"], row["verdict"]) == ("22.0", "3", "lower")
+    assert row["note"] == "the first 3 of 6 seeds, the rest missing"
+
+
+def test_a_diverged_seed_is_never_averaged_away(tmp_path):
+    report = Report(tmp_path, seeds=4).file(lambda s: [*FINAL[s.method], 0][s.seed])
+    file = next(report.folder.glob("records/*-er-*-s3-*"))
+    file.unlink()
+    write_json(report.project.divergence("mine", file.stem), {"format": 1})
+    assert "ER & diverged (1 of 4)" in report.build().table()
+    assert report.rows("verdicts", method="ER", metric="final_acc")[0]["verdict"] == "diverged"
+    assert {row["verdict"] for row in report.rows("claims")} == {"diverged"}
+
+
 def test_older_codes_records_count_only_where_a_suite_keeps_them_and_are_marked(tmp_path):
     report = (
         Report(tmp_path)

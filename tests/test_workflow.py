@@ -9,6 +9,8 @@ import signal
 import pytest
 from support import ROOT, TINY, compile_tables, trained_in, wait_for
 
+from replaybench.plan.records import checksum
+
 LONG = {"method": "er_ace", "augment": True, "epochs": 12}
 ALONE = {"REPLAYBENCH_PACK_SECONDS": "0"}  # every run is a job
 
@@ -109,12 +111,35 @@ def test_records_outlive_data_and_weights_and_come_back_from_the_weights(workflo
 
 @pytest.mark.parametrize("variables", [ALONE, {}], ids=["jobs", "packs"])
 def test_a_failing_run_stops_no_other_and_its_log_is_named(workflow, variables):
-    workflow.study(grid={"lr": [1e30, 0.01, 0.02]})
+    workflow.study(grid={"lr": [0.5, 0.02]})
+    fault = "        assert self.settings.lr != 0.5, 'a slip'\n"
+    workflow.edit(
+        "src/replaybench/methods/er.py", "        size, task =", f"{fault}        size, task ="
+    )
     output = workflow.snakemake(fails=True, **variables)
     (log,) = re.findall(r"A run failed. Its log: (\S+)", output)
-    assert "diverged" in (workflow.root / log).read_text()
-    assert sorted(record["settings"]["lr"] for record in workflow.records()) == [0.01, 0.02]
+    assert "a slip" in (workflow.root / log).read_text()
+    assert [record["settings"]["lr"] for record in workflow.records()] == [0.02]
     assert not (workflow.root / "reports" / "mine" / "results.csv").exists()
+
+
+def test_a_report_shows_what_is_there_now_and_a_second_call_does_nothing(workflow):
+    workflow.study(grid={"lr": [1e30, 0.02]})
+    table = workflow.root / "reports/mine/tables/tiny-results.tex"
+    assert "training diverged" in workflow.call("snakemake", "--cores", "1")
+    assert "diverged (1 of 1)" in (first := table.read_text())
+    assert "Nothing to be done" in workflow.snakemake()
+
+    (file,) = workflow.root.glob("reports/mine/records/*")
+    record = json.loads(file.read_text()) | {"final_acc": 77.7}
+    file.write_text(json.dumps(record | {"checksum": checksum(record)}))
+    os.utime(file, (0, 0))  # as a checkout or rsync may leave it
+    assert trained_in(workflow.snakemake()) == [] and "77.7" in table.read_text()
+
+    file.unlink()
+    shutil.rmtree(workflow.root / "results")
+    (workflow.root / "reports/mine/manifest.json").write_text('["resu')
+    assert trained_in(workflow.snakemake()) == [("er", 0)] and table.read_text() == first
 
 
 def test_two_calls_at_once_train_each_run_once(workflow):

@@ -4,15 +4,19 @@ import shlex
 import sys
 
 from replaybench.console import short_errors
-from replaybench.jobs.agenda import Agenda
-from replaybench.jobs.upkeep import dvc_warning
+from replaybench.jobs.call import Call
+from replaybench.jobs.progress import not_run
+from replaybench.jobs.rules import RuleInputs
 
 with short_errors():
-    agenda = Agenda(config, workflow.remote_exec, workflow.resource_settings.cores or 1)
+    cores = workflow.resource_settings.cores or workflow.resource_settings.nodes or 1
+    call = Call(config, workflow.remote_exec, cores)
+    needs = RuleInputs(call)
+    REPORT = needs.targets()
 
-SUITE = agenda.plan.name
-CALL = str(agenda.folder)
-DRAFT = agenda.draft
+SUITE = call.work.plan.name
+CALL = str(call.folder)
+GPUS = int(call.work.gpus > 0)  # for each job that can use one
 JOB = f"{shlex.quote(sys.executable)} -m replaybench.jobs"
 
 
@@ -21,23 +25,18 @@ include: "rules/train.smk"
 include: "rules/report.smk"
 
 
-REPORT = [f"{CALL}/published"] + [f"{CALL}/tracked"] * agenda.project.machine.mlflow
-
-for reason in agenda.plan.skipped.values():
-    logger.warning(f"Skipping some cells: {reason}")
+if not call.time_box_jobs:  # a time box tells of them when it ends
+    for line in not_run(call.work.plan, {}):
+        logger.warning(line)
 
 
 onstart:
-    agenda.begin()
+    call.begin()
 
 
 onsuccess:
-    agenda.end()
-    if warning := dvc_warning(agenda.project):
-        print(warning, file=sys.stderr)
+    call.succeed()
 
 
 onerror:
-    for path in agenda.failed_logs():
-        print(f"A run failed. Its log: {path}", file=sys.stderr)
-    print("Finished runs are kept; the same command goes on from here.", file=sys.stderr)
+    call.fail()

@@ -3,6 +3,7 @@
 from replaybench.api import load_model, load_results, run, select_exemplars, workflow_file
 from replaybench.errors import ReplaybenchError
 
+__version__ = "0.1.0"
 __all__ = [
     "ReplaybenchError",
     "load_model",

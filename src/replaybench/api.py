@@ -129,7 +129,7 @@ def train_one(
     stop: threading.Event | None = None,
 ) -> dict[str, Any]:
     """What `run` and the command of that name share. Empty if `stop` ended the run early."""
-    from replaybench.jobs.order import Order
+    from replaybench.jobs.paths import RunPaths
     from replaybench.plan.project import Project
     from replaybench.plan.records import read_record
     from replaybench.plan.runs import make_run
@@ -139,15 +139,15 @@ def train_one(
     project = Project.here()
     adopt_own_parts(project.root)
     planned = make_run(settings, Sources(project))
-    order = Order.in_project(project, planned)
+    paths = RunPaths.in_project(project, planned)
     if out is not None:
-        order = Order.in_folder(Path(out).expanduser(), planned)
-        order.folder.mkdir(parents=True, exist_ok=True)
-    if not order.deliver():
+        paths = RunPaths.in_folder(Path(out).expanduser(), planned)
+        paths.folder.mkdir(parents=True, exist_ok=True)
+    if not paths.deliver():
         from replaybench.jobs.pack import Pack
 
-        Pack([order], project).finish(stop)
-    return read_record(order.result) if order.result.exists() else {}
+        Pack([paths], project).finish(stop)
+    return read_record(paths.result) if paths.result.exists() else {}
 
 
 def _weights_file(run_id: str) -> Path:

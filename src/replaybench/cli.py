@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,18 +11,23 @@ from rich.console import Console
 from rich.table import Table
 
 from replaybench.api import check_selection, train_one
-from replaybench.console import short_errors, stop_request
+from replaybench.console import duration, short_errors, stop_request
 from replaybench.data.catalog import DATASETS
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.jobs import upkeep
+from replaybench.jobs.progress import not_run
+from replaybench.jobs.trials import measured_speed
+from replaybench.jobs.workplan import runs_left
 from replaybench.models import sizes
+from replaybench.offline import launcher, wheels
 from replaybench.plan import parts
 from replaybench.plan.grid import make_plan
 from replaybench.plan.project import Project
 from replaybench.plan.records import Records
-from replaybench.plan.settings import DEFAULTS
+from replaybench.plan.settings import DEFAULTS, PATH_KEYS
 from replaybench.plan.sources import Sources
-from replaybench.plan.status import study_status
+from replaybench.plan.speed import Speed
+from replaybench.plan.status import TOTAL, study_status
 from replaybench.plan.studies import adopt_own_parts, load_config
 from replaybench.plan.yamlfile import parse_yaml
 from replaybench.report.checks import check_report
@@ -33,7 +39,6 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-PATHS = ("dataset", "pretrain_dataset", "encoder_weights", "backbone_weights")
 SuiteName = Annotated[str | None, typer.Argument(help="Defaults to 'suite' in params.yaml.")]
 
 
@@ -97,7 +102,9 @@ def plan(suite: SuiteName = None) -> None:
     """Count each study's runs that are done, stale and to do, with the time and disk left."""
     with short_errors():
         records = _records(suite)
-        rows = study_status(records)
+        machine = records.project.machine
+        speed = Speed(machine, "cpu") if not runs_left(records) else measured_speed(machine)
+        rows = study_status(records, speed)
     table = Table("study", box=None, pad_edge=False)
     for heading in ("runs", "done", "stale", "to do", "core-hours", "disk GB"):
         table.add_column(heading, justify="right")
@@ -108,9 +115,13 @@ def plan(suite: SuiteName = None) -> None:
     fate = "kept" if records.plan.suite.on_code_change == "keep" else "trained again"
     if records.plan.suite.reuse_baselines and fate != "kept":
         fate += " unless the package has their records"
-    print(f"Stale runs were made by other code, and are {fate}. Hours and disk are estimates.")
-    for reason in records.plan.skipped.values():
-        print(f"Not counted: {reason}")
+    print(f"Stale runs were made by other code, and are {fate}.")
+    rate = "this machine's measured rate" if speed.is_measured else "a nominal rate"
+    print(f"Hours are estimated at {rate}, and disk from the models' sizes.")
+    if (gpu := Speed(machine, "cuda")).is_measured:
+        print(f"One GPU here would take {duration(study_status(records, gpu)[TOTAL].seconds)}.")
+    for line in not_run(records.plan, {}):
+        print(f"Not counted. {line}")
     if warning := upkeep.dvc_warning(records.project):
         print(warning)
 
@@ -122,6 +133,71 @@ def report(suite: SuiteName = None) -> None:
 
     with short_errors():
         whole_report(_records(suite))
+
+
+@app.command()
+def doctor() -> None:
+    """Try this machine's devices for a minute, and settle how training will use them."""
+    from replaybench.jobs.doctor import examine
+
+    with short_errors():
+        for line in examine(Project.here()):
+            print(line, flush=True)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Option(help="A new folder, to be copied to the other machine.")],
+    suite: SuiteName = None,
+    part_size: Annotated[str, typer.Option(help="The size that no file passes.")] = "60MB",
+    study: Annotated[list[str] | None, typer.Option(help="Only this one; may be repeated.")] = None,
+    python: Annotated[
+        list[str] | None, typer.Option(help="Include wheels for this version only, such as 3.12.")
+    ] = None,
+    no_wheels: Annotated[bool, typer.Option("--no-wheels", help="Only name them.")] = False,
+) -> None:
+    """Write a suite's unfinished runs, with their code and data, for a machine with no network."""
+    with short_errors():
+        records = _records(suite)
+        from replaybench.offline.export import export
+
+        pythons = () if no_wheels else python or wheels.PYTHONS
+        print(*export(records, out, part_size, study or (), pythons), sep="\n")
+
+
+@app.command()
+def work(
+    folder: Annotated[Path, typer.Argument(help="What 'export' wrote.")],
+    minutes: Annotated[float | None, typer.Option(help="Stop within this time.")] = None,
+    out: Annotated[Path, typer.Option(help="The archive for the records.")] = Path("records.zip"),
+    scratch: Annotated[Path | None, typer.Option(help="FOLDER/scratch by default.")] = None,
+) -> None:
+    """Train an export's runs on every GPU, or else every core. The same command goes on."""
+    command = [sys.executable, "-P", launcher.__file__, "work", str(folder)]
+    for option, value in {"--minutes": minutes, "--out": out, "--scratch": scratch}.items():
+        if value is not None:
+            command.append(f"{option}={value}")
+    os.execv(sys.executable, command)
+
+
+@app.command("import")
+def import_(archive: Annotated[Path, typer.Argument(help="What 'work' wrote.")]) -> None:
+    """Check an archive's records against the plan, and file them."""
+    from replaybench.offline.archive import import_archive, suite_of
+
+    with short_errors():
+        records = _records(suite := suite_of(archive))
+        result = import_archive(archive, records)
+        print(f"Filed {len(result.filed)} runs in reports/{suite}; {len(result.known)} were known.")
+        if result.other_code:
+            fate = "marked" if records.plan.suite.on_code_change == "keep" else "trained again"
+            print(f"The code has changed since: {len(result.other_code)} of them will be {fate}.")
+        if result.filed:
+            print(f"For the report, run: replaybench report {suite}")
+        if result.refused:
+            lines = [f"  {name}: {cause.rstrip('.')}." for name, cause in result.refused.items()]
+            cure = "Restore the study and data that were exported, or copy the archive again."
+            raise ReplaybenchError("\n".join(["these were refused:", *lines, cure]))
 
 
 @app.command()
@@ -226,7 +302,7 @@ def _parse(pairs: list[str]) -> dict[str, Any]:
             raise ReplaybenchError(f"'{pair}' has no value. Write settings as key=value.")
         if key in settings:
             raise ReplaybenchError(f"duplicate key '{key}'. Keep one.")
-        settings[key] = text if key in PATHS and text != "null" else parse_yaml(text, key)
+        settings[key] = text if key in PATH_KEYS and text != "null" else parse_yaml(text, key)
     return settings
 
 

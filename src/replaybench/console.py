@@ -61,3 +61,9 @@ def stop_request() -> Iterator[threading.Event]:
             signal.signal(number, handler)
     if received:
         raise SystemExit(128 + received[0])
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

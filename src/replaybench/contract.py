@@ -15,11 +15,12 @@ from replaybench.data.store import Store
 from replaybench.engine import state
 from replaybench.engine.loop import Training
 from replaybench.jobs.devices import choose_mode
-from replaybench.jobs.order import Order
 from replaybench.jobs.pack import Pack
+from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
 from replaybench.plan import parts
-from replaybench.plan.project import Machine, Project
+from replaybench.plan.machine import Machine
+from replaybench.plan.project import Project
 from replaybench.plan.runs import Run, make_run
 from replaybench.plan.sources import Sources
 from replaybench.streams.build import build_stream
@@ -97,10 +98,10 @@ class Lab:
     def parent(self, run: Run) -> Path | None:
         if run.parent is None:
             return None
-        order = Order.in_project(self.project, run.parent, for_weights=True)
-        if not order.finished:
-            Pack([order], self.project).finish()
-        return order.folder
+        paths = RunPaths.in_project(self.project, run.parent, for_weights=True)
+        if not paths.finished:
+            Pack([paths], self.project).finish()
+        return paths.folder
 
     def assemble(
         self,

@@ -9,6 +9,19 @@ class ReplaybenchError(Exception):
     """A fault in the settings, data or machine. The message names its cause and its cure."""
 
 
+class UnavailableError(ReplaybenchError):
+    """A dataset or a pretrained model cannot be had. Runs that do not need it can go on."""
+
+    def __init__(self, needed: str, message: str):
+        super().__init__(message)
+        self.needed = needed
+        """Its name, as the settings give it."""
+
+
+class DivergedError(ReplaybenchError):
+    """Training left weights that are not finite. The same run would do so again."""
+
+
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 

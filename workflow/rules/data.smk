@@ -15,7 +15,7 @@ rule download:
 rule store:
     """Read a copy of a dataset into memory-mapped arrays."""
     input:
-        lambda wildcards: agenda.store_inputs(wildcards.store),
+        lambda wildcards: needs.store(wildcards.store),
     output:
         update("data/stores/{store}/store.json"),
     log:
@@ -27,7 +27,7 @@ rule store:
 rule stream:
     """Fix the order of samples for one dataset, scenario and seed."""
     input:
-        lambda wildcards: agenda.stream_inputs(wildcards.stream),
+        lambda wildcards: needs.stream(wildcards.stream),
     output:
         update("data/streams/{stream}.npz"),
     log:
@@ -40,16 +40,16 @@ rule stream:
 rule features:
     """Encode a store's images with a frozen model, once for all runs."""
     input:
-        lambda wildcards: agenda.features_inputs(wildcards.features),
+        lambda wildcards: needs.features(wildcards.features),
     output:
         update("data/features/{features}/features.json"),
     log:
         "logs/features/{features}.log",
     threads: 4
     resources:
-        gpu=int(agenda.gpus > 0),
+        gpu=GPUS,
         mem_mb=8000,
-        runtime=60 if agenda.gpus else 600,
+        runtime=min(60 if GPUS else 600, call.project.machine.job_minutes),
     shell:
         "{JOB} features {CALL} {wildcards.features:q} 2>&1 | tee {log:q}"
 
@@ -57,7 +57,7 @@ rule features:
 rule data:
     """Target: the stores, streams and features that unfinished runs need."""
     input:
-        agenda.data(),
+        needs.data(),
     localrule: True
     shell:
         "mkdir -p data/stores data/streams data/features"

@@ -1,17 +1,19 @@
-# A report is built in a folder named after all that it depends on, then copied to reports/.
+# A report is drafted in the call's folder, and copied to reports/ once it is whole.
+
+DRAFT = f"{CALL}/report"
 
 
 rule aggregate:
     """Gather records into results.csv, verdicts.csv, claims.csv and metrics.json."""
     input:
-        agenda.report_inputs(),
+        needs.runs(),
     output:
         f"{DRAFT}/results.csv",
     log:
         f"logs/report/{SUITE}-aggregate.log",
     localrule: True
     shell:
-        "{JOB} aggregate {CALL} {DRAFT} 2>&1 | tee {log:q}"
+        "{JOB} aggregate {CALL} 2>&1 | tee {log:q}"
 
 
 rule tables:
@@ -24,7 +26,7 @@ rule tables:
         f"logs/report/{SUITE}-tables.log",
     localrule: True
     shell:
-        "{JOB} tables {CALL} {DRAFT} 2>&1 | tee {log:q}"
+        "{JOB} tables {CALL} 2>&1 | tee {log:q}"
 
 
 rule figures:
@@ -37,7 +39,7 @@ rule figures:
         f"logs/report/{SUITE}-figures.log",
     localrule: True
     shell:
-        "{JOB} figures {CALL} {DRAFT} 2>&1 | tee {log:q}"
+        "{JOB} figures {CALL} 2>&1 | tee {log:q}"
 
 
 rule page:
@@ -51,24 +53,24 @@ rule page:
         f"logs/report/{SUITE}-page.log",
     localrule: True
     shell:
-        "{JOB} page {CALL} {DRAFT} 2>&1 | tee {log:q}"
+        "{JOB} page {CALL} 2>&1 | tee {log:q}"
 
 
 rule publish:
     """Bring reports/<suite> up to date."""
     input:
-        rules.page.output,
+        needs.publish(),
     output:
-        touch(f"{CALL}/published"),
+        update(f"reports/{SUITE}/index.html"),
     localrule: True
     shell:
-        "{JOB} publish {CALL} {DRAFT}"
+        "{JOB} publish {CALL}"
 
 
 rule track:
     """Send MLflow the runs that it lacks."""
     input:
-        rules.publish.output,
+        f"reports/{SUITE}/index.html",
     output:
         touch(f"{CALL}/tracked"),
     log:

@@ -27,6 +27,11 @@ studies:
 
   cpu_cifar10_all: {extends: cpu_cifar10}  # another name for it
 
+  cpu_table1_whole:
+    extends: online_cifar10
+    seeds: 3
+    published: [{source: online-replay, table: ER-ACE Table 1}]
+
   cpu_drift:
     extends: online_drift
     grid: {method: [er, er_aml]}

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 OWN_SIDE = 32
+CIFAR_MIRRORS = "https://www.cs.toronto.edu/~kriz/", "https://dataset.bj.bcebos.com/cifar/"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -65,13 +66,13 @@ DATASETS = {
     "cifar10": Dataset(
         "CIFAR-10", 10, 50_000, 32, 5,
         fingerprint="e63a910249953317",
-        mirrors=("https://www.cs.toronto.edu/~kriz/",),
+        mirrors=CIFAR_MIRRORS,
         checksums={"cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"},
     ),
     "cifar100": Dataset(
         "CIFAR-100", 100, 50_000, 32, 20,
         fingerprint="6b8411e08def27a0",
-        mirrors=("https://www.cs.toronto.edu/~kriz/",),
+        mirrors=CIFAR_MIRRORS,
         checksums={"cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"},
     ),
     "tiny_imagenet": Dataset(

@@ -11,6 +11,8 @@ from torch.nn import functional
 
 from replaybench.data.catalog import IMAGENET_MEAN, IMAGENET_STD
 from replaybench.errors import ReplaybenchError
+from replaybench.models.precision import chosen_precision, gpu_arithmetic
+from replaybench.models.pretrained import revision
 from replaybench.models.sizes import from_hub
 from replaybench.models.zoo import loading, timm_model
 
@@ -24,11 +26,15 @@ class Encoder:
     Whole images are resized to `side`, with the model's own interpolation, mean and deviation.
     """
 
-    def __init__(self, name: str, side: int | None, weights: str | None, device: str):
+    def __init__(
+        self, name: str, side: int | None, weights: str | None, device: str, precision: str = "fp32"
+    ):
         self.name, self.device = name, torch.device(device)
+        self.precision = chosen_precision(precision, name, device)
         load = {"pixels": _pixels, "inception_v3": _inception}.get(name)
         with loading("encoder", name, weights):
             model, config = (load or (_hub if from_hub(name) else _timm))(name, side, weights)
+        self.revision = None if weights else revision(name)
         self.model = model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.side, self.interpolation = side or config["input_size"][-1], config["interpolation"]
         self.mean, self.std = torch.tensor([config["mean"], config["std"]], device=device)[
@@ -44,8 +50,11 @@ class Encoder:
         x = torch.tensor(pixels, device=self.device).permute(0, 3, 1, 2) / 255
         shrinks = x.shape[-1] > self.side
         x = functional.interpolate(x, self.side, mode=self.interpolation, antialias=shrinks)
+        x = (x.clamp(0, 1) - self.mean) / self.std
+        halved = torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16")
         try:
-            features = self.model((x.clamp(0, 1) - self.mean) / self.std).float().cpu().numpy()
+            with gpu_arithmetic(self.precision), halved:
+                features = self.model(x).float().cpu().numpy()
         except (RuntimeError, AssertionError) as error:
             raise ReplaybenchError(
                 f"the encoder {self.name} failed on images of {self.side} px: {error!s:.200}. "

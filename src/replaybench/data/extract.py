@@ -51,17 +51,23 @@ def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial
         "format": FORMAT,
         "encoder": encoder.name,
         "side": encoder.side,
+        "precision": encoder.precision,
+        "revision": encoder.revision,
         "rows": 0,
         "seconds": 0,
     }
-    if resumed := listing.exists() and array.exists():
-        about = read_json(listing, "progress file", FORMAT, f"Delete {partial} and run again.")
+    earlier = {}
+    if listing.exists() and array.exists():
+        earlier = read_json(listing, "progress file", FORMAT, f"Delete {partial} and run again.")
+    if earlier and earlier.get("precision", "fp32") != encoder.precision:  # begun on other hardware
+        earlier = {}
+    about |= earlier
     partial.mkdir(parents=True, exist_ok=True)
     rows, count = np.arange(len(images)), len(images)
     if isinstance(images, Chosen):  # the other rows stay 0
         rows, count = images.rows, len(images.train) + len(images.test)
     shape = count, encoder(images[:1]).shape[1]
-    vectors = np.lib.format.open_memmap(array, "r+" if resumed else "w+", np.float32, shape)
+    vectors = np.lib.format.open_memmap(array, "r+" if earlier else "w+", np.float32, shape)
     if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process without a word
         with array.open("r+b") as file:
             os.posix_fallocate(file.fileno(), 0, array.stat().st_size)

@@ -16,6 +16,7 @@ class Features:
         cure = f"Delete {folder} and run again to rebuild it."
         about = read_json(folder / "features.json", "features", FORMAT, cure)
         self.seconds: float = about["seconds"]
+        self.made_with = {key: about.get(key) for key in ("device", "precision", "revision")}
         try:
             self.vectors: np.ndarray = np.load(folder / "features.npy", mmap_mode="c")
             if "checksum" in about and about["checksum"] != zlib.crc32(self.vectors.data):

@@ -96,7 +96,10 @@ def _mini_imagenet(root: Path) -> Copy:
     names: list[str] = []
     items: list[Item] = []
     for part in ("train", "val", "test"):
-        cache = read_pickle(root / f"mini-imagenet-cache-{part}.pkl")
+        file = root / f"mini-imagenet-cache-{part}.pkl"
+        if part == "val" and not file.exists():  # as learn2learn's copy names it
+            file = root / "mini-imagenet-cache-validation.pkl"
+        cache = read_pickle(file)
         for name, rows in sorted(cache["class_dict"].items(), key=lambda item: min(item[1])):
             for rank, row in enumerate(sorted(rows)):
                 split = "test" if rank < MINI_IMAGENET_TEST_IMAGES else "train"

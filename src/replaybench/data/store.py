@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import read_json
+from replaybench.files import read_json, write_json
 
 FORMAT = 1
 SPLITS = ("train", "test")
@@ -32,6 +32,18 @@ class Store:
             }
         except (OSError, ValueError, EOFError) as error:
             raise ReplaybenchError(f"store {folder} is damaged ({error}). {cure}") from error
+
+
+def write_noise(folder: Path, train_images: int, test_images: int) -> Store:
+    """Ten classes of random 32 px images, for timing."""
+    rng = np.random.default_rng(0)
+    for split, count in zip(SPLITS, (train_images, test_images), strict=True):
+        images = rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
+        np.save(folder / f"{split}_images.npy", images)
+        np.save(folder / f"{split}_labels.npy", np.arange(count) * 10 // count)
+    about = {"format": FORMAT, "content": "noise", "class_names": list("0123456789")}
+    write_json(folder / "store.json", about | {"mean": [0.5] * 3, "std": [0.29] * 3})
+    return Store(folder)
 
 
 def by_label(labels: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:

@@ -44,7 +44,8 @@ class AdaptedEvaluator(Evaluator):
         measures |= _detectors(
             flags, scores, upload(stream.scored_labels[rows], scores.device), ends
         )
-        self._add(rows, self._count(method, rows, scores), begun, task_end, labels | measures)
+        counts = self._count(upload(self._facts(method, rows), scores.device), scores)
+        self._add(rows, counts, begun, task_end, labels | measures)
         self.points[-1]["sampled"] = [False] * len(begun)
         if s.test_mode == "carry_over":
             method.model.load_state_dict(model.state_dict())

@@ -5,122 +5,188 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from replaybench.engine import state
+from replaybench.engine.graphs import Work, cuda_graph, rehearse
 from replaybench.engine.images import upload
 from replaybench.engine.stepper import Layout, Loss, Stepper
+from replaybench.models.backbone import Meter
 
 log = logging.getLogger(__name__)
 
 EAGER_FIRST = 3  # steps of one shape before it is captured; rare shapes never are
-CHECKED = 3  # replays of each graph that are compared with an eager step
-MOST_GRAPHS = 8  # per segment, each holding its own memory
+CHECKED = 3  # replays of a loss's first graph that are compared with an eager step; then 1
+MOST_GRAPHS = 8  # at a time, each holding its own memory
 TOLERANCE = 1e-3  # of the size of the update
-
-Step = Callable[[Tensor], Tensor | None]
-
-
-def cuda_graph(step: Step, example: Tensor) -> Step:
-    """Record `step` on the current stream, which must be the run's own."""
-    graph, feed = torch.cuda.CUDAGraph(), example.clone()
-    with torch.cuda.graph(graph, stream=torch.cuda.current_stream()):
-        result = step(feed)
-
-    def replay(vector: Tensor) -> Tensor | None:
-        feed.copy_(vector)
-        graph.replay()
-        return result
-
-    return replay
 
 
 @dataclass
 class Graph:
-    replay: Step
-    passes: int
-    checks_left: int = CHECKED
+    replay: Work
+    cost: Meter
+    checks_left: int
 
 
 class CapturingStepper(Stepper):
     """Falls back to eager steps, for good, if a capture fails or differs from an eager step."""
 
-    record: Callable[[Step, Tensor], Step] = staticmethod(cuda_graph)
+    record: Callable[[Work, Tensor], Work] = staticmethod(cuda_graph)
     _method: object
 
     def __init__(self, *arguments: Any):
         super().__init__(*arguments)
-        self.capturing = True
         self._graphs: dict[str, Graph] = {}
+        self._scorers: dict[str, Work] = {}
+        self._scored: dict[str, int] = {}
+        self._trusted: set[str | None] = set()
+        # The rest is in checkpoints, since a resumed run must replay the same steps.
+        self.capturing = True
         self.met: dict[str, int] = {}
-        """Eager steps so far, by shape. A resumed run must replay the same steps."""
+        """Eager steps so far, by shape."""
+        self.last_shape, self.in_a_row = "", 0
+        self.rates: list[float] = []
+        self.rates_vary = False
+        """A graph would fix the learning rates, so it stops short of the optimiser."""
+        self.updates = self.replayed = 0
 
     def serve(self, method: object) -> None:
         """Name the object whose state an update may change."""
         self._method = method
 
     def begin_segment(self) -> None:
-        self.met = {}
+        self.met, self.rates, self.rates_vary = {}, [], False
+        self.release()
+
+    def release(self) -> None:
+        """Graphs go all at once: one that dies may take its stream's workspace from the others."""
+        on_gpu = self.images.device.type == "cuda" and bool(self._graphs or self._scorers)
+        if on_gpu:
+            torch.cuda.current_stream().synchronize()
         self._graphs.clear()
+        self._scorers.clear()
+        self._scored.clear()
+        self.optimizer.zero_grad()
+        if on_gpu:
+            torch.cuda.empty_cache()
 
     def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
         layout, numbers = self.encode(arguments)
         vector = upload(numbers, self.images.device)
-
-        def eager(vector: Tensor) -> Tensor | None:
-            return self.compute(loss, layout, vector, clip)
-
-        key = self._key(loss, layout, clip)
+        self.updates += 1
+        name = getattr(loss, "__qualname__", None)
+        key = self._key(name, layout, clip)
         if key is None:
-            return eager(vector)
+            return self.compute(loss, layout, vector, clip)
         graph = self._graphs.get(key)
-        if graph is None or graph.checks_left:
-            return self._checked(key, eager, vector)
-        self.model.meter.passes += graph.passes
-        return graph.replay(vector)
+        if graph and not graph.checks_left:
+            self.model.meter.add(graph.cost)
+            self.replayed += 1
+            return self._finish(graph.replay(vector))
 
-    def _key(self, loss: Loss, layout: Layout, clip: float | None) -> str | None:
+        def work(vector: Tensor) -> tuple[Tensor | None, list[Tensor | None] | None]:
+            if not self.rates_vary:
+                return self.compute(loss, layout, vector, clip), None
+            extra, _ = self.differentiate(loss, layout, vector, clip)
+            return extra, [parameter.grad for parameter in self._parameters()]
+
+        return self._checked(key, name, work, vector)
+
+    def score(self, shape: str, work: Work, numbers: np.ndarray) -> Tensor:
+        vector = upload(numbers, self.images.device)
+        if replay := self._scorers.get(shape):
+            return replay(vector).clone()
+        self._scored[shape] = self._scored.get(shape, 0) + 1
+        if not self.capturing or self._scored[shape] != EAGER_FIRST:
+            return work(vector)
+        counts, obstacle = rehearse(work, vector)
+        if obstacle is None and len(self._scorers) < MOST_GRAPHS:
+            try:
+                replay = self.record(work, vector)
+                self._scorers[shape] = replay
+                if not torch.equal(replay(vector), counts):
+                    raise RuntimeError("a replay scored unlike an eager pass")
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                self._fall_back(error)
+        return counts
+
+    def _parameters(self) -> list[Tensor]:
+        return [parameter for group in self.optimizer.param_groups for parameter in group["params"]]
+
+    def _finish(self, result: tuple[Tensor | None, list[Tensor | None] | None]) -> Tensor | None:
+        """Take the optimiser's step, if the graph left it out."""
+        extra, gradients = result
+        if gradients is not None:
+            for parameter, gradient in zip(self._parameters(), gradients, strict=True):
+                parameter.grad = gradient
+            self.optimizer.step()
+        return extra
+
+    def _key(self, name: str | None, layout: Layout, clip: float | None) -> str | None:
         """Everything that a graph fixes; None if this step is to run eagerly."""
         simple = all(isinstance(detail, str | float | int | None) for _, _, detail in layout)
         if not self.capturing or not simple:
             return None
         rates = [group["lr"] for group in self.optimizer.param_groups]
-        key = repr((getattr(loss, "__qualname__", None), layout, clip, rates))
+        self.rates_vary |= bool(self.rates) and rates != self.rates
+        self.rates = rates
+        key = repr((name, layout, clip, self.rates_vary))
+        self.in_a_row = self.in_a_row + 1 if key == self.last_shape else 1
+        self.last_shape = key
         if self.met.get(key, 0) >= EAGER_FIRST:
             return key
         if sum(count >= EAGER_FIRST for count in self.met.values()) < MOST_GRAPHS:
             self.met[key] = self.met.get(key, 0) + 1
+        elif self.in_a_row >= EAGER_FIRST:  # the shapes have moved on, as a shrinking draw's do
+            self.release()
+            self.met = {key: EAGER_FIRST}
         return None
 
-    def _checked(self, key: str, eager: Step, vector: Tensor) -> Tensor | None:
+    def _checked(self, key: str, name: str | None, work: Work, vector: Tensor) -> Tensor | None:
         """Take the step both ways from one state. The replay stands if the two agree."""
-        moving = {"method": self._method, "stepper": self, "meter": self.model.meter}
-        before, passes = state.snapshot(moving), self.model.meter.passes
-        result = eager(vector)
-        after, passes = state.snapshot(moving), self.model.meter.passes - passes
+        meter = self.model.meter
+        moving = {"method": self._method, "stepper": self, "meter": meter}
+        before, passes, masked = state.snapshot(moving), meter.passes, meter.masked
+        outcome, obstacle = (work(vector), None) if key in self._graphs else rehearse(work, vector)
+        result = self._finish(outcome)
+        if obstacle:
+            self._fall_back(obstacle)
+            return result
+        after, cost = state.snapshot(moving), Meter(meter.passes - passes, meter.masked - masked)
         try:
             if key not in self._graphs:
                 state.restore(moving, before, vector.device)
-                self._graphs[key] = Graph(self.record(eager, vector), passes)
+                checks = 1 if name in self._trusted else CHECKED
+                self._graphs[key] = Graph(self.record(work, vector), cost, checks)
             state.restore(moving, before, vector.device)
-            replayed = self._graphs[key].replay(vector)
-            self.model.meter.passes += passes
-            if name := _first_difference(before, after, state.snapshot(moving)):
-                raise RuntimeError(f"a replay left {name} unlike an eager step")
-            self._graphs[key].checks_left -= 1
-            return replayed
+            graph = self._graphs[key]
+            replayed = self._finish(graph.replay(vector))
+            meter.add(cost)
+            if changed := first_difference(before, after, state.snapshot(moving)):
+                raise RuntimeError(f"a replay left {changed} unlike an eager step")
         except torch.OutOfMemoryError:
             raise
         except RuntimeError as error:
-            log.warning("Running eagerly, as the step cannot be captured: %.200s", error)
-        state.restore(moving, after, vector.device)
+            state.restore(moving, after, vector.device)
+            self._fall_back(error)
+            return result
+        graph.checks_left -= 1
+        if not graph.checks_left:
+            self._trusted.add(name)
+        self.replayed += 1
+        return replayed
+
+    def _fall_back(self, cause: object) -> None:
+        log.warning("Running eagerly, as the step cannot be captured: %.200s", cause)
         self.capturing = False
-        self._graphs.clear()
-        return result
+        self.release()
 
 
-def _first_difference(before: state.State, wanted: state.State, got: state.State) -> str | None:
+def first_difference(before: state.State, wanted: state.State, got: state.State) -> str | None:
     for name, value in wanted.items():
         if not isinstance(value, Tensor):
             same = got.get(name) == value

@@ -1,5 +1,6 @@
 """Score a method on held-out images. Counts stay on the device until they are asked for."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 
 from replaybench.engine.images import Inputs, upload
-from replaybench.engine.stepper import autocast
+from replaybench.engine.stepper import Stepper, autocast
 from replaybench.methods.base import Method
 from replaybench.plan.settings import Settings
 from replaybench.randomness import generator
@@ -15,7 +16,8 @@ from replaybench.streams.stream import Stream
 
 
 class Evaluator:
-    def __init__(self, images: Inputs, stream: Stream, settings: Settings):
+    def __init__(self, images: Inputs, stream: Stream, settings: Settings, stepper: Stepper):
+        self._stepper = stepper
         self._images, self._stream, self.settings = images, stream, settings
         self._tasks, self._by_class = stream.scored_tasks, stream.by_class
         rng = generator(settings.seed, "evaluation")
@@ -38,7 +40,16 @@ class Evaluator:
         shown = rows
         if self.settings.predict_over == "seen" and self._by_class:  # the rest cannot be right
             shown = rows[begun[self._tasks[rows]]]
-        counts = self._count(method, shown, self._predict(method, shown))
+        sizes = self._chunk_sizes(method, shown)
+
+        def count(facts: Tensor) -> Tensor:
+            return self._count(facts, self._predict(method, facts[: len(shown)].split(sizes)))
+
+        facts = self._facts(method, shown)
+        if task_end or not method.predicts_plainly:
+            counts = count(upload(facts, self._images.device))
+        else:
+            counts = self._stepper.score(repr(sizes), count, facts)
         self._add(rows, counts, begun, task_end, labels)
 
     def _add(
@@ -78,27 +89,30 @@ class Evaluator:
             size, counts = self.settings.batch_size, np.bincount(self._tasks[rows]).tolist()
         return [min(size, count - start) for count in counts for start in range(0, count, size)]
 
-    def _predict(self, method: Method, rows: np.ndarray) -> Tensor:
-        device = self._images.device
-        chunks = upload(self._stream.scored_ids[rows], device).split(
-            self._chunk_sizes(method, rows)
-        )
-        with method.observed(), autocast(self.settings, device):
+    def _predict(self, method: Method, chunks: Sequence[Tensor]) -> Tensor:
+        with method.observed(), autocast(self.settings, self._images.device):
             method.prepare_to_predict()
             return torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
 
-    def _count(self, method: Method, rows: np.ndarray, scores: Tensor) -> Tensor:
+    def _facts(self, method: Method, rows: np.ndarray) -> np.ndarray:
+        """All that scoring these rows reads from the host, as one vector. `_count` unpacks it."""
+        stream = self._stream
+        unseen = ~method.seen & (self.settings.predict_over == "seen")
+        newest = stream.class_tasks[method.seen].max(initial=0)
+        by_row = stream.scored_ids[rows], stream.scored_labels[rows], self._tasks[rows]
+        return np.concatenate([*by_row, stream.class_tasks, unseen, [newest]], dtype=np.int64)
+
+    def _count(self, facts: Tensor, scores: Tensor) -> Tensor:
         """[3, tasks]: right as `predict_over` asks; right within the image's task; and given a
         class of the newest task."""
-        device, stream, over = self._images.device, self._stream, self.settings.predict_over
-        labels, tasks = upload(np.stack([stream.scored_labels[rows], self._tasks[rows]]), device)
-        class_tasks = upload(stream.class_tasks, device)
+        rows, classes = scores.shape
+        _, labels, tasks, class_tasks, unseen, newest = facts.split(
+            [rows, rows, rows, classes, classes, 1]
+        )
         foreign = class_tasks != tasks[:, None]
-        barred = foreign if over == "task" else upload(~method.seen & (over == "seen"), device)
+        barred = foreign if self.settings.predict_over == "task" else unseen.bool()
         guess, within = (
             scores.masked_fill(mask, -torch.inf).argmax(1) for mask in (barred, foreign)
         )
-        newest = int(stream.class_tasks[method.seen].max(initial=0))
         marks = torch.stack([guess == labels, within == labels, class_tasks[guess] == newest])
-        counts = torch.zeros(3, len(self._rows), dtype=torch.int64, device=device)
-        return counts.index_add_(1, tasks, marks.long())
+        return facts.new_zeros(3, len(self._rows)).index_add_(1, tasks, marks.long())

@@ -1,6 +1,6 @@
 """A model's inputs on the device: gathering, augmenting and normalising whole batches."""
 
-import functools
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -24,10 +24,15 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
     return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
-@functools.lru_cache(maxsize=2)
-def _on_gpu(folder: Path, split: str, device: torch.device) -> Tensor:
-    """One copy per process, shared by every run of a pack."""
-    return torch.from_numpy(Store(folder).images[split]).to(device)
+_shared: weakref.WeakValueDictionary[tuple[Path, str], Tensor] = weakref.WeakValueDictionary()
+
+
+def _on_gpu(store: Store, split: str, device: torch.device) -> Tensor:
+    """One copy per process, for as long as some run uses it."""
+    pixels = _shared.get((store.folder, split))
+    if pixels is None:
+        pixels = _shared[store.folder, split] = torch.from_numpy(store.images[split]).to(device)
+    return pixels
 
 
 class Inputs:
@@ -67,7 +72,7 @@ class Images(Inputs):
                 1000 if settings.side < 128 else 250,
             )
             if self.resident:
-                self.pixels = _on_gpu(store.folder, split, device)
+                self.pixels = _on_gpu(store, split, device)
         mean, std = {
             "symmetric": ([0.5] * 3, [0.5] * 3),
             "unit": ([0.0] * 3, [1.0] * 3),

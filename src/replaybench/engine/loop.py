@@ -24,7 +24,7 @@ from replaybench.engine.metrics import kept, summarise
 from replaybench.engine.origin import Finished, Origin
 from replaybench.engine.schedule import Schedule
 from replaybench.engine.stepper import Stepper
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import DivergedError
 from replaybench.memory.buffer import Buffer
 from replaybench.memory.learner import Learner
 from replaybench.memory.selector import Selector
@@ -53,7 +53,8 @@ class Progress:
 class Training:
     """One run. `execution` is "eager", "compiled" (CPU kernels) or "captured" (CUDA graphs).
 
-    `parent` is the folder of the run that this one starts from, if it has one.
+    `parent` is the folder of the run that this one starts from, if it has one. If the run is
+    `sharing` a GPU, its time cannot be told from that of the others, and is not reported.
     """
 
     def __init__(
@@ -65,7 +66,11 @@ class Training:
         execution: str,
         features: Features | None = None,
         parent: Path | None = None,
+        sharing: bool = False,
     ):
+        self._sharing = sharing
+        alone_on_gpu = device.type == "cuda" and not sharing
+        self._clock = _after_queued_work if alone_on_gpu else time.perf_counter
         self.settings, self.stream, self.device = settings, stream, device
         self._truth, self._features = store.labels["train"], features
         self.progress, self.origin = Progress(), Origin(settings, parent)
@@ -95,7 +100,7 @@ class Training:
         options = settings.of(part.name, part.options)
         with seeded(settings.seed, "method's layers"):
             self.method: Method = kind(
-                self.stepper, _buffer(settings, classes), options, self.about
+                self.stepper, _buffer(settings, classes, self._clock), options, self.about
             )
         self.method.buffer.selector.learner = Learner(
             self.model, train, settings, self.method.competing, self.method.observed,
@@ -104,7 +109,7 @@ class Training:
         if isinstance(self.stepper, CapturingStepper):
             self.stepper.serve(self.method)
         evaluator = Evaluator if settings.adapter == "none" else AdaptedEvaluator
-        self.evaluator = evaluator(held_out, stream, settings)
+        self.evaluator = evaluator(held_out, stream, settings, self.stepper)
         view = View(self.method, stream, train, held_out, self._truth)
         self.probes: dict[str, Probe] = {name: probe(view) for name, probe in probe_kinds.items()}
         self.snapshot()  # state that cannot be saved is refused before any training
@@ -112,6 +117,13 @@ class Training:
     @property
     def execution(self) -> str:
         return self._execution if getattr(self.stepper, "capturing", True) else "eager"
+
+    @property
+    def captured_share(self) -> float | None:
+        """Of the updates so far, those that were replayed from a graph."""
+        if not isinstance(self.stepper, CapturingStepper) or not self.stepper.updates:
+            return None
+        return round(self.stepper.replayed / self.stepper.updates, 4)
 
     @property
     def _final_only(self) -> bool:
@@ -134,15 +146,15 @@ class Training:
                 if schedule.is_anytime_point(now.segment, now.segment_steps):
                     self._evaluate(task_end=False)
                 yield
-            start = time.perf_counter()
+            start = self._clock()
             self._reseed("end")
             for _ in self.method.end_segment():
-                now.train_seconds += time.perf_counter() - start
+                now.train_seconds += self._clock() - start
                 now.closing_steps += 1
                 yield
-                start = time.perf_counter()
+                start = self._clock()
                 self._reseed("end")
-            now.train_seconds += time.perf_counter() - start
+            now.train_seconds += self._clock() - start
             self.ledger.check(now.segment)
             self.check_finite()
             with self.method.buffer.selecting() as selector:
@@ -160,7 +172,7 @@ class Training:
         for probe in self.probes.values():
             probe.before_step()
         buffer = self.method.buffer
-        start = time.perf_counter() - buffer.selection_seconds
+        start = self._clock() - buffer.selection_seconds
         memory = self.method.memory() if self.about.joins_memory else NOTHING
         batch = self.schedule.batch(now.segment, now.segment_steps, memory)
         self.method.turn = self.schedule.turn(now.segment, now.segment_steps)
@@ -171,7 +183,7 @@ class Training:
         now.steps += 1
         now.samples += self.settings.batch_size if self.about.budgeted else len(batch)
         now.distinct_labels += len(set(batch.labels.tolist()))
-        now.train_seconds += time.perf_counter() - buffer.selection_seconds - start
+        now.train_seconds += self._clock() - buffer.selection_seconds - start
         for probe in self.probes.values():
             probe.after_step(now.segment_steps)
 
@@ -181,20 +193,20 @@ class Training:
         place = self.settings.seed, moment, now.segment, now.steps, now.closing_steps
         seed = zlib.crc32(repr(place).encode())
         torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda" and self.execution == "eager":
+        if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
     def _evaluate(self, task_end: bool) -> None:
-        now, start = self.progress, time.perf_counter()
+        now, start = self.progress, self._clock()
         self._reseed("evaluation")
         position = self.schedule.position(now.segment, now.segment_steps)
         self.evaluator.score(self.method, position, task_end, step=now.steps, samples=now.samples)
-        now.eval_seconds += time.perf_counter() - start
+        now.eval_seconds += self._clock() - start
 
     def check_finite(self) -> None:
         tensors = self.model.state_dict().values()
         if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
-            raise ReplaybenchError(
+            raise DivergedError(
                 f"training diverged: the weights are not finite after step {self.progress.steps}. "
                 f"Lower 'lr' from {self.settings.lr}."
             )
@@ -229,6 +241,7 @@ class Training:
             digest.update(name.encode() + tensor.numpy().tobytes())
         tasks, buffer = range(len(stream.task_starts)), self.method.buffer
         held, s = self.method.memory(), self.settings
+        run_seconds = now.train_seconds + buffer.selection_seconds
         return {
             **summarise(points, s.scored_within_tasks, stream.by_class, self._final_only),
             "task_classes": [stream.class_order[stream.class_tasks == j].tolist() for j in tasks],
@@ -240,8 +253,8 @@ class Training:
             **costs(self.method, now.samples, len(points)),
             **kept(held.ids, held.labels, stream, self._truth),
             "train_seconds": round(now.train_seconds, 3),
-            "selection_seconds": round(buffer.selection_seconds, 3),
-            "run_seconds": round(now.train_seconds + buffer.selection_seconds, 3),
+            "selection_seconds": None if self._sharing else round(buffer.selection_seconds, 3),
+            "run_seconds": None if self._sharing else round(run_seconds, 3),
             "encoder_seconds": self._features.seconds if self._features else None,
             "eval_seconds": round(now.eval_seconds, 3),
             "weights_sha256": digest.hexdigest(),
@@ -249,8 +262,13 @@ class Training:
         }
 
 
-def _buffer(settings: Settings, classes: int) -> Buffer:
+def _after_queued_work() -> float:
+    torch.cuda.current_stream().synchronize()
+    return time.perf_counter()
+
+
+def _buffer(settings: Settings, classes: int, clock: Callable[[], float]) -> Buffer:
     part = parts.find("selector", settings.selector)
     options, rng = settings.of(part.name, part.options), generator(settings.seed, "memory")
     selector = part.load(Selector)(settings, classes, options, rng)
-    return Buffer(settings.slots, selector, generator(settings.seed, "replay"))
+    return Buffer(settings.slots, selector, generator(settings.seed, "replay"), clock)

@@ -1,5 +1,6 @@
 """One update: from a method's decisions on the host to a gradient step on the device."""
 
+import contextlib
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from replaybench.batches import Batch, Examples
 from replaybench.engine.images import Inputs, draw_moves, upload
@@ -66,6 +68,13 @@ class Stepper:
     def begin_segment(self) -> None:
         """The method may have changed whatever its loss reads."""
 
+    def release(self) -> None:
+        """Give back what is held on the device between steps."""
+
+    def score(self, shape: str, work: Callable[[Tensor], Tensor], numbers: np.ndarray) -> Tensor:
+        """`work(numbers)`, which changes nothing. Calls with one `shape` do the same work."""
+        return work(upload(numbers, self.images.device))
+
     def chunks(self, batch: Batch, size: int | None = None) -> Iterator[Examples]:
         size = size or self.images.chunk
         for start in range(0, len(batch), size):
@@ -111,13 +120,23 @@ class Stepper:
         self, loss: Loss, layout: Layout, vector: Tensor, clip: float | None
     ) -> Tensor | None:
         """The device's share of a step. It reads nothing back, so it can be captured."""
+        extra, has_gradients = self.differentiate(loss, layout, vector, clip)
+        if has_gradients:
+            self.optimizer.step()
+        return extra
+
+    def differentiate(
+        self, loss: Loss, layout: Layout, vector: Tensor, clip: float | None
+    ) -> tuple[Tensor | None, bool]:
+        """What the loss hands back, and whether it had a term to take gradients of."""
         self.optimizer.zero_grad()
-        with autocast(self.settings, self.images.device):
+        # On a GPU, fused attention sums its gradients in no fixed order.
+        attention = sdpa_kernel(SDPBackend.MATH) if vector.is_cuda else contextlib.nullcontext()
+        with autocast(self.settings, self.images.device), attention:
             result = loss(*self.decode(layout, vector))
         value, extra = result if isinstance(result, tuple) else (result, None)
-        if value.requires_grad:  # otherwise every term was empty
+        if value.requires_grad:
             value.backward()
             if clip:
                 torch.nn.utils.clip_grad_norm_(self.model.parameters(), clip)
-            self.optimizer.step()
-        return None if extra is None else extra.detach()
+        return None if extra is None else extra.detach(), value.requires_grad

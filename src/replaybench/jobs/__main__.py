@@ -5,44 +5,60 @@ the command which Snakemake prints can be run again by hand. Each stage imports 
 """
 
 import gc
+import os
 import sys
 from pathlib import Path
 
 from replaybench.console import short_errors
-from replaybench.jobs.call import Call
+from replaybench.jobs import train
 from replaybench.jobs.gpus import one_gpu
+from replaybench.jobs.setbacks import Setbacks
+from replaybench.jobs.tune import tune, tune_finished_searches
+from replaybench.jobs.workplan import WorkPlan
 from replaybench.plan.project import Project
 from replaybench.plan.records import Records
 
 
-def main(stage: str, folder: str, name: str = "") -> None:
-    project = Project(Path.cwd())
+def main(stage: str, call: str, name: str = "", workers_on_gpu: str = "1") -> None:
+    project, folder = Project(Path.cwd()), Path(call)
+    if stage == "worker":
+        return train.serve(project, folder, name, int(workers_on_gpu))
+    work = WorkPlan.load(folder)
+    if not work.gpus and project.machine.device == "auto":
+        os.environ["REPLAYBENCH_DEVICE"] = "cpu"
+        project = Project(project.root)
     if stage == "train":
-        from replaybench.jobs.train import train
-
-        return train(project, Path(folder), name)
-    plan = Call.load(Path(folder)).plan
-    if stage in ("download", "store", "stream", "features"):
-        from replaybench.jobs import prepare
-
-        runs = plan.runs.values()
-        if stage == "download":
-            prepare.ensure_download(project, name)
-        elif stage == "store":
-            prepare.ensure_store(project, next(r.source for r in runs if r.source.key == name))
-        elif stage == "features":
-            with one_gpu(project):
-                prepare.ensure_features(project, next(r for r in runs if r.features == name))
-        else:
-            prepare.ensure_stream(project, next(run for run in runs if run.stream == name))
+        train.train(project, work, folder, name)
+    elif stage == "train_until_deadline":
+        train.train_until_deadline(project, work, folder)
+    elif stage in ("download", "store", "stream", "features"):
+        _prepare(stage, project, work, name)
     elif stage == "tune":
-        from replaybench.jobs.tune import tune
-
+        plan = work.plan
         tune(Records(project, plan), next(s for s in plan.studies if plan.tuning_key(s) == name))
     else:
         from replaybench.report import stages
 
-        stages.STAGES[stage](Records(project, plan), Path(name))
+        work.plan.skipped.update(Setbacks(folder).unavailable())
+        records = Records(project, work.plan)
+        if stage == "aggregate":
+            tune_finished_searches(records)
+        stages.STAGES[stage](records, folder / "report")
+
+
+def _prepare(stage: str, project: Project, work: WorkPlan, name: str) -> None:
+    from replaybench.jobs import prepare
+
+    runs = work.plan.runs.values()
+    if stage == "download":
+        prepare.ensure_download(project, name)
+    elif stage == "store":
+        prepare.ensure_store(project, next(run.source for run in runs if run.source.key == name))
+    elif stage == "features":
+        with one_gpu(project, work.local_gpus):
+            prepare.ensure_features(project, next(run for run in runs if run.features == name))
+    else:
+        prepare.ensure_stream(project, next(run for run in runs if run.stream == name))
 
 
 if __name__ == "__main__":

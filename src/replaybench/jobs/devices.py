@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import logging
 import platform
 from collections.abc import Iterator
@@ -10,8 +11,10 @@ from dataclasses import dataclass
 import torch
 
 from replaybench.errors import ReplaybenchError
+from replaybench.jobs.gpus import UNUSABLE_CURE, visible_gpus
 from replaybench.kernels import library
-from replaybench.plan.project import Machine
+from replaybench.models.precision import chosen_precision, gpu_arithmetic
+from replaybench.plan.machine import Machine
 from replaybench.plan.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -25,14 +28,28 @@ class Mode:
     device: str
     execution: str
     threads: int
+    precision: str = "fp32"
+
+    def apply(self, settings: Settings) -> Settings:
+        """The settings with `precision: auto` decided."""
+        return settings.model_copy(update={"precision": self.precision})
 
 
 def choose_device(machine: Machine) -> str:
     if machine.device == "cpu":
         return "cpu"
-    if machine.device == "cuda" and not torch.cuda.is_available():
+    if torch.cuda.is_available():
+        return "cuda"
+    if machine.device == "cuda":
         raise ReplaybenchError("'device' is cuda, but PyTorch sees no GPU. Use auto or cpu.")
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    _warn_of_idle_gpus()
+    return "cpu"
+
+
+@functools.cache
+def _warn_of_idle_gpus() -> None:
+    if visible_gpus():
+        log.warning("PyTorch cannot use this machine's GPU, so the CPU is used. %s", UNUSABLE_CURE)
 
 
 def choose_mode(machine: Machine, settings: Settings, earlier: Mode | None = None) -> Mode:
@@ -41,14 +58,14 @@ def choose_mode(machine: Machine, settings: Settings, earlier: Mode | None = Non
     if earlier and earlier.device in (device, "cpu"):
         if earlier.execution != "compiled" or _kernels_load():
             return earlier
+    precision = chosen_precision(settings.precision, settings.backbone, device)
     if machine.execution == "eager":
         execution = "eager"
     elif device == "cuda":
         execution = "captured"
-    else:  # the kernels use one thread, and float32
-        suits = machine.threads == 1 and settings.precision != "bf16"
-        execution = "compiled" if suits and _kernels_load() else "eager"
-    return Mode(device, execution, machine.threads)
+    else:  # the kernels are float32
+        execution = "compiled" if precision != "bf16" and _kernels_load() else "eager"
+    return Mode(device, execution, machine.threads, precision)
 
 
 def _kernels_load() -> bool:
@@ -68,13 +85,17 @@ def keep_freed_memory() -> None:
         libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
 
 
-class Lane:
-    """A run's share of the process: its threads and, on a GPU, its stream and precision."""
+_idle_streams: list["torch.cuda.Stream"] = []
+"""PyTorch hands out its 32 streams in turn, so a new one could be another live run's."""
 
-    def __init__(self, mode: Mode, settings: Settings):
-        self.mode = mode
-        self.precision = "ieee" if settings.precision == "fp32" else "tf32"
-        self.stream = torch.cuda.Stream() if mode.device == "cuda" else None
+
+class DeviceSlot:
+    """A run's share of the process: its threads and, on a GPU, a stream of its own."""
+
+    def __init__(self, mode: Mode):
+        self.mode, self.stream = mode, None
+        if mode.device == "cuda":
+            self.stream = _idle_streams.pop() if _idle_streams else torch.cuda.Stream()
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
@@ -83,8 +104,11 @@ class Lane:
         if self.stream is None:
             yield
             return
-        torch.backends.cudnn.deterministic, torch.backends.cudnn.benchmark = True, False
-        torch.backends.cuda.matmul.fp32_precision = self.precision
-        torch.backends.cudnn.conv.fp32_precision = self.precision  # type: ignore[attr-defined]
-        with torch.cuda.stream(self.stream):
+        with gpu_arithmetic(self.mode.precision), torch.cuda.stream(self.stream):
             yield
+
+    def release(self) -> None:
+        if self.stream is not None:
+            self.stream.synchronize()
+            _idle_streams.append(self.stream)
+            self.stream = None

@@ -5,122 +5,142 @@ import gc
 import logging
 import threading
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from filelock import FileLock, Timeout
 
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.attempt import Attempt
 from replaybench.jobs.devices import choose_device, keep_freed_memory
-from replaybench.jobs.order import Order
+from replaybench.jobs.paths import RunPaths
+from replaybench.jobs.session import RunSession
+from replaybench.plan.machine import MOST_STREAMS
 from replaybench.plan.project import Project
 
 log = logging.getLogger(__name__)
+GPU_STEPS_PER_TURN = 10  # switching runs costs the host more than replaying a step does
 
 
 class Pack:
     """Runs share the data and nothing else. One that fails does not stop the others."""
 
-    def __init__(self, orders: Sequence[Order], project: Project, width: int | None = None):
+    def __init__(self, runs: Sequence[RunPaths], project: Project, width: int | None = None):
+        """`width` runs train at once. With no `runs`, the caller adds to `waiting`."""
         self.project = project
-        on_gpu = choose_device(project.machine) == "cuda"
-        self.width = width or (project.machine.runs_per_gpu if on_gpu else 1)
-        self.waiting = deque(orders)
-        self.active: dict[str, Attempt] = {}
-        self.failures: list[tuple[Order, Exception]] = []
+        self.on_gpu = choose_device(project.machine) == "cuda"
+        at_once = project.machine.runs_per_gpu if self.on_gpu else 1
+        self.width = min(width or at_once, MOST_STREAMS)
+        self.sharing = at_once > 1 and len(runs) != 1
+        self.waiting = deque(runs)
+        self.active: dict[str, RunSession] = {}
+        self.failures: list[tuple[RunPaths, Exception]] = []
+        self.on_close: Callable[[RunSession], None] | None = None
         self._locks: dict[str, FileLock] = {}
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Train until all have ended, or save them all once `stop` is set."""
+        with self.running():
+            while (self.waiting or self.active) and not (stop and stop.is_set()):
+                self.turn()
+
+    def finish(self, stop: threading.Event | None = None) -> None:
+        """`run`, raising the first failure."""
+        self.run(stop)
+        if self.failures:
+            raise self.failures[0][1]
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Within this, call `turn`. Runs that are unfinished at its end are saved."""
         keep_freed_memory()
         threads, random_state = torch.get_num_threads(), torch.get_rng_state()
         try:
-            while (self.waiting or self.active) and not (stop and stop.is_set()):
-                if self.waiting and len(self.active) < self.width:
-                    self._start(self.waiting.popleft())
-                for name in list(self.active):
-                    with self._guarded(self.active[name].order):
-                        if self.active[name].advance():
-                            self._drop(name)
-            for attempt in list(self.active.values()):
-                with self._guarded(attempt.order):
-                    attempt.save()
-                    steps = attempt.training.progress.steps
-                    log.info(
-                        "%s: saved at step %d; run again to resume", attempt.order.run.name, steps
-                    )
+            yield
+            for name, session in list(self.active.items()):
+                with self._guarded(session.paths):
+                    session.save()
+                    steps = session.training.progress.steps
+                    log.info("%s: saved at step %d; run again to resume", name, steps)
         finally:
             for name in list(self._locks):
                 self._drop(name)
             torch.set_num_threads(threads)
             torch.set_rng_state(random_state)
 
-    def finish(self, stop: threading.Event | None = None) -> None:
-        """`run`, raising the first failure."""
-        self.run(stop)
-        for _, error in self.failures:
-            raise error
+    def turn(self) -> None:
+        """Start a run if there is room, and advance each one."""
+        if self.waiting and len(self.active) < self.width:
+            self._start(self.waiting.popleft())
+        for name, session in list(self.active.items()):
+            with self._guarded(session.paths):
+                if session.advance(GPU_STEPS_PER_TURN if self.on_gpu else 1):
+                    self._drop(name)
 
-    def _start(self, order: Order) -> None:
-        name = order.run.name
-        if not order.finished and not self._parent_is_ready(order):
+    def _start(self, paths: RunPaths) -> None:
+        name = paths.run.name
+        if not paths.finished and not self._parent_is_ready(paths):
             return
         lock = self.project.lock(name)
         try:
             lock.acquire(timeout=0 if self.active else 1)
         except Timeout:  # another process is training it
-            self.waiting.append(order)
+            self.waiting.append(paths)
             return
         self._locks[name] = lock
-        with self._guarded(order):
-            if order.deliver():
+        with self._guarded(paths):
+            if paths.deliver():
                 self._drop(name)
             else:
-                self.active[name] = Attempt(order, self.project)
+                self.active[name] = RunSession(paths, self.project, self.sharing)
 
-    def _parent_is_ready(self, order: Order) -> bool:
-        """If it is not, the parent goes to the front of the queue and the order to the back."""
-        if order.run.parent is None:
+    def _parent_is_ready(self, paths: RunPaths) -> bool:
+        """If it is not, the parent goes to the front of the queue and its child to the back."""
+        if paths.run.parent is None:
             return True
-        parent = Order.in_project(self.project, order.run.parent, for_weights=True)
+        parent = RunPaths.in_project(self.project, paths.run.parent, for_weights=True)
         if parent.finished:
             return True
         name = parent.run.name
         for failed, error in self.failures:
             if failed.run.name == name:
                 self.failures.append(
-                    (order, ReplaybenchError(f"its parent {name} failed: {error}"))
+                    (paths, ReplaybenchError(f"its parent {name} failed: {error}"))
                 )
                 return False
         if name not in self.active and parent not in self.waiting:
             self.waiting.appendleft(parent)
-        self.waiting.append(order)
+        self.waiting.append(paths)
         return False
 
     def _drop(self, name: str) -> None:
-        self.active.pop(name, None)
         self._locks.pop(name).release()
+        if session := self.active.pop(name, None):
+            session.close()
+            if self.on_close:
+                self.on_close(session)
 
     @contextlib.contextmanager
-    def _guarded(self, order: Order) -> Iterator[None]:
+    def _guarded(self, paths: RunPaths) -> Iterator[None]:
         """Send messages to the run's log, and keep its failure from the others."""
-        name = order.run.name
+        name = paths.run.name
         out_of_memory = False
-        with _logging_to(order):
+        with _logging_to(paths):
             try:
                 yield
             except Exception as error:
-                self._drop(name)
+                if self.on_gpu:
+                    torch.cuda.synchronize()  # raises if the fault has ruined the whole process
+                if name in self._locks:
+                    self._drop(name)
                 out_of_memory = isinstance(error, torch.OutOfMemoryError) and bool(self.active)
                 if out_of_memory:
                     self.width = len(self.active)
-                    self.waiting.appendleft(order)  # it resumes from its last checkpoint
+                    self.waiting.appendleft(paths)  # it resumes from its last checkpoint
                     log.warning("Out of memory; going on with %d runs at a time", self.width)
                 else:
                     expected = isinstance(error, ReplaybenchError)
                     log.debug("%s failed: %s", name, error, exc_info=not expected)
-                    self.failures.append((order, error))
+                    self.failures.append((paths, error))
         if out_of_memory:
             gc.collect()
             torch.cuda.empty_cache()
@@ -129,13 +149,13 @@ class Pack:
 class _RunLog(logging.Handler):
     """Appends to one run's log. It opens no file until there is something to say."""
 
-    order: Order | None = None
+    paths: RunPaths | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
-        if self.order:
+        if self.paths:
             with contextlib.suppress(OSError):  # a full disk must not hide the error itself
-                self.order.log.parent.mkdir(parents=True, exist_ok=True)
-                with self.order.log.open("a", encoding="utf-8") as file:
+                self.paths.log.parent.mkdir(parents=True, exist_ok=True)
+                with self.paths.log.open("a", encoding="utf-8") as file:
                     file.write(self.format(record) + "\n")
 
 
@@ -145,9 +165,9 @@ logging.getLogger("replaybench").addHandler(_run_log)
 
 
 @contextlib.contextmanager
-def _logging_to(order: Order) -> Iterator[None]:
-    _run_log.order = order
+def _logging_to(paths: RunPaths) -> Iterator[None]:
+    _run_log.paths = paths
     try:
         yield
     finally:
-        _run_log.order = None
+        _run_log.paths = None

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import write_bytes
+from replaybench.files import write_bytes, write_json
 from replaybench.plan.project import WEIGHTS, Project, task_file
-from replaybench.plan.records import read_record
+from replaybench.plan.records import DIVERGENCE_FORMAT, read_record
 from replaybench.plan.runs import Run
 
 
 @dataclass(frozen=True)
-class Order:
+class RunPaths:
     run: Run
     folder: Path
     """Gets the weights and then, last, result.json."""
@@ -21,19 +21,26 @@ class Order:
     """A suite's copy of result.json."""
     for_weights: bool = False
     """Another run starts from it, so its record alone is not enough."""
+    divergence: Path | None = None
+    """Where a suite notes that the run diverged."""
 
     @classmethod
     def in_project(
         cls, project: Project, run: Run, suite: str | None = None, for_weights: bool = False
-    ) -> "Order":
+    ) -> "RunPaths":
         checkpoint = project.work / "checkpoints" / f"{run.name}.safetensors"
-        record = project.record(suite, run.name) if suite else None
         return cls(
-            run, project.runs / run.name, checkpoint, project.log(run.name), record, for_weights
+            run=run,
+            folder=project.runs / run.name,
+            checkpoint=checkpoint,
+            log=project.log(run.name),
+            record=project.record(suite, run.name) if suite else None,
+            for_weights=for_weights,
+            divergence=project.divergence(suite, run.name) if suite else None,
         )
 
     @classmethod
-    def in_folder(cls, folder: Path, run: Run) -> "Order":
+    def in_folder(cls, folder: Path, run: Run) -> "RunPaths":
         return cls(run, folder, folder / "checkpoint.safetensors", folder / "run.log")
 
     @property
@@ -44,8 +51,9 @@ class Order:
     def finished(self) -> bool:
         s, files = self.run.settings, [self.result]
         if self.for_weights:
-            tasks = range((s.stop_after_task or s.tasks) * s.task_checkpoints)
-            files += [self.folder / name for name in (WEIGHTS, *map(task_file, tasks))]
+            files.append(self.folder / WEIGHTS)
+            if s.task_checkpoints:
+                files += [self.folder / task_file(t) for t in range(s.stop_after_task or s.tasks)]
         return all(file.exists() for file in files)
 
     def deliver(self) -> bool:
@@ -58,6 +66,15 @@ class Order:
             write_bytes(self.record, self.result.read_bytes())
         self.checkpoint.unlink(missing_ok=True)
         return True
+
+    def note_divergence(self, message: str) -> None:
+        if self.divergence:
+            run = self.run
+            note = {"format": DIVERGENCE_FORMAT, "run_id": run.run_id, "code_hash": run.code_hash}
+            write_json(
+                self.divergence, note | {"settings": run.settings.flat(), "message": message}
+            )
+        self.checkpoint.unlink(missing_ok=True)
 
     def check_same(self, run_id: str, code_hash: str) -> None:
         if (run_id, code_hash) != (self.run.run_id, self.run.code_hash):

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 def ensure_download(project: Project, name: str) -> Path:
     with project.lock(f"download-{name}"):
-        download(name, DATASETS[name], project.downloads(name))
+        download(name, DATASETS[name], project.downloads(name), project.machine.mirrors)
     return project.downloads(name)
 
 
@@ -75,7 +75,9 @@ def ensure_features(project: Project, run: Run) -> Path:
                 run.weights.path if run.weights else None,
                 choose_device(project.machine),
             )
-            encoder = Encoder(settings.encoder, settings.encoder_size, weights, device)
+            encoder = Encoder(
+                settings.encoder, settings.encoder_size, weights, device, settings.encoder_precision
+            )
             store = Store(ensure_store(project, run.source))
             images: Any = store.images["train"]
             if settings.backbone == CACHED:

@@ -1,87 +1,41 @@
-"""What one call of the workflow has to do. The rules ask this for their inputs."""
+"""What the workflow's rules ask of a call: their inputs, and what to request of a cluster."""
 
 import math
-import os
-import shutil
-import uuid
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
-from pydantic import TypeAdapter
-
-from replaybench.data.catalog import DATASETS, Source
-from replaybench.errors import unknown
-from replaybench.files import digest
-from replaybench.jobs.call import Call, Entry, divide, shared_parent
-from replaybench.jobs.gpus import visible_gpus
+from replaybench.data.catalog import DATASETS
+from replaybench.jobs.call import Call
+from replaybench.jobs.workplan import QueuedRun, shared_parent
 from replaybench.plan import estimate
-from replaybench.plan.codehash import code_hash
-from replaybench.plan.grid import Plan, make_plan
-from replaybench.plan.project import PACKAGE, Project
-from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
-from replaybench.plan.sources import Sources
-from replaybench.plan.studies import load_config
-from replaybench.report.checks import check_report
+from replaybench.report import freshness
 
-CALL_VARIABLE = "REPLAYBENCH_CALL"
 MOST_CACHED = 16e9  # bytes of a store that a job asks memory for; the rest is read from disk
 
 
-class Agenda:
+class RuleInputs:
     """Paths are relative to the project. Inputs are listed only while they are missing."""
 
-    def __init__(self, config: Mapping[str, Any], remote: bool = False, cores: int = 1):
-        for key in config.keys() - {"suite", "gpus"}:
-            raise unknown("--config key", key, ("suite", "gpus"))
-        self.project = Project(Path.cwd())
-        if remote:  # a cluster job reads the Snakefile again, perhaps days later
-            self.folder = Path(os.environ[CALL_VARIABLE])
-            self.call = Call.load(self.folder)
-            self.records = Records(self.project, self.call.plan)
-            return
-        self.folder = Path(".work", "calls", uuid.uuid4().hex[:8])
-        os.environ[CALL_VARIABLE] = str(self.folder)
-        plan = make_plan(load_config(Path.cwd()), Sources(self.project), config.get("suite"))
-        check_report(plan, self.project)
-        on_cpu = self.project.machine.device == "cpu"
-        gpus = 0 if on_cpu else int(config.get("gpus", len(visible_gpus())))
-        self.records = Records(self.project, plan)
-        self.call = divide(self.records, gpus, cores)
+    def __init__(self, call: Call):
+        self.call, self.project, self.records = call, call.project, call.records
+        self.plan = call.work.plan
+        # In a time box, the workers make the data and settle the searches as they come to them.
+        self.jobs = call.work.jobs if call.work.deadline is None else {}
 
-    @property
-    def plan(self) -> Plan:
-        return self.call.plan
-
-    @property
-    def gpus(self) -> int:
-        return self.call.gpus
-
-    def begin(self) -> None:
-        self.call.save(self.folder)
-
-    def end(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def failed_logs(self) -> list[str]:
-        """The logs of the runs that failed in this call."""
-        marks = sorted((self.folder / "failed").glob("*"))
-        return [self._local(self.project.log(mark.name)) for mark in marks]
-
-    def _run(self, entry: Entry) -> Run:
-        return self.plan.runs[entry.options[0]]
-
-    def _local(self, path: Path) -> str:
-        return str(path).removeprefix(f"{self.project.root}{os.sep}")
+    def _run(self, queued: QueuedRun) -> Run:
+        return self.plan.runs[queued.options[0]]
 
     def _missing(self, paths: Iterable[Path]) -> list[str]:
-        return [self._local(path) for path in dict.fromkeys(paths) if not path.exists()]
+        root = self.project.root
+        return [str(path.relative_to(root)) for path in dict.fromkeys(paths) if not path.exists()]
 
-    @cached_property
-    def sources(self) -> dict[str, Source]:
-        return {run.source.key: run.source for run in self.plan.runs.values()}
+    def _ticket(self, job: str) -> str:
+        """The empty file that says that a job has ended."""
+        kind = "runs" if job in self.plan.runs else "packs"
+        return str(self.call.folder / kind / job)
 
     @cached_property
     def _stores(self) -> dict[str | None, Path]:
@@ -93,95 +47,96 @@ class Agenda:
         }
 
     @cached_property
-    def _makers(self) -> dict[str, str]:
-        """For each run that this call makes for certain, the output that says it is done."""
-        makers = {n: self._local(self.project.record(self.plan.name, n)) for n in self.call.singles}
-        for pack, entries in self.call.packs.items():
-            makers |= {e.options[0]: str(self.folder / pack) for e in entries if e.study is None}
-        return makers
+    def _tickets(self) -> dict[str, str]:
+        """For each run that this call makes for certain, its job's ticket."""
+        return {
+            queued.options[0]: self._ticket(job)
+            for job, runs in self.jobs.items()
+            for queued in runs
+            if queued.study is None
+        }
 
     @cached_property
     def _parents(self) -> set[str]:
         """The runs that this call makes for the sake of their weights."""
-        return {e.options[0] for pack in self.call.packs.values() for e in pack if e.for_weights}
+        return {each.options[0] for runs in self.jobs.values() for each in runs if each.for_weights}
 
-    def store_inputs(self, key: str) -> list[str]:
-        source = self.sources.get(key)
-        if not source or source.path or not self._missing([self.project.store(key) / "store.json"]):
+    def store(self, key: str) -> list[str]:
+        source = next((r.source for r in self.plan.runs.values() if r.source.key == key), None)
+        if not source or source.path or (self.project.store(key) / "store.json").exists():
             return []
         folder = self.project.downloads(source.dataset)
         return self._missing(folder / file for file in DATASETS[source.dataset].checksums)
 
-    def stream_inputs(self, key: str) -> list[str]:
+    def stream(self, key: str) -> list[str]:
         return [] if self.project.stream(key).exists() else self._missing([self._stores[key]])
 
-    def features_inputs(self, key: str) -> list[str]:
+    def features(self, key: str) -> list[str]:
         done = (self.project.features(key) / "features.json").exists()
         return [] if done else self._missing([self._stores[key]])
 
-    def entries(self, job: str) -> list[Entry]:
-        return self.call.packs.get(job) or ([Entry([job])] if job in self._makers else [])
-
-    def train_inputs(self, job: str) -> list[str]:
-        entries = self.entries(job)
-        tuned = {entry.study for entry in entries}
+    def train(self, job: str) -> list[str]:
+        runs = self.jobs[job]
+        tuned = {queued.study for queued in runs}
         searches = [self.records.tuning_file(s) for s in self.plan.studies if s.name in tuned]
-        parents = (shared_parent(self.plan, entry) for entry in entries)
-        earlier = {self._makers[run.name] for run in parents if run and run.name in self._parents}
-        return self._data_for(entries) + self._missing(searches) + sorted(earlier)
+        parents = (shared_parent(self.plan, queued) for queued in runs)
+        earlier = {self._tickets[run.name] for run in parents if run and run.name in self._parents}
+        return self._data_for(runs) + self._missing(searches) + sorted(earlier)
 
-    def _data_for(self, entries: list[Entry]) -> list[str]:
-        runs = [self.plan.runs[name] for entry in entries for name in entry.options]
+    def _data_for(self, queued_runs: list[QueuedRun]) -> list[str]:
+        runs = [self.plan.runs[name] for queued in queued_runs for name in queued.options]
         runs = [run for run in runs if not (self.project.runs / run.name / "result.json").exists()]
         stores = [self.project.store(run.source.key) / "store.json" for run in runs]
         features = [self.project.features(r.features) / "features.json" for r in runs if r.features]
         return self._missing(stores + features + [self.project.stream(run.stream) for run in runs])
 
-    def tune_inputs(self, key: str) -> list[str]:
+    def tune(self, key: str) -> list[str]:
         study = next(study for study in self.plan.studies if self.plan.tuning_key(study) == key)
-        trials = (
-            n for cell in study.cells for candidate in cell.candidates for n in candidate.trials
-        )
-        return sorted({self._makers[name] for name in trials if name in self._makers})
-
-    def minutes(self, job: str) -> int:
-        """A time limit to ask a cluster for. A run that is cut short resumes."""
-        seconds = sum(estimate.core_seconds(self._run(entry)) for entry in self.entries(job))
-        return 15 + math.ceil(3 * seconds / 60 / (20 if self.gpus else 1))
-
-    def megabytes(self, job: str) -> int:
-        stores = [estimate.store_bytes(self._run(entry)) for entry in self.entries(job)]
-        return (8000 if self.gpus else 2000) + math.ceil(
-            min(max(stores, default=0), MOST_CACHED) / 1e6
-        )
+        trials = (name for cell in study.cells for name in cell.trials)
+        return sorted({self._tickets[name] for name in trials if name in self._tickets})
 
     def data(self) -> list[str]:
-        return self._data_for(
-            [e for job in (*self.call.singles, *self.call.packs) for e in self.entries(job)]
-        )
+        return self._data_for([queued for runs in self.call.work.jobs.values() for queued in runs])
 
     def runs(self) -> list[str]:
-        """The outputs of all training that is still to do."""
-        singles = [self._makers[name] for name in self.call.singles]
-        return singles + [str(self.folder / pack) for pack in self.call.packs]
-
-    def report_inputs(self) -> list[str]:
-        found = (self.records.find(name) for name in self.plan.runs)
-        searches = [self.records.tuning_file(s) for s in self.plan.studies if s.study.search]
-        return self.runs() + [self._local(path) for path in (*found, *searches) if path]
+        """The tickets of all training that is still to do."""
+        shares = [f"{self.call.folder}/time_box/{n}" for n in range(self.call.time_box_jobs)]
+        return shares + [self._ticket(job) for job in self.jobs]
 
     @cached_property
-    def draft(self) -> str:
-        """Where the report is built: a name that changes with anything that could change it."""
-        code = code_hash(*sorted((PACKAGE / "report").glob("*.py")))
-        keys = self.project.workflow_files("published")
-        files = [
-            *keys,
-            *(key.with_suffix(".csv") for key in keys),
-            PACKAGE / "report" / "page.html",
-        ]
-        texts = [file.read_bytes().hex() for file in files if file.exists()]
-        plan = TypeAdapter(Plan).dump_json(self.plan).decode()
-        found = ((name, self.records.find(name)) for name in self.plan.runs)
-        older = [path.stem for name, path in found if path and path.stem != name]
-        return f".work/reports/{self.plan.name}-{digest([plan, code, texts, older])}"
+    def _report_is_current(self) -> bool:
+        return not self.call.work.jobs and freshness.report_is_current(self.records)
+
+    def publish(self) -> list[str]:
+        """A new draft, unless the report was made from just what is there now."""
+        return [] if self._report_is_current else [f"{self.call.folder}/report/index.html"]
+
+    def targets(self) -> list[str]:
+        targets = [f"reports/{self.plan.name}/index.html"]
+        tracked = self._report_is_current and freshness.tracking_is_current(self.project)
+        if self.project.machine.mlflow and not tracked:
+            targets.append(f"{self.call.folder}/tracked")
+        return targets
+
+    def minutes(self, job: str | None = None) -> int:
+        """A time limit to ask a cluster for. A run that is cut short resumes."""
+        if job is None:
+            seconds = (self.call.work.deadline or 0) - time.time()
+            wanted = 2 + math.ceil(max(0, seconds) / 60)
+        else:
+            seconds = sum(self.call.speed.seconds(self._run(queued)) for queued in self.jobs[job])
+            wanted = 15 + math.ceil(3 * seconds / 60)
+        return min(wanted, self.project.machine.job_minutes)
+
+    def megabytes(self, job: str) -> int:
+        runs = self.call.work.jobs.get(job, [])
+        store = max((estimate.store_bytes(self._run(queued)) for queued in runs), default=0)
+        workers = 4000 * (1 + self.project.machine.workers_per_gpu) if self.call.work.gpus else 2000
+        return workers + math.ceil(min(store, MOST_CACHED) / 1e6)
+
+    @property
+    def threads(self) -> int:
+        """For a training job. A local GPU job takes its cores beyond Snakemake's count."""
+        machine, work = self.project.machine, self.call.work
+        on_cluster_gpu = work.gpus and not work.local_gpus
+        return machine.workers_per_gpu if on_cluster_gpu else machine.threads

@@ -1,5 +1,6 @@
 """One run inside a process: start or resume it, advance it, save it, finish it."""
 
+import itertools
 import logging
 import time
 from dataclasses import asdict, replace
@@ -7,14 +8,15 @@ from typing import Any
 
 import torch
 
+from replaybench.console import duration
 from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine import state
 from replaybench.engine.loop import Training
 from replaybench.errors import ReplaybenchError
 from replaybench.files import write_json
-from replaybench.jobs.devices import Lane, Mode, choose_mode
-from replaybench.jobs.order import Order
+from replaybench.jobs.devices import DeviceSlot, Mode, choose_mode
+from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
 from replaybench.jobs.provenance import now, provenance
 from replaybench.plan.project import WEIGHTS, Project, task_file
@@ -24,12 +26,14 @@ from replaybench.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 30
+FEWEST_TIMED_STEPS = 50
 
 
-class Attempt:
-    def __init__(self, order: Order, project: Project):
-        self.order, self.project = order, project
-        run = order.run
+class RunSession:
+    def __init__(self, paths: RunPaths, project: Project, sharing: bool = False):
+        """`sharing` says that other runs use the GPU, if there is one."""
+        self.paths, self.project = paths, project
+        run = paths.run
         if code_of(run.settings) != run.code_hash:
             raise ReplaybenchError("the code changed after this run was planned. Run again.")
         store = Store(ensure_store(project, run.source))
@@ -39,15 +43,27 @@ class Attempt:
         saved, about = self._read_checkpoint()
         earlier = Mode(**about["mode"]) if saved else None
         mode = choose_mode(project.machine, run.settings, earlier)
-        self.lane = Lane(mode, run.settings)
-        with self.lane.entered():
-            device = torch.device(mode.device)
-            self.training = Training(
-                run.located, store, stream, device, mode.execution, features, parent
-            )
-            if saved:
-                self.training.restore(saved)
+        self.slot = DeviceSlot(mode)
+        try:
+            with self.slot.entered():
+                self.training = Training(
+                    mode.apply(run.located),
+                    store,
+                    stream,
+                    torch.device(mode.device),
+                    mode.execution,
+                    features=features,
+                    parent=parent,
+                    sharing=sharing and mode.device == "cuda",
+                )
+                if saved:
+                    self.training.restore(saved)
+        except BaseException:
+            self.slot.release()
+            raise
         self.provenance = provenance(run, self.mode, store.content, project.root)
+        if features:
+            self.provenance["encoder"] = features.made_with
         if parent:
             made = read_record(parent / "result.json")
             self.provenance["parent"] = {
@@ -66,20 +82,38 @@ class Attempt:
                 )
         verb = f"resumed at step {self._first_step}" if saved else "started"
         log.info("%s: %s (%s, %s)", run.name, verb, self.mode.device, self.mode.execution)
+        self.busy_seconds = 0.0
         self._steps = iter(self.training)
         self._began = self._saved = self._shown = time.monotonic()
 
     @property
     def mode(self) -> Mode:
-        return replace(self.lane.mode, execution=self.training.execution)
+        return replace(self.slot.mode, execution=self.training.execution)
 
-    def advance(self) -> bool:
-        """Take one step. Return whether the run has ended."""
-        with self.lane.entered():
-            if next(self._steps, "end") == "end":
+    @property
+    def share_done(self) -> float:
+        return self.training.progress.steps / max(1, sum(self.training.schedule.steps))
+
+    @property
+    def share_timed(self) -> float:
+        """Of the run's work, what `busy_seconds` paid for; 0 if its steps do not tell."""
+        if self._first_step == 0 and self.paths.finished:
+            return 1
+        steps = self.training.progress.steps - self._first_step
+        if steps < FEWEST_TIMED_STEPS or self.training.about.final_only:
+            return 0
+        return steps / sum(self.training.schedule.steps)
+
+    def advance(self, steps: int = 1) -> bool:
+        """Take this many steps. Return whether the run has ended."""
+        start = time.monotonic()
+        with self.slot.entered():
+            ended = len(list(itertools.islice(self._steps, steps))) < steps
+            clock = time.monotonic()
+            self.busy_seconds += clock - start
+            if ended:
                 self._finish()
                 return True
-        clock = time.monotonic()
         if clock - self._saved >= self.project.machine.checkpoint_seconds:
             self.save()
         if clock - self._shown >= PROGRESS_SECONDS:
@@ -87,26 +121,32 @@ class Attempt:
         return False
 
     def save(self) -> None:
-        run = self.order.run
+        run = self.paths.run
         about = {"run_id": run.run_id, "code_hash": run.code_hash, "mode": asdict(self.mode)}
-        with self.lane.entered():
+        with self.slot.entered():
             self.training.check_finite()
             snapshot = self.training.snapshot()
-        state.save(snapshot, about | {"provenance": self.provenance}, self.order.checkpoint)
+        state.save(snapshot, about | {"provenance": self.provenance}, self.paths.checkpoint)
         self._saved = time.monotonic()
+
+    def close(self) -> None:
+        """Free the run's graphs now, and not whenever the collector finds them."""
+        with self.slot.entered():
+            self.training.stepper.release()
+        self.slot.release()
 
     def _read_checkpoint(self) -> tuple[state.State | None, dict[str, Any]]:
         try:
-            saved, about = state.load(self.order.checkpoint)
+            saved, about = state.load(self.paths.checkpoint)
         except FileNotFoundError:
             return None, {}
         except state.DAMAGE as error:
-            log.warning("%s is damaged (%s); starting afresh", self.order.checkpoint, error)
+            log.warning("%s is damaged (%s); starting afresh", self.paths.checkpoint, error)
             return None, {}
-        self.order.check_same(about["run_id"], about["code_hash"])
-        ended = int(saved["progress/segment"]) * self.order.run.settings.task_checkpoints
-        if not all((self.order.folder / task_file(task)).exists() for task in range(ended)):
-            log.warning("%s lacks its earlier tasks' weights; starting afresh", self.order.folder)
+        self.paths.check_same(about["run_id"], about["code_hash"])
+        ended = int(saved["progress/segment"]) if self.paths.run.settings.task_checkpoints else 0
+        if not all((self.paths.folder / task_file(task)).exists() for task in range(ended)):
+            log.warning("%s lacks its earlier tasks' weights; starting afresh", self.paths.folder)
             return None, {}
         return saved, about
 
@@ -115,34 +155,29 @@ class Attempt:
         done, total = self.training.progress.steps, sum(self.training.schedule.steps)
         rate = (done - self._first_step) / (clock - self._began)
         left = f"{duration((total - done) / rate)} left" if rate and done < total else "finishing"
-        log.info("%s: step %d of %d, %s", self.order.run.name, done, total, left)
+        log.info("%s: step %d of %d, %s", self.paths.run.name, done, total, left)
 
     def _save_weights(self, name: str) -> None:
         about = {
-            "settings": self.order.run.settings.flat(),
+            "settings": self.paths.run.settings.flat(),
             "class_order": self.training.stream.class_order.tolist(),
             "shape": self.training.model.shape,
         }
-        state.save(self.training.weights(), about, self.order.folder / name)
+        state.save(self.training.weights(), about, self.paths.folder / name)
 
     def _finish(self) -> None:
-        run, training = self.order.run, self.training
+        run, training = self.paths.run, self.training
         self._save_weights(WEIGHTS)
+        ending = {"captured_share": training.captured_share, "finished": now()}
         record = {
             "format": RECORD_FORMAT,
             "run_id": run.run_id,
             "code_hash": run.code_hash,
             "settings": run.settings.flat(),
-            "provenance": self.provenance | asdict(self.mode) | {"finished": now()},
+            "provenance": self.provenance | asdict(self.mode) | ending,
             **training.results(),
         }
-        write_json(self.order.result, record | {"checksum": checksum(record)})
-        self.order.deliver()
+        write_json(self.paths.result, record | {"checksum": checksum(record)})
+        self.paths.deliver()
         taken = duration(time.monotonic() - self._began)
         log.info("%s: accuracy %.1f%%, after %s", run.name, record["final_acc"], taken)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -18,6 +18,10 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.plan.yamlfile import read_yaml
 
+RUN_FILES = (
+    *("results/runs/*", ".work/checkpoints/*", "logs/*.log"),
+    *("reports/*/records/*", "reports/*/diverged/*"),
+)
 LEFTOVER_SECONDS = 30 * 86400  # longer than a cluster job waits for its plan
 
 
@@ -39,7 +43,7 @@ def unused(project: Project) -> Unused:
         used |= {path.stem for path in map(records.find, records.plan.runs) if path}
         unplanned |= records.plan.skipped.keys()
     found = Unused()
-    for pattern in ("results/runs/*", ".work/checkpoints/*", "logs/*.log", "reports/*/records/*"):
+    for pattern in RUN_FILES:
         for path in sorted(project.root.glob(pattern)):
             name = path.name.partition(".")[0]
             if split_name(name) and name not in used and name.partition("-")[0] not in unplanned:

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -15,7 +15,13 @@ from replaybench.memory.selector import Selector
 class Buffer:
     """Its length, `contents` and `draw` cover what may be replayed, which a pool may not be."""
 
-    def __init__(self, slots: int, selector: Selector, rng: np.random.Generator):
+    def __init__(
+        self,
+        slots: int,
+        selector: Selector,
+        rng: np.random.Generator,
+        clock: Callable[[], float] = time.perf_counter,
+    ):
         self.selector = selector
         self.rng = rng
         self.filled = 0
@@ -23,6 +29,7 @@ class Buffer:
         self.weights = np.ones(slots)
         self.logits: Tensor | None = None
         self.selection_seconds = 0.0
+        self._clock = clock
 
     def __len__(self) -> int:
         return self.selector.replayable(self)
@@ -33,9 +40,9 @@ class Buffer:
     @contextlib.contextmanager
     def selecting(self) -> Iterator[Selector]:
         """Count this time as selection, not training."""
-        start = time.perf_counter()
+        start = self._clock()
         yield self.selector
-        self.selection_seconds += time.perf_counter() - start
+        self.selection_seconds += self._clock() - start
 
     def offer(self, batch: Batch, segment: int, logits: Tensor | None = None) -> None:
         with self.selecting() as selector:

@@ -71,6 +71,15 @@ class Method:
         """A score per class."""
         return self.model(x)
 
+    @property
+    def predicts_plainly(self) -> bool:
+        """Its prediction is the model's output and nothing more, so it can be captured."""
+        kind = type(self)
+        return (kind.predict, kind.prepare_to_predict) == (
+            Method.predict,
+            Method.prepare_to_predict,
+        )
+
     def competing(self, labels: np.ndarray) -> np.ndarray:
         """[n, K]: the classes among which a selector should take these samples' losses."""
         return np.ones((len(labels), len(self.seen)), bool)
@@ -132,11 +141,10 @@ class Method:
     @contextlib.contextmanager
     def observed(self) -> Iterator[None]:
         """Look at the model without changing it or adding to its cost."""
-        passes, training = self.model.meter.passes, self.model.training
+        training = self.model.training
         try:
-            with torch.no_grad():
+            with torch.no_grad(), self.model.meter.paused():
                 self.model.eval()
                 yield
         finally:
             self.model.train(training)
-            self.model.meter.passes = passes

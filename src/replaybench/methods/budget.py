@@ -69,7 +69,7 @@ class Passes:
 class Budgeted(Growing):
     """`learn` is handed no batch: it draws its own, and passes them to `train`."""
 
-    executions = ("eager", "compiled")  # a graph would fix the learning rate
+    executions = ("eager", "compiled")  # its stages are short, and each has a new optimiser
 
     def setup(self) -> None:
         super().setup()

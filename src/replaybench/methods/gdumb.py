@@ -52,7 +52,6 @@ def learning_rate(epoch: int, peak: float) -> float:
 
 class GDumb(Method):
     options: Options
-    executions = ("eager", "compiled")  # a graph would fix the learning rate
 
     def setup(self) -> None:
         self.epoch = 0

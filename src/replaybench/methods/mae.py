@@ -53,7 +53,6 @@ def rate_share(step: int, steps: int, warm_up: float) -> float:
 
 class MAE(Growing):
     options: Options
-    executions = ("eager",)  # a graph would fix the learning rate
 
     def setup(self) -> None:
         super().setup()

@@ -22,6 +22,18 @@ class Meter:
     def __deepcopy__(self, memo: Any) -> "Meter":
         return self
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        counts = self.passes, self.masked
+        try:
+            yield
+        finally:
+            self.passes, self.masked = counts
+
+    def add(self, other: "Meter") -> None:
+        self.passes += other.passes
+        self.masked += other.masked
+
 
 class Backbone(nn.Module):
     """`forward` takes images [n, 3, side, side] to features [n, `dimension`]."""
@@ -68,8 +80,12 @@ class Cached(Backbone):
 @contextlib.contextmanager
 def seeded(seed: int, purpose: str) -> Iterator[None]:
     """Layers initialise from the global generator. Within this, it is the run's own."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(generator(seed, purpose).integers(2**63)))
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    number = int(generator(seed, purpose).integers(2**63))
+    with torch.random.fork_rng(devices=gpus):
+        torch.default_generator.manual_seed(number)
+        if gpus:
+            torch.cuda.manual_seed(number)
         yield
 
 

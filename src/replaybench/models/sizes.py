@@ -42,6 +42,11 @@ VITS = {
     "vit_base": ViTSize(16, 768, 12, 12, 512, 8, 16),
 }
 BUILT_IN = (*RESNETS, "slim_resnet", *VITS, CACHED)
+NARROW = (
+    *("tiny_resnet18", "reduced_resnet18", "narrow_resnet10", "slim_resnet"),
+    *("vit_nano", "pixels", CACHED),
+)
+"""Backbones and encoders whose layers are too small to gain from bf16."""
 
 
 def from_timm(name: str) -> bool:

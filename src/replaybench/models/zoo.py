@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, UnavailableError
 from replaybench.models.backbone import Backbone
 
 
@@ -21,12 +21,11 @@ def loading(role: str, name: str, weights: str | None) -> Iterator[None]:
         raise
     except Exception as error:  # hubs, archives and loaders each fail in their own way
         cause = " ".join(str(error).split())[:200]
-        cure = f"Connect to the internet, or name a local file in '{role}_weights'."
+        message = f"cannot load the weights of the {role} {name}: {cause}."
         if weights:
-            cure = f"Check that {weights} is for this model."
-        raise ReplaybenchError(
-            f"cannot load the weights of the {role} {name}: {cause}. {cure}"
-        ) from error
+            raise ReplaybenchError(f"{message} Check that {weights} is for this model.") from error
+        cure = f"Connect to the internet, or name a local file in '{role}_weights'."
+        raise UnavailableError(name, f"{message} {cure}") from error
 
 
 def timm_model(

@@ -67,6 +67,10 @@ def _imports(path: Path, source: bytes) -> list[Path]:
     return [file for file in found if file.is_file()]
 
 
+def imported_names(path: Path) -> Iterator[str]:
+    return _imported_names(*_read(path))
+
+
 def _imported_names(path: Path, source: bytes) -> Iterator[str]:
     try:
         tree = ast.parse(source, path)

@@ -1,4 +1,4 @@
-"""Rough time and disk for a run, to size packs and to warn before a large plan."""
+"""The work and disk that a run takes. `speed.py` turns work into this machine's time."""
 
 from statistics import fmean
 
@@ -23,12 +23,13 @@ BACKBONES = {
 UNKNOWN_BACKBONE = 80_000, 25e6  # a ResNet-50
 SELECTOR_PASSES = {"gss": 15, "ocs": 20, "bcsr": 120}  # per sample, in forward passes
 ADAPTER_PASSES = {"none": 1, "tent": 3, "cotta": 6}
-CORE_RATE = 30e9  # multiply-adds per second; docs/performance.md has the measured rate
+CORE_RATE = 30e9  # multiply-adds per second of the nominal core that is the unit of work
 STEP_OVERHEAD_SECONDS = 0.015
 TEST_SHARE = 0.2
 
 
 def core_seconds(run: Run) -> float:
+    """On the nominal core."""
     s, source = run.settings, run.source
     about, role = parts.find("method", s.method).about, parent_role(s)
     per_class = min(source.train_images / source.classes, s.train_per_class or float("inf"))
@@ -61,6 +62,15 @@ def core_seconds(run: Run) -> float:
         passes += steps * s.buffer
     overhead = STEP_OVERHEAD_SECONDS / (10 if s.backbone == sizes.CACHED else 1)
     return passes * _backbone(run)[0] * s.side**2 / CORE_RATE + steps * overhead
+
+
+def encoder_core_seconds(run: Run) -> float:
+    """For the one pass that makes the run's features."""
+    s = run.settings
+    if s.encoder == "pixels":
+        return 0
+    per_pixel, _ = BACKBONES["vit_base"] if sizes.from_hub(s.encoder) else UNKNOWN_BACKBONE
+    return run.source.train_images * per_pixel * (s.encoder_size or 224) ** 2 / CORE_RATE
 
 
 def _backbone(run: Run) -> tuple[float, float]:

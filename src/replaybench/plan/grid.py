@@ -41,6 +41,10 @@ class Cell:
     def tuned(self) -> bool:
         return len(self.candidates) > 1
 
+    @property
+    def trials(self) -> list[str]:
+        return [name for candidate in self.candidates for name in candidate.trials]
+
     def value(self, key: str) -> Any:
         """Where the cell stands on an axis, even one that its method ignores."""
         if key == "method":
@@ -72,7 +76,7 @@ class Plan:
     studies: list[StudyPlan] = field(default_factory=list)
     runs: dict[str, Run] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
-    """Why a dataset's cells cannot run."""
+    """Why the cells that need a dataset or a pretrained model cannot run, by its name."""
 
     def tuning_key(self, study: StudyPlan) -> str:
         """Names a study's search; it changes when the trials do."""
@@ -223,7 +227,7 @@ def _cell(
             for choice in choices.values()
         ]
     except NoCopyError as error:
-        plan.skipped[error.dataset] = str(error)
+        plan.skipped[error.needed] = str(error)
         candidates = []
     return Cell(name, label, given, settings, candidates)
 

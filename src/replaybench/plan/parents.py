@@ -13,7 +13,7 @@ MODEL_KEYS = (
 )
 FIRST_TASK_KEYS = (
     *(*STREAM_KEYS, *MODEL_KEYS, "dataset", "crop_area", "batch_size", "pooling"),
-    *("pretrain_dataset", "encoder", "encoder_size", "encoder_weights"),
+    *("pretrain_dataset", "encoder", "encoder_size", "encoder_weights", "encoder_precision"),
 )
 
 

@@ -99,7 +99,11 @@ def adopt(root: Path, own: Mapping[str, Sequence[str]]) -> None:
 
 
 def own_files() -> list[Path]:
-    return [part.path for parts in _own.values() for part in parts.values()]
+    return [path for _, path in own_files_by_kind()]
+
+
+def own_files_by_kind() -> list[tuple[str, Path]]:
+    return [(kind, part.path) for kind, parts in _own.items() for part in parts.values()]
 
 
 @functools.cache

@@ -2,33 +2,41 @@
 
 import functools
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
 from replaybench.files import digest, read_json
-from replaybench.plan.grid import Candidate, Plan, StudyPlan
+from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
 from replaybench.plan.project import SHIPPED, Project
 from replaybench.plan.runs import split_name
 
 RECORD_FORMAT = 1
 TUNING_FORMAT = 1
+DIVERGENCE_FORMAT = 1
 NEEDED = ("run_id", "code_hash", "settings", "provenance", "final_acc", "curve", "probes")
 
 
 def read_record(path: Path) -> dict[str, Any]:
     cure = "Delete it and run again."
     record = read_json(path, "record", RECORD_FORMAT, cure)
-    lacking = ", ".join(key for key in NEEDED if key not in record)
     named = split_name(path.stem) or split_name(path.parent.name)
-    if lacking:
-        cause = f"it has no {lacking}"
-    elif "checksum" in record and record["checksum"] != checksum(record):
-        cause = "it fails its checksum"
-    elif named and named[0] != record["run_id"]:
-        cause = "it is another run's"
-    else:
-        return record
-    raise ReplaybenchError(f"record {path} is damaged ({cause}). {cure}")
+    fault = record_fault(record)
+    if not fault and named and named[0] != record["run_id"]:
+        fault = "it is another run's"
+    if fault:
+        raise ReplaybenchError(f"record {path} is damaged ({fault}). {cure}")
+    return record
+
+
+def record_fault(record: dict[str, Any], checksum_needed: bool = False) -> str | None:
+    """The earliest records have no checksum."""
+    needed = (*NEEDED, "checksum") if checksum_needed else NEEDED
+    if lacking := [key for key in needed if key not in record]:
+        return f"it has no {', '.join(lacking)}"
+    if "checksum" in record and record["checksum"] != checksum(record):
+        return "it fails its checksum"
+    return None
 
 
 def checksum(record: dict[str, Any]) -> str:
@@ -55,7 +63,29 @@ class Records:
         self._shipped = {
             names[0]: path for path in sorted(shipped) if (names := split_name(path.stem))
         }
-        self.winners = functools.cache(self._winners)
+        self._diverged = {
+            path.stem: path for path in project.root.glob("reports/*/diverged/*.json")
+        }
+        self._searches: dict[tuple[str, int], dict[str, Any]] = {}
+        self._tuned = functools.cache(self._read_tuning_file)
+
+    def look_again(self, name: str) -> None:
+        """Notice if another process has ended this run for the suite since."""
+        run = self.plan.runs[name]
+        if (record := self.project.record(self.plan.name, name)).exists():
+            self._filed.setdefault(run.run_id, {})[run.code_hash] = record
+        for each in (run, *run.ancestors):
+            if (marker := self.project.divergence(self.plan.name, each.name)).exists():
+                self._diverged[each.name] = marker
+
+    def divergence(self, name: str) -> Path | None:
+        """The file that says that this run diverged, or the one that it starts from."""
+        run = self.plan.runs[name]
+        marked = [self._diverged.get(each.name) for each in (run, *run.ancestors)]
+        return None if self.find(name) else next(filter(None, marked), None)
+
+    def has_ended(self, name: str) -> bool:
+        return bool(self.find(name) or self.divergence(name))
 
     def find(self, name: str) -> Path | None:
         run = self.plan.runs[name]
@@ -85,11 +115,50 @@ class Records:
         cell = study.cells[index]
         if not cell.tuned:
             return next(iter(cell.candidates), None)
-        winners = self.winners(study.name)
-        return cell.candidates[winners[index]["winner"]] if winners else None
+        outcome = self.search(study, index)
+        return cell.candidates[outcome["winner"]] if outcome else None
 
-    def _winners(self, name: str) -> list[dict[str, Any]] | None:
+    def search(self, study: StudyPlan, index: int) -> dict[str, Any] | None:
+        """A cell's entry in the tuning file, from its trials if that is yet to be written."""
+        if cells := self._tuned(study.name):
+            return cells[index]
+        if (study.name, index) not in self._searches:
+            cell = study.cells[index]
+            if not all(self.has_ended(name) for name in cell.trials):
+                return None
+            self._searches[study.name, index] = self._decide(study, cell)
+        return self._searches[study.name, index]
+
+    def _read_tuning_file(self, name: str) -> list[dict[str, Any]] | None:
         file = self.tuning_file(next(study for study in self.plan.studies if study.name == name))
         if not file.exists():
             return None
         return read_json(file, "tuning file", TUNING_FORMAT, "Delete it and run again.")["cells"]
+
+    def _decide(self, study: StudyPlan, cell: Cell) -> dict[str, Any]:
+        """The best mean on the validation split wins, and of equals the first listed."""
+        tried = [self._tried(study, each) for each in cell.candidates] if cell.tuned else []
+        scores = [
+            -1 if each["validation_acc"] is None else each["validation_acc"] for each in tried
+        ]
+        return {
+            "cell": {key: cell.value(key) for key in study.axes},
+            "winner": scores.index(max(scores)) if scores else None,
+            "candidates": tried,
+        }
+
+    def _tried(self, study: StudyPlan, candidate: Candidate) -> dict[str, Any]:
+        """A candidate with a diverged trial has no score."""
+        assert study.study.search
+        trials = [read_record(path) for path in map(self.find, candidate.trials) if path]
+        score, metric = None, study.study.search.metric
+        if len(trials) == len(candidate.trials):
+            if trials[0][metric] is None:  # a method that is scored only at the end
+                metric = "final_acc"
+            score = fmean(trial[metric] for trial in trials)
+        return {
+            "choice": candidate.choice,
+            "validation_acc": score,
+            "validation_labels": trials[0].get("validation_labels") if trials else None,
+            "run_ids": [trial["run_id"] for trial in trials],
+        }

@@ -109,7 +109,7 @@ def _without_effect(settings: Settings, selector: About) -> list[str]:
     if not selector.staged:
         keys += ["replay_pool", "selection"]
     if not selector.needs_features and not cached:
-        keys += ["encoder", "encoder_size", "encoder_weights"]
+        keys += ["encoder", "encoder_size", "encoder_weights", "encoder_precision"]
     return keys
 
 

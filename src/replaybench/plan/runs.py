@@ -45,6 +45,14 @@ class Run:
     def ancestors(self) -> list["Run"]:
         return [self.parent, *self.parent.ancestors] if self.parent else []
 
+    @property
+    def needs(self) -> set[str]:
+        """The names of the data and models that it and its ancestors are made from."""
+        names = {self.settings.dataset, self.settings.backbone}
+        if self.features:
+            names.add(self.settings.encoder)
+        return names | self.parent.needs if self.parent else names
+
     @functools.cached_property
     def name(self) -> str:
         s = self.settings

@@ -59,6 +59,7 @@ class Settings(BaseOptions):
     encoder: str = Field(default="inception_v3", min_length=1)
     encoder_size: int | None = Field(default=None, ge=1, le=2048)
     encoder_weights: str | None = None
+    encoder_precision: Literal["fp32", "bf16", "auto"] = "fp32"
 
     augment: bool = False
     flip: bool = True
@@ -80,7 +81,7 @@ class Settings(BaseOptions):
     head_lr: float | None = Field(default=None, gt=0)
     momentum: float = Field(default=0.0, ge=0, lt=1)
     weight_decay: float = Field(default=0.0, ge=0)
-    precision: Literal["fp32", "tf32", "bf16"] = "fp32"
+    precision: Literal["fp32", "tf32", "bf16", "auto"] = "fp32"
 
     anytime: Literal["sampled", "exact", "none", "final"] = "sampled"
     anytime_every: PositiveInt = 10
@@ -135,6 +136,7 @@ class Settings(BaseOptions):
 
 
 DEFAULTS = Settings().flat()
+PATH_KEYS = ("dataset", "pretrain_dataset", "encoder_weights", "backbone_weights")
 STREAM_KEYS = (
     *("split", "train_per_class", "scenario", "tasks", "class_order", "later_fraction"),
     *("stop_after_task", "imbalance", "label_noise", "seed"),

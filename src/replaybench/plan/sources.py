@@ -10,21 +10,21 @@ from pathlib import Path
 
 from replaybench.data import spreadsheet
 from replaybench.data.catalog import DATASETS, OWN_SIDE, Dataset, Source
-from replaybench.errors import ReplaybenchError, unknown
+from replaybench.errors import ReplaybenchError, UnavailableError, unknown
 from replaybench.files import digest, inert, locate, read_json, stamp, walk, write_bytes, write_json
 from replaybench.plan.project import Project
 
 log = logging.getLogger(__name__)
 
 
-class NoCopyError(ReplaybenchError):
+class NoCopyError(UnavailableError):
     """The dataset cannot be downloaded, and this machine has no copy."""
 
     def __init__(self, dataset: str):
         super().__init__(
-            f"{dataset} has no stable download. Put 'sources: {{{dataset}: PATH}}' in local.yaml."
+            dataset,
+            f"{dataset} has no stable download. Put 'sources: {{{dataset}: PATH}}' in local.yaml.",
         )
-        self.dataset = dataset
 
 
 @dataclass(frozen=True)

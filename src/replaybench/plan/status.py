@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from replaybench.plan import estimate
 from replaybench.plan.grid import StudyPlan
 from replaybench.plan.records import Records
+from replaybench.plan.speed import Speed
 
 TOTAL = "all (shared runs once)"
 
@@ -18,10 +19,10 @@ class Status:
     bytes: float = 0.0
 
 
-def study_status(records: Records) -> dict[str, Status]:
+def study_status(records: Records, speed: Speed) -> dict[str, Status]:
     names = {study.name: _names(records, study) for study in records.plan.studies}
     names[TOTAL] = set().union(*names.values())
-    return {title: _status(records, own) for title, own in names.items()}
+    return {title: _status(records, own, speed) for title, own in names.items()}
 
 
 def _names(records: Records, study: StudyPlan) -> set[str]:
@@ -30,22 +31,22 @@ def _names(records: Records, study: StudyPlan) -> set[str]:
     for index, cell in enumerate(study.cells):
         if cell.candidates:
             names.update((records.chosen(study, index) or cell.candidates[0]).finals)
-            names.update(*(candidate.trials for candidate in cell.candidates))
+            names.update(cell.trials)
     return names
 
 
-def _status(records: Records, names: set[str]) -> Status:
+def _status(records: Records, names: set[str], speed: Speed) -> Status:
     status, stores = Status(), {}
     for name in names:
-        run, found = records.plan.runs[name], records.find(name)
+        run, ended = records.plan.runs[name], records.has_ended(name)
         if records.is_stale(name):
             status.stale += 1
-        elif found:
+        elif ended:
             status.done += 1
         else:
             status.to_do += 1
-        if not found:
-            status.seconds += estimate.core_seconds(run)
+        if not ended:
+            status.seconds += speed.seconds(run)
             status.bytes += estimate.run_bytes(run)
             stores[records.project.store(run.source.key)] = estimate.store_bytes(run)
     status.bytes += sum(size for folder, size in stores.items() if not folder.exists())

@@ -15,6 +15,8 @@ from replaybench.plan.settings import validate
 from replaybench.plan.yamlfile import read_yaml
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
+FEWEST_SEEDS = 3
+"""For a verdict."""
 Values = dict[str, Any]
 Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
 Own = dict[str, list[str]]

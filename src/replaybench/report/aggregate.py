@@ -15,7 +15,7 @@ from replaybench.report.verdicts import VERDICT_COLUMNS, verdicts
 from replaybench.report.wording import METRICS, describe
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
-CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids".split()
+CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids diverged".split()
 TUNING_COLUMNS = (
     "study method cell settings_tried choice validation_acc winner run_ids validation_labels"
 ).split()
@@ -79,7 +79,7 @@ def _cells(study: StudyResults) -> Iterator[Row]:
     for result in study.results:
         for metric in METRICS:
             value = result.estimate(metric)
-            if value or (not result.complete and metric == "final_acc"):
+            if value or (not result.counted and metric == "final_acc"):
                 yield {
                     "study": study.plan.name,
                     "method": result.cell.variant,
@@ -87,10 +87,11 @@ def _cells(study: StudyResults) -> Iterator[Row]:
                     "metric": metric,
                     "mean": value and value.mean,
                     "se": value and value.se,
-                    "runs": len(result.finished),
+                    "runs": len(result.counted or result.finished),
                     "planned": result.planned,
                     "older_code": result.older_code,
                     "run_ids": result.run_ids,
+                    "diverged": result.diverged,
                 }
 
 
@@ -106,9 +107,12 @@ def _headline(study: StudyResults) -> dict[str, Any]:
 
 def tuning(records: Records, study: StudyResults) -> Iterator[Row]:
     """A row per candidate. A method that the search left alone has one, with no score."""
-    searched = records.winners(study.plan.name) if study.plan.study.search else None
+    if not study.plan.study.search:
+        return
     axes = study.varying(study.results, but=["method"])
-    for cell, outcome in zip(study.plan.cells, searched or (), strict=False):
+    for place, cell in enumerate(study.plan.cells):
+        if not (outcome := records.search(study.plan, place)):
+            continue
         for index, tried in enumerate(outcome["candidates"] or [{}] * len(cell.candidates)):
             yield {
                 "study": study.plan.name,

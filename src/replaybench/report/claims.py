@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from replaybench.plan.studies import Claim
+from replaybench.plan.studies import FEWEST_SEEDS, Claim
 from replaybench.report import statistics
 from replaybench.report.results import Result, Row, StudyResults, group
 from replaybench.report.wording import describe
@@ -17,10 +17,10 @@ def claims(study: StudyResults) -> list[Row]:
     rows = list(_tests(study))
     adjusted = statistics.holm([1.0 if row["p"] is None else row["p"] for row in rows])
     for row, p in zip(rows, adjusted, strict=True):
-        row["verdict"] = "inconclusive" if row["seeds"] else "missing"
+        row["verdict"] = row["verdict"] or ("inconclusive" if row["seeds"] else "missing")
         if row["p"] is not None:
             row["p_holm"] = p
-            if p < statistics.ALPHA and row["seeds"] >= statistics.FEWEST_SEEDS:
+            if p < statistics.ALPHA and row["seeds"] >= FEWEST_SEEDS:
                 row["verdict"] = "supported" if row["advantage"] > 0 else "contradicted"
     return rows
 
@@ -50,6 +50,8 @@ def _tests(study: StudyResults) -> Iterator[Row]:
                 "run_ids": " ".join(first.run_ids for first, _ in found),
                 "other_run_ids": " ".join(second.run_ids for _, second in found),
             }
+            if any(result.diverged for pair in found for result in pair):
+                row["verdict"] = "diverged"
             if test := statistics.paired(lead, dict.fromkeys(lead, 0)):
                 row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
             yield row

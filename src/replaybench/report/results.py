@@ -1,5 +1,6 @@
 """A suite's records, arranged by study and cell."""
 
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from typing import Any
 from replaybench.plan.grid import Cell, StudyPlan
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run
-from replaybench.plan.studies import Values
+from replaybench.plan.studies import FEWEST_SEEDS, Values
 from replaybench.report.statistics import Estimate, estimate
 
 Record = dict[str, Any]
@@ -33,28 +34,44 @@ class Result:
     cell: Cell
     planned: int
     finished: list[tuple[Run, Record]]
+    leading: int = 0
+    """How many of its seeds have finished, counting from the first and stopping at a gap."""
+    diverged: int = 0
 
     @property
     def complete(self) -> bool:
         return 0 < self.planned == len(self.finished)
 
     @property
+    def interim(self) -> bool:
+        """Its first seeds are enough for a verdict, and the rest are still to come.
+
+        The order of seeds is fixed beforehand, so which ones count never depends on their results.
+        """
+        return not self.complete and not self.diverged and self.leading >= FEWEST_SEEDS
+
+    @property
+    def counted(self) -> list[tuple[Run, Record]]:
+        """The runs behind the cell's figures. It has no figures if there are none."""
+        return self.finished[: self.leading] if self.complete or self.interim else []
+
+    @property
     def records(self) -> list[Record]:
-        return [record for _, record in self.finished]
+        return [record for _, record in self.counted]
 
     @property
     def run_ids(self) -> str:
-        return " ".join(run.run_id for run, _ in self.finished)
+        return " ".join(run.run_id for run, _ in self.counted or self.finished)
 
     @property
     def older_code(self) -> bool:
         return any(run.code_hash != record["code_hash"] for run, record in self.finished)
 
     def by_seed(self, metric: str) -> dict[int, float]:
-        """Empty unless every seed has the metric: a missing run never makes a smaller mean."""
-        values = {run.settings.seed: metric_of(record, metric) for run, record in self.finished}
+        """Empty unless every run that counts has the metric."""
+        values = {run.settings.seed: metric_of(record, metric) for run, record in self.counted}
         known = {seed: value for seed, value in values.items() if value is not None}
-        return known if self.complete and len(known) == len(values) else {}
+        return known if len(known) == len(values) else {}
 
     def scores(self, metric: str) -> dict[int, float]:
         """By seed, signed so that higher is better."""
@@ -99,12 +116,15 @@ def gather(records: Records) -> list[StudyResults]:
         results = []
         for index, cell in enumerate(study.cells):
             chosen, finished = records.chosen(study, index), []
-            for name in chosen.finals if chosen else ():
+            names = chosen.finals if chosen else []
+            for name in names:
                 if name not in loaded and (path := records.find(name)):
                     loaded[name] = read_record(path)
                 if name in loaded:
                     finished.append((records.plan.runs[name], loaded[name]))
             planned = len(cell.candidates[0].finals) if cell.candidates else 0
-            results.append(Result(cell, planned, finished))
+            leading = len(list(itertools.takewhile(loaded.__contains__, names)))
+            diverged = sum(records.divergence(name) is not None for name in names)
+            results.append(Result(cell, planned, finished, leading, diverged))
         studies.append(StudyResults(study, results))
     return studies

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from replaybench.files import replacing, write_bytes
 from replaybench.plan.records import Records
-from replaybench.report import latex, tracking
+from replaybench.report import freshness, latex, tracking
 from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents
 from replaybench.report.results import gather
@@ -16,9 +16,11 @@ from replaybench.report.verdicts import verdicts
 
 log = logging.getLogger(__name__)
 PDF = "report.pdf"  # it depends on the machine having TeX, so the manifest leaves it out
+SOURCES = ".sources"  # in a draft: the digest of what it was made from
 
 
 def write_data(records: Records, draft: Path) -> None:
+    write_bytes(draft / SOURCES, freshness.sources_digest(records).encode())
     aggregate(records, gather(records), draft)
 
 
@@ -46,7 +48,7 @@ def draw_figures(records: Records, draft: Path) -> None:
             title = ". ".join(filter(None, (study.title, records.plan.suite.note)))
             for spec in study.plan.study.figures:
                 wanted = study.where(spec.where)
-                if finished := [result for result in wanted if result.complete]:
+                if finished := [result for result in wanted if result.counted]:
                     gaps = len(wanted) - len(finished)
                     figure = drawers[spec.kind](study, finished, spec)
                     stem = folder / f"{study.plan.name}-{spec.name or spec.kind}"
@@ -77,8 +79,7 @@ def publish(records: Records, draft: Path) -> None:
     names = sorted(path.relative_to(draft).as_posix() for path in files)
     with project.lock(f"report-{suite}"):
         listing = target / "manifest.json"
-        before = [PDF, *json.loads(listing.read_bytes())] if listing.exists() else []
-        before = before if "index.html" in before else before[1:]
+        before = _listed(listing)
         for path in target.rglob("*"):
             if (name := path.relative_to(target).as_posix()) in before and name not in names:
                 path.unlink()
@@ -90,7 +91,17 @@ def publish(records: Records, draft: Path) -> None:
         for found in filter(None, map(records.find, records.plan.runs)):
             if not found.is_relative_to(target):  # borrowed from another suite
                 write_bytes(project.record(suite, found.stem), found.read_bytes())
+        freshness.note_report(records, (draft / SOURCES).read_text())
     log.info("The report is in reports/%s; open its index.html", suite)
+
+
+def _listed(manifest: Path) -> list[str]:
+    """What the last report wrote. If that is not known, nothing is removed."""
+    try:
+        names = json.loads(manifest.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return []
+    return [PDF, *names] if "index.html" in names else names
 
 
 def whole_report(records: Records) -> None:

@@ -5,8 +5,9 @@ import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from replaybench.plan.studies import FEWEST_SEEDS
+
 ALPHA = 0.05
-FEWEST_SEEDS = 3
 WIDEST_POINTS = 8
 
 

@@ -73,13 +73,18 @@ def _bold(columns: Sequence[list[Result]], metric: str) -> set[int]:
 
 
 def _entry(result: Result | None, metric: str, bold: bool) -> Text:
-    if result and not result.complete:
+    if result and result.diverged:
+        return text(f"diverged ({result.diverged} of {result.planned})").of(result.run_ids)
+    if result and not result.counted:
         return text("missing" if result.planned else "not run").of(result.run_ids)
     if not result or not (value := result.estimate(metric)):
         return DASH
     if metric in (*COSTS, "encoder_seconds"):
         return _range([result], metric)
-    return plus_minus(value.mean, value.se, METRICS[metric][2], bold).of(result.run_ids)
+    entry = plus_minus(value.mean, value.se, METRICS[metric][2], bold)
+    if result.interim:
+        entry += f" ({value.n} of {result.planned})"
+    return entry.of(result.run_ids)
 
 
 def _range(results: Sequence[Result], metric: str) -> Text:
@@ -103,6 +108,8 @@ def _caption(
     elif counts:
         seeds = " or ".join(map(str, counts))
         sentences += ["Mean", PLUS_MINUS, f"standard error over {seeds} seeds."]
+    if any(result.interim for result in results):
+        sentences.append("In brackets: only the first seeds count, since later runs are missing.")
     if bold:
         sentences.append("Bold: the best in a column, and those not significantly worse.")
     if "anytime_acc" in spec.metrics and any(s.anytime == "sampled" for s in settings):

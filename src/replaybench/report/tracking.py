@@ -15,6 +15,7 @@ from replaybench.files import replacing
 from replaybench.plan.project import Project
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import split_name
+from replaybench.report.freshness import note_tracking
 
 log = logging.getLogger(__name__)
 KEY_TAG = "replaybench.record"
@@ -51,6 +52,7 @@ def sync(project: Project) -> None:
     with connected(project) as client:
         studies = _studies(project).items()
         added = sum(add_missing(client, experiment(client, name), runs) for name, runs in studies)
+    note_tracking(project)
     log.info("MLflow: added %d runs", added)
 
 

@@ -67,8 +67,12 @@ def _verdict(study: StudyResults, match: Match) -> Row:
             entry["run_ids"] += f" | {other.run_ids}"
     if ours is None:
         verdict = "not run" if lacking and not lacking.planned else "missing"
+        if lacking and lacking.diverged:
+            verdict = "diverged"
         notes.insert(0, _why_missing(lacking))
     else:
+        if result.interim:
+            notes.append(f"the first {result.leading} of {result.planned} seeds, the rest missing")
         entry |= {"ours": ours.mean, "ours_se": ours.se, "ours_runs": ours.n}
         entry["difference"] = ours.mean - theirs.mean
         if match.doubts:
@@ -98,7 +102,9 @@ def _why_missing(result: Result | None) -> str:
         return "the study lacks the method to compare with"
     if not result.planned:
         return "there is no copy of the data"
-    if result.complete:
+    if result.diverged:
+        return f"{result.diverged} of {result.planned} runs diverged"
+    if result.counted:
         return "these runs do not measure it"
     return f"{len(result.finished)} of {result.planned} runs have finished"
 

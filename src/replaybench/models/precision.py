@@ -1,0 +1,39 @@
+"""The arithmetic that a network runs in."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from replaybench.models import sizes
+
+
+def has_bf16_units(device: str) -> bool:
+    """Without them PyTorch still computes in bf16, but about ten times slower than in float32."""
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
+
+
+def chosen_precision(asked: str, network: str, device: str) -> str:
+    """`auto` is bf16 where the device has units for it and the network is wide enough to gain."""
+    if asked != "auto":
+        return asked
+    return "bf16" if network not in sizes.NARROW and has_bf16_units(device) else "fp32"
+
+
+@contextlib.contextmanager
+def gpu_arithmetic(precision: str) -> Iterator[None]:
+    """Repeatable kernels, with TF32 unless `precision` is fp32. PyTorch's flags are put back."""
+    cudnn: Any = torch.backends.cudnn
+    matmul = torch.backends.cuda.matmul
+    flags = cudnn.deterministic, cudnn.benchmark
+    modes = matmul.fp32_precision, cudnn.conv.fp32_precision
+    cudnn.deterministic, cudnn.benchmark = True, False
+    matmul.fp32_precision = cudnn.conv.fp32_precision = "ieee" if precision == "fp32" else "tf32"
+    try:
+        yield
+    finally:
+        cudnn.deterministic, cudnn.benchmark = flags
+        matmul.fp32_precision, cudnn.conv.fp32_precision = modes

@@ -1,0 +1,47 @@
+"""The packages that a worker needs beyond torch and NumPy."""
+
+import logging
+import platform
+import subprocess
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+log = logging.getLogger(__name__)
+PYTHONS = ("3.11", "3.12", "3.13", "3.14")
+MODULES = {  # each with its distribution
+    "annotated_types": "annotated-types",
+    "filelock": "filelock",
+    "packaging": "packaging",
+    "pydantic": "pydantic",
+    "pydantic_core": "pydantic-core",
+    "ruamel": "ruamel.yaml",
+    "safetensors": "safetensors",
+    "typing_extensions": "typing-extensions",
+    "typing_inspection": "typing-inspection",
+}
+
+
+def requirements() -> dict[str, str]:
+    """By module, at the versions that are installed here."""
+    return {module: f"{name}=={version(name)}" for module, name in MODULES.items()}
+
+
+def download_wheels(pythons: Sequence[str], folder: Path) -> dict[str, list[Path]]:
+    """The wheels for Linux on this kind of processor, by a tag such as "3.12-x86_64"."""
+    wheels = {}
+    for python in pythons:
+        tag = f"{python}-{platform.machine()}"
+        command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
+        command += ["--retries", "1", "--only-binary", ":all:", "--python-version", python]
+        for kind in "manylinux2014", "manylinux_2_28":
+            command += ["--platform", f"{kind}_{platform.machine()}"]
+        command += ["--dest", str(folder / tag), *requirements().values()]
+        done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode == 0:
+            wheels[tag] = sorted((folder / tag).iterdir())
+        else:
+            cause = done.stderr.strip().rpartition("\n")[2][:200]
+            log.warning("There are no wheels for Python %s in the export: %s", python, cause)
+    return wheels
