@@ -151,12 +151,15 @@ def test_tiny_imagenet_is_tested_on_val_and_keeps_its_grey_images(tmp_path):
     assert holds(store, "train", images[:2], [1, 0]) and holds(store, "test", images[2:], [1, 0])
 
 
-def test_mini_imagenet_needs_a_copy_keeps_its_split_and_names_its_variant(tmp_path, monkeypatch):
+@pytest.mark.parametrize("middle", ["val", "validation"])
+def test_mini_imagenet_needs_a_copy_keeps_its_split_and_names_its_variant(
+    tmp_path, monkeypatch, middle
+):
     monkeypatch.setitem(DATASETS, "mini_imagenet", Dataset("MiniImageNet", 3, 6, 12, 3))
     with pytest.raises(ReplaybenchError, match="no stable download"):
         Lab(tmp_path).run(dataset="mini_imagenet", tasks=2)
     images = noise(306, 12).reshape(3, 102, 12, 12, 3)
-    for part, name, own in zip(("train", "val", "test"), "cab", images, strict=True):
+    for part, name, own in zip(("train", middle, "test"), "cab", images, strict=True):
         file = tmp_path / "mini" / f"mini-imagenet-cache-{part}.pkl"
         pickled(file, image_data=own, class_dict={name: list(range(102))})
     run, store = opened(tmp_path, "mini_imagenet", tmp_path / "mini", side=12)

@@ -8,7 +8,7 @@ import threading
 import time
 
 import pytest
-from support import METHODS, command, write_study
+from support import METHODS, command, wait_for, write_study
 
 from replaybench.data.catalog import DATASETS, Dataset
 from replaybench.errors import ReplaybenchError
@@ -28,6 +28,8 @@ from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import load_config
+
+CHECKPOINTS = ".work/checkpoints/*.safetensors"
 
 
 @pytest.fixture
@@ -166,17 +168,23 @@ def test_a_time_box_of_no_time_is_refused(project, minutes):
         Call({"minutes": minutes})
 
 
-def test_a_time_box_stops_in_time_reports_what_exists_and_the_next_goes_on(workflow):
-    workflow.study(grid={"epochs": [10**5, 1]}, seeds=3, settings={"stop_after_task": 2})
-    output = workflow.snakemake("--config", "minutes=0.55", REPLAYBENCH_CHECKPOINT_SECONDS="1")
-    assert "At this machine's measured rate" in output and "3 are left" in output
-    assert [record["settings"]["epochs"] for record in workflow.records()] == [1] * 3
+def test_a_time_box_ends_an_endless_run_reports_what_exists_and_the_next_goes_on(workflow):
+    workflow.study(grid={"epochs": [10**6, 1]}, seeds=3, settings={"stop_after_task": 2})
+
+    def until(condition):
+        command = "snakemake", "--config", "minutes=10", "--cores", "1"
+        process = workflow.start(*command, REPLAYBENCH_CHECKPOINT_SECONDS="0.2")
+        wait_for(condition, process)
+        os.killpg(process.pid, signal.SIGKILL)
+        return process.communicate()[0]
+
+    output = until(lambda: len(workflow.records()) == 3 and any(workflow.root.glob(CHECKPOINTS)))
+    assert "6 runs are to do. At this machine's measured rate, about 3 fit" in output
+    output = workflow.snakemake("--config", "minutes=0.05")
+    assert "0 runs have ended, and 3 are left" in output
     rows = (workflow.root / "reports/mine/tables/tiny-results.tex").read_text().splitlines()
     assert ["missing" in row for row in rows if row.startswith("ER")] == [True, False]
-    process = workflow.start("snakemake", "runs", "--config", "minutes=5", "--cores", "1")
-    assert any(re.search(r"resumed at step [1-9]", line) for line in process.stdout)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
+    until(lambda: any("resumed at step" in f.read_text() for f in workflow.root.glob("logs/*.log")))
 
 
 def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(project, own_cache):
