@@ -1,23 +1,23 @@
-# Each stage is one Snakemake target. Snakemake decides what is out of date, so a stage that DVC
-# starts needlessly trains nothing. Without `persist`, DVC would empty an out before its stage.
+# Each stage is one Snakemake target, and Snakemake decides what is out of date, so DVC always
+# asks it. Without `persist`, DVC would empty an out before its stage.
 stages:
   data:
     cmd: snakemake data $SNAKEMAKE_ARGS
-    params: [suite, suites, studies]
-    deps: [Snakefile, src, workflow]
+    always_changed: true
     outs:
       - data/stores: {persist: true}
       - data/streams: {persist: true}
       - data/features: {persist: true}
   train:
     cmd: snakemake runs $SNAKEMAKE_ARGS
-    params: [suite, suites, studies]
-    deps: [Snakefile, src, workflow, data/stores, data/streams, data/features]
+    always_changed: true
+    deps: [data/stores, data/streams, data/features]
     outs:
       - results/runs: {persist: true}
   report:
     cmd: snakemake $SNAKEMAKE_ARGS
+    always_changed: true
     params: [suite, suites, studies]
-    deps: [Snakefile, src, workflow, results/runs]
+    deps: [results/runs]
     metrics:
       - reports/${suite}/metrics.json: {cache: false, persist: true}

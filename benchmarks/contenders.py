@@ -50,13 +50,13 @@ class Replaybench(Contender):
     def setup(
         self, runs: int = 1, execution: str = "auto", threads: int = 1, **settings: Any
     ) -> None:
-        from replaybench.batches import Batch
-        from replaybench.data.catalog import DATASETS
+        from replaybench.core.batches import Batch
         from replaybench.data.store import Store
         from replaybench.engine.loop import Training
         from replaybench.jobs.devices import DeviceSlot, choose_mode, keep_freed_memory
-        from replaybench.plan.machine import Machine
-        from replaybench.plan.resolve import resolve
+        from replaybench.spec.catalog import DATASETS
+        from replaybench.spec.machine import Machine
+        from replaybench.spec.resolve import resolve
         from replaybench.streams.build import build_stream
 
         keep_freed_memory()

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from replaybench.data.catalog import DATASETS
+from replaybench.core import capture
+from replaybench.core.graphs import Work
 from replaybench.data.store import Store, write_noise
-from replaybench.engine import capture
-from replaybench.engine.graphs import Work
 from replaybench.engine.loop import Training
-from replaybench.plan.resolve import resolve
+from replaybench.spec.catalog import DATASETS
+from replaybench.spec.resolve import resolve
 from replaybench.streams.build import build_stream
 
 SMALL = {"backbone": "tiny_resnet18", "augment": True, "input_size": 9, "lr": 1e-3}

@@ -55,8 +55,8 @@ def write(form: str, root: Path, count: int) -> None:
 
 def import_here(dataset: str, side: int) -> None:
     from replaybench.jobs.prepare import ensure_store
-    from replaybench.plan.project import Project
     from replaybench.plan.sources import Sources
+    from replaybench.spec.project import Project
 
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as root:

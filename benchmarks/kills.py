@@ -19,7 +19,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from replaybench.scaffold import write_project
+from replaybench.cli.scaffold import write_project
 
 SMALL = {"dataset": "digits", "image_size": 12, "crop_padding": 1, "backbone": "tiny_resnet18"}
 SMALL |= {"augment": True, "buffer": 30, "epochs": 2, "lr": 0.02, "anytime_every": 20}

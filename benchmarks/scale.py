@@ -11,13 +11,13 @@ import tempfile
 import time
 from pathlib import Path
 
-from replaybench.files import write_json
 from replaybench.plan.grid import make_plan
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.report.stages import write_data, write_tables
+from replaybench.spec.project import Project
+from replaybench.util.files import write_json
 
 ROOT = Path(__file__).resolve().parents[1]
 GRID = {  # 50 cells

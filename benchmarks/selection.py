@@ -12,7 +12,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from replaybench import select_exemplars
-from replaybench.memory import coverage
+from replaybench.selectors import coverage
 
 
 def synthetic(count: int) -> tuple[np.ndarray, np.ndarray]:

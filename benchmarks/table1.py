@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 
-from replaybench.console import show_messages
 from replaybench.jobs.gpus import usable_gpus
 from replaybench.jobs.prepare import ensure_stream
 from replaybench.jobs.priority import cheapest_verdict_first
@@ -24,12 +23,13 @@ from replaybench.jobs.supervisor import supervise, workers_for
 from replaybench.jobs.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.plan import estimate
 from replaybench.plan.grid import make_plan
-from replaybench.plan.machine import core_count
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import load_config
+from replaybench.spec.machine import core_count
+from replaybench.spec.project import Project
+from replaybench.util.console import show_messages
 
 
 def plan_on_noise(project: Project, seeds: int, images: int) -> Records:

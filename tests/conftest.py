@@ -6,7 +6,7 @@ import pytest
 import torch
 from support import Lab, Workflow
 
-from replaybench.plan import parts
+from replaybench.spec import parts
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -5,10 +5,19 @@ soon differ by more than a real fault would move them.
 """
 
 import contextlib
+import json
+import sys
+import tempfile
+from pathlib import Path
 
 import torch
-from support import CONTRACTS, finish
+from pytest import approx
+from support import CONTRACTS, Lab, finish
 
+from replaybench.spec import revision
+from replaybench.util.files import write_json
+
+FILE = Path(__file__).with_name("reference_runs.json")
 CHANCE = 100 / 6
 LEARNS = {"classes": 6, "tasks": 3, "train_per_class": 40, "test_per_class": 10, "image_size": 9}
 LEARNS |= {"backbone": "narrow_resnet10", "lr": 0.05, "buffer": 30, "crop_padding": 0}
@@ -75,7 +84,34 @@ def results_of(lab, name):
         "final_acc": round(results["final_acc"], 4),
         "learning_acc": round(results["learning_acc"] or results["final_acc"], 4),
         "steps": results["steps"],
+        "passes": training.model.meter.passes,
         "buffer": training.method.memory().ids.tolist(),
         "moved": rounded((a - b).norm() for a, b in zip(layers, before, strict=True)),
         "probabilities": [round(value, 7) for value in probabilities],
     }
+
+
+def differences(found, stored):
+    return [key for key in found if found[key] != approx(stored[key], rel=1e-4, abs=1e-6)]
+
+
+def store_again(lab, names):
+    """A result may change only with its code hash: that of its part, or the core's revision."""
+    stored, refused = json.loads(FILE.read_text()), []
+    for name in names or CONTRACTS:
+        found, code_hash = results_of(lab, name), lab.run(**settings_of(name)).code_hash
+        changed = differences(found, stored[name]) if name in stored else list(found)
+        if changed and stored.get(name, {}).get("code_hash") == code_hash:
+            refused.append(f"{name}: {', '.join(changed)}")
+        stored[name] = (found if changed else stored[name]) | {"code_hash": code_hash}
+    if refused:
+        sys.exit("\n".join(["These changed. If that is meant, raise CORE_REVISION.", *refused]))
+    write_json(FILE, {name: stored[name] for name in CONTRACTS if name in stored})
+    if not names:
+        revision.CHECKED_SOURCE.write_text(f"{revision.core_source()}\n")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        store_again(Lab(Path(folder)), sys.argv[1:])

@@ -14,12 +14,22 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from replaybench.cli import app
-from replaybench.contract import THINNED, TINY, Lab, finish, miniature, outcome
-from replaybench.plan import parts
+from replaybench.spec import parts
+from replaybench.testing.contract import TINY, Lab, finish, miniature, outcome
 
 __all__ = ["THINNED", "TINY", "Lab", "finish", "outcome"]
 
 ROOT = Path(__file__).resolve().parents[1]
+
+THINNED = {"method": "task_replay", "batch_size": 13, "epochs": 2, "task_replay.samples": 6}
+# Beyond a part's own miniature: other learners and streams, to meet more of the code.
+ALSO = {
+    "gss": {"er.joined": True},
+    "herding": {"method": "er_aml", "imbalance": 0.5, "label_noise": 0.2, "epochs": 2},
+    "kmeans": THINNED | {"backbone": "slim_resnet"},
+    "ocs": THINNED,
+    "bcsr": THINNED,
+}
 
 # Every registered method, then the options that take other paths through one.
 METHODS = {name: miniature("method", name) for name in parts.every("method")}
@@ -32,12 +42,14 @@ METHODS |= {
     "ss_il_distill": {"method": "ss_il", "ss_il.distill": True, "ss_il.balanced": True},
 }
 SELECTORS = {
-    name: miniature("selector", name)
+    name: miniature("selector", name) | ALSO.get(name, {})
     for name in parts.every("selector")
     if name not in ("reservoir", "first_per_class")
 }
 SELECTORS["gcr_tasks"] = SELECTORS["gcr"] | THINNED | {"scenario": "disjoint"}
-ADAPTERS = {name: miniature("adapter", name) for name in parts.every("adapter")}
+ADAPTERS = {
+    name: miniature("adapter", name) | {"method": "er_ace"} for name in parts.every("adapter")
+}
 ADAPTERS["arc_carried"] = ADAPTERS["arc"] | {"test_mode": "carry_over"}
 CONTRACTS = METHODS | SELECTORS | ADAPTERS
 
@@ -47,6 +59,12 @@ def command(*arguments, code=0):
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result.output
+
+
+def plan_row(study, *arguments):
+    """The cells that `replaybench plan` shows for a study."""
+    lines = command("plan", *arguments).splitlines()
+    return next(line.split()[1:] for line in lines if line.startswith(f"{study} "))
 
 
 def flat_weights(model):

@@ -12,10 +12,10 @@ from torch import tensor
 from torch.nn import functional
 
 from replaybench.adapters import arc, cotta
-from replaybench.adapters.base import Adapter, Arrival
+from replaybench.core.adapter import Adapter, Arrival
 from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.errors import ReplaybenchError
-from replaybench.plan import parts
+from replaybench.spec import parts
 
 Z = tensor([[2, 0, 1, 0.5, 2.2, 1.5], [1, 1, 3, 0, 3.2, 2], [1, 0, 1.5, 0, 2, -1]])
 ENDS = [2, 4, 6]
@@ -178,9 +178,9 @@ def test_arc_changes_predictions_but_never_the_host_unless_it_is_carried_over(la
 def test_scrambled_test_labels_change_no_prediction(lab, monkeypatch):
     guesses, count = [], AdaptedEvaluator._count
 
-    def spy(self, method, rows, scores):
-        guesses.append((self._stream.scored_ids[rows].tolist(), scores.tolist()))
-        return count(self, method, rows, scores)
+    def spy(self, facts, scores):
+        guesses.append(scores.tolist())
+        return count(self, facts, scores)
 
     monkeypatch.setattr(AdaptedEvaluator, "_count", spy)
     store, stream = lab.inputs(run := lab.run(**ARC))

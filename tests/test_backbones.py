@@ -13,11 +13,12 @@ from torch.nn import functional
 from torchvision.transforms import RandomResizedCrop
 
 import replaybench
-from replaybench.contract import resumable
-from replaybench.engine.images import Images, draw_moves
+from replaybench.core.augment import policy_of
+from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
-from replaybench.plan.settings import Settings
+from replaybench.spec.settings import Settings
+from replaybench.testing.contract import resumable
 
 THEIRS = {
     "norm1": "layernorm_before",
@@ -92,8 +93,8 @@ def test_a_timm_model_is_a_backbone_and_resumes(lab):
 
 def test_a_frozen_backbone_keeps_its_weights_and_statistics(lab):
     start, end = (
-        lab.training(freeze_backbone=True).weights(),
-        lab.trained(freeze_backbone=True).weights(),
+        lab.training(freeze_backbone=True).model.state_dict(),
+        lab.trained(freeze_backbone=True).model.state_dict(),
     )
     assert {key for key in start if not torch.equal(start[key], end[key])} == {
         "head.weight",
@@ -104,12 +105,10 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(lab):
 def test_a_scaled_crop_is_a_black_pad_a_crop_a_bilinear_resize_and_a_flip(lab):
     run = lab.run(augment=True, crop_area=0.1, input_size=20, center_crop=0.67, normalize="unit")
     images = Images(lab.inputs(run)[0], "train", run.settings, torch.device("cpu"))
-    ids, moves = (
-        torch.arange(0, 1400, 70),
-        draw_moves(20, run.settings.model_copy(update={"flip": True}), np.random.default_rng(0)),
-    )
+    policy = policy_of(run.settings.model_copy(update={"flip": True}))
+    ids, moves = torch.arange(0, 1400, 70), policy.draw(20, np.random.default_rng(0))
     source = images.pixels[ids].permute(0, 3, 1, 2) / 255
-    found = images.gather(ids, torch.from_numpy(moves))
+    found = images.gather(ids, (policy, torch.from_numpy(moves)))
     for image, ours, (top, left, flip, height, width) in zip(source, found, moves.T, strict=True):
         crop = functional.pad(image, [1] * 4)[
             :, top + 1 : top + 1 + height, left + 1 : left + 1 + width
@@ -126,7 +125,8 @@ def test_crop_sizes_are_drawn_as_torchvision_draws_them():
     theirs = np.array(
         [draw(torch.zeros(3, 40, 40), [0.08, 1], [3 / 4, 4 / 3]) for _ in range(2000)]
     )
-    ours = draw_moves(20_000, Settings(crop_area=0.08), np.random.default_rng(0))[[0, 1, 3, 4]].T
+    policy = policy_of(Settings(crop_area=0.08))
+    ours = policy.draw(20_000, np.random.default_rng(0))[[0, 1, 3, 4]].T
     assert ours.mean(0) + np.array([4, 4, 0, 0]) == approx(theirs.mean(0), abs=0.5)
     assert ours.std(0) == approx(theirs.std(0), abs=0.5)
 

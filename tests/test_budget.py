@@ -7,22 +7,22 @@ from pytest import approx
 from support import METHODS, flat_weights
 from torch import tensor
 
-from replaybench.batches import Batch
-from replaybench.data.catalog import DATASETS, Dataset
-from replaybench.engine import state
+from replaybench.core import state
+from replaybench.core.batches import Batch
 from replaybench.errors import ReplaybenchError
-from replaybench.methods import budget, mae
-from replaybench.methods.diet_er import BalancedReplay
-from replaybench.methods.dietcl import joint_steps, shares
-from replaybench.methods.reconstruction import reconstruction_loss, standardised
-from replaybench.plan import parts
-from replaybench.plan.resolve import resolve
+from replaybench.methods.budgeted import budget, mae
+from replaybench.methods.budgeted.diet_er import BalancedReplay
+from replaybench.methods.budgeted.dietcl import joint_steps, shares
+from replaybench.methods.budgeted.reconstruction import reconstruction_loss, standardised
+from replaybench.spec import parts
+from replaybench.spec.catalog import DATASETS, Dataset
+from replaybench.spec.resolve import resolve
 from replaybench.streams.build import build_stream
 
 LOGITS, SEEN = tensor([[2.0, 1, 0, -1]]), torch.ones(4, dtype=bool)
 CURRENT = torch.arange(4) > 1
 DIET = METHODS["dietcl"]
-BUDGETED = [name for name, part in parts.every("method").items() if part.about.budgeted]
+BUDGETED = [n for n, part in parts.every("method").items() if part.about.schedule == "budgeted"]
 
 
 def classified(label, classes, smoothing, logits=LOGITS):
@@ -172,8 +172,8 @@ def test_the_stages_draw_what_they_should(lab, monkeypatch):
 
 def test_with_its_three_switches_off_dietcl_is_balanced_replay(lab):
     off = {"dietcl.alpha": 0, "dietcl.masked": False, "dietcl.balanced": False}
-    ours = lab.trained(**METHODS["dietcl"] | off | {"budget.mixing": False}).weights()
-    theirs = lab.trained(**METHODS["diet_er"], decoder=True).weights()
+    ours = lab.trained(**METHODS["dietcl"] | off | {"budget.mixing": False}).model.state_dict()
+    theirs = lab.trained(**METHODS["diet_er"], decoder=True).model.state_dict()
     assert all(torch.equal(ours[key], theirs[key]) for key in ours)
 
 
@@ -213,7 +213,7 @@ def test_one_pretraining_serves_all_methods_and_seeds(lab):
         ({"batch_size": 2}, "Use at least 3"),
         ({"budget.capacity": 4}, "each of the 5 tasks a slot"),
         ({"image_size": 14}, "multiple of 4"),
-        ({"mask_ratio": 0.95}, "hides all or none of the 9 patches"),
+        ({"mask_ratio": 0.95}, "hides all or none of 9 patches"),
         ({"backbone": "resnet18"}, "needs a vision transformer"),
         ({"scenario": "timed"}, "needs a time for each image"),
     ],

@@ -6,14 +6,15 @@ import torch
 from support import METHODS, finish, flat_weights, outcome
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from replaybench.engine import capture
-from replaybench.engine.capture import CapturingStepper
-from replaybench.methods.base import Method
-from replaybench.methods.er import ER
-from replaybench.plan import parts
+from replaybench.core import capture
+from replaybench.core.capture import CapturingStepper
+from replaybench.core.method import Method
+from replaybench.methods.online.er import ER
+from replaybench.spec import parts
 
 # Two tasks of ten steps: each has eager steps, checked replays and plain replays.
 LONGER = {
+    "backbone": "narrow_resnet10",
     "train_per_class": 50,
     "stop_after_task": 2,
     "split": "validation",
@@ -133,7 +134,7 @@ def test_shapes_that_move_on_get_new_graphs_and_the_share_is_recorded(lab, recor
     """Five shapes, each for ten steps, with room for two graphs: three steps of each are eager."""
 
     def learn(method, batch):
-        return method.update(method.plain_loss, batch[: 2 + method.turn.step // 10])
+        return method.update(method.plain_loss, batch[: 2 + method.position.step // 10])
 
     monkeypatch.setattr(capture, "MOST_GRAPHS", 2)
     monkeypatch.setattr(ER, "learn", learn)

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from replaybench.console import short_errors
 from replaybench.errors import ReplaybenchError
+from replaybench.util.console import short_errors
 
 
 def test_a_line_is_one_write_so_that_two_jobs_lines_cannot_join(monkeypatch):

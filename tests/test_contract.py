@@ -3,12 +3,14 @@
 import json
 
 import pytest
-from stored_runs import FILE, summary
-from support import CONTRACTS, Lab
+from reference_runs import CHANCE, FILE, differences, results_of, settings_of
+from support import CONTRACTS, METHODS, SELECTORS, Lab
 
-from replaybench.contract import CHECKS
+from replaybench.testing import soundness
+from replaybench.testing.contract import CHECKS
 
-pytestmark = pytest.mark.parametrize("name", CONTRACTS)
+LIGHT = {"backbone": "narrow_resnet10", "test_per_class": 6}
+STORED = json.loads(FILE.read_text())
 
 
 @pytest.fixture(scope="module")
@@ -17,12 +19,20 @@ def own_lab(tmp_path_factory):
     return Lab(tmp_path_factory.mktemp("float64"))
 
 
+@pytest.mark.parametrize("name", CONTRACTS)
 def test_it_keeps_the_contract(lab, name):
-    faults = {check.__name__: check(lab, CONTRACTS[name]) for check in CHECKS}
-    assert faults == {check.__name__: [] for check in CHECKS}
+    checks = list(CHECKS)
+    if name in METHODS:
+        checks += [soundness.trains_every_parameter, soundness.loads_as_scored]
+    if name in METHODS | SELECTORS:
+        checks.append(soundness.keeps_within_its_buffer)
+    faults = {check.__name__: check(lab, LIGHT | CONTRACTS[name]) for check in checks}
+    assert faults == {check.__name__: [] for check in checks}
 
 
-def test_the_stored_run_is_reproduced(own_lab, name):
-    """After a deliberate change, or for a new method: python tests/stored_runs.py"""
-    stored = json.loads(FILE.read_text())[name]
-    assert summary(own_lab, name) == {key: pytest.approx(v, rel=1e-4) for key, v in stored.items()}
+@pytest.mark.parametrize("name", CONTRACTS)
+def test_the_reference_run_is_reproduced(own_lab, name):
+    """After a deliberate change, or for a new part: python tests/reference_runs.py"""
+    assert differences(found := results_of(own_lab, name), STORED[name]) == []
+    assert own_lab.run(**settings_of(name)).code_hash == STORED[name]["code_hash"]
+    assert max(found["final_acc"], found["learning_acc"]) > CHANCE or name == "mae"

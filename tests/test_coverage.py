@@ -14,8 +14,8 @@ from typer.testing import CliRunner
 
 from replaybench import ReplaybenchError, select_exemplars
 from replaybench.cli import app
-from replaybench.memory import coverage
-from replaybench.memory.budgets import class_budgets, class_fair
+from replaybench.selectors import coverage
+from replaybench.selectors.budgets import class_budgets, class_fair
 
 ANGLES = np.deg2rad([0, 6, 14, 30, 41, 55, 85])
 Z = np.stack([np.cos(ANGLES), np.sin(ANGLES)], 1)

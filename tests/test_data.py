@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 from support import Lab, noise, write_images
 
-from replaybench.data.catalog import DATASETS, Dataset
 from replaybench.data.store import Store
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.prepare import ensure_store
+from replaybench.spec.catalog import DATASETS, Dataset
 
 NAMES = "airplane automobile bird cat deer dog frog horse ship truck".split()
 TRAIN, TEST = noise(30), noise(10, seed=1)

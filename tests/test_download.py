@@ -13,9 +13,9 @@ from PIL import Image
 from support import Lab, noise
 
 from replaybench.data import download as downloads
-from replaybench.data.catalog import DATASETS, Dataset
 from replaybench.data.download import download
 from replaybench.errors import ReplaybenchError
+from replaybench.spec.catalog import DATASETS, Dataset
 
 
 def archive():

@@ -9,14 +9,15 @@ from pytest import approx
 from support import finish, flat_weights, outcome
 from torch.nn import functional
 
-from replaybench.batches import Batch
-from replaybench.engine import metrics, state
+from replaybench.core import state
+from replaybench.core.augment import policy_of
+from replaybench.core.batches import Batch
+from replaybench.engine import metrics
 from replaybench.engine.cost import costs, multiply_adds
-from replaybench.engine.images import draw_moves
 from replaybench.engine.loop import Training
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier, CosineHead
-from replaybench.plan.settings import Settings
+from replaybench.spec.settings import Settings
 
 
 @pytest.mark.parametrize(
@@ -126,9 +127,10 @@ def test_augmentation_is_a_black_pad_a_crop_and_a_flip(lab):
     ids, stored = torch.arange(0, 1400, 20), images.pixels.clone()
     plain = (2 * stored[ids].float() / 255 - 1).permute(0, 3, 1, 2)
     torch.testing.assert_close(images.gather(ids), plain)
-    moves = draw_moves(len(ids), Settings(), np.random.default_rng(0))
+    policy = policy_of(Settings(image_size=12))
+    moves = policy.draw(len(ids), np.random.default_rng(0))
     assert [set(row) for row in moves] == [set(range(-4, 5))] * 2 + [{0, 1}]
-    moved = images.gather(ids, torch.from_numpy(moves))
+    moved = images.gather(ids, (policy, torch.from_numpy(moves)))
     for image, found, (down, right, flip) in zip(plain, moved, moves.T, strict=True):
         padded = functional.pad(image, [4] * 4, value=-1)
         crop = padded[:, 4 + down : 16 + down, 4 + right : 16 + right]

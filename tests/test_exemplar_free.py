@@ -9,18 +9,20 @@ from support import METHODS, finish, flat_weights
 from torch import tensor
 from torch.nn import functional
 
-from replaybench.batches import Examples
-from replaybench.engine import state
+from replaybench.core import state
+from replaybench.core.batches import Examples
+from replaybench.core.fisher import feature_matrix
+from replaybench.core.losses import distillation
+from replaybench.engine.weights import model_part
 from replaybench.errors import ReplaybenchError
-from replaybench.methods import efc
-from replaybench.methods import feature_geometry as geometry
-from replaybench.methods.fetril import translate
-from replaybench.methods.first_task import rotated
-from replaybench.methods.losses import distillation
+from replaybench.methods.exemplar_free import efc
+from replaybench.methods.exemplar_free import feature_geometry as geometry
+from replaybench.methods.exemplar_free.fetril import translate
+from replaybench.methods.exemplar_free.first_task import rotated
 from replaybench.probes.perturbation import split_directions
 
 W = tensor([[1.0, 0], [0, 1], [-1, -1]])
-E = geometry.feature_matrix(tensor([[1.0, 0], [0, 2]]), W)
+E = feature_matrix(tensor([[1.0, 0], [0, 2]]), W)
 BEFORE = tensor([[1.0, 0], [0, 1], [2, 2]])
 DRIFT = tensor([[0.1, 0], [0, -0.2], [0.3, 0.1]])
 
@@ -31,7 +33,7 @@ def near(value):
 
 def test_the_feature_matrix():
     assert E.numpy() == near([[0.2737, -0.0347], [-0.0347, 0.2347]])
-    assert not geometry.feature_matrix(BEFORE, W[:1]).any()
+    assert not feature_matrix(BEFORE, W[:1]).any()
 
 
 def test_the_feature_matrix_is_the_expected_outer_product_of_gradients():
@@ -41,13 +43,13 @@ def test_the_feature_matrix_is_the_expected_outer_product_of_gradients():
     for f in features:
         slopes = torch.autograd.functional.jacobian(lambda f: (weights @ f).log_softmax(0), f)
         total += slopes.T @ (weights @ f).softmax(0).diag() @ slopes / 5
-    assert torch.allclose(geometry.feature_matrix(features, weights), total)
+    assert torch.allclose(feature_matrix(features, weights), total)
 
 
 def test_noise_outside_the_leading_eigenvectors_leaves_the_softmax_alone():
     torch.manual_seed(0)
     weights, features = torch.randn(4, 9).double(), torch.randn(20, 9).double()
-    values, leading, rest = split_directions(geometry.feature_matrix(features, weights), 4)
+    values, leading, rest = split_directions(feature_matrix(features, weights), 4)
     assert (values > 1e-10).sum() == leading.shape[1] == 3
     for basis, same in (rest, True), (leading, False):
         noisy = features + torch.randn(20, basis.shape[1]).double() @ basis.T
@@ -125,7 +127,8 @@ def test_fetril_predicts_as_its_svm(lab):
 )
 def test_after_the_shared_first_task_batch_norm_is_frozen(lab, name, old_heads_move):
     settings = METHODS[name] | {"stop_after_task": 2}
-    first = state.load(lab.parent(lab.run(**settings)) / "weights.safetensors")[0]
+    saved = state.load_weights(lab.parent(lab.run(**settings)) / "weights.safetensors")[0]
+    first = model_part(saved)
     training = lab.trained(**settings)
     last = training.model.state_dict()
     moved = {key for key in first if not torch.equal(first[key], last[key])}

@@ -15,10 +15,10 @@ from replaybench.errors import ReplaybenchError
 from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.session import RunSession
 from replaybench.jobs.upkeep import dvc_warning
-from replaybench.plan.project import Project
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run
 from replaybench.plan.sources import Sources
+from replaybench.spec.project import Project
 
 PAIRS = [f"{key}={value}" for key, value in TINY.items()]
 

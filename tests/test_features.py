@@ -7,10 +7,10 @@ import torch
 from PIL import Image
 from support import Lab, noise, trained_in
 
-from replaybench.data import extract
-from replaybench.data.encoders import Encoder
 from replaybench.data.features import Features
 from replaybench.errors import ReplaybenchError
+from replaybench.models import extract
+from replaybench.models.encoders import Encoder
 
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 

@@ -9,9 +9,9 @@ import torch
 from support import ROOT, noise
 
 import replaybench
+from replaybench.core import state
 from replaybench.data.features import Features
 from replaybench.data.store import Store
-from replaybench.engine import state
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run

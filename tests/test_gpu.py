@@ -6,11 +6,11 @@ import pytest
 import torch
 from support import CONTRACTS, Lab, flat_weights
 
-from replaybench.engine.graphs import cuda_graph
+from replaybench.core.graphs import cuda_graph
 from replaybench.jobs.devices import DeviceSlot, Mode
 from replaybench.jobs.pack import Pack
 from replaybench.jobs.paths import RunPaths
-from replaybench.methods.er import ER
+from replaybench.methods.online.er import ER
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 LONGER = {"train_per_class": 60, "buffer": 60}

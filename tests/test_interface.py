@@ -8,15 +8,15 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, TINY, command, write_study
+from support import ROOT, TINY, command, plan_row, write_study
 
 import replaybench
 from replaybench.data.store import Store
 from replaybench.jobs import session
-from replaybench.plan import parts
-from replaybench.plan.machine import Machine
-from replaybench.plan.settings import DEFAULTS
 from replaybench.plan.studies import Study
+from replaybench.spec import parts
+from replaybench.spec.machine import Machine
+from replaybench.spec.settings import DEFAULTS
 
 MANUAL = "settings.md methods.md selection.md exemplar-free.md budgeted.md test-time.md".split()
 PAIRS = [f"{key}={value}" for key, value in TINY.items() if key != "lr"]
@@ -86,7 +86,7 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
         record = replaybench.run(**TINY, seed=seed)
         name = f"digits-{record['run_id']}-{code or record['code_hash']}.json"
         (records / name).write_text(json.dumps(record))
-    assert command("plan").splitlines()[1].split()[:5] == ["tiny", "4", "1", "1", "2"]
+    assert plan_row("tiny")[:4] == ["4", "1", "1", "2"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,10 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
             "snakemake dvc mlflow pandas seaborn",
         ),
         ("cli, replaybench.jobs.rules", "torch numpy pandas"),
-        ("report.stages, replaybench.report.summaries, replaybench.report.analyses", "torch"),
+        (
+            "report.stages, replaybench.report.figures.drawers",
+            "torch",
+        ),
     ],
 )
 def test_each_process_imports_only_what_it_needs(modules, absent):
@@ -108,7 +111,7 @@ def test_each_process_imports_only_what_it_needs(modules, absent):
 
 def test_the_manual_names_every_setting():
     manual = "".join((ROOT / "docs" / page).read_text() for page in MANUAL)
-    names = [*DEFAULTS, *parts.option_keys(), *Study.model_fields, *Machine.model_fields]
+    names = [*DEFAULTS, *parts.option_fields(), *Study.model_fields, *Machine.model_fields]
     assert [
         name
         for name in [

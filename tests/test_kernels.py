@@ -8,13 +8,13 @@ import torch
 from support import flat_weights
 
 from replaybench.jobs.devices import Mode, choose_mode
-from replaybench.kernels import library
-from replaybench.kernels.pointers import at
+from replaybench.models.kernels import library
+from replaybench.models.kernels.pointers import at
 from replaybench.models.resnet import ConvNorm, ResNet
-from replaybench.models.sizes import ResNetSize
-from replaybench.models.slim import Conv, Dice, NormDrop, SlimResNet
-from replaybench.plan.machine import Machine
-from replaybench.plan.settings import Settings
+from replaybench.models.slim import Conv, DropoutSeeds, NormDrop, SlimResNet
+from replaybench.spec.machine import Machine
+from replaybench.spec.settings import Settings
+from replaybench.spec.sizes import ResNetSize
 
 pytestmark = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2"
@@ -123,7 +123,7 @@ def test_the_slim_network_agrees_dropout_and_gradients_included():
     networks = []
     for _ in range(2):
         torch.manual_seed(0)
-        networks.append(SlimResNet(Dice(0)).to(memory_format=torch.channels_last))
+        networks.append(SlimResNet(DropoutSeeds(0)).to(memory_format=torch.channels_last))
     ours, exact = networks
     ours.use_kernels(True)
     x, upstream = torch.randn(5, 3, 11, 11), torch.randn(5, 160)
@@ -164,8 +164,8 @@ def derivatives(layer, x, *more):
         (lambda: Conv(20, 40, 3, 2), 20, None),
         (lambda: Conv(20, 40, 1, 2), 20, None),
         (lambda: NormDrop(20, None), 20, [5]),
-        (lambda: NormDrop(20, Dice(0)), 20, [3, 2]),
-        (lambda: NormDrop(40, Dice(0)).eval(), 40, [1] * 5),
+        (lambda: NormDrop(20, DropoutSeeds(0)), 20, [3, 2]),
+        (lambda: NormDrop(40, DropoutSeeds(0)).eval(), 40, [1] * 5),
     ],
 )
 def test_the_slim_layers_have_pytorchs_second_derivatives(make, channels, sizes):
@@ -205,7 +205,9 @@ def test_threads_share_a_layer_and_give_one_result(threads, sizes):
 
 @pytest.mark.parametrize("threads", [3], indirect=True)
 def test_threads_share_the_slim_layers_second_derivatives(threads):
-    test_the_slim_layers_have_pytorchs_second_derivatives(lambda: NormDrop(20, Dice(0)), 20, [3, 2])
+    test_the_slim_layers_have_pytorchs_second_derivatives(
+        lambda: NormDrop(20, DropoutSeeds(0)), 20, [3, 2]
+    )
 
 
 def test_products_on_16_lanes_have_the_bits_of_those_on_8():

@@ -8,15 +8,15 @@ import pytest
 import torch
 from pytest import approx
 
-from replaybench.batches import Batch, Examples
-from replaybench.methods import er_aml
-from replaybench.methods.er import ER
-from replaybench.methods.er_ace import ERACE, ace_masks
-from replaybench.methods.gdumb import learning_rate
-from replaybench.methods.icarl import binary_cross_entropy
-from replaybench.methods.losses import cross_entropy
-from replaybench.methods.mixing import cutmix_box
-from replaybench.methods.ss_il import task_distillation
+from replaybench.core.batches import Batch, Examples
+from replaybench.core.losses import cross_entropy
+from replaybench.core.mixing import cutmix_box
+from replaybench.methods.online import er_aml
+from replaybench.methods.online.er import ER
+from replaybench.methods.online.er_ace import ERACE, ace_masks
+from replaybench.methods.online.gdumb import learning_rate
+from replaybench.methods.online.icarl import binary_cross_entropy
+from replaybench.methods.online.ss_il import task_distillation
 
 SEEN = np.array([True, True, True, True, False])
 INCOMING = Examples(torch.tensor([[2.0, 1, 0, 1, 0], [1, 0, 0, 2, -1]]), torch.tensor([2, 3]), None)

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from replaybench.batches import Batch
-from replaybench.memory.buffer import Buffer
-from replaybench.memory.first_per_class import FirstPerClass
-from replaybench.memory.reservoir import Reservoir
-from replaybench.plan.settings import Settings
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.selectors.first_per_class import FirstPerClass
+from replaybench.selectors.reservoir import Reservoir
+from replaybench.spec.settings import Settings
 
 
 def empty(capacity, seed=0, selector=Reservoir):

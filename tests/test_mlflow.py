@@ -11,10 +11,10 @@ from replaybench.errors import ReplaybenchError
 from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.session import RunSession
 from replaybench.plan.grid import make_plan
-from replaybench.plan.project import Project
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.report.tracking import sync
+from replaybench.spec.project import Project
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from PIL import Image
 from pyarrow import parquet
 from support import METHODS, Lab, noise, write_images
 
-from replaybench.data.listings import read_listing
+from replaybench.data.readers.listings import read_listing
 from replaybench.data.store import Store
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.prepare import ensure_store
@@ -130,6 +130,7 @@ def messy(clean):
         lambda clean: keras(
             clean, lambda images: images.transpose(0, 3, 1, 2).astype(int, order="C")
         ),
+        lambda clean: keras(clean, lambda images: images.astype(np.float32)),
         medmnist,
         listing,
         spreadsheet,
@@ -154,7 +155,8 @@ def test_what_is_left_out_is_said_every_time(clean, told):
     for path in clean, clean, medmnist(clean):
         planned(path, image_size=32)
     assert [line.split(",")[0].split(" in ")[0] for line in told] == [
-        *["Left out 2 files that are no class's image"] * 2,
+        *["Folders within a class are not told apart", "Left out 2 files that are no class's image"]
+        * 2,
         "Left out val",
     ]
 
@@ -257,6 +259,7 @@ def huge(clean):
         (lambda c: listing(c, "path,label"), "lists no image"),
         (lambda c: written(c / "train.parquet", b"version https://git-lfs"), "git lfs pull"),
         (lambda c: written(c / ROWS[0][1], b"<html>").parents[2], "0.png: it is no image"),
+        (lambda c: keras(c, lambda images: images // 128), "come out blank"),
         (huge, "0.png has over 178 million pixels"),
     ],
 )

@@ -7,12 +7,12 @@ import shutil
 
 import pytest
 import torch
-from support import ROOT, TINY, Workflow, command, trained_in
+from support import ROOT, TINY, Workflow, command, plan_row, trained_in
 
 import replaybench
-from replaybench.contract import Lab
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.studies import adopt_own_parts
+from replaybench.testing.contract import Lab
 
 TUTORIAL = (ROOT / "docs" / "own-method.md").read_text()
 METHOD, SELECTOR, BACKBONE = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
@@ -58,46 +58,30 @@ def test_an_own_method_is_tuned_compared_and_alone_trained_again_when_edited(min
 
 def test_the_baselines_records_are_reused_only_where_that_is_asked_for(mine):
     def to_do():
-        runs, *_, left = command("plan", "cifar10").splitlines()[1].split()[1:5]
+        runs, *_, left = plan_row("cifar10", "cifar10")[:4]
         return int(runs), int(left)
 
     runs, left = to_do()
     assert left == 3 < runs
-    assert "trained again unless the package has their records" in command("plan", "cifar10")
+    assert f"The package has the records of {runs - 3} runs" in command("plan", "cifar10")
     edit(mine / "params.yaml", "reuse_baselines: true", "reuse_baselines: false")
     assert to_do() == (runs, runs)
 
 
 @pytest.mark.parametrize(
-    ("kind", "name", "source"),
+    ("kind", "name", "source", "checks"),
     [
-        ("methods", "mine", METHOD),
-        ("selectors", "far_out", SELECTOR),
-        ("backbones", "mlp", BACKBONE),
+        ("methods", "mine", METHOD, 9),
+        ("selectors", "far_out", SELECTOR, 6),
+        ("backbones", "mlp", BACKBONE, 8),
     ],
 )
-def test_the_tutorials_parts_keep_the_contract(project, kind, name, source):
+def test_the_tutorials_parts_keep_the_contract(project, kind, name, source, checks):
     (project / f"{name}.py").write_text(source)
     (project / "params.yaml").write_text(f"own: {{{kind}: [{name}.py]}}")
-    assert command("check", name).count("ok ") == 5 and name in command("list", kind)
+    assert command("check", name).count("ok ") == checks and name in command("list", kind)
     record = replaybench.run(**TINY | {kind[:-1]: name})
     assert replaybench.load_model(record["run_id"])(torch.zeros(1, 3, 12, 12)).shape == (1, 10)
-
-
-@pytest.mark.parametrize(
-    ("line", "failed"),
-    [
-        ("batch = batch[__import__('numpy').random.permutation(len(batch))]", "repeatable"),
-        ("self._n = getattr(self, '_n', 0) + 1; self.scale_rates(1 / self._n)", "resumable"),
-    ],
-)
-def test_check_names_the_promise_that_a_method_breaks(mine, line, failed):
-    edit(
-        mine / "methods" / "margin_replay.py",
-        "        replay = ",
-        f"        {line}\n        replay = ",
-    )
-    assert f"FAILED {failed}" in command("check", "margin_replay", "stop_after_task=2", code=1)
 
 
 def test_in_a_notebook_an_edit_to_a_file_beside_the_method_is_a_new_run(mine):
@@ -130,14 +114,16 @@ def test_a_bad_part_is_refused_by_name(project, own, source, message):
 
 
 def test_a_params_file_from_windows_finds_its_files(mine):
-    expected = command("plan")
+    expected = plan_row("digits")
     text = (
         (mine / "params.yaml").read_text().replace("methods/", "méthodes\\").replace("\n", "\r\n")
     )
     shutil.move(mine / "methods", mine / "méthodes")
-    for encoding in "cp1252", "utf-16", "utf-8-sig":
+    for encoding in "utf-16", "utf-8-sig":
         (mine / "params.yaml").write_bytes(text.encode(encoding))
-        assert command("plan") == expected
+        assert plan_row("digits") == expected
+    (mine / "params.yaml").write_bytes(text.encode("cp1252"))
+    assert "Save it as UTF-8" in command("plan", code=2)
 
 
 @pytest.mark.parametrize(

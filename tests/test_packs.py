@@ -9,19 +9,20 @@ import pytest
 import torch
 from support import Lab, finish
 
+from replaybench.core.stepper import Stepper
 from replaybench.engine.loop import Training
-from replaybench.engine.stepper import Stepper
 from replaybench.jobs import gpus
 from replaybench.jobs.devices import choose_mode
 from replaybench.jobs.pack import Pack
 from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.session import RunSession
 from replaybench.jobs.supervisor import workers_for
-from replaybench.models import precision, sizes
+from replaybench.models import precision
 from replaybench.models.precision import gpu_arithmetic
-from replaybench.plan.machine import Machine
-from replaybench.plan.project import Project
-from replaybench.plan.settings import Settings
+from replaybench.spec import sizes
+from replaybench.spec.machine import Machine
+from replaybench.spec.project import Project
+from replaybench.spec.settings import Settings
 
 MEMBERS = [{"method": "er_ace", "augment": True}, {"method": "mir", "seed": 1}, {"method": "iid"}]
 

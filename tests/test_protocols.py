@@ -11,8 +11,8 @@ from support import THINNED, finish, flat_weights
 from torch.nn import functional
 
 from replaybench.models.classifier import Classifier
-from replaybench.models.slim import Dice, NormDrop
-from replaybench.plan.settings import Settings
+from replaybench.models.slim import DropoutSeeds, NormDrop
+from replaybench.spec.settings import Settings
 
 
 def spied(training):
@@ -84,7 +84,7 @@ def test_the_slim_network_has_one_convolution_per_block_and_no_running_statistic
     )
     assert len(flat_weights(model)) == convolutions + 2 * 20 + 8 * 300 + 16_100
     assert list(model.buffers()) == []
-    layer, x = NormDrop(8, Dice(0)), torch.randn(50, 8, 4, 4)
+    layer, x = NormDrop(8, DropoutSeeds(0)), torch.randn(50, 8, 4, 4)
     ratio = layer(x, [50]) / layer.eval()(x, [50])
     assert (ratio == 0).float().mean() == approx(0.2, abs=0.02) and ratio.max().item() == approx(
         1.25

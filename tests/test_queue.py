@@ -10,9 +10,7 @@ import time
 import pytest
 from support import METHODS, command, wait_for, write_study
 
-from replaybench.data.catalog import DATASETS, Dataset
 from replaybench.errors import ReplaybenchError
-from replaybench.files import cache_folder
 from replaybench.jobs import doctor, progress
 from replaybench.jobs.call import Call
 from replaybench.jobs.priority import cheapest_verdict_first
@@ -22,12 +20,14 @@ from replaybench.jobs.setbacks import Setbacks
 from replaybench.jobs.trials import Trial
 from replaybench.jobs.worker import Worker
 from replaybench.plan.grid import make_plan
-from replaybench.plan.machine import Machine
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import load_config
+from replaybench.spec.catalog import DATASETS, Dataset
+from replaybench.spec.machine import Machine
+from replaybench.spec.project import Project
+from replaybench.util.files import cache_folder
 
 CHECKPOINTS = ".work/checkpoints/*.safetensors"
 
@@ -192,7 +192,7 @@ def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(project, o
     assert output.count("The CPU kernels follow eager steps") == 3
     assert re.search(r"will use the CPU\. Workers: \d+; threads each: 1; steps: compiled", output)
     workers, rate = re.search(r"Workers: (\d+);.* per second: ([\d.]+)", output).groups()
-    run = {"dataset": "cifar10", "method": "er_ace", "augment": True}
+    run = {"dataset": "cifar10", "augment": True}
     params = {
         "suite": "s",
         "suites": {"s": ["one"]},
@@ -240,9 +240,7 @@ def test_the_doctor_finds_the_best_layout_and_falls_back_from_what_fails(
     ):
         monkeypatch.setattr(doctor, name, value)
     output = command("doctor")
-    assert (
-        "er_ace strayed by 50%. Training will be eager" in output and "OutOfMemoryError" in output
-    )
+    assert "strayed by 50%. Training will be eager" in output and "OutOfMemoryError" in output
     assert "GPU 0. Workers per GPU: 4; runs per GPU: 16; steps: eager" in output
     assert Project(project).machine.execution == "eager"
     (project / "local.yaml").write_text("execution: auto")

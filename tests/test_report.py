@@ -1,7 +1,9 @@
 """Reports, from records whose figures the test chooses."""
 
 import csv
+import itertools
 import json
+import math
 import shutil
 from types import SimpleNamespace
 
@@ -11,15 +13,17 @@ from scipy import stats
 from support import ROOT, compile_tables
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import write_json
 from replaybench.jobs.tune import tune
 from replaybench.plan.grid import make_plan
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
-from replaybench.report import analyses, sheets, stages
-from replaybench.report.published import matches
+from replaybench.report import stages
+from replaybench.report.figures import analyses, canvas
+from replaybench.report.stats.published import matches
+from replaybench.report.tables import layout as sheets
+from replaybench.spec.project import Project
+from replaybench.util.files import write_json
 
 FINAL = {"er": [21.0, 23.0, 22.0], "er_ace": [41.0, 44.0, 42.5]}
 STUDY = {
@@ -291,3 +295,48 @@ def test_a_logarithmic_axis_is_labelled_in_plain_numbers():
     figure.draw_without_rendering()
     labels = {label.get_text() for label in figure.axes[0].get_yticklabels(which="both")}
     assert {"1", "0.1", "0.01"} <= labels and "$" not in "".join(labels)
+
+
+def test_a_table_and_a_claim_name_unequal_treatment(tmp_path):
+    report = Report(tmp_path, overrides={"er_ace": {"lr": 0.01, "augment": True}}).file().build()
+    for phrase in "augment false for ER, true for ER-ACE", "lr 0.1 for ER, 0.01 for ER-ACE":
+        assert phrase in report.table() and phrase in report.table("claims")
+        assert phrase in report.rows("claims", method="ER")[0]["note"]
+
+
+def test_a_setting_tuned_for_both_sides_is_equal_treatment(tmp_path):
+    report = Report(tmp_path, search={"grid": {"lr": [0.1, 0.01]}, "seeds": 1})
+    report.file(lambda s: 50 + (s.lr if s.method == "er" else -s.lr)).build()
+    assert {row["lr"] for row in report.rows("results")} == {"0.1", "0.01"}
+    assert "lr " not in report.rows("claims")[0]["note"]
+
+
+def test_a_record_made_with_another_default_is_not_kept(tmp_path):
+    report = Report(tmp_path, {"on_code_change": "keep"}).file(code="00000000")
+    for file in report.folder.glob("records/*er_ace*"):
+        file.write_text(file.read_text().replace('"er_ace.mask": "code"', '"er_ace.mask": "paper"'))
+    assert {row["method"] for row in report.build().rows("results")} == {"er"}
+
+
+def test_variants_get_colours_and_lines_that_differ(tmp_path):
+    report = Report(tmp_path)
+    params = json.loads((tmp_path / "params.yaml").read_text())
+    params["variants"] = {name: {"lr": 0.1} for name in ("v1", "v3", "v5")}
+    params["studies"]["one"] = {"grid": {"method": list(params["variants"])}}
+    (tmp_path / "params.yaml").write_text(json.dumps(params))
+    plan = make_plan(load_config(tmp_path), Sources(report.project))
+    canvas.set_style(plan.studies)
+    for (first, line), (second, other) in itertools.combinations(canvas._styles.values(), 2):
+        assert math.dist(first, second) > 0.4 and line != other
+
+
+def test_a_long_title_fits_and_an_underscore_hides_no_label(tmp_path):
+    figure, (axes,) = canvas.panels(1)
+    axes.plot([0, 1], label=canvas.legend_label(SimpleNamespace(cell=SimpleNamespace(label="_a"))))
+    canvas.save(figure, "A long title, " * 20, tmp_path / "figure")
+    assert [text.get_text().strip() for text in figure.legends[0].texts] == ["_a"]
+    assert figure._suptitle.get_window_extent(dpi=figure.dpi).width < figure.bbox.width
+
+
+def test_greek_and_signs_are_set_as_maths():
+    assert sheets.escape("λ=0.1 ±") == r"$\lambda$=0.1 $\pm$"

@@ -11,11 +11,11 @@ from support import SELECTORS, finish
 from torch.nn import functional
 
 from replaybench import select_exemplars
-from replaybench.memory import bcsr, gss, ocs
-from replaybench.memory.gcr import matching_pursuit
-from replaybench.memory.herding import herd
-from replaybench.memory.kmeans import seeding
+from replaybench.core.herding import herd
 from replaybench.models.slim import NormDrop
+from replaybench.selectors import bcsr, gss, ocs
+from replaybench.selectors.gcr import matching_pursuit
+from replaybench.selectors.kmeans import seeding
 
 CARES = {"selector": "cares", "encoder": "pixels", "buffer": 10}
 

@@ -6,16 +6,16 @@ import pytest
 from pydantic import create_model
 from support import Lab
 
-from replaybench.data.catalog import DATASETS
 from replaybench.errors import ReplaybenchError
 from replaybench.plan import runs
-from replaybench.plan.codehash import c_hash, python_hash
 from replaybench.plan.estimate import core_seconds
 from replaybench.plan.grid import make_plan
-from replaybench.plan.resolve import resolve
-from replaybench.plan.settings import Settings
 from replaybench.plan.studies import load_config
 from replaybench.report.checks import check_report
+from replaybench.spec.catalog import DATASETS
+from replaybench.spec.codehash import c_hash, python_hash
+from replaybench.spec.resolve import resolve
+from replaybench.spec.settings import Settings
 
 
 def planned(root, study, more=""):
@@ -43,7 +43,7 @@ def planned(root, study, more=""):
         ("{settings: {lr: -1}}", "'lr' cannot be -1: it should be greater than 0"),
         ("{settings: {lr: .nan}}", "'lr' cannot be nan"),
         ("{settings: {buffer: 2.5}}", "'buffer' cannot be 2.5"),
-        ("{settings: {buffer: 0}}", "'buffer' cannot be 0 for er.*finetune"),
+        ("{settings: {buffer: 0}}", "'buffer' cannot be 0 for er.*without replay"),
         ("{settings: {augment: no}}", "'augment' cannot be 'no': it should be true or false"),
         ("{settings: {tasks: 11}}", "'tasks' cannot be 11: cifar10 has 10 classes"),
         ("{settings: {class_order: [0, 1, 1]}}", "'class_order' must list each label"),

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy import stats
 
-from replaybench.report import statistics as ours
-from replaybench.report.statistics import Difference, Estimate
+from replaybench.report.stats import statistics as ours
+from replaybench.report.stats.statistics import Difference, Estimate
 
 samples = st.lists(st.integers(0, 1000).map(lambda n: n / 10), min_size=2, max_size=10, unique=True)
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)

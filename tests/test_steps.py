@@ -9,7 +9,7 @@ import torch
 from support import flat_weights
 from torch.nn import functional as F
 
-from replaybench.batches import Batch
+from replaybench.core.batches import Batch
 
 LR = 0.02
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from replaybench.data.catalog import DATASETS
-from replaybench.plan.resolve import resolve
+from replaybench.spec.catalog import DATASETS
+from replaybench.spec.resolve import resolve
 from replaybench.streams.build import build_stream
 
 

@@ -78,14 +78,14 @@ def test_only_what_changed_is_trained(workflow):
     first = results()
     assert trained("all") == [] and results() == first
 
-    workflow.edit("src/replaybench/methods/er.py", "class ER(", "# A comment.\nclass ER(")
+    workflow.edit("src/replaybench/methods/online/er.py", "class ER(", "# A comment.\nclass ER(")
     workflow.edit("src/replaybench/engine/loop.py", "The one training loop.", "Reworded.")
-    workflow.edit("src/replaybench/report/canvas.py", "#0072b2", "#000000")
+    workflow.edit("src/replaybench/methods/online/er_ace.py", "#d55e00", "#000000")
     workflow.edit("src/replaybench/report/wording.py", '"Acc."', '"Accuracy"')
     assert trained("all") == []
     assert "Accuracy" in (workflow.root / "reports/mine/tables/tiny-results.tex").read_text()
 
-    edit = "src/replaybench/methods/er_ace.py", "np.ones_like(seen)", "seen"
+    edit = "src/replaybench/methods/online/er_ace.py", "np.ones_like(seen)", "seen"
     workflow.edit(*edit)
     assert trained("all") == [("der_pp_ace", 0), ("er_ace", 0)] and results() != first
     workflow.edit(
@@ -113,9 +113,8 @@ def test_records_outlive_data_and_weights_and_come_back_from_the_weights(workflo
 def test_a_failing_run_stops_no_other_and_its_log_is_named(workflow, variables):
     workflow.study(grid={"lr": [0.5, 0.02]})
     fault = "        assert self.settings.lr != 0.5, 'a slip'\n"
-    workflow.edit(
-        "src/replaybench/methods/er.py", "        size, task =", f"{fault}        size, task ="
-    )
+    line = "        size, task ="
+    workflow.edit("src/replaybench/methods/online/er.py", line, fault + line)
     output = workflow.snakemake(fails=True, **variables)
     (log,) = re.findall(r"A run failed. Its log: (\S+)", output)
     assert "a slip" in (workflow.root / log).read_text()

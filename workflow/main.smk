@@ -3,7 +3,7 @@
 import shlex
 import sys
 
-from replaybench.console import short_errors
+from replaybench.util.console import short_errors
 from replaybench.jobs.call import Call
 from replaybench.jobs.progress import not_run
 from replaybench.jobs.rules import RuleInputs

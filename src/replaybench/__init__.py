@@ -2,8 +2,9 @@
 
 from replaybench.api import load_model, load_results, run, select_exemplars, workflow_file
 from replaybench.errors import ReplaybenchError
+from replaybench.util.version import VERSION
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "ReplaybenchError",
     "load_model",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import logging
 import numbers
 import os
 import threading
@@ -9,13 +11,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from replaybench.console import show_messages
 from replaybench.errors import ReplaybenchError, unknown
+from replaybench.util.console import show_messages
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
     from torch import nn
+
+log = logging.getLogger(__name__)
 
 
 def run(out: str | os.PathLike[str] | None = None, **settings: Any) -> dict[str, Any]:
@@ -32,7 +36,7 @@ def load_results(suite: str) -> pd.DataFrame:
     """A suite's results.csv: one row per study and run."""
     import pandas as pd
 
-    from replaybench.plan.project import Project
+    from replaybench.spec.project import Project
 
     file = Project.here().report(suite) / "results.csv"
     if not file.exists():
@@ -50,22 +54,15 @@ def load_model(run_id: str | os.PathLike[str]) -> nn.Module:
     """A finished run's model, in eval mode, by run id or by the folder that `out` named.
 
     It takes images [n, 3, side, side], normalised as in the run (2 * pixel / 255 - 1 by default),
-    and its outputs follow the dataset's labels, whatever the class order was.
+    and its outputs follow the dataset's labels, whatever the class order was. A class that
+    the run could not predict scores minus infinity.
     """
-    import torch
-
-    from replaybench.engine import state
-    from replaybench.models.classifier import Classifier
-    from replaybench.plan.project import Project
-    from replaybench.plan.settings import Settings
+    from replaybench.engine import weights
     from replaybench.plan.studies import adopt_own_parts
+    from replaybench.spec.project import Project
 
     adopt_own_parts(Project.here().root)
-    weights, about = state.load_weights(_weights_file(str(run_id)))
-    ranks = torch.tensor(about["class_order"]).argsort()
-    model = Classifier(Settings.from_flat(about["settings"]), len(ranks), about.get("shape"))
-    model.load_state_dict({k: v[ranks] if k.startswith("head.") else v for k, v in weights.items()})
-    return model.eval()
+    return weights.load(_weights_file(str(run_id)))
 
 
 def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4) -> np.ndarray:
@@ -75,7 +72,7 @@ def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4
     """
     import numpy as np
 
-    from replaybench.memory import coverage
+    from replaybench.selectors import coverage
 
     def array(value: Any) -> np.ndarray:
         if hasattr(value, "detach"):
@@ -109,7 +106,7 @@ def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4
 
 def workflow_file() -> Path:
     """The rules, for a project's Snakefile to include."""
-    from replaybench.plan.project import SHIPPED
+    from replaybench.spec.project import SHIPPED
 
     return SHIPPED / "workflow" / "main.smk"
 
@@ -130,15 +127,23 @@ def train_one(
 ) -> dict[str, Any]:
     """What `run` and the command of that name share. Empty if `stop` ended the run early."""
     from replaybench.jobs.paths import RunPaths
-    from replaybench.plan.project import Project
     from replaybench.plan.records import read_record
     from replaybench.plan.runs import make_run
     from replaybench.plan.sources import Sources
     from replaybench.plan.studies import adopt_own_parts
+    from replaybench.spec.explain import unheeded
+    from replaybench.spec.project import Project
+    from replaybench.spec.resolve import resolve_unchecked
+    from replaybench.spec.revision import warn_of_core_edits
 
     project = Project.here()
     adopt_own_parts(project.root)
-    planned = make_run(settings, Sources(project))
+    sources = Sources(project)
+    planned = make_run(settings, sources)
+    warn_of_core_edits(project.machine.core_edits)
+    dataset = sources.dataset(planned.settings.dataset)
+    for key, reason in unheeded(resolve_unchecked(settings, dataset)).items():
+        log.warning("'%s' %s.", key, reason)
     paths = RunPaths.in_project(project, planned)
     if out is not None:
         paths = RunPaths.in_folder(Path(out).expanduser(), planned)
@@ -151,8 +156,8 @@ def train_one(
 
 
 def _weights_file(run_id: str) -> Path:
-    from replaybench.plan.project import Project
     from replaybench.plan.runs import split_name
+    from replaybench.spec.project import Project
 
     if (direct := Path(run_id).expanduser() / "weights.safetensors").is_file():
         return direct
@@ -167,7 +172,12 @@ def _weights_file(run_id: str) -> Path:
             f"run {run_id} has a record, but its weights are not in {project.runs}. Fetch them "
             "with 'dvc pull', or train them with replaybench.run(**record['settings'])."
         )
-    raise unknown("run id", run_id, known)
+    if difflib.get_close_matches(run_id, known, n=1):
+        raise unknown("run id", run_id, known)
+    raise ReplaybenchError(
+        f"no run in {project.runs} has the id '{run_id}'. Give a record's 'run_id', or the folder "
+        "that 'out' named."
+    )
 
 
 def _plain(value: Any) -> Any:

@@ -1,5 +1,6 @@
-"""What a project's own part says about itself. Its ABOUT and Options may use only these names."""
+"""What a project's own part says about itself. These names load no torch."""
 
-from replaybench.plan.declare import NO_BUFFER, About, BaseOptions
+from replaybench.spec.declare import GROWING, NO_BUFFER, About, BaseOptions, OnlyIf
+from replaybench.spec.settings import Settings
 
-__all__ = ["NO_BUFFER", "About", "BaseOptions"]
+__all__ = ["GROWING", "NO_BUFFER", "About", "BaseOptions", "OnlyIf", "Settings"]

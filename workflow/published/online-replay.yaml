@@ -59,6 +59,12 @@ identity: [method, selector, scenario, blurry.level, later_fraction, er_aml.loss
 # The paper tuned these. Another value is noted, and leaves the cell comparable.
 tuned: [lr, er_aml.temperature, der_pp.alpha, der_pp_ace.alpha]
 
+# These figures are mean relative gains over a method.
+relative_gains: {relative_Acc_gain: ER}
+
+# Like anytime accuracy, these rows depend on how often the model is scored.
+scored_often: [{method: iCaRL, metric: TFLOPs}]
+
 # The copy of each dataset that the paper used, where no fingerprint is pinned.
 layouts: {mini_imagenet: pickles}
 

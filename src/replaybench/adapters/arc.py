@@ -5,23 +5,31 @@ to an earlier one. The paper retains only old classes and moves only the head; i
 neither, which the options offer. Unlike that code, we use the real task boundaries.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
 import torch
 from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from replaybench.adapters.base import Adapter, Arrival, Outcome
-from replaybench.methods.losses import entropy
-from replaybench.plan.declare import About, BaseOptions
+from replaybench.core.adapter import Adapter, Arrival, Outcome
+from replaybench.core.losses import entropy
+from replaybench.spec.declare import About, BaseOptions, OnlyIf
+from replaybench.spec.settings import Settings
 
-ABOUT = About("ARC")
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if settings.options["arc.adapt_prompts"] and not settings.prompt_pool:
+        return "'arc.adapt_prompts' needs a host with prompts. Use a method with a 'prompt_pool'."
+    return None
+
+
+ABOUT = About("ARC", refuse=refuse, tiny={"arc.beta": 0.3})
 
 
 class Options(BaseOptions):
-    beta: float = Field(default=0.8, ge=0, le=1)
-    gamma: float = Field(default=1.0, ge=0)
+    beta: float = Field(default=0.8, ge=0, le=1, title="Beta")
+    gamma: float = Field(default=1.0, ge=0, title="Gamma")
     tau: float = Field(default=1.1, ge=1)
     retain_on: Literal["past", "all"] = "past"
     loss: Literal["both", "cross_entropy", "entropy"] = "both"
@@ -29,7 +37,7 @@ class Options(BaseOptions):
     relative: bool = True
     """Compare gamma with the confidence over that among old classes, not with the confidence."""
     adapt_prompts: bool = False
-    prompt_lr: float = Field(default=5e-4, gt=0)
+    prompt_lr: Annotated[float, OnlyIf(adapt_prompts=True)] = Field(default=5e-4, gt=0)
 
 
 def detect(z: Tensor, ends: list[int], options: Options) -> tuple[Tensor, Tensor]:
@@ -62,15 +70,19 @@ def corrected(z: Tensor, ends: list[int], tau: float) -> Tensor:
 
 def retention_loss(z: Tensor, options: Options) -> Tensor:
     classes = z.shape[1]
-    smoothing = 0.1 * classes / (classes - 1) * options.soften  # leaves 0.9 on the guess
+    smoothing = 0.1 * classes / (classes - 1) if options.soften else 0.0  # 0.9 on the guess
     sharpen = functional.cross_entropy(z, z.argmax(1), label_smoothing=smoothing)
-    return sharpen * (options.loss != "entropy") + entropy(z).mean() * (
-        options.loss != "cross_entropy"
-    )
+    if options.loss == "both":
+        return sharpen + entropy(z).mean()
+    return sharpen if options.loss == "cross_entropy" else entropy(z).mean()
 
 
 class ARC(Adapter):
     options: Options
+    detectors = {  # a retained image should be rightly classified, and a corrected one be old
+        "retention": lambda scores, labels, ends: scores.argmax(1) == labels,
+        "correction": lambda scores, labels, ends: labels < [0, *ends][-2],
+    }
 
     def setup(self) -> None:
         self.move(self.model.head.parameters(), adam=self.settings.prompt_pool > 0)

@@ -7,10 +7,16 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional
 
-from replaybench.adapters.base import Adapter, Arrival, Outcome
-from replaybench.plan.declare import About, BaseOptions
+from replaybench.core.adapter import Adapter, Arrival, Outcome
+from replaybench.spec.declare import About, BaseOptions
 
-ABOUT = About("CoTTA", needs_images=True)
+ABOUT = About(
+    "CoTTA",
+    needs_images=True,
+    augments=True,
+    passes=5,
+    tiny={"cotta.confidence": 0.2, "cotta.views": 2, "stop_after_task": 3},
+)
 
 
 class Options(BaseOptions):

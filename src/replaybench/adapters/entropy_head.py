@@ -1,8 +1,8 @@
 """TENT's entropy minimisation, moving the head: what is left of it on stored features."""
 
-from replaybench.adapters.base import Adapter, Arrival, Outcome
-from replaybench.methods.losses import entropy
-from replaybench.plan.declare import About
+from replaybench.core.adapter import Adapter, Arrival, Outcome
+from replaybench.core.losses import entropy
+from replaybench.spec.declare import About
 
 ABOUT = About("entropy-head")
 

@@ -4,9 +4,9 @@ from torch import nn
 
 from replaybench.adapters.entropy_head import EntropyHead
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.declare import About
+from replaybench.spec.declare import About
 
-ABOUT = About("TENT", needs_images=True)
+ABOUT = About("TENT", needs_images=True, passes=2)
 NORMS = nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm
 
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from http import HTTPStatus
 from pathlib import Path
 
-from replaybench.data.catalog import Dataset
 from replaybench.errors import UnavailableError, is_disk_full
+from replaybench.spec.catalog import Dataset
 
 log = logging.getLogger(__name__)
 TIMEOUT_SECONDS = 60

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import read_json
+from replaybench.util.files import read_json
 
 FORMAT = 1
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import logging
 import pickle
 import tarfile
 import tempfile
@@ -15,19 +16,22 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from replaybench.data import spreadsheet
-from replaybench.data.archives import unpacked
-from replaybench.data.arrays import read_arrays
-from replaybench.data.catalog import DATASETS, Source
 from replaybench.data.download import passes_checksum
 from replaybench.data.integrity import fingerprint, moments
-from replaybench.data.layouts import read_digits, read_layout
-from replaybench.data.listings import read_listing
-from replaybench.data.pictures import Copy, place_of, square
+from replaybench.data.readers import spreadsheet
+from replaybench.data.readers.archives import unpacked
+from replaybench.data.readers.arrays import read_arrays
+from replaybench.data.readers.layouts import read_digits, read_layout
+from replaybench.data.readers.listings import read_listing
+from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, square
 from replaybench.data.store import FORMAT, SPLITS
 from replaybench.errors import ReplaybenchError, is_disk_full
-from replaybench.files import replacing, write_json
+from replaybench.spec.catalog import DATASETS, MOST_CLASSES, Source
+from replaybench.util.files import replacing, write_json
 
+log = logging.getLogger(__name__)
+DARKEST = 16  # of 255: a copy with no brighter pixel is on some other scale
+LISTED = 12  # classes or faults in one message
 UNREADABLE = (
     *(ValueError, KeyError, IndexError, EOFError, OSError, zlib.error),
     *(pickle.UnpicklingError, tarfile.TarError, zipfile.BadZipFile),
@@ -46,6 +50,7 @@ class Index:
     places: dict[str, list[int]]
     times: dict[str, list[float]]
     fingerprint: str
+    understood: str
     notes: list[str]
     twins: list[tuple[str, str]]
     """Each test image whose pixels a training image also has, and that image."""
@@ -57,6 +62,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
     if _is_official(source.dataset, path):
         return source, [], []
     index = _index(source, path, lambda pixels: None)
+    log.info("%s", index.understood)
     variant = None
     if source.dataset in DATASETS and index.fingerprint != source.fingerprint:
         variant = f"{index.layout}-{index.fingerprint[:8]}"
@@ -110,7 +116,7 @@ def _is_official(name: str, path: Path) -> bool:
 
 
 @contextlib.contextmanager
-def _opened(source: Source, path: Path) -> Iterator[Copy]:
+def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
     name = source.dataset
     dataset = DATASETS.get(name)
     class_names = dataset.class_names if dataset else ()
@@ -120,26 +126,40 @@ def _opened(source: Source, path: Path) -> Iterator[Copy]:
     if dataset and len(dataset.checksums) == 1 and (path / min(dataset.checksums)).is_file():
         path = path / min(dataset.checksums)
     if path.is_dir():
-        yield read_layout(path, class_names)
+        yield read_layout(path, source, class_names)
         return
     if (suffix := path.suffix.lower()) == ".parquet":
-        from replaybench.data.parquet import read_parquet
+        from replaybench.data.readers.parquet import read_parquet
 
         yield read_parquet(path, [path], class_names)
-    elif suffix in (".npz", *spreadsheet.SUFFIXES):
-        yield (read_arrays if suffix == ".npz" else read_listing)(path, class_names)
+    elif suffix == ".npz":
+        yield read_arrays(path, class_names)
+    elif suffix in spreadsheet.SUFFIXES:
+        yield read_listing(path, class_names, source.encoding)
     else:
         with unpacked(path) as folder:
-            yield read_layout(folder, class_names)
+            yield read_layout(folder, source, class_names)
 
 
 def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Index:
     rows: dict[str | None, list[Row]] = {"train": [], "test": [], None: []}
-    names = []
+    names, faults, blank, brightest = [], [], [], 0
     try:
         with _opened(source, path) as copy:
+            if len(copy.class_names) > MOST_CLASSES:
+                raise ReplaybenchError(
+                    f"{path} has {len(copy.class_names):,} classes; the limit is {MOST_CLASSES:,}. "
+                    "Check that its labels are classes, and not ids."
+                )
             for place, (split, label, picture) in enumerate(copy.items):
-                keep(pixels := square(picture, source.side))
+                try:
+                    keep(pixels := square(picture, source.side))
+                except BadPictureError as error:
+                    faults.append(error.fault)
+                    continue
+                brightest = max(brightest, lightest := int(pixels.max()))
+                if lightest - int(pixels.min()) < 3:
+                    blank.append(place_of(picture, place))
                 time = copy.times[place] if copy.times else 0.0
                 rows[split].append((label, hashlib.sha256(pixels.data).digest(), time, place))
                 names.append(place_of(picture, place))
@@ -147,7 +167,11 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         if is_disk_full(error):
             raise
         raise ReplaybenchError(f"cannot read {path}: {error}. Use a whole copy.") from error
+    _check_pictures(path, faults, brightest if names else DARKEST)
+    if blank:
+        copy.notes.append(f"{len(blank)} images are blank at {source.side} px, such as {blank[0]}")
 
+    was_split = not rows[None]
     rank = [0] * len(copy.class_names)
     for row in sorted(rows.pop(None)):  # no ready split: every fifth of a class is for testing
         rank[row[0]] += 1
@@ -169,11 +193,43 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
     whole = fingerprint((split, len(rows[split]), content(split)) for split in SPLITS)
     times = column(2) if copy.times else {}
     return Index(
-        copy.layout, copy.class_names, column(0), column(3), times, whole, copy.notes, twins
+        layout=copy.layout,
+        class_names=copy.class_names,
+        labels=column(0),
+        places=column(3),
+        times=times,
+        fingerprint=whole,
+        understood=_understood(path, copy, column(0), was_split),
+        notes=copy.notes,
+        twins=twins,
     )
 
 
-def _check_classes(copy: Copy, present: set[int], split: str, path: Path) -> None:
+def _check_pictures(path: Path, faults: list[str], brightest: int) -> None:
+    if len(faults) == 1:
+        raise BadPictureError(faults[0])
+    if faults:
+        lines = [f"{len(faults)} images cannot be used. Replace or remove them.", *faults[:LISTED]]
+        raise ReplaybenchError("\n  ".join(lines))
+    if brightest < DARKEST:
+        raise ReplaybenchError(
+            f"the images of {path} come out blank: the brightest pixel is {brightest} of 255. "
+            "Scale them to fill the range of their 8 or 16 bits."
+        )
+
+
+def _understood(path: Path, copy: DatasetCopy, labels: dict[str, list[int]], split: bool) -> str:
+    train, test = (np.bincount(labels[name], minlength=len(copy.class_names)) for name in SPLITS)
+    classes = [f"{name} {train[n]} + {test[n]}" for n, name in enumerate(copy.class_names[:LISTED])]
+    more = ", ..." if len(train) > LISTED else ""
+    origin = f"is from {copy.split_from}" if split else "is drawn here: every fifth of a class"
+    return (
+        f"{path} has {len(train)} classes, with {train.sum()} training + {test.sum()} test images: "
+        f"{', '.join(classes)}{more}. The split {origin}."
+    )
+
+
+def _check_classes(copy: DatasetCopy, present: set[int], split: str, path: Path) -> None:
     """Where tasks are spans of time, a rare class may go untested."""
     if len(copy.class_names) < 2:
         raise ReplaybenchError(

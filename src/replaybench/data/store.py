@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import read_json, write_json
+from replaybench.util.files import read_json, write_json
 
 FORMAT = 1
 SPLITS = ("train", "test")

@@ -1,1 +1,1 @@
-"""The one training loop, with its evaluation, cost, checkpoints and devices."""
+"""Assemble a run, train it in the one loop, and score it."""

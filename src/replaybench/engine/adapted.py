@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replaybench.adapters.base import Adapter, Arrival
+from replaybench.core.adapter import Adapter, Arrival
+from replaybench.core.augment import policy_of
+from replaybench.core.inputs import upload
+from replaybench.core.method import Method
+from replaybench.core.stepper import autocast
 from replaybench.engine.evaluate import Evaluator
-from replaybench.engine.images import draw_moves, upload
-from replaybench.engine.stepper import autocast
-from replaybench.errors import ReplaybenchError
-from replaybench.methods.base import Method
+from replaybench.errors import DivergedError
 from replaybench.models.backbone import Meter
-from replaybench.plan import parts
-from replaybench.randomness import generator
+from replaybench.spec import parts
+from replaybench.util.randomness import generator
 
 
 class AdaptedEvaluator(Evaluator):
@@ -29,7 +30,8 @@ class AdaptedEvaluator(Evaluator):
         model.backbone.meter, model.watcher = Meter(), None
         part = parts.find("adapter", s.adapter)
         rng = generator(s.seed, "adapter", len(ends))
-        adapter = part.load(Adapter)(model, ends, s, s.of(part.name, part.options), rng)
+        kind = part.load(Adapter)
+        adapter = kind(model, ends, s, part.options_for(kind, s), rng)
 
         rows, start = self._order(begun), time.perf_counter()
         if s.test_mode == "held_out":
@@ -37,16 +39,18 @@ class AdaptedEvaluator(Evaluator):
             rows, start = rows[1::2], time.perf_counter()
         scores, flags = self._show(adapter, rows, learn=s.test_mode != "held_out")
         if not scores.amax(1).isfinite().all():
-            raise ReplaybenchError(
+            raise DivergedError(
                 f"{s.adapter}'s scores are not finite. Lower 'adapter_lr' from {s.adapter_lr}."
             )
-        measures = {"images_per_second": round(len(rows) / (time.perf_counter() - start), 1)}
-        measures |= _detectors(
-            flags, scores, upload(stream.scored_labels[rows], scores.device), ends
-        )
+        measures: dict[str, Any] = {
+            "images_per_second": round(len(rows) / (time.perf_counter() - start), 1)
+        }
+        truth = upload(stream.scored_labels[rows], scores.device)
+        for name, fired in flags.items():
+            measures |= _precision(name, fired, adapter.detectors[name](scores, truth, ends))
         counts = self._count(upload(self._facts(method, rows), scores.device), scores)
-        self._add(rows, counts, begun, task_end, labels | measures)
-        self.points[-1]["sampled"] = [False] * len(begun)
+        self._add(rows, counts, begun, task_end, labels | {"measures": measures})
+        self.points[-1]["sampled"] = [False for _ in begun]
         if s.test_mode == "carry_over":
             method.model.load_state_dict(model.state_dict())
 
@@ -76,18 +80,14 @@ class AdaptedEvaluator(Evaluator):
         return torch.nn.functional.pad(scores, (0, unseen), value=-torch.inf), flags
 
     def _augmented(self, ids: Tensor, adapter: Adapter) -> Tensor:
-        moves = draw_moves(len(ids), self.settings, adapter.rng)
-        return self._images.gather(ids, upload(moves, ids.device))
+        policy = policy_of(self.settings)
+        draws = upload(policy.draw(len(ids), adapter.rng), ids.device)
+        return self._images.gather(ids, (policy, draws))
 
 
-def _detectors(
-    flags: dict[str, Tensor], scores: Tensor, labels: Tensor, ends: list[int]
-) -> dict[str, Any]:
-    """A retained image should be rightly classified; a corrected one should really be old."""
-    deserved = {"retention": scores.argmax(1) == labels, "correction": labels < [0, *ends][-2]}
-    measures: dict[str, Any] = {}
-    for name, fired in flags.items():
-        count, right = int(fired.sum()), int((fired & deserved[name]).sum())
-        measures[f"{name}_rate"] = 100 * count / len(fired)
-        measures[f"{name}_precision"] = 100 * right / count if count else None
-    return measures
+def _precision(name: str, fired: Tensor, deserved: Tensor) -> dict[str, float | None]:
+    count, right = int(fired.sum()), int((fired & deserved).sum())
+    return {
+        f"{name}_rate": 100 * count / len(fired),
+        f"{name}_precision": 100 * right / count if count else None,
+    }

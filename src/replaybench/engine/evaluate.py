@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replaybench.engine.images import Inputs, upload
-from replaybench.engine.stepper import Stepper, autocast
-from replaybench.methods.base import Method
-from replaybench.plan.settings import Settings
-from replaybench.randomness import generator
+from replaybench.core.inputs import Inputs, upload
+from replaybench.core.method import Method
+from replaybench.core.stepper import Stepper, autocast
+from replaybench.spec.settings import Settings
 from replaybench.streams.stream import Stream
+from replaybench.util.randomness import generator
 
 
 class Evaluator:

@@ -6,8 +6,6 @@ import numpy as np
 
 from replaybench.streams.stream import Stream
 
-ADAPTER_MEASURES = ("_rate", "_precision", "_per_second")
-
 
 def summarise(
     points: list[dict[str, Any]], anytime: bool, by_class: bool = True, final_only: bool = False
@@ -26,7 +24,7 @@ def summarise(
     matrix = accuracy[ends][:, tasks] if one_end_per_task else accuracy[:0]
     per_image = 100 * (correct * begun).sum(1) / (images * begun).sum(1)
     earlier = np.flatnonzero(tasks)[:-1]
-    errors = (images - correct)[-1, earlier].sum() * by_class
+    errors = (images - correct)[-1, earlier].sum() if by_class else 0
     into_newest = np.array(points[-1]["into_newest"])[earlier].sum()
     return {
         "final_acc": float(mean[-1]),
@@ -36,7 +34,7 @@ def summarise(
         "incremental_acc_per_image": None if final_only else float(per_image[ends].mean()),
         "learning_acc": float(matrix.diagonal().mean()) if len(matrix) else None,
         "newest_task_errors": float(100 * into_newest / errors) if errors else None,
-        **{key: value for key, value in points[-1].items() if key.endswith(ADAPTER_MEASURES)},
+        **points[-1].get("measures", {}),
         "anytime_acc": float(mean.mean()) if anytime else None,
         "anytime_se": float(np.sqrt((variance * weights**2).sum()) / len(mean))
         if anytime

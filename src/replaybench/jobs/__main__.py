@@ -9,14 +9,14 @@ import os
 import sys
 from pathlib import Path
 
-from replaybench.console import short_errors
 from replaybench.jobs import train
 from replaybench.jobs.gpus import one_gpu
 from replaybench.jobs.setbacks import Setbacks
 from replaybench.jobs.tune import tune, tune_finished_searches
 from replaybench.jobs.workplan import WorkPlan
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records
+from replaybench.spec.project import Project
+from replaybench.util.console import short_errors
 
 
 def main(stage: str, call: str, name: str = "", workers_on_gpu: str = "1") -> None:

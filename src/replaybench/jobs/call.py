@@ -17,17 +17,14 @@ from replaybench.jobs.gpus import usable_gpus
 from replaybench.jobs.priority import cheapest_verdict_first
 from replaybench.jobs.setbacks import Setbacks
 from replaybench.jobs.trials import measured_speed
-from replaybench.jobs.upkeep import dvc_warning
+from replaybench.jobs.upkeep import dvc_warning, push_warning
 from replaybench.jobs.workplan import WHOLE_QUEUE, WorkPlan, divide, runs_left
-from replaybench.plan.declare import BaseOptions
-from replaybench.plan.grid import make_plan
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records
-from replaybench.plan.settings import validate
-from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
-from replaybench.plan.studies import load_config
-from replaybench.report.checks import check_report
+from replaybench.report.checks import checked_plan
+from replaybench.spec.declare import BaseOptions
+from replaybench.spec.project import Project
+from replaybench.spec.validation import validate
 
 log = logging.getLogger(__name__)
 CALL_VARIABLE = "REPLAYBENCH_CALL"
@@ -57,8 +54,7 @@ class Call:
         request = _request(config)
         self.folder = Path(".work", "calls", uuid.uuid4().hex[:8])
         os.environ[CALL_VARIABLE] = str(self.folder)
-        plan = make_plan(load_config(self.project.root), Sources(self.project), request.suite)
-        check_report(plan, self.project)
+        plan = checked_plan(self.project, request.suite)
         self.records, self.work = Records(self.project, plan), WorkPlan(plan)
         self._schedule(request, started)
 
@@ -101,7 +97,7 @@ class Call:
             for line in progress.outcome(records, Setbacks(self.folder), queue):
                 log.info(line)
         shutil.rmtree(self.folder, ignore_errors=True)
-        if warning := dvc_warning(self.project):
+        if warning := dvc_warning(self.project) or push_warning(self.project, self.work.plan):
             log.warning(warning)
 
     def fail(self) -> None:

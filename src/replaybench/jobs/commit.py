@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 from typing import Any
 
-from replaybench.plan import parts
-from replaybench.plan.codehash import files_used
-from replaybench.plan.project import PACKAGE
+from replaybench.spec import parts
+from replaybench.spec.codehash import files_used
+from replaybench.spec.imports import PACKAGE
 
 EXPORTED = "exported-commit.json"
 """An export has no repository, so it carries the answer."""

@@ -12,10 +12,10 @@ import torch
 
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.gpus import UNUSABLE_CURE, visible_gpus
-from replaybench.kernels import library
+from replaybench.models.kernels import library
 from replaybench.models.precision import chosen_precision, gpu_arithmetic
-from replaybench.plan.machine import Machine
-from replaybench.plan.settings import Settings
+from replaybench.spec.machine import Machine
+from replaybench.spec.settings import Settings
 
 log = logging.getLogger(__name__)
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3

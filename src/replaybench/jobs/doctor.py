@@ -9,15 +9,15 @@ from replaybench.errors import ReplaybenchError
 from replaybench.jobs.gpus import usable_gpus
 from replaybench.jobs.supervisor import workers_for
 from replaybench.jobs.trials import Trial
-from replaybench.plan.machine import (
+from replaybench.spec.machine import (
     Machine,
     core_count,
     given_values,
     read_machine,
     save_findings,
 )
-from replaybench.plan.project import Project
-from replaybench.plan.settings import validate
+from replaybench.spec.project import Project
+from replaybench.spec.validation import validate
 
 log = logging.getLogger(__name__)
 MOST_STRAY = 0.05  # of the distance moved
@@ -25,6 +25,11 @@ TRIAL_SECONDS = 1.5
 RUNS_PER_WORKER = (1, 4, 8)
 WORKER_COUNTS = (1, 2, 4, 8)
 WORTHWHILE = 1.05  # more runs or workers must be this much faster, since they take more memory
+COMPARED = {
+    "plain SGD": {},
+    "momentum and a cosine head": {"momentum": 0.9, "head": "cosine"},
+    "scaled crops": {"crop_area": 0.5},
+}
 FAST_STEPS = {"captured": "Captured steps", "compiled": "The CPU kernels"}
 
 
@@ -81,14 +86,14 @@ def _check_fast_steps(machine: Machine, gpus: list[str], cores: int) -> Iterator
             return
         if about["execution"] == "eager":
             raise ReplaybenchError("the CPU kernels cannot be built here")
-        for method in "er_ace", "der_pp", "er_aml":
-            compared = trials[0].ask("compare", method=method)
+        for name, settings in COMPARED.items():
+            compared = trials[0].ask("compare", settings=settings)
             if compared["execution"] == "eager":
-                raise ReplaybenchError(f"the steps of {method} fell back to eager ones")
+                raise ReplaybenchError(f"with {name}, the steps fell back to eager ones")
             if not compared["stray"] <= MOST_STRAY:
-                raise ReplaybenchError(f"{method} strayed by {compared['stray']:.0%}")
+                raise ReplaybenchError(f"with {name}, the steps strayed by {compared['stray']:.0%}")
             yield (
-                f"{FAST_STEPS[about['execution']]} follow eager steps for {method}, to within "
+                f"{FAST_STEPS[about['execution']]} follow eager steps with {name}, to within "
                 f"{compared['stray']:.1e} of the distance moved."
             )
 

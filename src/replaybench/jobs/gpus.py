@@ -14,8 +14,8 @@ from pathlib import Path
 from filelock import Timeout
 
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.machine import Machine
-from replaybench.plan.project import Project
+from replaybench.spec.machine import Machine
+from replaybench.spec.project import Project
 
 log = logging.getLogger(__name__)
 UNUSABLE_CURE = (

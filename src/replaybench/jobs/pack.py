@@ -14,8 +14,8 @@ from replaybench.errors import ReplaybenchError
 from replaybench.jobs.devices import choose_device, keep_freed_memory
 from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.session import RunSession
-from replaybench.plan.machine import MOST_STREAMS
-from replaybench.plan.project import Project
+from replaybench.spec.machine import MOST_STREAMS
+from replaybench.spec.project import Project
 
 log = logging.getLogger(__name__)
 GPU_STEPS_PER_TURN = 10  # switching runs costs the host more than replaying a step does

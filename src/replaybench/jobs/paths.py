@@ -1,13 +1,13 @@
 """A run to be made, and where its files go."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import write_bytes, write_json
-from replaybench.plan.project import WEIGHTS, Project, task_file
 from replaybench.plan.records import DIVERGENCE_FORMAT, read_record
 from replaybench.plan.runs import Run
+from replaybench.spec.project import WEIGHTS, Project, task_file
+from replaybench.util.files import write_bytes, write_json
 
 
 @dataclass(frozen=True)
@@ -29,15 +29,24 @@ class RunPaths:
         cls, project: Project, run: Run, suite: str | None = None, for_weights: bool = False
     ) -> "RunPaths":
         checkpoint = project.work / "checkpoints" / f"{run.name}.safetensors"
+        names = map(run.name_under, run.current_hashes)
+        name = next((n for n in names if (project.runs / n / "result.json").exists()), run.name)
         return cls(
             run=run,
-            folder=project.runs / run.name,
+            folder=project.runs / name,
             checkpoint=checkpoint,
             log=project.log(run.name),
-            record=project.record(suite, run.name) if suite else None,
+            record=project.record(suite, name) if suite else None,
             for_weights=for_weights,
             divergence=project.divergence(suite, run.name) if suite else None,
         )
+
+    def anew(self, project: Project) -> "RunPaths":
+        """For training. What the present code makes goes under the present code hash."""
+        if self.folder.parent != project.runs:
+            return self
+        record = self.record.with_stem(self.run.name) if self.record else None
+        return replace(self, folder=project.runs / self.run.name, record=record)
 
     @classmethod
     def in_folder(cls, folder: Path, run: Run) -> "RunPaths":
@@ -77,7 +86,7 @@ class RunPaths:
         self.checkpoint.unlink(missing_ok=True)
 
     def check_same(self, run_id: str, code_hash: str) -> None:
-        if (run_id, code_hash) != (self.run.run_id, self.run.code_hash):
+        if run_id != self.run.run_id or code_hash not in self.run.current_hashes:
             what = "settings" if run_id != self.run.run_id else "code"
             raise ReplaybenchError(
                 f"{self.folder} holds a run with other {what}. Choose another folder or delete it."

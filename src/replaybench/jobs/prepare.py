@@ -4,15 +4,16 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from replaybench.data.catalog import DATASETS, Source
 from replaybench.data.download import download
 from replaybench.data.integrity import is_whole
 from replaybench.data.store import Store
-from replaybench.files import stamp, walk, write_bytes
-from replaybench.models.sizes import CACHED
-from replaybench.plan.project import Project
+from replaybench.errors import ReplaybenchError
 from replaybench.plan.runs import Run
+from replaybench.spec.catalog import DATASETS, Source
+from replaybench.spec.project import Project
+from replaybench.spec.sizes import CACHED
 from replaybench.streams.build import build_stream
+from replaybench.util.files import stamp, walk, write_bytes
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +32,10 @@ def ensure_store(project: Project, source: Source) -> Path:
             from replaybench.data.ingest import build_store
 
             origin = Path(source.path) if source.path else ensure_download(project, source.dataset)
+            if source.path and not origin.exists():
+                raise ReplaybenchError(
+                    f"neither {origin} nor its store is here. Run 'dvc pull', or restore the data."
+                )
             log.info("Building the store %s", source.key)
             build_store(source, origin, folder, project.work)
         write_bytes(checked, _stamp(folder))
@@ -66,9 +71,9 @@ def ensure_features(project: Project, run: Run) -> Path:
     folder, settings = project.features(str(run.features)), run.settings
     with project.lock(folder.name):
         if not (folder / "features.json").exists():
-            from replaybench.data.encoders import Encoder
-            from replaybench.data.extract import Chosen, extract
             from replaybench.jobs.devices import choose_device, keep_freed_memory
+            from replaybench.models.encoders import Encoder
+            from replaybench.models.extract import Chosen, extract
 
             keep_freed_memory()
             weights, device = (

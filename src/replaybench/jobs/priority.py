@@ -6,7 +6,7 @@ from replaybench.plan.grid import Cell, StudyPlan
 from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import FEWEST_SEEDS, Claim
-from replaybench.report.published import matches
+from replaybench.report.stats.published import matches
 
 
 def cheapest_verdict_first(records: Records, speed: Speed) -> list[QueuedRun]:

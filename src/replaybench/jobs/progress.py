@@ -1,11 +1,11 @@
 """What a limited time is expected to yield, and what it did."""
 
-from replaybench.console import duration
 from replaybench.jobs.setbacks import Setbacks
 from replaybench.jobs.workplan import QueuedRun, still_to_do
 from replaybench.plan.grid import Plan
 from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
+from replaybench.util.console import duration
 
 
 def forecast(plan: Plan, queue: list[QueuedRun], speed: Speed, seconds: float, units: int) -> str:

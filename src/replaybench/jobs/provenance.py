@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-import replaybench
 from replaybench.jobs.commit import commit_of
 from replaybench.jobs.devices import Mode
 from replaybench.models.pretrained import revision
-from replaybench.plan.machine import processor_name
 from replaybench.plan.runs import Run
+from replaybench.spec.machine import processor_name
+from replaybench.spec.revision import core_source
+from replaybench.spec.sizes import is_downloaded
+from replaybench.util.version import VERSION
 
 
 def now() -> str:
@@ -26,6 +28,7 @@ def provenance(run: Run, mode: Mode, content: str, root: Path) -> dict[str, Any]
     return {
         "started": now(),
         **commit_of(root),
+        "core_source": core_source(),
         "data": {"fingerprint": source.fingerprint, "content": content, "variant": source.variant},
         "stream": run.stream,
         "features": run.features,
@@ -33,7 +36,7 @@ def provenance(run: Run, mode: Mode, content: str, root: Path) -> dict[str, Any]
         "processor": torch.cuda.get_device_name() if mode.device == "cuda" else processor_name(),
         "python": platform.python_version(),
         "versions": {
-            "replaybench": replaybench.__version__,
+            "replaybench": VERSION,
             "torch": torch.__version__,
             "numpy": np.__version__,
         },
@@ -44,5 +47,7 @@ def provenance(run: Run, mode: Mode, content: str, root: Path) -> dict[str, Any]
 
 def _backbone_revision(run: Run) -> str | None:
     s = run.settings
-    downloaded = "/" in s.backbone and s.pretrained and not s.backbone_weights and not run.parent
+    downloaded = (
+        is_downloaded(s.backbone) and s.pretrained and not (s.backbone_weights or run.parent)
+    )
     return revision(s.backbone) if downloaded else None

@@ -6,12 +6,12 @@ from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
-from replaybench.data.catalog import DATASETS
 from replaybench.jobs.call import Call
 from replaybench.jobs.workplan import QueuedRun, shared_parent
 from replaybench.plan import estimate
 from replaybench.plan.runs import Run
 from replaybench.report import freshness
+from replaybench.spec.catalog import DATASETS
 
 MOST_CACHED = 16e9  # bytes of a store that a job asks memory for; the rest is read from disk
 
@@ -112,7 +112,7 @@ class RuleInputs:
         return [] if self._report_is_current else [f"{self.call.folder}/report/index.html"]
 
     def targets(self) -> list[str]:
-        targets = [f"reports/{self.plan.name}/index.html"]
+        targets = [*self.publish(), f"reports/{self.plan.name}/index.html"]
         tracked = self._report_is_current and freshness.tracking_is_current(self.project)
         if self.project.machine.mlflow and not tracked:
             targets.append(f"{self.call.folder}/tracked")

@@ -8,21 +8,22 @@ from typing import Any
 
 import torch
 
-from replaybench.console import duration
+from replaybench.core import state
 from replaybench.data.features import Features
 from replaybench.data.store import Store
-from replaybench.engine import state
 from replaybench.engine.loop import Training
 from replaybench.errors import ReplaybenchError
-from replaybench.files import write_json
 from replaybench.jobs.devices import DeviceSlot, Mode, choose_mode
 from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
 from replaybench.jobs.provenance import now, provenance
-from replaybench.plan.project import WEIGHTS, Project, task_file
 from replaybench.plan.records import RECORD_FORMAT, checksum, read_record
 from replaybench.plan.runs import code_of
+from replaybench.spec import parts
+from replaybench.spec.project import WEIGHTS, Project, task_file
 from replaybench.streams.stream import Stream
+from replaybench.util.console import duration
+from replaybench.util.files import write_json
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 30
@@ -32,14 +33,14 @@ FEWEST_TIMED_STEPS = 50
 class RunSession:
     def __init__(self, paths: RunPaths, project: Project, sharing: bool = False):
         """`sharing` says that other runs use the GPU, if there is one."""
-        self.paths, self.project = paths, project
+        self.paths, self.project = paths.anew(project), project
         run = paths.run
-        if code_of(run.settings) != run.code_hash:
+        if code_of(run.settings, run.core) != run.code_hash:
             raise ReplaybenchError("the code changed after this run was planned. Run again.")
         store = Store(ensure_store(project, run.source))
         stream = Stream.load(ensure_stream(project, run))
         features = Features(ensure_features(project, run)) if run.features else None
-        parent = project.runs / run.parent.name if run.parent else None
+        parent = RunPaths.in_project(project, run.parent).folder if run.parent else None
         saved, about = self._read_checkpoint()
         earlier = Mode(**about["mode"]) if saved else None
         mode = choose_mode(project.machine, run.settings, earlier)
@@ -83,6 +84,7 @@ class RunSession:
         verb = f"resumed at step {self._first_step}" if saved else "started"
         log.info("%s: %s (%s, %s)", run.name, verb, self.mode.device, self.mode.execution)
         self.busy_seconds = 0.0
+        self._steps_tell_the_work = not parts.find("method", run.settings.method).about.final_only
         self._steps = iter(self.training)
         self._began = self._saved = self._shown = time.monotonic()
 
@@ -100,7 +102,7 @@ class RunSession:
         if self._first_step == 0 and self.paths.finished:
             return 1
         steps = self.training.progress.steps - self._first_step
-        if steps < FEWEST_TIMED_STEPS or self.training.about.final_only:
+        if steps < FEWEST_TIMED_STEPS or not self._steps_tell_the_work:
             return 0
         return steps / sum(self.training.schedule.steps)
 
@@ -158,12 +160,7 @@ class RunSession:
         log.info("%s: step %d of %d, %s", self.paths.run.name, done, total, left)
 
     def _save_weights(self, name: str) -> None:
-        about = {
-            "settings": self.paths.run.settings.flat(),
-            "class_order": self.training.stream.class_order.tolist(),
-            "shape": self.training.model.shape,
-        }
-        state.save(self.training.weights(), about, self.paths.folder / name)
+        self.training.save_weights(self.paths.folder / name, self.paths.run.settings)
 
     def _finish(self) -> None:
         run, training = self.paths.run, self.training

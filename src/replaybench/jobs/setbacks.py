@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from replaybench.errors import UnavailableError
-from replaybench.files import digest, write_bytes
+from replaybench.util.files import digest, write_bytes
 
 
 class Setbacks:

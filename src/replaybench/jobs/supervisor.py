@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from replaybench.plan.machine import MOST_STREAMS, Machine
+from replaybench.spec.machine import MOST_STREAMS, Machine
 
 log = logging.getLogger(__name__)
 SAVING_SECONDS = 15  # that a worker gets to save its runs before it is killed

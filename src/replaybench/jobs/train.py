@@ -3,16 +3,16 @@
 import threading
 from pathlib import Path
 
-from replaybench.console import stop_request
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.gpus import one_gpu
 from replaybench.jobs.queue import Queue
 from replaybench.jobs.setbacks import Setbacks
 from replaybench.jobs.supervisor import stop_when_supervisor_does, supervise, workers_for
 from replaybench.jobs.workplan import WHOLE_QUEUE, WorkPlan
-from replaybench.plan.machine import core_count
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records
+from replaybench.spec.machine import core_count
+from replaybench.spec.project import Project
+from replaybench.util.console import stop_request
 
 
 def train(project: Project, work: WorkPlan, folder: Path, job: str) -> None:

@@ -1,4 +1,4 @@
-"""The process behind a `Trial`: ER-ACE as in the paper's Table 1, on noise shaped like CIFAR-10."""
+"""The process behind a `Trial`: the default method and network, on noise shaped like CIFAR-10."""
 
 import itertools
 import json
@@ -13,27 +13,27 @@ import numpy as np
 import torch
 from torch.nn.utils import parameters_to_vector
 
-from replaybench.console import show_messages
-from replaybench.data.catalog import DATASETS, Source
+from replaybench.core.capture import CHECKED, EAGER_FIRST
 from replaybench.data.store import Store, write_noise
-from replaybench.engine.capture import CHECKED, EAGER_FIRST
 from replaybench.engine.loop import Training
 from replaybench.jobs.devices import DeviceSlot, Mode, choose_mode, keep_freed_memory
 from replaybench.jobs.pack import GPU_STEPS_PER_TURN
 from replaybench.models.precision import has_bf16_units
-from replaybench.plan.machine import processor_name
-from replaybench.plan.project import Project
-from replaybench.plan.resolve import resolve
 from replaybench.plan.runs import Run
-from replaybench.plan.settings import Settings
 from replaybench.plan.speed import Speed
+from replaybench.spec.catalog import DATASETS, Source
+from replaybench.spec.machine import processor_name
+from replaybench.spec.project import Project
+from replaybench.spec.resolve import resolve
+from replaybench.spec.settings import Settings
 from replaybench.streams.build import build_stream
+from replaybench.util.console import show_messages
 
 STEPS_PER_POINT = 10
 
 
 def _settings(**given: Any) -> Settings:
-    return resolve({"method": "er_ace", "augment": True, **given}, DATASETS["cifar10"])
+    return resolve({"augment": True, **given}, DATASETS["cifar10"])
 
 
 class Tasks:
@@ -57,9 +57,9 @@ class Tasks:
             "bf16": has_bf16_units(self._mode.device),
         }
 
-    def compare(self, method: str) -> dict[str, Any]:
+    def compare(self, settings: dict[str, Any]) -> dict[str, Any]:
         """How far fast steps stray from eager ones, as a share of the distance moved."""
-        given: dict[str, Any] = {"method": method, "lr": 1e-4}
+        given = settings | {"lr": 1e-4}
         steps = 3
         if self._on_gpu:  # enough for unchecked replays of both a step and an evaluation
             steps = max(EAGER_FIRST + CHECKED, EAGER_FIRST * STEPS_PER_POINT) + STEPS_PER_POINT
@@ -105,7 +105,9 @@ class Tasks:
     def remember(self, steps_per_second: float) -> None:
         """Make this the rate that estimates start from."""
         data, settings = DATASETS["cifar10"], _settings()
-        source = Source("noise", None, data.side, "", data.classes, data.train_images)
+        source = Source(
+            dataset="noise", side=32, classes=data.classes, train_images=data.train_images
+        )
         run = Run(run_id="", code_hash="", stream="", settings=settings, source=source)
         steps = data.train_images / settings.batch_size
         Speed(self._machine, self._mode.device).add(run, steps_per_second / steps, seconds=1)

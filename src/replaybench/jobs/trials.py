@@ -9,8 +9,8 @@ import sys
 from typing import Any, Self
 
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.machine import Machine
 from replaybench.plan.speed import Speed
+from replaybench.spec.machine import Machine
 
 log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 180

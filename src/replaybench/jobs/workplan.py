@@ -8,13 +8,13 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from replaybench.files import write_bytes
 from replaybench.jobs.paths import RunPaths
-from replaybench.plan import parts
 from replaybench.plan.grid import Plan, StudyPlan
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
+from replaybench.spec import parts
+from replaybench.util.files import write_bytes
 
 PACK_REFILLS = 4  # a GPU pack holds this many times the runs that it trains at once
 WHOLE_QUEUE = "queue"

@@ -1,1 +1,1 @@
-"""One file per method."""
+"""A folder per family of methods, and in it a file per method."""

@@ -1,1 +1,1 @@
-"""Backbones and heads."""
+"""Backbones, heads and frozen encoders."""

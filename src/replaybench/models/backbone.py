@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from replaybench.randomness import generator
+from replaybench.util.randomness import generator
 
 
 @dataclass
@@ -18,21 +18,26 @@ class Meter:
     passes: int = 0
     masked: int = 0
     """Those of `passes` in which most of the image was hidden."""
+    other_multiply_adds: int = 0
+    """In a method's own modules, counted as `passes` are."""
 
     def __deepcopy__(self, memo: Any) -> "Meter":
         return self
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        counts = self.passes, self.masked
+        counts = dict(vars(self))
         try:
             yield
         finally:
-            self.passes, self.masked = counts
+            vars(self).update(counts)
+
+    def since(self, earlier: "Meter") -> "Meter":
+        return Meter(**{key: count - vars(earlier)[key] for key, count in vars(self).items()})
 
     def add(self, other: "Meter") -> None:
-        self.passes += other.passes
-        self.masked += other.masked
+        for key, count in vars(other).items():
+            vars(self)[key] += count
 
 
 class Backbone(nn.Module):
@@ -52,8 +57,13 @@ class Backbone(nn.Module):
         self.meter = Meter()
 
     def __call__(self, x: Tensor, *more: Any, **named: Any) -> Any:
-        self.meter.passes += len(x) * (3 if torch.is_grad_enabled() else 1)
-        return super().__call__(x, *more, **named)
+        output = super().__call__(x, *more, **named)
+        self.meter.passes += len(x) * (3 if self._will_go_back(output) else 1)
+        return output
+
+    def _will_go_back(self, output: Any) -> bool:
+        """Whether a backward pass can follow. None can through a frozen network."""
+        return bool((output[0] if isinstance(output, tuple) else output).requires_grad)
 
     def use_kernels(self, compiled: bool) -> None:
         self.compiled = compiled
@@ -66,6 +76,26 @@ class Backbone(nn.Module):
         return 0
 
 
+def allow_single_values(network: nn.Module) -> None:
+    """BatchNorm cannot take statistics of one value a channel, as when a task ends with a batch of
+    one image. Such a batch is normalised by the running statistics."""
+    for layer in network.modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.track_running_stats:
+            layer.register_forward_pre_hook(_rest_on_single_values)
+            layer.register_forward_hook(_wake, always_call=True)
+
+
+def _rest_on_single_values(layer: Any, inputs: tuple[Tensor]) -> None:
+    layer.resting = layer.training and inputs[0].numel() == inputs[0].shape[1]
+    if layer.resting:
+        layer.training = False
+
+
+def _wake(layer: Any, *_: Any) -> None:
+    if layer.resting:
+        layer.training = True
+
+
 class Cached(Backbone):
     """Its input is already features."""
 
@@ -75,6 +105,10 @@ class Cached(Backbone):
 
     def forward(self, x: Tensor) -> Tensor:
         return x
+
+    def _will_go_back(self, output: Any) -> bool:
+        """All of a pass is the head's, and that learns."""
+        return torch.is_grad_enabled()
 
 
 @contextlib.contextmanager

@@ -2,30 +2,33 @@
 
 from typing import Any
 
-from replaybench.models import sizes
-from replaybench.models.backbone import Backbone, Cached
+from replaybench.models.backbone import Backbone, Cached, allow_single_values
 from replaybench.models.resnet import ResNet
-from replaybench.models.slim import Dice, SlimResNet
+from replaybench.models.slim import DropoutSeeds, SlimResNet
 from replaybench.models.zoo import Timm, loading, timm_model
-from replaybench.plan import parts
-from replaybench.plan.settings import Settings
+from replaybench.spec import parts, sizes
+from replaybench.spec.settings import Settings
 
 Shape = dict[str, Any]
 """What the settings do not say of a backbone. With it, one is rebuilt with nothing fetched."""
 
 
-def build_backbone(settings: Settings, shape: Shape | None, dice: Dice) -> tuple[Backbone, Shape]:
+def build_backbone(
+    settings: Settings, shape: Shape | None, dropout_seeds: DropoutSeeds
+) -> tuple[Backbone, Shape]:
     name, side, weights = settings.backbone, settings.side, settings.backbone_weights
     fetch = shape is None and settings.pretrained
     if name in sizes.RESNETS:
         return ResNet(sizes.RESNETS[name], side), {}
     if name == "slim_resnet":
-        return SlimResNet(dice), {}
+        return SlimResNet(dropout_seeds), {}
     if name == sizes.CACHED:
         assert shape is not None
         return Cached(shape["dimension"]), shape
     if part := parts.every("backbone").get(name):
-        return part.load(Backbone)(side, settings.of(name, part.options)), {}
+        own = part.load(Backbone)(side, settings.of(name, part.options))
+        allow_single_values(own)
+        return own, {}
     if sizes.is_vit(name):
         with loading("backbone", name, weights):
             return _transformer(settings, shape, fetch)

@@ -1,18 +1,24 @@
 """A backbone with one head over all classes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from typing import Any, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
-from replaybench.batches import Examples
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Meter, seeded, unit
 from replaybench.models.build import Shape, build_backbone
-from replaybench.models.slim import Dice
-from replaybench.plan.settings import Settings
-from replaybench.randomness import generator
+from replaybench.models.slim import DropoutSeeds
+from replaybench.spec.settings import Settings
+from replaybench.util.randomness import generator
+
+
+class Examples(Protocol):
+    """As in `core/batches.py`."""
+
+    @property
+    def x(self) -> Tensor: ...
 
 
 class CosineHead(nn.Linear):
@@ -40,15 +46,15 @@ HEADS = {  # the layer, and whether it has a bias
 class Classifier(nn.Module):
     def __init__(self, settings: Settings, classes: int, shape: Shape | None = None):
         super().__init__()
-        self.dice = Dice(int(generator(settings.seed, "dropout").integers(2**62)))
+        self.dropout_seeds = DropoutSeeds(int(generator(settings.seed, "dropout").integers(2**62)))
         head, bias = HEADS[settings.head]
         with seeded(settings.seed, "weights"):
-            self.backbone, self.shape = build_backbone(settings, shape, self.dice)
+            self.backbone, self.shape = build_backbone(settings, shape, self.dropout_seeds)
             self.head = head(self.backbone.dimension, classes, bias)
         self.frozen = settings.freeze_backbone
         if self.frozen:
             self.backbone.requires_grad_(False).eval()
-        self.watcher: Callable[[Examples, Tensor], None] | None = None
+        self.watcher: Callable[[Any, Tensor], None] | None = None
         self.to(memory_format=torch.channels_last)
 
     @property

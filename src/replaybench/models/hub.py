@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from replaybench.models.sizes import VITS, ViTSize
 from replaybench.models.vit import ViT
+from replaybench.spec.sizes import VITS, ViTSize
 
 log = logging.getLogger(__name__)
 KINDS = ("vit", "vit_mae", "dinov2")
@@ -63,15 +63,15 @@ class Checkpoint:
         if kind not in KINDS or config.get("hidden_act", "gelu") != "gelu":
             raise ValueError(f"it is no {', '.join(KINDS)} model with GELU")
         return ViTSize(
-            config["patch_size"],
-            config["hidden_size"],
-            config["num_hidden_layers"],
-            config["num_attention_heads"],
-            config.get("decoder_hidden_size", base.decoder_width),
-            config.get("decoder_num_hidden_layers", base.decoder_blocks),
-            config.get("decoder_num_attention_heads", base.decoder_heads),
-            config.get("mlp_ratio") or config["intermediate_size"] / width,
-            config.get("layer_norm_eps", 1e-12),
+            patch=config["patch_size"],
+            width=config["hidden_size"],
+            blocks=config["num_hidden_layers"],
+            heads=config["num_attention_heads"],
+            decoder_width=config.get("decoder_hidden_size", base.decoder_width),
+            decoder_blocks=config.get("decoder_num_hidden_layers", base.decoder_blocks),
+            decoder_heads=config.get("decoder_num_attention_heads", base.decoder_heads),
+            mlp_ratio=config.get("mlp_ratio") or config["intermediate_size"] / width,
+            eps=config.get("layer_norm_eps", 1e-12),
             layer_scale=kind == "dinov2",
             learned_positions=kind != "vit_mae",
             standardised=config.get("norm_pix_loss", kind != "vit_mae"),

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from replaybench.models import sizes
+from replaybench.spec import sizes
 
 
 def has_bf16_units(device: str) -> bool:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from replaybench.models import sizes
+from replaybench.spec import sizes
 
 TORCHVISION_ENCODER = "inception_v3"
 

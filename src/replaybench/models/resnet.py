@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from replaybench.kernels.fused import conv_norm
 from replaybench.models.backbone import Backbone
-from replaybench.models.sizes import ResNetSize
+from replaybench.models.kernels.fused import conv_norm
+from replaybench.spec.sizes import ResNetSize
 
 
 class ConvNorm(nn.Module):

@@ -9,21 +9,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from replaybench.kernels.convolution import convolve
-from replaybench.kernels.dropout import KEEP, LEAST, norm_drop
 from replaybench.models.backbone import Backbone
+from replaybench.models.kernels.convolution import convolve
+from replaybench.models.kernels.dropout import KEEP, LEAST, norm_drop
 
 
 @dataclass
-class Dice:
+class DropoutSeeds:
     """Seeds each dropout mask. A model's copies share it, so one number is all their state."""
 
     seed: int
 
-    def __deepcopy__(self, memo: Any) -> "Dice":
+    def __deepcopy__(self, memo: Any) -> "DropoutSeeds":
         return self
 
-    def roll(self, like: Tensor) -> Tensor:
+    def draw(self, like: Tensor) -> Tensor:
         """Uniform int16 in the shape of a batch of images, channels last."""
         self.seed += 1
         if like.is_cuda:
@@ -47,22 +47,25 @@ class Conv(nn.Conv2d):
 
 
 class NormDrop(nn.Module):
-    """ReLU, BatchNorm and dropout; without dice, BatchNorm alone.
+    """ReLU, BatchNorm and dropout; without seeds for that, BatchNorm alone.
 
     Each run of `sizes` images has its own statistics, in eval mode too.
     """
 
     compiled = False
 
-    def __init__(self, channels: int, dice: Dice | None):
+    def __init__(self, channels: int, dropout_seeds: DropoutSeeds | None):
         super().__init__()
-        self.norm, self.dice = nn.BatchNorm2d(channels, track_running_stats=False), dice
+        self.norm, self.dropout_seeds = (
+            nn.BatchNorm2d(channels, track_running_stats=False),
+            dropout_seeds,
+        )
 
     def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
-        draws = self.dice.roll(x) if self.dice and self.training else None
+        draws = self.dropout_seeds.draw(x) if self.dropout_seeds and self.training else None
         if self.compiled and x.dtype == torch.float32:
-            return norm_drop(x, self.norm, sizes, draws, relu=bool(self.dice))
-        x = x.relu_() if self.dice else x
+            return norm_drop(x, self.norm, sizes, draws, relu=bool(self.dropout_seeds))
+        x = x.relu_() if self.dropout_seeds else x
         if len(sizes) == len(x):
             y = functional.group_norm(x, x.shape[1], self.norm.weight, self.norm.bias)
         else:
@@ -71,11 +74,11 @@ class NormDrop(nn.Module):
 
 
 class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, dice: Dice):
+    def __init__(self, inputs: int, outputs: int, stride: int, dropout_seeds: DropoutSeeds):
         super().__init__()
         self.conv = Conv(inputs, outputs, 3, stride)
         self.shortcut = Conv(inputs, outputs, 1, stride) if stride != 1 else nn.Identity()
-        self.first, self.second = NormDrop(outputs, dice), NormDrop(outputs, dice)
+        self.first, self.second = NormDrop(outputs, dropout_seeds), NormDrop(outputs, dropout_seeds)
 
     def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
         u = self.first(self.conv(x), sizes)
@@ -90,12 +93,15 @@ class SlimResNet(Backbone):
     second_derivatives = True
     executions = ("eager", "compiled")  # a graph would fix the dropout masks
 
-    def __init__(self, dice: Dice):
+    def __init__(self, dropout_seeds: DropoutSeeds):
         super().__init__()
         self.stem, self.norm = Conv(3, 20, 3, 1), NormDrop(20, None)
-        blocks = [Block(20, 20, 1, dice), Block(20, 20, 1, dice)]
+        blocks = [Block(20, 20, 1, dropout_seeds), Block(20, 20, 1, dropout_seeds)]
         for width in (40, 80, 160):
-            blocks += [Block(width // 2, width, 2, dice), Block(width, width, 1, dice)]
+            blocks += [
+                Block(width // 2, width, 2, dropout_seeds),
+                Block(width, width, 1, dropout_seeds),
+            ]
         self.blocks = nn.ModuleList(blocks)
 
     def forward(self, x: Tensor, sizes: Sequence[int] | None = None) -> Tensor:

@@ -9,7 +9,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone
-from replaybench.models.sizes import ViTSize
+from replaybench.spec.sizes import ViTSize
 
 
 def sine_positions(across: int, width: int) -> Tensor:
@@ -122,5 +122,6 @@ class ViT(Backbone):
     def depth_below_head(self, parameter: str) -> int:
         if parameter.startswith("stack.blocks."):
             return self.size.blocks - int(parameter.split(".")[2])
-        first = parameter.startswith(("embed.", "stack.token", "stack.positions"))
-        return (self.size.blocks + 1) * first
+        if parameter.startswith(("embed.", "stack.token", "stack.positions")):
+            return self.size.blocks + 1
+        return 0

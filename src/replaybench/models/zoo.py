@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from replaybench.errors import ReplaybenchError, UnavailableError
-from replaybench.models.backbone import Backbone
+from replaybench.models.backbone import Backbone, allow_single_values
 
 
 @contextlib.contextmanager
@@ -36,7 +36,9 @@ def timm_model(
 
     name = name.removeprefix("timm/")
     if not timm.is_model(name):
-        known = ["pixels"] * (role == "encoder") + timm.list_models(pretrained=True)
+        known = timm.list_models(pretrained=True)
+        if role == "encoder":
+            known.append("pixels")
         (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
         raise ReplaybenchError(f"unknown {role} '{name}'. Did you mean '{nearest}'?")
     options: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
@@ -65,7 +67,7 @@ class Timm(Backbone):
                 f"the backbone {name} failed on images of {side} px: {error!s:.200}. "
                 "Set a larger 'input_size'."
             ) from error
-        model.train()
+        allow_single_values(model.train())
 
     def forward(self, x: Tensor) -> Tensor:
         return self.model(x)

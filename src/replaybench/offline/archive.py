@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import check_format, read_json, replacing, write_bytes
 from replaybench.jobs.tune import tune_finished_searches
-from replaybench.plan.project import Project
 from replaybench.plan.records import DIVERGENCE_FORMAT, RECORD_FORMAT, Records, record_fault
 from replaybench.plan.runs import Run
-from replaybench.plan.settings import PATH_KEYS
+from replaybench.spec.project import Project
+from replaybench.spec.settings import is_path
+from replaybench.util.files import check_format, read_json, replacing, write_bytes
 
 FORMAT = 1
 ABOUT = "archive.json"
@@ -74,13 +74,13 @@ def import_archive(archive: Path, records: Records) -> Imported:
             except (ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
                 result.refused[member.filename] = f"it is damaged ({error})"
                 continue
-            name = run.name.removesuffix(run.code_hash) + code_hash
+            name = run.name_under(code_hash)
             if any(project.root.glob(f"reports/*/{kind}/*-{run.run_id}-{code_hash}.json")):
                 result.known.append(name)
                 continue
             write_bytes(project.report(suite) / kind / f"{name}.json", content)
             result.filed.append(name)
-            if code_hash != run.code_hash:
+            if code_hash not in run.current_hashes:
                 result.other_code.append(name)
     tune_finished_searches(Records(project, records.plan))
     return result
@@ -126,7 +126,7 @@ def _differences(record: dict[str, Any], run: Run) -> list[str]:
     return [
         f"{key} is {value}, not {planned.get(key)}"
         for key, value in record["settings"].items()
-        if value != planned.get(key) and not (key in PATH_KEYS and record["run_id"] == run.run_id)
+        if value != planned.get(key) and not (is_path(key) and record["run_id"] == run.run_id)
     ]
 
 

@@ -6,23 +6,22 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from replaybench.data.encoders import Encoder
 from replaybench.errors import UnavailableError
 from replaybench.jobs.commit import EXPORTED, commit_of
 from replaybench.jobs.paths import RunPaths
 from replaybench.jobs.prepare import ensure_store, ensure_stream
 from replaybench.jobs.workplan import QueuedRun
-from replaybench.models import pretrained, sizes
+from replaybench.models import pretrained
 from replaybench.models.classifier import Classifier
+from replaybench.models.encoders import Encoder
 from replaybench.offline import residuals
-from replaybench.plan import parts
-from replaybench.plan.codehash import files_used, imported_names
 from replaybench.plan.grid import Plan
-from replaybench.plan.project import PACKAGE
 from replaybench.plan.records import Records
-from replaybench.plan.resolve import parts_of
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import Weights
+from replaybench.spec import parts, sizes
+from replaybench.spec.codehash import files_used, modules_imported
+from replaybench.spec.imports import PACKAGE
 
 log = logging.getLogger(__name__)
 EARLIER = "earlier"
@@ -107,7 +106,7 @@ class Contents:
         s = run.settings
         if run.backbone_weights:
             self._add_weights(run.backbone_weights)
-        elif "/" in s.backbone and self._is_new((s.backbone, s.pretrained)):
+        elif sizes.is_downloaded(s.backbone) and self._is_new((s.backbone, s.pretrained)):
             Classifier(s, classes=2)  # which downloads it
             self._add_model(s.backbone)
 
@@ -145,11 +144,13 @@ class Contents:
     def _add_modules(self, run: Run) -> None:
         if sizes.is_vit(run.settings.backbone) or sizes.from_timm(run.settings.backbone):
             self.modules.add("timm")
-        for part in parts_of(run.settings):
+        if run.settings.augmentation != "crop_flip":
+            self.modules.add("kornia" if run.settings.augmentation == "simclr" else "torchvision")
+        for part in parts.of_run(run.settings):
             if not self._is_new(part.path):
                 continue
-            beside = [file for file in files_used(part.path) if file.parent == part.path.parent]
-            names = {name.partition(".")[0] for file in beside for name in imported_names(file)}
+            beside = files_used(part.path)
+            names = {name.partition(".")[0] for file in beside for name in modules_imported(file)}
             local = {"", "replaybench", *(file.stem for file in part.path.parent.iterdir())}
             self.modules |= names - sys.stdlib_module_names - local
 

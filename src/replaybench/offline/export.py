@@ -8,9 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from replaybench.console import duration
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.files import digest, replacing, write_json
 from replaybench.jobs.priority import cheapest_verdict_first, seconds_for
 from replaybench.jobs.progress import not_run
 from replaybench.jobs.trials import measured_speed
@@ -19,6 +17,8 @@ from replaybench.offline import launcher, wheels
 from replaybench.offline.bundle import write_parts
 from replaybench.offline.contents import Contents
 from replaybench.plan.records import Records
+from replaybench.util.console import duration
+from replaybench.util.files import digest, replacing, write_json
 
 UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 SMALLEST_PART = 10_000
@@ -43,9 +43,10 @@ def export(
     work = WorkPlan(contents.portable_plan(), jobs={WHOLE_QUEUE: queue})
     files = contents.files | {"project/plan.json.gz": gzip.compress(work.to_json(), mtime=0)}
 
-    other_modules = sorted(contents.modules - {"torch", "numpy", *wheels.MODULES})
+    required = wheels.requirements(contents.modules)
+    other_modules = sorted(contents.modules - {"torch", "numpy", *required})
     with tempfile.TemporaryDirectory() as scratch, replacing(out.resolve()) as folder:
-        downloaded = wheels.download_wheels(pythons, Path(scratch))
+        downloaded = wheels.download_wheels(required.values(), pythons, Path(scratch))
         files |= {f"wheels/{file.name}": file for each in downloaded.values() for file in each}
         folder.mkdir()
         parts = write_parts(files, folder, size)
@@ -55,7 +56,7 @@ def export(
             "suite": records.plan.name,
             "parts": parts,
             "wheels": {tag: [file.name for file in each] for tag, each in downloaded.items()},
-            "requirements": wheels.requirements(),
+            "requirements": required,
             "other_modules": other_modules,
         }
         write_json(folder / launcher.MANIFEST, manifest)
@@ -69,7 +70,7 @@ def export(
         f"Wrote {len(queue)} runs ({hours} of a core here) in {len(parts)} parts, {total:.1f} MB."
     )
     lines.append(f"The other machine needs {', '.join(needed)}.")
-    named = " ".join(wheels.requirements().values())
+    named = " ".join(required.values())
     if downloaded:
         lines.append(f"Included, for Python {', '.join(downloaded)}: {named}")
     else:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from replaybench.files import replacing
+from replaybench.util.files import replacing
 
 SUFFIX = ".residuals"
 VALUES_AT_A_TIME = 1 << 22

@@ -4,7 +4,7 @@ import logging
 import platform
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -21,14 +21,18 @@ MODULES = {  # each with its distribution
     "typing_extensions": "typing-extensions",
     "typing_inspection": "typing-inspection",
 }
+FOR_KORNIA = {"kornia": "kornia", "kornia_rs": "kornia-rs"}
 
 
-def requirements() -> dict[str, str]:
-    """By module, at the versions that are installed here."""
-    return {module: f"{name}=={version(name)}" for module, name in MODULES.items()}
+def requirements(modules: Collection[str]) -> dict[str, str]:
+    """By module, at the versions installed here. `modules` are those that the runs import."""
+    wanted = MODULES | (FOR_KORNIA if "kornia" in modules else {})
+    return {module: f"{name}=={version(name)}" for module, name in wanted.items()}
 
 
-def download_wheels(pythons: Sequence[str], folder: Path) -> dict[str, list[Path]]:
+def download_wheels(
+    required: Iterable[str], pythons: Sequence[str], folder: Path
+) -> dict[str, list[Path]]:
     """The wheels for Linux on this kind of processor, by a tag such as "3.12-x86_64"."""
     wheels = {}
     for python in pythons:
@@ -37,7 +41,7 @@ def download_wheels(pythons: Sequence[str], folder: Path) -> dict[str, list[Path
         command += ["--retries", "1", "--only-binary", ":all:", "--python-version", python]
         for kind in "manylinux2014", "manylinux_2_28":
             command += ["--platform", f"{kind}_{platform.machine()}"]
-        command += ["--dest", str(folder / tag), *requirements().values()]
+        command += ["--dest", str(folder / tag), *required]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode == 0:
             wheels[tag] = sorted((folder / tag).iterdir())

@@ -8,9 +8,7 @@ import time
 import uuid
 from pathlib import Path
 
-from replaybench.console import short_errors, stop_request
 from replaybench.errors import ReplaybenchError
-from replaybench.files import write_bytes
 from replaybench.jobs import doctor, progress
 from replaybench.jobs.gpus import usable_gpus
 from replaybench.jobs.setbacks import Setbacks
@@ -19,9 +17,11 @@ from replaybench.jobs.trials import measured_speed
 from replaybench.jobs.workplan import WHOLE_QUEUE, WorkPlan, still_to_do
 from replaybench.offline import residuals
 from replaybench.offline.archive import outcome_files, write_archive
-from replaybench.plan.machine import core_count
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records
+from replaybench.spec.machine import core_count
+from replaybench.spec.project import Project
+from replaybench.util.console import short_errors, stop_request
+from replaybench.util.files import write_bytes
 
 log = logging.getLogger("replaybench.offline.work")
 ARCHIVE_SECONDS = 2  # kept back for the last write of the archive

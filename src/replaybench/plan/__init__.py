@@ -1,1 +1,1 @@
-"""Settings, grids and run ids. Nothing here imports torch, so the DAG builds fast."""
+"""Studies, their grids of runs, and which runs have records. Nothing here imports torch."""

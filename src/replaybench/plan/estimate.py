@@ -2,10 +2,11 @@
 
 from statistics import fmean
 
-from replaybench.models import sizes
-from replaybench.plan import parts
-from replaybench.plan.parents import parent_role
 from replaybench.plan.runs import Run
+from replaybench.spec import parts, sizes
+from replaybench.spec.declare import About
+from replaybench.spec.parents import inherited_segments
+from replaybench.spec.settings import Settings
 
 # Multiply-adds per pixel of a forward pass, and parameters.
 BACKBONES = {
@@ -21,8 +22,7 @@ BACKBONES = {
     sizes.CACHED: (100, 0.04e6),
 }
 UNKNOWN_BACKBONE = 80_000, 25e6  # a ResNet-50
-SELECTOR_PASSES = {"gss": 15, "ocs": 20, "bcsr": 120}  # per sample, in forward passes
-ADAPTER_PASSES = {"none": 1, "tent": 3, "cotta": 6}
+USUAL_PASSES = 6  # per sample, for a method that does not say
 CORE_RATE = 30e9  # multiply-adds per second of the nominal core that is the unit of work
 STEP_OVERHEAD_SECONDS = 0.015
 TEST_SHARE = 0.2
@@ -31,37 +31,35 @@ TEST_SHARE = 0.2
 def core_seconds(run: Run) -> float:
     """On the nominal core."""
     s, source = run.settings, run.source
-    about, role = parts.find("method", s.method).about, parent_role(s)
-    per_class = min(source.train_images / source.classes, s.train_per_class or float("inf"))
     classes, tasks = s.classes or source.classes, s.stop_after_task or s.tasks
+    per_class = min(source.train_images / source.classes, s.train_per_class or float("inf"))
     per_class *= fmean(s.imbalance ** (rank / max(1, classes - 1)) for rank in range(classes))
-    first = s.first_classes or classes / s.tasks
+    first_classes = s.first_classes or classes / s.tasks
     first, later = (
         min(count * per_class * s.label_rate * s.epochs, (s.max_steps or 2**62) * s.batch_size)
-        for count in (first, (classes - first) / max(1, s.tasks - 1))
+        for count in (first_classes, (classes - first_classes) / max(1, s.tasks - 1))
     )
-    samples = first * (role != "first_task") + later * (tasks - 1) * s.later_fraction
+    by_task = [first] + [later * s.later_fraction for _ in range(tasks - 1)]
     if s.budget_steps:
-        samples = tasks * s.budget_steps * s.batch_size
-    samples *= role != "host"
-    steps, test = samples / s.batch_size, source.train_images * TEST_SHARE
-    test *= classes / source.classes
+        by_task = [s.budget_steps * s.batch_size for _ in range(tasks)]
+    samples = sum(by_task[inherited_segments(s, tasks) :])
+    steps = samples / s.batch_size
+
+    test = source.train_images * TEST_SHARE * classes / source.classes
     per_point = {"sampled": min(test, s.anytime_images), "exact": 0.6 * test}.get(s.anytime, 0)
-    passes = samples * about.passes + steps / s.anytime_every * per_point
-    passes += (1 if s.anytime == "final" else tasks) * test * ADAPTER_PASSES.get(s.adapter, 1)
-    if "task_replay.samples" in s.options:
-        passes -= (
-            samples * about.passes * max(0, 1 - s.options["task_replay.samples"] / s.batch_size)
-        )
-    passes += samples * SELECTOR_PASSES.get(s.selector, 0)
-    if s.options.get("ocs.exact"):
-        passes += samples * 2 * s.batch_size
-    if about.final_only:
-        passes = 3 * s.options.get(f"{s.method}.epochs", 1) * s.buffer + test
-    if "drift" in s.probes:
-        passes += steps * s.buffer
+    method, *others = parts.of_run(s)
+    scored = test if s.anytime == "final" or method.about.final_only else tasks * test
+    passes = steps / s.anytime_every * per_point + scored
+    passes += _passes(method.about, s, samples, USUAL_PASSES)
+    for part in others:
+        if part.kind != "method":  # a parent is a run of its own
+            passes += _passes(part.about, s, scored if part.kind == "adapter" else samples, 0)
     overhead = STEP_OVERHEAD_SECONDS / (10 if s.backbone == sizes.CACHED else 1)
     return passes * _backbone(run)[0] * s.side**2 / CORE_RATE + steps * overhead
+
+
+def _passes(about: About, settings: Settings, samples: float, usual: float) -> float:
+    return about.work(settings, samples) if about.work else samples * (about.passes or usual)
 
 
 def encoder_core_seconds(run: Run) -> float:
@@ -79,7 +77,8 @@ def _backbone(run: Run) -> tuple[float, float]:
 
 
 def run_bytes(run: Run) -> float:
-    return 4 * _backbone(run)[1] * (1 + run.settings.tasks * run.settings.task_checkpoints)
+    files = 1 + run.settings.tasks if run.settings.task_checkpoints else 1
+    return 4 * _backbone(run)[1] * files
 
 
 def store_bytes(run: Run) -> float:

@@ -2,18 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.files import digest
-from replaybench.plan import parts
-from replaybench.plan.resolve import check_keys, resolve
+from replaybench.plan.cells import Point, among, overruled, points, product, settings_in, variant_of
 from replaybench.plan.runs import Run, identify
-from replaybench.plan.settings import DEFAULTS, Settings, validate
 from replaybench.plan.sources import NoCopyError, Sources
 from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
+from replaybench.spec import parts
+from replaybench.spec.explain import origins, unheeded, without_effect
+from replaybench.spec.resolve import GIVEN, check_keys, refuse_conflicts, resolve, resolve_unchecked
+from replaybench.spec.settings import DEFAULTS, Settings
+from replaybench.spec.validation import validate
+from replaybench.util.files import digest
 
 FIRST_TUNING_SEED = 1_000_000
 MOST_RUNS = 100_000
@@ -28,7 +31,7 @@ class Candidate:
     finals: list[str]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Cell:
     variant: str
     label: str
@@ -36,6 +39,19 @@ class Cell:
     settings: Settings
     candidates: list[Candidate]
     """Empty if the data is not on this machine."""
+    searched: list[str]
+    """The settings that differ among its candidates."""
+    idle: list[str]
+    """The settings that do nothing in its runs."""
+    notices: dict[str, str]
+    """For each value of the study's that does not act here: why, as words that follow its key."""
+    origins: dict[str, str]
+    """Where each setting that is not simply the default came from."""
+    colour: str | None
+
+    @property
+    def is_ceiling(self) -> bool:
+        return parts.find("scenario", self.settings.scenario).about.ceiling
 
     @property
     def tuned(self) -> bool:
@@ -52,7 +68,7 @@ class Cell:
         return self.given[key] if key in self.given else self.settings.flat().get(key)
 
     def matches(self, wanted: Values) -> bool:
-        return all(_among(self.value(key), value) for key, value in wanted.items())
+        return all(among(self.value(key), value) for key, value in wanted.items())
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,35 @@ class StudyPlan:
     name: str
     study: Study
     cells: list[Cell]
+    own: bool = False
+    """It is written in the project's params.yaml."""
+
+    def notices(self) -> list[str]:
+        """What the study says that does not act, and for which methods."""
+        methods: dict[tuple[str, str], dict[str, None]] = {}
+        for cell in self.cells:
+            for notice in cell.notices.items():
+                methods.setdefault(notice, {})[cell.variant] = None
+        lines = [
+            f"for {', '.join(names)}, '{key}' {reason}."
+            for (key, reason), names in methods.items()
+            if "." not in key or not self._acts_somewhere(key, reason)
+        ]
+        for claim in self.study.claims:
+            cells = [cell for cell in self.cells if cell.matches(claim.where)]
+            if absent := claim.absent_from([cell.value(claim.axis) for cell in cells]):
+                lines.append(
+                    f"the claim that {claim.method} beats {claim.beats} cannot be tested, since no "
+                    f"cell that it speaks of has '{claim.axis}: {absent[0]}'."
+                )
+        return lines
+
+    def _acts_somewhere(self, option: str, reason: str) -> bool:
+        """A part's option is meant for the cells that use the part."""
+        unused = any(
+            option not in c.settings.options and c.notices.get(option) == reason for c in self.cells
+        )
+        return unused and any(option in cell.settings.options for cell in self.cells)
 
     @property
     def axes(self) -> list[str]:
@@ -88,12 +133,18 @@ class Plan:
             ]
             for cell in study.cells
         ]
-        metric = {study.study.search.metric} - {"final_acc"} if study.study.search else ()
+        search = study.study.search
+        metric = [search.metric] if search and search.metric != "final_acc" else []
         return f"{study.name}-{digest([*trials, *metric])}"
 
 
 def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Plan:
     name = suite or config.suite
+    if not config.suites:
+        raise ReplaybenchError(
+            "params.yaml has no 'suites'. Add 'suites: {mine: [STUDY]}' and 'suite: mine'; "
+            "'replaybench init' writes an example."
+        )
     if name not in config.suites:
         raise unknown("suite", name, config.suites)
     plan = Plan(name, config.suites[name], config.own)
@@ -102,12 +153,13 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
         try:
             _check_references(study, config.variants)
             _check_size(len(plan.runs) + _least_runs(study))
-            cells = [_cell(at, study, config.variants, sources, plan) for at in _points(study)]
+            grid = points(study, config.variants, sources.dataset)
+            cells = [_cell(point, sources, plan) for point in grid]
             if not cells:
                 raise ReplaybenchError("'exclude' removes every cell. Narrow it.")
         except ReplaybenchError as error:
             raise ReplaybenchError(f"study {study_name}: {error}") from None
-        plan.studies.append(StudyPlan(study_name, study, cells))
+        plan.studies.append(StudyPlan(study_name, study, cells, study_name in config.own_studies))
     return plan
 
 
@@ -129,32 +181,6 @@ def _check_size(runs: int) -> None:
         )
 
 
-def _among(value: Any, wanted: Any) -> bool:
-    return value == wanted or (isinstance(wanted, list) and value in wanted)
-
-
-def _meets(point: Values, study: Study, rule: Values) -> bool:
-    values = DEFAULTS | study.settings | point
-    return all(_among(values.get(key), wanted) for key, wanted in rule.items())
-
-
-def _product(grid: Mapping[str, list[Any]]) -> Iterator[Values]:
-    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
-
-
-def _points(study: Study) -> list[Values]:
-    """The grid less `exclude`, then each `include` crossed with the axes that it leaves open."""
-    grid = {key: values for key, values in study.grid.items() if key != "seed"}
-    points = [
-        point
-        for point in _product(grid)
-        if not any(_meets(point, study, rule) for rule in study.exclude)
-    ]
-    for extra in study.include:
-        points += _product(grid | {key: [value] for key, value in extra.items()})
-    return list({digest(repr(sorted(point.items()))): point for point in points}.values())
-
-
 def _check_references(study: Study, variants: dict[str, Values]) -> None:
     uses: list[Table | Figure | Claim] = [*study.tables, *study.figures, *study.claims]
     filters = [*study.exclude, *(use.where for use in uses)]
@@ -166,43 +192,27 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
         check_keys([claim.axis, *(claim.more_than or ())])
         for name in claim.method, claim.beats:
             if claim.axis == "method" and (name != "all" or name == claim.method):
-                _variant(name, variants)
+                variant_of(name, variants)
             elif claim.axis in ("selector", "adapter") and name != DEFAULTS[claim.axis]:
                 parts.find(claim.axis, name)
     for rule in filters:
         named = rule.get("method", [])
         names += named if isinstance(named, list) else [named]
     for name in names:
-        _variant(name, variants)
+        variant_of(name, variants)
 
 
-def _variant(name: Any, variants: dict[str, Values]) -> Values:
-    if not isinstance(name, str) or (name not in variants and name not in parts.every("method")):
-        raise unknown("method", name, [*variants, *parts.every("method")])
-    if name in variants:
-        return {"label": name} | variants[name]
-    return {"method": name, "label": parts.find("method", name).about.label}
-
-
-def _cell(
-    point: Values, study: Study, variants: dict[str, Values], sources: Sources, plan: Plan
-) -> Cell:
-    name = (DEFAULTS | study.settings | point)["method"]
-    variant = _variant(name, variants)
-    names = dict.fromkeys([variant.get("method", DEFAULTS["method"]), name])
-    given = study.settings | point | {"method": DEFAULTS["method"]} | variant
+def _cell(point: Point, sources: Sources, plan: Plan) -> Cell:
+    study, layers = point.study, point.layers()
+    stated = {key: value for values in layers.values() for key, value in values.items()}
+    given, seeds = settings_in(layers), _seeds(stated, study)
     axes = dict(study.search.grid) if study.search else {}
-    for each in names:
-        given |= study.overrides.get(each, {})
-        axes |= study.search.methods.get(each, {}) if study.search else {}
-    for adjustment in study.cells:
-        given |= adjustment.settings if _meets(point, study, adjustment.where) else {}
-    label = str(given.pop("label"))
-    seeds = _seeds(given, study)
-
-    dataset_name = given.get("dataset", DEFAULTS["dataset"])
-    dataset = sources.dataset(dataset_name)
-    settings = resolve(given, dataset)
+    for name in point.names:
+        axes |= study.search.methods.get(name, {}) if study.search else {}
+    dataset = sources.dataset(given.get("dataset", DEFAULTS["dataset"]))
+    resolution = resolve_unchecked(given, dataset)
+    refuse_conflicts(resolution)
+    settings = resolution.settings
 
     def add(values: Values, seeds: list[int]) -> list[str]:
         resolved = resolve(values, dataset)
@@ -212,9 +222,10 @@ def _cell(
 
     _check_size(len(plan.runs) + len(seeds) * math.prod(map(len, axes.values())))
     # Choices that the method ignores are one choice: it is not said to have had more.
-    choices = {}
-    for choice in _product(axes):
+    choices, resolved_choices = {}, []
+    for choice in product(axes):
         flat = resolve(given | choice, dataset).flat()
+        resolved_choices.append(flat)
         choices[repr(flat)] = {key: value for key, value in choice.items() if key in flat}
     count = study.search.seeds if study.search and len(choices) > 1 else 0
     trial_seeds = [FIRST_TUNING_SEED + index for index in range(count)]
@@ -229,13 +240,44 @@ def _cell(
     except NoCopyError as error:
         plan.skipped[error.needed] = str(error)
         candidates = []
-    return Cell(name, label, given, settings, candidates)
+    searched = [key for key in axes if len({repr(c.get(key)) for c in resolved_choices}) > 1]
+    notices = overruled(layers) | unheeded(resolution)
+    for key, values in axes.items():
+        if key in given and values != [given[key]] and (key in searched or len(values) == 1):
+            notices[key] = "is given, and gives way to the search"
+        elif key not in searched and len(values) > 1:
+            notices[key] = "is searched in vain, since every value gives the same run"
+    from_study = {key: source for source, values in layers.items() for key in values}
+    return Cell(
+        variant=point.name,
+        label=str(stated["label"]),
+        given=given,
+        settings=settings,
+        candidates=candidates,
+        searched=searched,
+        idle=list(without_effect(resolution)),
+        notices=notices,
+        origins={
+            key: from_study[key] if source == GIVEN else source
+            for key, source in origins(resolution).items()
+            if source != "the default"
+        },
+        colour=_checked_colour(stated.get("colour")),
+    )
+
+
+def _checked_colour(colour: Any) -> str | None:
+    if colour is not None and not re.fullmatch("#[0-9a-fA-F]{6}", str(colour)):
+        raise ReplaybenchError(
+            f"'colour' cannot be {colour!r}. Write it like '#0072b2', in quotes."
+        )
+    return colour
 
 
 def _seeds(given: Values, study: Study) -> list[int]:
-    """Take the seeds out of a cell's settings, where they may also be given."""
-    asked = [given.pop("seed")] if "seed" in given else study.grid.get("seed", study.seeds)
-    seeds = validate(Study, {"seeds": given.pop("seeds", asked)}).seeds
+    """A cell's settings may give them too."""
+    asked = [given["seed"]] if "seed" in given else study.grid.get("seed", study.seeds)
+    seeds = validate(Study, {"seeds": given.get("seeds", asked)}).seeds
     if isinstance(seeds, int):
         _check_size(seeds)
         return list(range(seeds))

@@ -6,10 +6,10 @@ from statistics import fmean
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import digest, read_json
 from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
-from replaybench.plan.project import SHIPPED, Project
 from replaybench.plan.runs import split_name
+from replaybench.spec.project import SHIPPED, Project
+from replaybench.util.files import digest, read_json
 
 RECORD_FORMAT = 1
 TUNING_FORMAT = 1
@@ -67,13 +67,15 @@ class Records:
             path.stem: path for path in project.root.glob("reports/*/diverged/*.json")
         }
         self._searches: dict[tuple[str, int], dict[str, Any]] = {}
+        self._older = functools.cache(self._newest_older)
         self._tuned = functools.cache(self._read_tuning_file)
 
     def look_again(self, name: str) -> None:
         """Notice if another process has ended this run for the suite since."""
         run = self.plan.runs[name]
-        if (record := self.project.record(self.plan.name, name)).exists():
-            self._filed.setdefault(run.run_id, {})[run.code_hash] = record
+        for code_hash in run.current_hashes:
+            if (record := self.project.record(self.plan.name, run.name_under(code_hash))).exists():
+                self._filed.setdefault(run.run_id, {})[code_hash] = record
         for each in (run, *run.ancestors):
             if (marker := self.project.divergence(self.plan.name, each.name)).exists():
                 self._diverged[each.name] = marker
@@ -90,19 +92,34 @@ class Records:
     def find(self, name: str) -> Path | None:
         run = self.plan.runs[name]
         by_code = self._filed.get(run.run_id, {})
-        if run.code_hash not in by_code and run.run_id in self._shipped:
+        for code_hash in run.current_hashes:
+            if code_hash in by_code:
+                return by_code[code_hash]
+        if run.run_id in self._shipped:
             return self._shipped[run.run_id]
-        if run.code_hash in by_code or self.plan.suite.on_code_change != "keep":
-            return by_code.get(run.code_hash)
-        if len(by_code) > 1:
-            return max(by_code.values(), key=lambda p: read_record(p)["provenance"]["finished"])
-        return next(iter(by_code.values()), None)
+        return self._older(name) if self.plan.suite.on_code_change == "keep" else None
+
+    def _newest_older(self, name: str) -> Path | None:
+        """An id omits options at their defaults, and older code may have had other defaults."""
+        run = self.plan.runs[name]
+        older = {path: read_record(path) for path in self._filed.get(run.run_id, {}).values()}
+        alike = [
+            path
+            for path, record in older.items()
+            if all(record["settings"].get(k, v) == v for k, v in run.settings.options.items())
+        ]
+        return max(
+            alike, key=lambda path: older[path]["provenance"].get("finished", ""), default=None
+        )
+
+    def is_shipped(self, name: str) -> bool:
+        return self.plan.runs[name].run_id in self._shipped
 
     def is_stale(self, name: str) -> bool:
         """The run was made, but only by other code."""
         run = self.plan.runs[name]
         if found := self.find(name):
-            return not found.stem.endswith(run.code_hash)
+            return not found.stem.endswith(run.current_hashes)
         return run.run_id in self._filed
 
     def tuning_file(self, study: StudyPlan) -> Path:
@@ -119,13 +136,12 @@ class Records:
         return cell.candidates[outcome["winner"]] if outcome else None
 
     def search(self, study: StudyPlan, index: int) -> dict[str, Any] | None:
-        """A cell's entry in the tuning file, from its trials if that is yet to be written."""
-        if cells := self._tuned(study.name):
-            return cells[index]
+        """A cell's entry in the tuning file. The file counts only if trials' records are gone."""
         if (study.name, index) not in self._searches:
             cell = study.cells[index]
             if not all(self.has_ended(name) for name in cell.trials):
-                return None
+                written = self._tuned(study.name)
+                return written[index] if written else None
             self._searches[study.name, index] = self._decide(study, cell)
         return self._searches[study.name, index]
 
@@ -133,7 +149,13 @@ class Records:
         file = self.tuning_file(next(study for study in self.plan.studies if study.name == name))
         if not file.exists():
             return None
-        return read_json(file, "tuning file", TUNING_FORMAT, "Delete it and run again.")["cells"]
+        cure = "Delete it and run again."
+        written = read_json(file, "tuning file", TUNING_FORMAT, cure)
+        if "cells" not in written or written.get("checksum", checksum(written)) != checksum(
+            written
+        ):
+            raise ReplaybenchError(f"tuning file {file} is damaged (it fails its checksum). {cure}")
+        return written["cells"]
 
     def _decide(self, study: StudyPlan, cell: Cell) -> dict[str, Any]:
         """The best mean on the validation split wins, and of equals the first listed."""

@@ -6,23 +6,25 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from replaybench.data.catalog import Source
-from replaybench.files import digest
-from replaybench.models.sizes import CACHED
-from replaybench.plan import parts
-from replaybench.plan.codehash import code_hash
-from replaybench.plan.parents import parent_settings
-from replaybench.plan.project import PACKAGE
-from replaybench.plan.resolve import parts_of, resolve
-from replaybench.plan.settings import DEFAULTS, STREAM_KEYS, Settings
 from replaybench.plan.sources import Sources, Weights
+from replaybench.spec import parts
+from replaybench.spec.catalog import Source
+from replaybench.spec.parents import parent_settings
+from replaybench.spec.resolve import resolve
+from replaybench.spec.revision import (
+    CORE_REVISION,
+    FEATURES_REVISION,
+    core_version,
+    hashes_with_same_behaviour,
+)
+from replaybench.spec.settings import DEFAULTS, Settings, affecting
+from replaybench.spec.sizes import CACHED
+from replaybench.util.files import digest
 
-LOOP = PACKAGE / "engine" / "loop.py"
-BUILD_STREAM = PACKAGE / "streams" / "build.py"
-EXTRACT = PACKAGE / "data" / "extract.py"
+STREAM_KEYS = affecting("stream")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Run:
     run_id: str
     code_hash: str
@@ -34,6 +36,16 @@ class Run:
     backbone_weights: Weights | None = None
     parent: "Run | None" = None
     """The run whose weights this one starts from."""
+    core: str = str(CORE_REVISION)
+    """What stands for the core in `code_hash`."""
+
+    @functools.cached_property
+    def current_hashes(self) -> tuple[str, ...]:
+        """Its code hash, and any earlier ones whose behaviour has been shown to be the same."""
+        return self.code_hash, *hashes_with_same_behaviour(self.code_hash)
+
+    def name_under(self, code_hash: str) -> str:
+        return self.name.removesuffix(self.code_hash) + code_hash
 
     @property
     def located(self) -> Settings:
@@ -56,10 +68,14 @@ class Run:
     @functools.cached_property
     def name(self) -> str:
         s = self.settings
-        words = [self.source.label, s.method, s.selector * (s.selector != DEFAULTS["selector"])]
-        words += [s.adapter * (s.adapter != DEFAULTS["adapter"])]
-        words += [f"b{s.buffer}", "aug" * s.augment, f"s{s.seed}"]
-        return "-".join([*filter(None, words), self.run_id, self.code_hash])
+        words = [self.source.label, s.method]
+        for key in "selector", "adapter":
+            if getattr(s, key) != DEFAULTS[key]:
+                words.append(getattr(s, key))
+        words.append(f"b{s.buffer}")
+        if s.augment:
+            words.append("aug")
+        return "-".join([*words, f"s{s.seed}", self.run_id, self.code_hash])
 
 
 def split_name(name: str) -> tuple[str, str] | None:
@@ -76,53 +92,68 @@ def make_run(given: Mapping[str, Any], sources: Sources) -> Run:
 
 def identify(settings: Settings, sources: Sources) -> Run:
     """Files enter an id by their content, never by their path."""
-    source, changed = (
-        sources.source(settings.dataset, settings.image_size),
-        changed_settings(settings),
-    )
-    changed["dataset"] = source.fingerprint
+    source = sources.source(settings.dataset, settings.image_size)
+    changed = changed_settings(settings) | {"dataset": source.fingerprint}
     files = {}
     for key in "encoder_weights", "backbone_weights":
         if path := getattr(settings, key):
             files[key] = sources.weights(key, path)
             changed[key] = files[key].fingerprint
     if settings.pretrain_dataset:
-        changed["pretrain_dataset"] = sources.source(
-            settings.pretrain_dataset, settings.image_size
-        ).fingerprint
-    features = _features_name(settings, source, changed) if _needs_features(settings) else None
-    given = parent_settings(settings)
-    parent = make_run(given, sources) if given else None
-    scenario = parts.find("scenario", settings.scenario)
-    stream = {k: v for k, v in changed.items() if k in STREAM_KEYS or k.startswith(scenario.name)}
-    stream_code = code_hash(BUILD_STREAM, scenario.path)
-    stream_id = digest([source.fingerprint, stream, stream_code])
-    stream_name = f"{source.label}-{scenario.name}-s{settings.seed}-{stream_id}"
+        earlier = sources.source(settings.pretrain_dataset, settings.image_size)
+        changed["pretrain_dataset"] = earlier.fingerprint
+    core, given = core_version(sources.project.machine.core_edits), parent_settings(settings)
     return Run(
-        digest(changed), code_of(settings), stream_name, settings, source, features,
-        files.get("encoder_weights"), files.get("backbone_weights"), parent,
-    )  # fmt: skip
+        run_id=digest(changed),
+        code_hash=code_of(settings, core),
+        stream=_stream_name(settings, source, changed, core),
+        settings=settings,
+        source=source,
+        features=_features_name(settings, source, changed, core),
+        weights=files.get("encoder_weights"),
+        backbone_weights=files.get("backbone_weights"),
+        parent=make_run(given, sources) if given else None,
+        core=core,
+    )
 
 
-def _features_name(settings: Settings, source: Source, changed: dict[str, Any]) -> str:
+def _stream_name(settings: Settings, source: Source, changed: dict[str, Any], core: str) -> str:
+    scenario = parts.find("scenario", settings.scenario)
+    own = {
+        k: v for k, v in changed.items() if k in STREAM_KEYS or k.startswith(f"{scenario.name}.")
+    }
+    name = digest([source.fingerprint, own, core, parts.code_of((scenario,))])
+    return f"{source.label}-{scenario.name}-s{settings.seed}-{name}"
+
+
+def _features_name(
+    settings: Settings, source: Source, changed: dict[str, Any], core: str
+) -> str | None:
+    if not _needs_features(settings):
+        return None
     encoder = {key: value for key, value in changed.items() if key.startswith("encoder")}
     if settings.backbone == CACHED:  # both splits, but only the images that can be asked for
         encoder["per_class"] = settings.train_per_class, settings.test_per_class
+    edits = core.removeprefix(str(CORE_REVISION))
     label = re.sub(r"[^A-Za-z0-9_]+", "_", settings.encoder)[-40:]
-    return f"{source.label}-{label}-{digest([source.fingerprint, encoder, code_hash(EXTRACT)])}"
+    return (
+        f"{source.label}-{label}-{digest([source.fingerprint, encoder, FEATURES_REVISION + edits])}"
+    )
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
     """The settings that are not at the default in their schema."""
-    defaults = dict(DEFAULTS)
-    for part in parts_of(settings):
-        defaults |= {f"{part.name}.{k}": f.default for k, f in part.options.model_fields.items()}
-    return {key: value for key, value in settings.flat().items() if value != defaults[key]}
+    fields = parts.option_fields()
+    return {
+        key: value
+        for key, value in settings.flat().items()
+        if value != (DEFAULTS[key] if key in DEFAULTS else fields[key].default)
+    }
 
 
-def code_of(settings: Settings) -> str:
-    paths = [part.path for part in parts_of(settings)] + [EXTRACT] * _needs_features(settings)
-    return code_hash(LOOP, BUILD_STREAM, *paths)
+def code_of(settings: Settings, core: str) -> str:
+    features = FEATURES_REVISION if _needs_features(settings) else None
+    return digest([core, features, parts.code_of(tuple(parts.of_run(settings)))], 8)
 
 
 def _needs_features(settings: Settings) -> bool:

@@ -3,18 +3,32 @@
 import csv
 import hashlib
 import io
+import itertools
+import json
 import logging
+import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from replaybench.data import spreadsheet
-from replaybench.data.catalog import DATASETS, OWN_SIDE, Dataset, Source
+from replaybench.data.readers import spreadsheet
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
-from replaybench.files import digest, inert, locate, read_json, stamp, walk, write_bytes, write_json
-from replaybench.plan.project import Project
+from replaybench.spec.catalog import DATASETS, OWN_SIDE, Dataset, Source
+from replaybench.spec.project import Project
+from replaybench.util.files import (
+    digest,
+    inert,
+    locate,
+    read_json,
+    stamp,
+    walk,
+    write_bytes,
+    write_json,
+)
 
 log = logging.getLogger(__name__)
+READERS_REVISION = 2  # raise it when some copy would be read differently
+REMEMBERED = "fingerprint", "classes", "train_images", "timed", "twins"
 
 
 class NoCopyError(UnavailableError):
@@ -72,7 +86,11 @@ class Sources:
     def _named(self, name: str, side: int) -> Source:
         dataset = DATASETS[name]
         source = Source(
-            name, None, side, dataset.fingerprint, dataset.classes, dataset.train_images
+            dataset=name,
+            side=side,
+            fingerprint=dataset.fingerprint,
+            classes=dataset.classes,
+            train_images=dataset.train_images,
         )
         if local := self.project.machine.sources.get(name):
             path = self._path(local)
@@ -81,7 +99,7 @@ class Sources:
                     f"the source of {name}, {path}, does not exist. Correct it in local.yaml or "
                     f"REPLAYBENCH_SOURCE_{name.upper()}."
                 )
-            found = self._survey(replace(source, path=str(path), side=dataset.side))
+            found = self._survey(self._as_told(replace(source, path=str(path), side=dataset.side)))
             if dataset.exact and found.classes != dataset.classes:
                 raise ReplaybenchError(
                     f"{path} has {found.classes} classes, but {name} has {dataset.classes}. Point "
@@ -96,11 +114,31 @@ class Sources:
 
     def _own(self, name: str, side: int) -> Source:
         path = self._path(name)
+        source = self._as_told(Source(dataset=name, path=str(path), side=side))
+        memo = self.project.dataset_memo(f"{source.label}-{digest([name, side])}")
+        if memo.exists() and _is_absent(source):
+            self._tell(f"{path} is not here, so its store and records stand for it")
+            known = read_json(memo, "file", 1, "Delete it, and plan where the data is.")
+            return replace(source, **{key: known[key] for key in REMEMBERED})
         if not path.exists():
             if any(mark in name for mark in "/\\."):
                 raise ReplaybenchError(f"'dataset': {path} does not exist. Correct the path.")
             raise unknown("dataset", name, DATASETS)
-        return self._survey(Source(name, str(path), side, "", 0, 0))
+        found = self._survey(source)
+        if (self.project.root / "params.yaml").exists():
+            write_json(memo, {"format": 1} | {key: getattr(found, key) for key in REMEMBERED})
+        return found
+
+    def _as_told(self, source: Source) -> Source:
+        for name, reading in self.project.machine.reading.items():
+            if name == source.dataset or str(self._path(name)) == source.path:
+                return replace(source, encoding=reading.encoding, class_level=reading.classes)
+        return source
+
+    def _tell(self, note: str) -> None:
+        if note not in self._told:
+            self._told.add(note)
+            log.warning("%s", note)
 
     def _path(self, text: str) -> Path:
         base = self.project.root if (self.project.root / "params.yaml").exists() else Path.cwd()
@@ -110,25 +148,24 @@ class Sources:
         """Read a local copy through, unless its files are as they were last time."""
         path = Path(str(source.path))
         if path not in self._stamps:
-            self._stamps[path] = stamp(_files(path))
-        cached = (
-            self.project.work
-            / "sources"
-            / f"{digest([asdict(source), self._stamps[path]], 24)}.json"
-        )
+            self._stamps[path] = stamp(_files(source))
+        key = digest([asdict(source), self._stamps[path], READERS_REVISION], 24)
+        cached = self.project.work / "sources" / f"{key}.json"
         if not cached.exists():
             from replaybench.data.ingest import survey  # only this path needs NumPy and Pillow
 
             log.info("Reading %s once, to take its fingerprint", source.path)
-            found, notes, twins = survey(source)
+            try:
+                found, notes, twins = survey(source)
+            except ReplaybenchError as error:
+                raise _with_name(error, source) from error.__cause__
             write_json(
                 cached,
                 {"format": 1, "source": asdict(found), "notes": notes + self._twins(found, twins)},
             )
         known = read_json(cached, "cache", 1, "Delete it.")
-        for note in set(known["notes"]) - self._told:
-            log.warning("%s", note)
-        self._told.update(known["notes"])
+        for note in known["notes"]:
+            self._tell(note)
         return Source(**known["source"])
 
     def _twins(self, source: Source, twins: list[tuple[str, str]]) -> list[str]:
@@ -143,10 +180,30 @@ class Sources:
         ]
 
 
-def _files(path: Path) -> Iterator[str]:
+def _with_name(error: ReplaybenchError, source: Source) -> ReplaybenchError:
+    """A reader's cure for local.yaml, ready to be pasted."""
+    return ReplaybenchError(str(error).replace("{DATASET:", f"{{{json.dumps(source.dataset)}:"))
+
+
+def _files(source: Source) -> Iterator[str]:
+    """For a CSV, itself and then the images that it lists."""
+    path = Path(str(source.path))
     if path.is_dir():
         yield from walk(path)
         return
     yield str(path)
     if path.suffix.lower() in spreadsheet.SUFFIXES:
-        yield from (row["path"] for _, row in spreadsheet.read_rows(path))
+        try:
+            for _, row in spreadsheet.Spreadsheet(path, source.encoding):
+                yield spreadsheet.located(row["path"], path.parent)
+        except ReplaybenchError as error:
+            raise _with_name(error, source) from None
+
+
+def _is_absent(source: Source) -> bool:
+    """A clone may well have a CSV, and none of its images."""
+    path = Path(str(source.path))
+    if path.is_file() and path.suffix.lower() in spreadsheet.SUFFIXES:
+        listed = list(itertools.islice(_files(source), 1, 101))
+        return bool(listed) and not any(map(os.path.exists, listed))
+    return not path.exists()

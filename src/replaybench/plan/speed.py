@@ -3,11 +3,11 @@
 import contextlib
 import json
 
-from replaybench.files import write_json
 from replaybench.plan import estimate
-from replaybench.plan.machine import Machine, machine_folder
 from replaybench.plan.runs import Run
-from replaybench.plan.settings import DEFAULTS
+from replaybench.spec.machine import Machine, machine_folder
+from replaybench.spec.settings import DEFAULTS
+from replaybench.util.files import write_json
 
 UNMEASURED = {"cpu": 1.0, "cuda": 0.05}  # only for hardware that cannot be tried, such as a node's
 REMEMBERED_SECONDS = 3600  # older timings fade once there are more than this

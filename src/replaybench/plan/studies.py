@@ -8,11 +8,11 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan import parts
-from replaybench.plan.declare import BaseOptions
-from replaybench.plan.project import Project
-from replaybench.plan.settings import validate
-from replaybench.plan.yamlfile import read_yaml
+from replaybench.spec import parts
+from replaybench.spec.declare import BaseOptions
+from replaybench.spec.project import Project
+from replaybench.spec.validation import validate
+from replaybench.util.yamlfile import read_yaml
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 FEWEST_SEEDS = 3
@@ -62,6 +62,12 @@ class Claim(BaseOptions):
     where: Values = {}
     more_than: Values | None = None
     """If given, the claim is that the lead is larger than it is with these settings."""
+
+    def absent_from(self, values: list[Any]) -> list[Any]:
+        """Those of its two sides that are not among these values of its axis."""
+        against_all = (self.axis, self.beats) == ("method", "all")
+        sides = [self.method] if against_all else [self.method, self.beats]
+        return [side for side in sides if side not in values]
 
 
 class Published(BaseOptions):
@@ -130,6 +136,8 @@ class Config:
     variants: dict[str, Values]
     """Named settings that can stand where a method's name does."""
     own: Own
+    own_studies: list[str]
+    """Those that params.yaml defines."""
 
 
 def adopt_own_parts(root: Path) -> None:
@@ -141,7 +149,7 @@ def adopt_own_parts(root: Path) -> None:
 def load_config(root: Path) -> Config:
     if not (root / "params.yaml").is_file():
         raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
-    params = validate(_Params, read_yaml(root / "params.yaml"))
+    params = validate(_Params, _without_blanks(read_yaml(root / "params.yaml")))
     parts.adopt(root, params.own or {})
     files = Project(root).workflow_files("studies")
     written: dict[str, Values] = {}
@@ -162,11 +170,30 @@ def load_config(root: Path) -> Config:
     studies = {name: _study(name, written, ()) for name in written}
     suites = {}
     for name, suite in params.suites.items():
-        suite = {"studies": suite} if isinstance(suite, list) else suite
+        suite = {"studies": suite} if isinstance(suite, list) else _without_blanks(suite)
         suites[_checked_name("suite", name)] = validate(Suite, suite, f"suites.{name}.")
-        for study in set(suites[name].studies) - studies.keys():
-            raise unknown("study", study, studies)
-    return Config(params.suite, suites, studies, variants, params.own or {})
+        for study in suites[name].studies:
+            if study not in studies:
+                raise unknown("study", study, studies)
+    return Config(
+        suite=params.suite,
+        suites=suites,
+        studies=studies,
+        variants=variants,
+        own=params.own or {},
+        own_studies=list(params.studies or ()),
+    )
+
+
+def _without_blanks(values: Any) -> Any:
+    """A key that is left empty counts as absent. An empty `search` ends an inherited one."""
+    if not isinstance(values, dict):
+        return values
+    return {
+        key: value
+        for key, value in values.items()
+        if value is not None or key in ("search", "title")
+    }
 
 
 def _checked_name(kind: str, name: str) -> str:
@@ -182,7 +209,7 @@ def _study(name: str, written: dict[str, Values], children: tuple[str, ...]) -> 
         raise unknown("study", name, written)
     if name in children:
         raise ReplaybenchError(f"the study '{name}' extends itself. Remove one 'extends'.")
-    own = validate(Study, written[name], f"studies.{name}.")
+    own = validate(Study, _without_blanks(written[name]), f"studies.{name}.")
     if both := own.settings.keys() & own.grid.keys():
         raise ReplaybenchError(
             f"study {name}: '{min(both)}' is in 'settings' and 'grid'. Keep one."

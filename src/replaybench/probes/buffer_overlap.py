@@ -4,10 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from replaybench.plan.declare import About
-from replaybench.probes.base import Probe
+from replaybench.core.probe import Probe
+from replaybench.spec.declare import About
+from replaybench.spec.settings import Settings
 
-ABOUT = About("buffer overfitting")
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if settings.split != "validation":
+        return "the probe buffer_overlap needs held-out images. Add 'split: validation'."
+    return None
+
+
+ABOUT = About("buffer overfitting", refuse=refuse)
 
 
 class BufferOverlap(Probe):

@@ -5,11 +5,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from replaybench.engine.images import upload
-from replaybench.plan.declare import About
-from replaybench.probes.base import Probe, View
+from replaybench.core.inputs import upload
+from replaybench.core.probe import Probe, View
+from replaybench.spec.declare import About
+from replaybench.spec.settings import Settings
 
-ABOUT = About("representation drift")
+
+def work(settings: Settings, samples: float) -> float:
+    return samples / settings.batch_size * settings.buffer
+
+
+ABOUT = About("representation drift", work=work)
 
 
 class Drift(Probe):

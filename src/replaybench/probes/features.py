@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from pydantic import PositiveInt
 
+from replaybench.core.probe import Probe, View
 from replaybench.models.backbone import unit
-from replaybench.plan.declare import About, BaseOptions
-from replaybench.probes.base import Probe, View
+from replaybench.spec.declare import About, BaseOptions
 
 ABOUT = About("second-task features")
 

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from replaybench.batches import Examples
-from replaybench.plan.declare import About
-from replaybench.probes.base import Probe, View
+from replaybench.core.batches import Examples
+from replaybench.core.probe import Probe, View
+from replaybench.spec.declare import About
 
 ABOUT = About("gradient norm")
 

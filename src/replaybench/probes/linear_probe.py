@@ -7,14 +7,25 @@ import torch
 from pydantic import Field, PositiveInt
 from torch.nn import functional
 
+from replaybench.core.inputs import upload
+from replaybench.core.probe import Probe, View
 from replaybench.data.store import by_label
-from replaybench.engine.images import upload
 from replaybench.models.backbone import seeded
-from replaybench.plan.declare import About, BaseOptions
-from replaybench.probes.base import Probe, View
-from replaybench.randomness import generator
+from replaybench.spec.declare import About, BaseOptions
+from replaybench.spec.settings import Settings
+from replaybench.util.randomness import generator
 
-ABOUT = About("linear probe")
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if settings.options["linear_probe.classes"] > classes - settings.classes_met(classes):
+        return (
+            "the probe linear_probe needs classes that the run never meets. Set "
+            "'stop_after_task', or lower 'linear_probe.classes'."
+        )
+    return None
+
+
+ABOUT = About("linear probe", refuse=refuse)
 
 
 class Options(BaseOptions):

@@ -9,13 +9,21 @@ import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor
 
-from replaybench.engine.images import upload
-from replaybench.methods.feature_geometry import feature_matrix
-from replaybench.plan.declare import About, BaseOptions
-from replaybench.probes.base import Probe, View
-from replaybench.randomness import generator
+from replaybench.core.fisher import feature_matrix
+from replaybench.core.inputs import upload
+from replaybench.core.probe import Probe, View
+from replaybench.spec.declare import About, BaseOptions
+from replaybench.spec.settings import Settings
+from replaybench.util.randomness import generator
 
-ABOUT = About("feature perturbation")
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if settings.head not in ("linear", "bias_free"):
+        return "the probe perturbation needs 'head: linear' or 'head: bias_free'."
+    return None
+
+
+ABOUT = About("feature perturbation", refuse=refuse)
 
 
 class Options(BaseOptions):

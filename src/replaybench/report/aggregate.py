@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from replaybench.files import inert, write_bytes
 from replaybench.plan.records import Records
-from replaybench.report.claims import CLAIM_COLUMNS, claims
-from replaybench.report.results import Row, StudyResults, metric_of
-from replaybench.report.verdicts import VERDICT_COLUMNS, verdicts
+from replaybench.report.stats.claims import CLAIM_COLUMNS, claims
+from replaybench.report.stats.results import Row, StudyResults, metric_of
+from replaybench.report.stats.verdicts import VERDICT_COLUMNS, verdicts
 from replaybench.report.wording import METRICS, describe
+from replaybench.util.files import inert, write_bytes
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
 CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids diverged".split()
@@ -66,7 +66,7 @@ def _runs(study: StudyResults) -> Iterable[Row]:
                 **scalars,
                 **{key: metric_of(record, key) for key in ("drift_task2", "probe_acc")},
                 "parent_run_id": made.get("parent", {}).get("run_id"),
-                "older_code": record["code_hash"] != run.code_hash,
+                "older_code": record["code_hash"] not in run.current_hashes,
                 "data_fingerprint": made["data"]["fingerprint"],
                 "data_variant": made["data"]["variant"],
                 **{key: made[key] for key in ("commit", "device", "execution")},

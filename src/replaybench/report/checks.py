@@ -1,15 +1,32 @@
 """Refuse, before any training, a report that the planned runs could not fill."""
 
-from replaybench.errors import ReplaybenchError
-from replaybench.plan.grid import Plan, StudyPlan
-from replaybench.plan.project import Project
-from replaybench.plan.settings import Settings
-from replaybench.report.published import rows_of
+import logging
 
+from replaybench.errors import ReplaybenchError
+from replaybench.plan.grid import Plan, StudyPlan, make_plan
+from replaybench.plan.sources import Sources
+from replaybench.plan.studies import load_config
+from replaybench.report.stats.published import rows_of
+from replaybench.spec.project import Project
+from replaybench.spec.revision import warn_of_core_edits
+from replaybench.spec.settings import Settings
+
+log = logging.getLogger(__name__)
 PROBE_FIGURES = {
     **{kind: kind for kind in ("drift", "gradient_norm", "features", "buffer_overlap")},
     **dict.fromkeys(("perturbation", "spectrum"), "perturbation"),
 }
+
+
+def checked_plan(project: Project, suite: str | None) -> Plan:
+    """The plan that every command starts from. The user is told of what will not act."""
+    plan = make_plan(load_config(project.root), Sources(project), suite)
+    check_report(plan, project)
+    warn_of_core_edits(project.machine.core_edits)
+    for study in plan.studies:
+        for notice in study.notices() if study.own else ():  # the report has those of all
+            log.warning("Study %s: %s", study.name, notice)
+    return plan
 
 
 def check_report(plan: Plan, project: Project) -> None:

@@ -5,12 +5,12 @@ from functools import cached_property
 
 from replaybench.plan.records import Records
 from replaybench.report.aggregate import tuning
-from replaybench.report.claims import claims
-from replaybench.report.results import Row, StudyResults, gather
-from replaybench.report.sheets import Sheet
-from replaybench.report.tables import results_table
-from replaybench.report.verdict_tables import claim_table, tuning_table, verdict_table
-from replaybench.report.verdicts import verdicts
+from replaybench.report.stats.claims import claims
+from replaybench.report.stats.results import Row, StudyResults, gather
+from replaybench.report.stats.verdicts import verdicts
+from replaybench.report.tables.layout import TableLayout
+from replaybench.report.tables.result_tables import results_table
+from replaybench.report.tables.verdict_tables import claim_table, tuning_table, verdict_table
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Contents:
         return claims(self.study)
 
     @cached_property
-    def sheets(self) -> dict[str, Sheet]:
+    def sheets(self) -> dict[str, TableLayout]:
         """By the stem of their files."""
         study, note = self.study, self.records.plan.suite.note
         made = {spec.name: results_table(study, spec, note) for spec in study.plan.study.tables}

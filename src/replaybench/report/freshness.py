@@ -10,10 +10,10 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from replaybench.files import write_bytes
 from replaybench.plan.grid import Plan
-from replaybench.plan.project import Project
 from replaybench.plan.records import Records
+from replaybench.spec.project import Project
+from replaybench.util.files import write_bytes
 
 
 def sources_digest(records: Records) -> str:

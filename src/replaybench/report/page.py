@@ -6,10 +6,10 @@ from typing import Any
 
 import jinja2
 
-from replaybench.files import digest
 from replaybench.plan.records import Records, read_record
-from replaybench.report import latex
 from replaybench.report.contents import Contents
+from replaybench.report.tables import latex
+from replaybench.util.files import digest
 
 
 class _Cells:

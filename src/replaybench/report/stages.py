@@ -6,13 +6,14 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from replaybench.files import replacing, write_bytes
 from replaybench.plan.records import Records
-from replaybench.report import freshness, latex, tracking
+from replaybench.report import freshness, tracking
 from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents
-from replaybench.report.results import gather
-from replaybench.report.verdicts import verdicts
+from replaybench.report.stats.results import gather
+from replaybench.report.stats.verdicts import verdicts
+from replaybench.report.tables import latex
+from replaybench.util.files import replacing, write_bytes
 
 log = logging.getLogger(__name__)
 PDF = "report.pdf"  # it depends on the machine having TeX, so the manifest leaves it out
@@ -38,10 +39,10 @@ def write_tables(records: Records, draft: Path) -> None:
 def draw_figures(records: Records, draft: Path) -> None:
     if not any(each.study.figures or each.study.published for each in records.plan.studies):
         return (draft / "figures").mkdir(parents=True, exist_ok=True)
-    from replaybench.report import analyses, canvas, curves, selection, summaries  # slow to import
+    from replaybench.report.figures import canvas, summaries  # these are slow to import
+    from replaybench.report.figures.drawers import DRAWERS
 
-    drawers = vars(curves) | vars(summaries) | vars(analyses) | vars(selection)
-    canvas.set_style()
+    canvas.set_style(records.plan.studies)
     with replacing(draft / "figures") as folder:
         folder.mkdir()
         for study in gather(records):
@@ -50,9 +51,9 @@ def draw_figures(records: Records, draft: Path) -> None:
                 wanted = study.where(spec.where)
                 if finished := [result for result in wanted if result.counted]:
                     gaps = len(wanted) - len(finished)
-                    figure = drawers[spec.kind](study, finished, spec)
+                    figure = DRAWERS[spec.kind](study, finished, spec)
                     stem = folder / f"{study.plan.name}-{spec.name or spec.kind}"
-                    canvas.save(figure, title + f" ({gaps} cells missing)" * bool(gaps), stem)
+                    canvas.save(figure, f"{title} ({gaps} cells missing)" if gaps else title, stem)
             if compared := summaries.against_published(verdicts(records, study)):
                 canvas.save(compared, title, folder / f"{study.plan.name}-verdicts")
 

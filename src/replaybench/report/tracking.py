@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import replacing
-from replaybench.plan.project import Project
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import split_name
 from replaybench.report.freshness import note_tracking
+from replaybench.spec.project import Project
+from replaybench.util.files import replacing
 
 log = logging.getLogger(__name__)
 KEY_TAG = "replaybench.record"
@@ -112,7 +112,8 @@ def add_missing(client: Any, experiment: str, runs: dict[str, tuple[str, Path]])
 def run_name(variant: str, settings: dict[str, Any]) -> str:
     words = [variant, *{settings["selector"]} - {"reservoir", variant}]
     words += [*{settings.get("adapter", "none")} - {"none"}, f"buffer={settings['buffer']}"]
-    words += ["aug"] * settings["augment"]
+    if settings["augment"]:
+        words.append("aug")
     return " ".join([*words, f"seed={settings['seed']}", Path(settings["dataset"]).name])
 
 

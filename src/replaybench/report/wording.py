@@ -2,9 +2,10 @@
 
 from typing import Any
 
-from replaybench.data.catalog import DATASETS
-from replaybench.plan import parts
 from replaybench.plan.studies import Values
+from replaybench.spec import parts
+from replaybench.spec.catalog import DATASETS
+from replaybench.spec.settings import Settings
 
 METRICS = {  # heading, axis label, decimals
     "anytime_acc": ("AAA", "Averaged anytime accuracy (%)", 1),
@@ -15,7 +16,7 @@ METRICS = {  # heading, axis label, decimals
     "forgetting_signed": ("Signed forgetting", "Signed forgetting (points)", 1),
     "backward_transfer": ("BWT", "Backward transfer (points)", 1),
     "tflops": ("TFLOPs", "TFLOPs", 1),
-    "tflops_measured": ("TFLOPs made", "TFLOPs made", 1),
+    "tflops_measured": ("Measured TFLOPs", "Measured TFLOPs", 1),
     "memory_mb": ("Mem. (MB)", "Memory (MB)", 1),
     "labels_per_batch": ("Labels", "Distinct labels per batch", 2),
     "drift_task2": ("Drift", "Mean drift in task 2", 3),
@@ -35,38 +36,16 @@ METRICS = {  # heading, axis label, decimals
     "correction_precision": ("Rightly flagged", "Flagged images that are old (%)", 1),
     "probe_acc": ("Probe acc.", "Linear probe's accuracy (%)", 1),
 }
-KEYS = {
-    "method": "Method",
-    "dataset": "Dataset",
-    "buffer": "Buffer",
-    "augment": "Aug.",
-    "blurry.level": "Blur level",
-    "later_fraction": "Share of later tasks",
-    "selector": "Selector",
-    "pool": "Pool",
-    "cares.gamma": "Gamma",
-    "encoder": "Encoder",
-    "encoder_size": "Encoder size",
-    "tasks": "Tasks",
-    "first_classes": "First task's classes",
-    "label_rate": "Labels",
-    "budget_steps": "Steps",
-    "class_order": "Class order",
-    "dietcl.threshold": "Threshold",
-    "adapter": "Adapter",
-    "test_order": "Test order",
-    "test_batch_size": "Test batch",
-    "test_mode": "Test mode",
-    "arc.beta": "Beta",
-    "arc.gamma": "Gamma",
-}
 
 
 def heading(key: str) -> str:
-    return KEYS.get(key, key)
+    field = Settings.model_fields.get(key) or parts.option_fields().get(key)
+    return field.title if field and field.title else key
 
 
 def spell(key: str, value: Any) -> str:
+    if isinstance(value, list) and key not in ("class_order", "probes") and "." not in key:
+        return " or ".join(spell(key, each) for each in value)
     if isinstance(value, bool):
         return "yes" if value else "no"
     if key == "dataset" and value in DATASETS:
@@ -87,10 +66,13 @@ def describe(at: Values) -> str:
         if key == "augment":
             words.append("augmented" if value else "not augmented")
         elif key == "imbalance":
-            plain = ["balanced"] * (not at.get("label_noise"))
-            words += plain if value == 1 else [f"imbalance {value:g}"]
+            if value != 1:
+                words.append(f"imbalance {value:g}")
+            elif not at.get("label_noise"):
+                words.append("balanced")
         elif key == "label_noise":
-            words += [f"{spell(key, value)} label noise"] * bool(value)
+            if value:
+                words.append(f"{spell(key, value)} label noise")
         elif key == "first_classes":
             words.append(f"first task of {value}" if value else "cold start")
         elif key in ("tasks", "budget_steps", "label_rate"):

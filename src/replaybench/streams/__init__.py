@@ -1,1 +1,1 @@
-"""The order in which a run meets its samples; one file per scenario."""
+"""The order in which a run meets its samples."""

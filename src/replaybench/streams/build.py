@@ -6,10 +6,10 @@ import numpy as np
 
 from replaybench.data.store import by_label, held_out
 from replaybench.errors import ReplaybenchError
-from replaybench.plan import parts
-from replaybench.plan.settings import Settings
-from replaybench.randomness import generator
+from replaybench.spec import parts
+from replaybench.spec.settings import Settings
 from replaybench.streams.stream import Arrangement, Scenario, Stream
+from replaybench.util.randomness import generator
 
 
 def build_stream(
@@ -56,11 +56,22 @@ def build_stream(
             raise ReplaybenchError(
                 "some task's span of time holds no held-out image. Use fewer 'tasks'."
             )
-    labels = _mislabel(labels, whole.class_tasks * scenario.separate_classes, settings)
+    groups = whole.class_tasks if scenario.separate_classes else np.zeros_like(whole.class_tasks)
+    labels = _mislabel(labels, groups, settings)
     return Stream(
-        ids, labels, ends, ends, order[: settings.classes], whole.class_tasks, starts,
-        scored_ids, scored_labels, scored_tasks, hidden, hidden_ends,
-    )  # fmt: skip
+        ids=ids,
+        labels=labels,
+        segment_ends=ends,
+        task_ends=ends,
+        class_order=order[: settings.classes],
+        class_tasks=whole.class_tasks,
+        task_starts=starts,
+        scored_ids=scored_ids,
+        scored_labels=scored_labels,
+        scored_tasks=scored_tasks,
+        unlabelled_ids=hidden,
+        unlabelled_ends=hidden_ends,
+    )
 
 
 def _class_order(settings: Settings, classes: int) -> np.ndarray:

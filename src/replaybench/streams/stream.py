@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from replaybench.errors import ReplaybenchError
-from replaybench.files import check_format, replacing
-from replaybench.plan.settings import Settings
-from replaybench.randomness import generator
+from replaybench.spec.settings import Settings
+from replaybench.util.files import check_format, replacing
+from replaybench.util.randomness import generator
 
 FORMAT = 2
 
@@ -26,7 +26,7 @@ class Stream:
     segment_ends: np.ndarray
     """Positions at which the method is told that a segment has ended."""
     task_ends: np.ndarray
-    """Positions at which the whole test set is scored."""
+    """The same positions. The format has always held them twice."""
     class_order: np.ndarray
     """The dataset's label for each rank."""
     class_tasks: np.ndarray
@@ -48,10 +48,11 @@ class Stream:
 
     def require_every_class(self, method: str) -> None:
         begun = self.task_starts[self.class_tasks] < len(self.ids)
-        for rank in np.setdiff1d(np.flatnonzero(begun), self.labels):
+        absent = np.setdiff1d(np.flatnonzero(begun), self.labels)
+        if len(absent):
             raise ReplaybenchError(
-                f"class {self.class_order[rank]} has no image in the stream, and {method} needs "
-                "one. Raise 'later_fraction' or lower 'label_noise'."
+                f"class {self.class_order[absent[0]]} has no image in the stream, and {method} "
+                "needs one. Raise 'later_fraction' or lower 'label_noise'."
             )
 
     def save(self, target: Path, staging: Path | None = None) -> None:

@@ -1,0 +1,5 @@
+"""The `replaybench` command."""
+
+from replaybench.cli.commands import app
+
+__all__ = ["app"]

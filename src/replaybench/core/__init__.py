@@ -1,0 +1,1 @@
+"""What methods, selectors, probes and adapters are built on."""

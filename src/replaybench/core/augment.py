@@ -1,0 +1,233 @@
+"""Augmentation policies.
+
+A policy draws its numbers on the host, from the run's generator, and applies them to a whole batch
+on the device, before normalising. So it is repeatable, and can be part of a captured step.
+"""
+
+import functools
+import json
+import math
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from replaybench.errors import ReplaybenchError, unknown
+from replaybench.spec.settings import Settings
+
+CROP_TRIES = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Policy:
+    capturable: ClassVar[bool] = True
+    stored: int
+    """The side of the store's images."""
+    side: int
+    """The side that the model takes."""
+    flip: bool
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """[k, count]: the numbers that decide each image's view."""
+        raise NotImplementedError
+
+    def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
+        """Rows `ids` of uint8 images, as [n, side, side, 3] on the same scale."""
+        raise NotImplementedError
+
+    def _flips(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        flips = rng.integers(2, size=count)
+        return flips if self.flip else np.zeros_like(flips)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CropFlip(Policy):
+    """Pad with black, crop and flip. Below an `area` of 1, the crop is smaller and is scaled."""
+
+    padding: int
+    area: float
+
+    @property
+    def _scales(self) -> bool:
+        return self.area < 1 or self.side != self.stored
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Down, right and flip; then, if the crop is scaled, its height and width."""
+        padded = self.stored + 2 * self.padding
+        if self.area < 1:
+            sizes = _crop_sizes(count, padded, self.area, rng)
+            shifts = rng.integers(padded - sizes + 1) - self.padding
+        else:
+            sizes = np.full((2 if self._scales else 0, count), self.stored)
+            shifts = rng.integers(-self.padding, self.padding + 1, (2, count))
+        return np.vstack([shifts, self._flips(count, rng), sizes])
+
+    def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
+        if self._scales:
+            return resample(source.index_select(0, ids), self.side, *draws[:5].long())
+        return _shifted(source, ids, *draws[:3].long())
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimCLR(CropFlip):
+    """A scaled crop and flip, colour jitter and grey (Chen et al., arXiv 2002.05709).
+
+    Brightness, contrast, saturation and hue change in that order, where SimCLR shuffles them.
+    """
+
+    jitter: float
+    """The probability of it."""
+    strength: float
+    hue: float
+    grey: float
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The crop's rows; then three factors, a turn of the hue and whether it goes grey."""
+        crop, jittered = super().draw(count, rng), rng.random(count) < self.jitter
+        factors = rng.uniform(1 - self.strength, 1 + self.strength, (3, count))
+        turns = rng.uniform(-self.hue, self.hue, count)
+        colours = np.where(jittered, factors, 1), np.where(jittered, 2 * math.pi * turns, 0)
+        return np.vstack([crop, *colours, rng.random(count) < self.grey])
+
+    def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
+        from kornia import color, enhance
+
+        x = super().apply(source, ids, draws).movedim(3, 1).to(torch.get_default_dtype()) / 255
+        brightness, contrast, saturation, hue, grey = draws[-5:].to(x.dtype)
+        x = enhance.adjust_brightness_accumulative(x.contiguous(), brightness)
+        x = enhance.adjust_contrast_with_mean_subtraction(x, contrast)
+        x = enhance.adjust_hue(enhance.adjust_saturation_with_gray_subtraction(x, saturation), hue)
+        x = torch.where(grey.bool()[:, None, None, None], color.rgb_to_grayscale(x), x)
+        return 255 * x.movedim(1, 3).contiguous()
+
+
+@dataclass(frozen=True, kw_only=True)
+class RandAugment(CropFlip):
+    """A crop and flip, then `count` of 14 operations (Cubuk et al., arXiv 1909.13719).
+
+    The operations and their strengths are torchvision's. Images that drew the same one go together.
+    """
+
+    capturable: ClassVar[bool] = False  # the groups' sizes follow the draws
+    count: int
+    magnitude: float
+    """From 0 to 30."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """The crop's rows; then for each round, twice the operation's number, plus 1 to reverse."""
+        choices = 2 * len(_operations(0, self.side))
+        return np.vstack(
+            [super().draw(count, rng), rng.integers(choices, size=(self.count, count))]
+        )
+
+    def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
+        x = super().apply(source, ids, draws).round().to(torch.uint8).movedim(3, 1).contiguous()
+        for choices in draws[len(draws) - self.count :].long().cpu():
+            for choice in choices.unique().tolist():
+                number, reverse = divmod(choice, 2)
+                level = -self.magnitude / 30 if reverse else self.magnitude / 30
+                rows = (choices == choice).nonzero()[:, 0].to(x.device)
+                x[rows] = _operations(level, self.side)[number](x[rows])
+        return x.movedim(1, 3).contiguous()
+
+
+@functools.cache
+def _operations(level: float, side: int) -> list[Any]:
+    """At a signed level from -1 to 1."""
+    from torchvision.transforms.v2 import functional as tv
+
+    def warp(**changes: Any) -> Any:
+        still = {"angle": 0.0, "translate": [0, 0], "scale": 1.0, "shear": [0.0, 0.0]}
+        return functools.partial(tv.affine, **still | changes)
+
+    shear, shift = math.degrees(math.atan(0.3 * level)), int(150 / 331 * side * level)
+    enhancers = tv.adjust_brightness, tv.adjust_saturation, tv.adjust_contrast, tv.adjust_sharpness
+    return [
+        torch.clone,
+        warp(shear=[shear, 0.0], center=[0, 0]),
+        warp(shear=[0.0, shear], center=[0, 0]),
+        warp(translate=[shift, 0]),
+        warp(translate=[0, shift]),
+        functools.partial(tv.rotate, angle=30 * level),
+        *(lambda x, enhancer=enhancer: enhancer(x, 1 + 0.9 * level) for enhancer in enhancers),
+        functools.partial(tv.posterize, bits=8 - round(4 * abs(level))),
+        functools.partial(tv.solarize, threshold=255 * (1 - abs(level))),
+        tv.autocontrast,
+        tv.equalize,
+    ]
+
+
+POLICIES: dict[str, tuple[type[CropFlip], dict[str, Any]]] = {
+    "crop_flip": (CropFlip, {}),
+    "simclr": (
+        SimCLR,
+        {"padding": 0, "area": 0.2, "jitter": 0.8, "strength": 0.4, "hue": 0.1, "grey": 0.2},
+    ),
+    "randaugment": (RandAugment, {"count": 2, "magnitude": 9}),
+}
+
+
+def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = False) -> Policy:
+    """The run's policy, or the one that `Batch.view` named."""
+    name, options = json.loads(view) if view else (settings.augmentation, {})
+    if name not in POLICIES:
+        raise unknown("augmentation", name, POLICIES)
+    kind, usual = POLICIES[name]
+    values: dict[str, Any] = {
+        "flip": settings.flip,
+        "padding": settings.crop_padding,
+        "area": settings.unlabelled_crop_area if unlabelled else settings.crop_area,
+    } | usual
+    if odd := sorted(options.keys() - values.keys()):
+        raise ReplaybenchError(f"{name} has no option '{odd[0]}'. Use {', '.join(values)}.")
+    return kind(stored=settings.image_size, side=settings.side, **values | options)
+
+
+def _shifted(source: Tensor, ids: Tensor, down: Tensor, right: Tensor, flip: Tensor) -> Tensor:
+    """A crop of the image padded with black, mirrored where `flip` is 1."""
+    side = source.shape[1]
+    line = torch.arange(side, device=source.device)
+    rows = (line + down[:, None])[:, :, None]
+    columns = (torch.where(flip[:, None] == 1, side - 1 - line, line) + right[:, None])[:, None]
+    near_rows, near_columns = rows.clamp(0, side - 1), columns.clamp(0, side - 1)
+    inside = (rows == near_rows) & (columns == near_columns)
+    return source[ids[:, None, None], near_rows, near_columns] * inside[..., None]
+
+
+def resample(
+    pixels: Tensor,
+    side: int,
+    top: Tensor,
+    left: Tensor,
+    flip: Tensor,
+    height: Tensor,
+    width: Tensor,
+) -> Tensor:
+    """Each image's box, padded with black, scaled bilinearly to [side, side, 3]."""
+    kind = torch.get_default_dtype()
+    if len(pixels) == 0:
+        return pixels.new_zeros(0, side, side, 3, dtype=kind)
+    middles = (torch.arange(side, device=pixels.device, dtype=kind) + 0.5) / side
+
+    def along(start: Tensor, length: Tensor, shares: Tensor) -> Tensor:
+        places = (shares * length[:, None]).clamp(min=0.5).minimum(length[:, None] - 0.5)
+        return 2 * (start[:, None] + places) / pixels.shape[1] - 1
+
+    x = along(left, width, torch.where(flip[:, None] == 1, 1 - middles, middles))
+    grid = torch.stack(
+        torch.broadcast_tensors(x[:, None], along(top, height, middles)[..., None]), 3
+    )
+    scaled = functional.grid_sample(pixels.movedim(3, 1).to(kind), grid, align_corners=False)
+    return scaled.movedim(1, 3).contiguous()
+
+
+def _crop_sizes(count: int, side: int, least: float, rng: np.random.Generator) -> np.ndarray:
+    """[2, n]: a uniform share of the area, with sides within 3:4. The first try that fits wins."""
+    areas = side**2 * rng.uniform(least, 1, (CROP_TRIES, count))
+    aspects = (4 / 3) ** rng.uniform(-1, 1, (CROP_TRIES, count))
+    sizes = np.sqrt([areas / aspects, areas * aspects]).round().clip(min=1).astype(np.int64)
+    sizes = np.concatenate([sizes, np.full((2, 1, count), side)], 1)
+    return sizes[:, (sizes <= side).all(0).argmax(0), np.arange(count)]

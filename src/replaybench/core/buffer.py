@@ -1,0 +1,80 @@
+"""The replay buffer. It keeps sample ids: pixels stay in the store, unaugmented."""
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.core.batches import Batch
+from replaybench.core.selector import Selector
+
+
+class Buffer:
+    """Its length, `contents` and `draw` cover what may be replayed, which a pool may not be."""
+
+    def __init__(
+        self,
+        slots: int,
+        selector: Selector,
+        rng: np.random.Generator,
+        clock: Callable[[], float] = time.perf_counter,
+    ):
+        self.selector = selector
+        self.rng = rng
+        self.filled = 0
+        self.ids, self.labels, self.segments = np.zeros((3, slots), np.int64)
+        self.weights = np.ones(slots)
+        self.logits: Tensor | None = None
+        self.selection_seconds = 0.0
+        self._clock = clock
+
+    def __len__(self) -> int:
+        return self.selector.replayable(self)
+
+    def keep_logits(self, classes: int, device: torch.device) -> None:
+        self.logits = torch.zeros(len(self.ids), classes, device=device)
+
+    @contextlib.contextmanager
+    def selecting(self) -> Iterator[Selector]:
+        """Count this time as selection, not training."""
+        start = self._clock()
+        yield self.selector
+        self.selection_seconds += self._clock() - start
+
+    def offer(self, batch: Batch, segment: int, logits: Tensor | None = None) -> None:
+        with self.selecting() as selector:
+            slots = selector.place(batch, self)
+        for row in np.flatnonzero(slots >= 0):  # in order: a later arrival may take the same slot
+            slot = int(slots[row])
+            self.ids[slot], self.labels[slot] = batch.ids[row], batch.labels[row]
+            self.segments[slot], self.weights[slot] = segment, 1
+            self.filled = max(self.filled, slot + 1)
+            if self.logits is not None and logits is not None:
+                self.logits[slot] = logits[row]
+
+    def keep(self, slots: np.ndarray) -> None:
+        """Drop all other items, and move these to the front."""
+        self.filled = len(slots)
+        for column in self.ids, self.labels, self.segments, self.weights:
+            column[: self.filled] = column[slots]
+        if self.logits is not None:
+            self.logits[: self.filled] = self.logits[slots]
+
+    def draw(self, count: int, before: int | None = None) -> Batch:
+        """Up to `count` distinct items in random order; from segments `before` this, if given."""
+        if before is None:
+            return self.at(self.selector.draw(self, count))
+        eligible = self._before(before)
+        return self.at(self.rng.choice(eligible, min(count, len(eligible)), replace=False))
+
+    def contents(self, before: int | None = None) -> Batch:
+        return self.at(np.arange(len(self)) if before is None else self._before(before))
+
+    def at(self, slots: np.ndarray) -> Batch:
+        return Batch(self.ids[slots], self.labels[slots], slots)
+
+    def _before(self, segment: int) -> np.ndarray:
+        return np.flatnonzero(self.segments[: len(self)] < segment)

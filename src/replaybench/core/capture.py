@@ -1,0 +1,204 @@
+"""Replay a step as a CUDA graph: one launch in place of several hundred."""
+
+import logging
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.core import state
+from replaybench.core.augment import Policy
+from replaybench.core.graphs import Work, cuda_graph, rehearse
+from replaybench.core.inputs import upload
+from replaybench.core.stepper import Layout, Loss, Stepper
+from replaybench.models.backbone import Meter
+
+log = logging.getLogger(__name__)
+
+EAGER_FIRST = 3  # steps of one shape before it is captured; rare shapes never are
+CHECKED = 3  # replays of a loss's first graph that are compared with an eager step; then 1
+MOST_GRAPHS = 8  # at a time, each holding its own memory
+TOLERANCE = 1e-3  # of the size of the update
+
+
+@dataclass
+class Graph:
+    replay: Work
+    cost: Meter
+    checks_left: int
+
+
+class CapturingStepper(Stepper):
+    """Falls back to eager steps, for good, if a capture fails or differs from an eager step."""
+
+    record: Callable[[Work, Tensor], Work] = staticmethod(cuda_graph)
+    _method: object
+
+    def __init__(self, *arguments: Any):
+        super().__init__(*arguments)
+        self._graphs: dict[str, Graph] = {}
+        self._scorers: dict[str, Work] = {}
+        self._scored: dict[str, int] = {}
+        self._trusted: set[str | None] = set()
+        # The rest is in checkpoints, since a resumed run must replay the same steps.
+        self.capturing = True
+        self.met: dict[str, int] = {}
+        """Eager steps so far, by shape."""
+        self.last_shape, self.in_a_row = "", 0
+        self.rates: list[float] = []
+        self.rates_vary = False
+        """A graph would fix the learning rates, so it stops short of the optimiser."""
+        self.updates = self.replayed = 0
+
+    def serve(self, method: object) -> None:
+        """Name the object whose state an update may change."""
+        self._method = method
+
+    def begin_segment(self) -> None:
+        self.met, self.rates, self.rates_vary = {}, [], False
+        self.release()
+
+    def release(self) -> None:
+        """Graphs go all at once: one that dies may take its stream's workspace from the others."""
+        on_gpu = self.images.device.type == "cuda" and bool(self._graphs or self._scorers)
+        if on_gpu:
+            torch.cuda.current_stream().synchronize()
+        self._graphs.clear()
+        self._scorers.clear()
+        self._scored.clear()
+        self.optimizer.zero_grad()
+        if on_gpu:
+            torch.cuda.empty_cache()
+
+    def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
+        layout, numbers = self.encode(arguments)
+        vector = upload(numbers, self.images.device)
+        self.updates += 1
+        name = getattr(loss, "__qualname__", None)
+        key = self._key(name, layout, clip)
+        if key is None:
+            return self.compute(loss, layout, vector, clip)
+        graph = self._graphs.get(key)
+        if graph and not graph.checks_left:
+            self.model.meter.add(graph.cost)
+            self.replayed += 1
+            return self._finish(graph.replay(vector))
+
+        def work(vector: Tensor) -> tuple[Tensor | None, list[Tensor | None] | None]:
+            if not self.rates_vary:
+                return self.compute(loss, layout, vector, clip), None
+            extra, _ = self.differentiate(loss, layout, vector, clip)
+            return extra, [parameter.grad for parameter in self.parameters()]
+
+        return self._checked(key, name, work, vector)
+
+    def score(self, shape: str, work: Work, numbers: np.ndarray) -> Tensor:
+        vector = upload(numbers, self.images.device)
+        if replay := self._scorers.get(shape):
+            return replay(vector).clone()
+        self._scored[shape] = self._scored.get(shape, 0) + 1
+        if not self.capturing or self._scored[shape] != EAGER_FIRST:
+            return work(vector)
+        counts, obstacle = rehearse(work, vector)
+        if obstacle is None and len(self._scorers) < MOST_GRAPHS:
+            try:
+                replay = self.record(work, vector)
+                self._scorers[shape] = replay
+                if not torch.equal(replay(vector), counts):
+                    raise RuntimeError("a replay scored unlike an eager pass")
+            except torch.OutOfMemoryError:
+                raise
+            except RuntimeError as error:
+                self._fall_back(error)
+        return counts
+
+    def _finish(self, result: tuple[Tensor | None, list[Tensor | None] | None]) -> Tensor | None:
+        """Take the optimiser's step, if the graph left it out."""
+        extra, gradients = result
+        if gradients is not None:
+            for parameter, gradient in zip(self.parameters(), gradients, strict=True):
+                parameter.grad = gradient
+            self.optimizer.step()
+        return extra
+
+    def _key(self, name: str | None, layout: Layout, clip: float | None) -> str | None:
+        """Everything that a graph fixes; None if this step is to run eagerly."""
+        if not self.capturing or not all(_can_be_fixed(detail) for _, _, detail in layout):
+            return None
+        rates = [group["lr"] for group in self.optimizer.param_groups]
+        self.rates_vary |= bool(self.rates) and rates != self.rates
+        self.rates = rates
+        key = repr((name, layout, clip, self.rates_vary))
+        self.in_a_row = self.in_a_row + 1 if key == self.last_shape else 1
+        self.last_shape = key
+        if self.met.get(key, 0) >= EAGER_FIRST:
+            return key
+        if sum(count >= EAGER_FIRST for count in self.met.values()) < MOST_GRAPHS:
+            self.met[key] = self.met.get(key, 0) + 1
+        elif self.in_a_row >= EAGER_FIRST:  # the shapes have moved on, as a shrinking draw's do
+            self.release()
+            self.met = {key: EAGER_FIRST}
+        return None
+
+    def _checked(self, key: str, name: str | None, work: Work, vector: Tensor) -> Tensor | None:
+        """Take the step both ways from one state. The replay stands if the two agree."""
+        meter = self.model.meter
+        moving = {"method": self._method, "stepper": self, "meter": meter}
+        before, reading = state.snapshot(moving), replace(meter)
+        outcome, obstacle = (work(vector), None) if key in self._graphs else rehearse(work, vector)
+        result = self._finish(outcome)
+        if obstacle:
+            self._fall_back(obstacle)
+            return result
+        after, cost = state.snapshot(moving), meter.since(reading)
+        try:
+            if key not in self._graphs:
+                state.restore(moving, before, vector.device)
+                checks = 1 if name in self._trusted else CHECKED
+                self._graphs[key] = Graph(self.record(work, vector), cost, checks)
+            state.restore(moving, before, vector.device)
+            graph = self._graphs[key]
+            replayed = self._finish(graph.replay(vector))
+            meter.add(cost)
+            if changed := first_difference(before, after, state.snapshot(moving)):
+                raise RuntimeError(f"a replay left {changed} unlike an eager step")
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError as error:
+            state.restore(moving, after, vector.device)
+            self._fall_back(error)
+            return result
+        graph.checks_left -= 1
+        if not graph.checks_left:
+            self._trusted.add(name)
+        self.replayed += 1
+        return replayed
+
+    def _fall_back(self, cause: object) -> None:
+        log.warning("Running eagerly, as the step cannot be captured: %.200s", cause)
+        self.capturing = False
+        self.release()
+
+
+def _can_be_fixed(detail: Any) -> bool:
+    if isinstance(detail, Policy):
+        return detail.capturable
+    return isinstance(detail, str | float | int | None)
+
+
+def first_difference(before: state.State, wanted: state.State, got: state.State) -> str | None:
+    for name, value in wanted.items():
+        if not isinstance(value, Tensor):
+            same = got.get(name) == value
+        elif value.is_floating_point() and name in before:
+            rounding = torch.finfo(value.dtype).eps * value.norm()
+            allowed = TOLERANCE * (value - before[name]).norm() + rounding
+            same = bool((got[name] - value).norm() <= allowed)
+        else:
+            same = torch.equal(got[name], value)
+        if not same:
+            return name
+    return None

@@ -1,0 +1,110 @@
+"""A model's inputs on the device: gathering, augmenting and normalising whole batches."""
+
+import weakref
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from replaybench.core.augment import Policy, resample
+from replaybench.data.features import Features
+from replaybench.data.store import Store
+from replaybench.spec.catalog import IMAGENET_MEAN, IMAGENET_STD
+from replaybench.spec.settings import Settings
+from replaybench.spec.sizes import CACHED
+
+GPU_SHARE = 0.25  # a larger store stays on disk, and each batch is read from there
+View = tuple[Policy, Tensor]
+"""A policy, and what it drew for these images."""
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """Copy to the device without waiting for the work queued on it."""
+    tensor = torch.from_numpy(np.ascontiguousarray(array))
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+
+
+_shared: weakref.WeakValueDictionary[tuple[Path, str], Tensor] = weakref.WeakValueDictionary()
+
+
+def _on_gpu(store: Store, split: str, device: torch.device) -> Tensor:
+    """One copy per process, for as long as some run uses it."""
+    pixels = _shared.get((store.folder, split))
+    if pixels is None:
+        pixels = _shared[store.folder, split] = torch.from_numpy(store.images[split]).to(device)
+    return pixels
+
+
+class Inputs:
+    device: torch.device
+    chunk: int
+    """Inputs per forward pass where no gradient is needed."""
+    resident = True
+    """They are on the device, so gathering them never waits for it."""
+
+    def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
+        raise NotImplementedError
+
+
+class Vectors(Inputs):
+    """One split's stored features."""
+
+    chunk = 1000
+
+    def __init__(self, vectors: np.ndarray, device: torch.device):
+        self.device, self.vectors = device, torch.from_numpy(vectors).to(device)
+
+    def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
+        return self.vectors.index_select(0, ids).to(torch.get_default_dtype())
+
+
+class Images(Inputs):
+    """One split of a store."""
+
+    def __init__(self, store: Store, split: str, settings: Settings, device: torch.device):
+        self.device, self.settings = device, settings
+        self.pixels = torch.from_numpy(store.images[split])
+        self.chunk = 40
+        if device.type == "cuda":
+            room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
+            self.resident, self.chunk = (
+                self.pixels.nbytes < room,
+                1000 if settings.side < 128 else 250,
+            )
+            if self.resident:
+                self.pixels = _on_gpu(store, split, device)
+        mean, std = {
+            "symmetric": ([0.5] * 3, [0.5] * 3),
+            "unit": ([0.0] * 3, [1.0] * 3),
+            "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
+            "dataset": (store.mean, [max(value, 1e-3) for value in store.std]),
+        }[settings.normalize]
+        self.mean, self.std = 255 * torch.tensor([mean, std], device=device)
+
+    def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
+        """Float [n, 3, side, side], channels last."""
+        s, source = self.settings, self.pixels
+        if not self.resident:
+            source, ids = source[ids.cpu()].to(self.device), torch.arange(len(ids)).to(ids)
+        if view and len(ids):
+            policy, draws = view
+            pixels = policy.apply(source, ids, draws)
+        else:
+            pixels = source.index_select(0, ids)
+            margin = round(s.image_size * (1 - s.center_crop) / 2)
+            if margin or s.input_size:
+                size = max(1, s.image_size - 2 * margin)
+                box = [ids.new_full(ids.shape, value) for value in (margin, margin, 0, size, size)]
+                pixels = resample(pixels, s.side, *box)
+        return ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
+
+
+def inputs(
+    store: Store, features: Features | None, split: str, settings: Settings, device: torch.device
+) -> Inputs:
+    if settings.backbone != CACHED:
+        return Images(store, split, settings, device)
+    assert features
+    train, test = np.split(features.vectors, [len(store.labels["train"])])
+    return Vectors(train if split == "train" else test, device)

@@ -1,0 +1,154 @@
+"""One update: from a method's decisions on the host to a gradient step on the device."""
+
+import contextlib
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from replaybench.core.augment import policy_of
+from replaybench.core.batches import Batch, Examples
+from replaybench.core.inputs import Inputs, upload
+from replaybench.models.classifier import Classifier
+from replaybench.spec.settings import Settings
+from replaybench.util.randomness import generator
+
+Loss = Callable[..., Tensor | tuple[Tensor, Tensor]]
+"""Returns the loss, or the loss and a tensor to hand back to the method."""
+Layout = tuple[tuple[str, Hashable, Any], ...]
+
+
+def make_optimizer(
+    model: Classifier, s: Settings, groups: list[dict[str, Any]] | None = None, **options: Any
+) -> torch.optim.Optimizer:
+    """Each group remembers its starting rate as "peak"."""
+    if groups is None and s.head_lr:
+        head = {"params": model.head.parameters(), "lr": s.head_lr}
+        groups = [{"params": model.backbone.parameters()}, head]
+    groups = groups or [{"params": model.parameters()}]
+    if s.optimizer == "sgd":
+        optimizer: Any = torch.optim.SGD(groups, s.lr, s.momentum, weight_decay=s.weight_decay)
+    else:
+        kind = torch.optim.Adam if s.optimizer == "adam" else torch.optim.AdamW
+        on_gpu = model.head.weight.is_cuda
+        optimizer = kind(groups, s.lr, weight_decay=s.weight_decay, capturable=on_gpu, **options)
+    for group in optimizer.param_groups:
+        group["peak"] = group["lr"]
+    return optimizer
+
+
+def autocast(settings: Settings, device: torch.device) -> torch.autocast:
+    half = settings.precision == "bf16"
+    return torch.autocast(device.type, torch.bfloat16, enabled=half, cache_enabled=False)
+
+
+class Stepper:
+    """Runs updates eagerly. All that varies between steps reaches the device as one vector."""
+
+    def __init__(self, model: Classifier, images: Inputs, settings: Settings):
+        self._model, self._images, self.settings = model, images, settings
+        self.optimizer = make_optimizer(model, settings)
+        self.rng = generator(settings.seed, "augmentation")
+
+    @property
+    def model(self) -> Classifier:
+        return self._model
+
+    @property
+    def images(self) -> Inputs:
+        return self._images
+
+    def replace_model(self, model: Classifier) -> None:
+        self._model = model
+
+    def parameters(self) -> list[Tensor]:
+        """The model's, in its order, and then any others that the optimiser moves."""
+        moved = (
+            parameter for group in self.optimizer.param_groups for parameter in group["params"]
+        )
+        return list(dict.fromkeys([*self.model.parameters(), *moved]))
+
+    def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
+        layout, vector = self.encode(arguments)
+        return self.compute(loss, layout, upload(vector, self.images.device), clip)
+
+    def begin_segment(self) -> None:
+        """The method may have changed whatever its loss reads."""
+
+    def release(self) -> None:
+        """Give back what is held on the device between steps."""
+
+    def score(self, shape: str, work: Callable[[Tensor], Tensor], numbers: np.ndarray) -> Tensor:
+        """`work(numbers)`, which changes nothing. Calls with one `shape` do the same work."""
+        return work(upload(numbers, self.images.device))
+
+    def chunks(self, batch: Batch, size: int | None = None) -> Iterator[Examples]:
+        size = size or self.images.chunk
+        for start in range(0, len(batch), size):
+            layout, vector = self.encode([batch[start : start + size]])
+            yield from self.decode(layout, upload(vector, self.images.device))
+
+    def encode(self, arguments: Sequence[Any]) -> tuple[Layout, np.ndarray]:
+        """Split arguments into what fixes the computation and the numbers that feed it."""
+        layout: list[tuple[str, Hashable, Any]] = []
+        numbers = [np.empty(0)]
+        for value in arguments:
+            if isinstance(value, Batch):
+                rows, policy = [value.ids, value.labels, value.slots], None
+                if value.policy or (value.augment and self.settings.augment):
+                    unlabelled = bool(len(value)) and value.labels[0] < 0
+                    policy = policy_of(self.settings, value.policy, unlabelled)
+                    rows += list(policy.draw(len(value), self.rng))
+                layout.append(("batch", (len(rows), len(value)), policy))
+                numbers += rows
+            elif isinstance(value, np.ndarray):
+                layout.append(("array", value.shape, value.dtype.kind))
+                numbers.append(value.ravel())
+            else:
+                layout.append(("constant", None, value))
+        return tuple(layout), np.concatenate(numbers, dtype=np.float64)
+
+    def decode(self, layout: Any, vector: Tensor) -> Iterator[Any]:
+        whole, start = vector.long(), 0
+        for kind, shape, detail in layout:
+            if kind == "constant":
+                yield detail
+                continue
+            span = slice(start, start := start + math.prod(shape))
+            values = whole[span].view(shape)
+            if kind == "batch":
+                view = (detail, vector[span].view(shape)[3:]) if detail else None
+                yield Examples(self.images.gather(values[0], view), values[1], values[2])
+            elif detail == "f":
+                yield vector[span].view(shape).to(self.model.head.weight.dtype)
+            else:
+                yield values.bool() if detail == "b" else values
+
+    def compute(
+        self, loss: Loss, layout: Layout, vector: Tensor, clip: float | None
+    ) -> Tensor | None:
+        """The device's share of a step. It reads nothing back, so it can be captured."""
+        extra, has_gradients = self.differentiate(loss, layout, vector, clip)
+        if has_gradients:
+            self.optimizer.step()
+        return extra
+
+    def differentiate(
+        self, loss: Loss, layout: Layout, vector: Tensor, clip: float | None
+    ) -> tuple[Tensor | None, bool]:
+        """What the loss hands back, and whether it had a term to take gradients of."""
+        self.optimizer.zero_grad()
+        # On a GPU, fused attention sums its gradients in no fixed order.
+        attention = sdpa_kernel(SDPBackend.MATH) if vector.is_cuda else contextlib.nullcontext()
+        with autocast(self.settings, self.images.device), attention:
+            result = loss(*self.decode(layout, vector))
+        value, extra = result if isinstance(result, tuple) else (result, None)
+        if value.requires_grad:
+            value.backward()
+            if clip:
+                torch.nn.utils.clip_grad_norm_(self.parameters(), clip)
+        return None if extra is None else extra.detach(), value.requires_grad

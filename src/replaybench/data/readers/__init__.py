@@ -1,0 +1,1 @@
+"""Read a copy of a dataset, in whatever form it came."""

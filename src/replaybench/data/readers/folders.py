@@ -1,0 +1,172 @@
+"""Read a folder of images: a subfolder per class, with or without ready splits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image
+
+from replaybench.data.readers.pictures import DatasetCopy, Item, label_order
+from replaybench.data.readers.splits import SPLIT_NAMES, TRAIN_NAMES, choose_splits
+from replaybench.errors import ReplaybenchError
+from replaybench.util.files import walk
+
+CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store")
+Steps = tuple[str, ...]
+"""An image's path below its split's folder."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """Items that keep their paths as text, which takes a quarter of the memory."""
+
+    rows: list[tuple[str | None, int, str]]
+
+    def __iter__(self) -> Iterator[Item]:
+        return ((split, label, Path(file)) for split, label, file in self.rows)
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not _hidden(path.name))
+
+
+def image_suffixes() -> set[str]:
+    return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+
+
+def images_below(folder: Path) -> Iterator[str]:
+    suffixes = image_suffixes()
+    for text in walk(folder):
+        steps = (file := Path(text)).parts[len(folder.parts) :]
+        if file.suffix.lower() in suffixes and not any(map(_hidden, steps)):
+            yield text
+
+
+def has_split_folders(root: Path) -> bool:
+    """A `train` with no class folders in it is itself a class, as in DomainNet."""
+    found = {folder.name.lower(): folder for folder in subfolders(root)}
+    inner = (each for name in TRAIN_NAMES if name in found for each in subfolders(found[name]))
+    return any(folder.name.lower() not in SPLIT_NAMES for folder in inner)
+
+
+def read_folder(
+    root: Path, official_names: Sequence[str] = (), class_level: str | None = None
+) -> DatasetCopy:
+    """`class_level` settles which of two levels of folders names the classes."""
+    splits, notes = _splits(root)
+    found = [
+        (split, Path(text).parts[len(folder.parts) :], text)
+        for split, folder in splits.items()
+        for each in subfolders(folder)
+        for text in images_below(each)
+    ]
+    outer = {split: {f.name for f in subfolders(folder)} for split, folder in splits.items()}
+    split_from = ", ".join(f"{folder.name}/" for folder in splits.values())
+    if None in splits and found and all(_in_split_folder(steps) for _, steps, _ in found):
+        roles, unused = choose_splits({steps[1].lower() for _, steps, _ in found}, root)
+        notes += unused
+        split_from = "the folders within each class"
+        found = [
+            (roles[steps[1].lower()], (steps[0], *steps[2:]), text)
+            for _, steps, text in found
+            if steps[1].lower() in roles
+        ]
+    level = _class_level(root, [steps for _, steps, _ in found], class_level)
+    if level == 0:
+        _check_class_folders(root, outer, splits)
+    names = {steps[1] for _, steps, _ in found} if level else next(iter(outer.values()))
+    class_names = label_order(names, official_names)
+    labels = {name: label for label, name in enumerate(class_names)}
+    rows = [(split, labels[steps[level]], text) for split, steps, text in found]
+
+    if deeper := next((text for _, steps, text in found if len(steps) > level + 2), None):
+        notes.append(f"Folders within a class are not told apart, as in {deeper}")
+    if others := _other_files(root, splits, {text for *_, text in rows}):
+        examples = ", ".join(others[:3])
+        notes.append(f"Left out {len(others)} files that are no class's image, such as {examples}")
+    times = None
+    if level:
+        domains = label_order({steps[0] for _, steps, _ in found})
+        times = [float(domains.index(steps[0])) for _, steps, _ in found]
+    return DatasetCopy("folder", class_names, Files(rows), notes, times, split_from)
+
+
+def _splits(root: Path) -> tuple[dict[str | None, Path], list[str]]:
+    found = {folder.name.lower(): folder for folder in subfolders(root)}
+    if not has_split_folders(root):
+        if found.keys() & TRAIN_NAMES and found.keys() <= set(SPLIT_NAMES):
+            raise _no_dataset(root)
+        return {None: root}, []
+    labelled = [name for name in found if subfolders(found[name])]
+    roles, notes = choose_splits(labelled, root)
+    if flat := ", ".join(found[name].name for name in found if name not in labelled):
+        notes.append(f"Left out {flat} in {root}: there are no class folders inside")
+    return {role: found[name] for name, role in roles.items()}, notes
+
+
+def _in_split_folder(steps: Steps) -> bool:
+    return len(steps) > 2 and steps[1].lower() in SPLIT_NAMES
+
+
+def _class_level(root: Path, paths: list[Steps], chosen: str | None) -> int:
+    """Folders that hold only folders, with much the same names in each, may well be domains."""
+    nested = all(len(steps) > 2 for steps in paths)
+    if chosen == "inner" and not nested:
+        raise ReplaybenchError(f"{root} has images outside its inner folders. Move them in.")
+    if chosen or not nested:
+        return int(chosen == "inner")
+    pairs = {steps[:2] for steps in paths}
+    outer, inner = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+    if min(len(outer), len(inner)) >= 2 and len(pairs) > 0.75 * len(outer) * len(inner):
+        raise ReplaybenchError(
+            f"which are the classes of {root}: the outer folders ({_some(outer)}) or the inner "
+            f"ones ({_some(inner)})? Say so in local.yaml, as in "
+            "'reading: {DATASET: {classes: inner}}'."
+        )
+    return 0
+
+
+def _check_class_folders(
+    root: Path, classes: dict[str | None, set[str]], splits: dict[str | None, Path]
+) -> None:
+    if len(next(iter(classes.values()))) < 2:
+        raise _no_dataset(root)
+    if None not in classes and (odd := classes["train"] ^ classes["test"]):
+        raise ReplaybenchError(
+            f"{splits['train']} and {splits['test']} have different classes: "
+            f"{_some(odd)} in only one. Give both the same class folders."
+        )
+
+
+def _no_dataset(root: Path) -> ReplaybenchError:
+    return ReplaybenchError(
+        f"{root} holds no dataset that can be read. Give it a folder of images per class, "
+        "at least two, directly or under train/ and test/."
+    )
+
+
+def _other_files(root: Path, splits: dict[str | None, Path], used: set[str]) -> list[str]:
+    """Those nearest the top come first, since they may say how the images are to be split."""
+    loose = [str(path) for path in root.iterdir() if not path.is_dir() and path.name[0] != "."]
+    within = (text for folder in splits.values() for text in walk(folder))
+    others = {text for text in (*loose, *within) if text not in used}
+    steps = {text: Path(text).parts[len(root.parts) :] for text in others}
+    kept = [
+        text
+        for text in others
+        if not any(map(_clutter, steps[text])) and not steps[text][0].startswith(".")
+    ]
+    return sorted(kept, key=lambda text: (len(steps[text]), text))
+
+
+def _some(names: set[str]) -> str:
+    return ", ".join(sorted(names)[:8])
+
+
+def _clutter(name: str) -> bool:
+    """What operating systems leave behind, which is never an image."""
+    return name.startswith("._") or name in CLUTTER
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name in CLUTTER

@@ -1,0 +1,124 @@
+"""Read images that a list names: path and label, and perhaps split and time."""
+
+import math
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from replaybench.data.readers.folders import Files
+from replaybench.data.readers.pictures import DatasetCopy, label_order
+from replaybench.data.readers.splits import choose_splits
+from replaybench.data.readers.spreadsheet import Spreadsheet, located
+from replaybench.errors import ReplaybenchError
+
+WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")  # as pandas writes a column that once had a gap
+
+
+class Entry(NamedTuple):
+    file: Path
+    line: int
+    path: str
+    label: str
+    split: str
+    time: float | None = None
+
+
+def read_listing(
+    file: Path, official_names: Sequence[str] = (), encoding: str | None = None
+) -> DatasetCopy:
+    sheet = Spreadsheet(file, encoding)
+    notes = list(sheet.notes)
+    if "time" in sheet.columns and "date" in sheet.heading("time").lower():
+        if odd := next((line for line, row in sheet if _seconds(row["time"]) is None), None):
+            notes.append(f"{file}, line {odd} has no date like 2024-12-31, so no time is read")
+            del sheet.columns["time"]
+    if unused := sheet.unused_columns():
+        notes.append(f"Left out the columns {', '.join(unused)} in {file}")
+
+    def entry(line: int, row: dict[str, str]) -> Entry:
+        time = _seconds(row["time"]) if "time" in row else None
+        if "time" in row and time is None:
+            raise ReplaybenchError(
+                f"{file}, line {line}: the time '{row['time']}' cannot be read. Write a number, "
+                "or a date like 2024-12-31."
+            )
+        path = located(row["path"], file.parent)
+        return Entry(file, line, path, row["label"], row.get("split", "train"), time)
+
+    split_from = f"the column {sheet.heading('split')}" if "split" in sheet.columns else ""
+    entries = (entry(line, row) for line, row in sheet)
+    return listed_copy("csv", entries, file, official_names, notes, split_from)
+
+
+def listed_copy(
+    layout: str,
+    entries: Iterable[Entry],
+    where: Path,
+    official_names: Sequence[str],
+    notes: list[str],
+    split_from: str,
+) -> DatasetCopy:
+    rows = _checked(entries)
+    if not rows:
+        raise ReplaybenchError(f"{where} lists no image. Give each a line of path and label.")
+    roles, unused_splits = choose_splits({row[0] for row in rows}, where)
+    rows = [row for row in rows if row[0] in roles]
+    names = label_order({row[1] for row in rows}, official_names)
+    notes = [*notes, *unused_splits, *_near_twins(names, where)]
+    labels = {name: label for label, name in enumerate(names)}
+    items = Files([(roles[split], labels[name], path) for split, name, path, _ in rows])
+    times = [time for *_, time in rows if time is not None]
+    return DatasetCopy(layout, names, items, notes, times or None, split_from)
+
+
+def _checked(entries: Iterable[Entry]) -> list[tuple[str, str, str, float | None]]:
+    """Each one's split, label, path and time."""
+    places: dict[str, tuple[Path, int]] = {}
+    words: dict[str, str] = {}  # one string for each label and split, however many rows have it
+    rows = []
+    for entry in entries:
+        place, path = f"{entry.file}, line {entry.line}", entry.path
+        if not os.path.isfile(path):
+            raise ReplaybenchError(
+                f"{place}: {path} is not a file. Paths start at the list's folder."
+            )
+        if path in places:
+            file, line = places[path]
+            other = f"line {line}" if file == entry.file else f"line {line} of {file}"
+            raise ReplaybenchError(f"{place}: {path} is also on {other}. Keep one.")
+        places[path] = entry.file, entry.line
+        label, split = unicodedata.normalize("NFC", entry.label), entry.split.lower()
+        if whole := WHOLE_NUMBER.fullmatch(label):
+            label = whole[1]
+        split, label = words.setdefault(split, split), words.setdefault(label, label)
+        rows.append((split, label, path, entry.time))
+    return rows
+
+
+def _near_twins(names: list[str], where: Path) -> list[str]:
+    spellings: dict[str, str] = {}
+    notes = []
+    for name in names:
+        plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        plain = str(int(plain)) if plain.isdecimal() else plain
+        if (first := spellings.setdefault(plain, name)) != name:
+            notes.append(
+                f"{where} has the labels '{first}' and '{name}', which count as two classes"
+            )
+    return notes
+
+
+def _seconds(text: str) -> float | None:
+    try:
+        value = float(text.replace(",", "."))
+    except ValueError:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            return None
+        value = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return value if math.isfinite(value) else None

@@ -1,0 +1,133 @@
+"""What every reader yields, and how a picture becomes a square of RGB bytes."""
+
+import io
+import re
+import warnings
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from replaybench.errors import ReplaybenchError
+
+NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
+TURNS = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class BadPictureError(ReplaybenchError):
+    def __init__(self, fault: str):
+        super().__init__(f"{fault}. Replace or remove it.")
+        self.fault = fault
+
+
+class Packed(NamedTuple):
+    """An image inside a larger file: its pixels, or a picture file's bytes."""
+
+    place: str
+    content: np.ndarray | bytes
+
+
+Picture = np.ndarray | Path | Packed
+Item = tuple[str | None, int, Picture]
+"""Split ("train", "test", or None if the copy has no split), label and picture."""
+
+
+@dataclass(frozen=True)
+class DatasetCopy:
+    layout: str
+    class_names: list[str]
+    items: Iterable[Item]
+    notes: list[str] = field(default_factory=list)
+    """What was left out."""
+    times: Sequence[float] | None = None
+    """Of each item."""
+    split_from: str = "the dataset's own files"
+
+
+def label_order(names: Collection[str], official: Sequence[str] = ()) -> list[str]:
+    """Classes named by number, or by the dataset's own class names, keep the official labels."""
+    if all(NUMBER.fullmatch(name) for name in names):
+        return sorted(sorted(names), key=Decimal)
+    rank = {_letters(name): label for label, name in enumerate(official)}
+    if sorted(map(_letters, names)) == sorted(rank):
+        return sorted(names, key=lambda name: rank[_letters(name)])
+    return sorted(names)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
+def place_of(picture: Picture, number: int) -> str:
+    if isinstance(picture, Packed):
+        return picture.place
+    return str(picture) if isinstance(picture, Path) else f"image {number}"
+
+
+def square(picture: Picture, side: int) -> np.ndarray:
+    """uint8 [side, side, 3]. Another shape is scaled by its shorter side and cut in the middle."""
+    content = picture.content if isinstance(picture, Packed) else picture
+    if isinstance(content, np.ndarray) and content.shape == (side, side, 3):
+        return np.ascontiguousarray(content)
+    if isinstance(content, np.ndarray):
+        image = Image.fromarray(content)
+        if image.mode == "RGBA":  # an array's fourth channel may be infrared
+            colours = image.convert("RGB")
+            image = _on_plain_ground(image) if _is_flat(colours) else colours
+    else:
+        image = _decode(content, place_of(picture, 0))
+    if image.size != (side, side):
+        image = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
+    return np.asarray(image.convert("RGB"))
+
+
+def _is_flat(image: Image.Image) -> bool:
+    return image.getcolors(1) is not None
+
+
+def _on_plain_ground(image: Image.Image) -> Image.Image:
+    """White, unless that would hide the whole picture."""
+    image = image.convert("RGBA")
+    on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
+    if _is_flat(on_white) and not _is_flat(image.getchannel("A")):
+        return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image).convert("RGB")
+    return on_white.convert("RGB")
+
+
+def _upright(file: Path | BinaryIO) -> Image.Image:
+    """Pillow's `exif_transpose` also writes the other tags again, and fails on odd ones."""
+    with Image.open(file) as image:
+        image.load()
+        turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        return image.copy() if turn is None else image.transpose(turn)
+
+
+def _decode(content: Path | bytes, place: str) -> Image.Image:
+    try:
+        with warnings.catch_warnings():  # of odd tags, and of large sizes within the limit
+            warnings.simplefilter("ignore")
+            image = _upright(io.BytesIO(content) if isinstance(content, bytes) else content)
+        if image.mode.startswith("I;16"):  # convert() would clip these to white
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            raise ValueError("its 32-bit values have no known range")
+        if image.has_transparency_data:
+            return _on_plain_ground(image)
+        return image if image.mode == "RGB" else image.convert("RGB")
+    except Image.DecompressionBombError as error:
+        raise BadPictureError(f"{place} has over 178 million pixels") from error
+    except Exception as error:  # each format's reader fails in its own way
+        cause = "it is no image" if isinstance(error, Image.UnidentifiedImageError) else error
+        raise BadPictureError(f"cannot read {place}: {cause}") from error

@@ -1,0 +1,33 @@
+"""The names of splits, and which of a copy's are used. The planner reads this, so no NumPy."""
+
+import re
+from collections.abc import Collection
+from pathlib import Path
+
+from replaybench.errors import ReplaybenchError
+
+TRAIN_NAMES = ("train", "training")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+SPLIT_NAMES = (*TRAIN_NAMES, *TEST_NAMES)
+
+
+def choose_splits(names: Collection[str], where: Path) -> tuple[dict[str, str | None], list[str]]:
+    """What each usable split, named in lower case, serves as; and a note of any others."""
+    train = next((name for name in TRAIN_NAMES if name in names), None)
+    test = next((name for name in TEST_NAMES if name in names), None)
+    if train is None:
+        raise ReplaybenchError(
+            f"{where} has the splits {', '.join(sorted(names)[:8])}. Name one of them train."
+        )
+    roles: dict[str, str | None] = {train: "train", test: "test"} if test else {train: None}
+    unused = ", ".join(sorted(set(names) - roles.keys()))
+    return roles, [f"Left out {unused} in {where}: only two splits are used"] if unused else []
+
+
+def split_named(file: Path, root: Path) -> str:
+    """From the file's name, or else from its nearest folder that has one. Empty if none has."""
+    for step in reversed(file.relative_to(root).parts):
+        for word in re.findall("[a-z]+", step.lower()):
+            if word in SPLIT_NAMES:
+                return word
+    return ""

@@ -1,0 +1,27 @@
+"""Build the parts that a run's settings name."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from replaybench.core.buffer import Buffer
+from replaybench.core.method import Method
+from replaybench.core.selector import Selector
+from replaybench.core.stepper import Stepper
+from replaybench.models.backbone import seeded
+from replaybench.spec import parts
+from replaybench.util.randomness import generator
+
+
+def make_method(
+    kind: type[Method], stepper: Stepper, clock: Callable[[], float] = time.perf_counter
+) -> Method:
+    """With its buffer and selector. `clock` times the selection."""
+    settings, classes = stepper.settings, stepper.model.head.out_features
+    chooser, part = parts.find("selector", settings.selector), parts.find("method", settings.method)
+    chooser_kind: Any = chooser.load(Selector)
+    options, rng = chooser.options_for(chooser_kind, settings), generator(settings.seed, "memory")
+    with seeded(settings.seed, "method's layers"):
+        selector = chooser_kind(settings, classes, options, rng)
+        buffer = Buffer(settings.slots, selector, generator(settings.seed, "replay"), clock)
+        return kind(stepper, buffer, part.options_for(kind, settings), part.about)

@@ -1,0 +1,53 @@
+"""The weights that a run starts from: its own, a file's, or those of its parent run."""
+
+from pathlib import Path
+
+import torch
+
+from replaybench.core import state
+from replaybench.core.method import Method
+from replaybench.data.features import Features
+from replaybench.engine.weights import model_part
+from replaybench.models.classifier import Classifier
+from replaybench.spec import sizes
+from replaybench.spec.parents import has_host, inherited_segments
+from replaybench.spec.project import WEIGHTS, task_file
+from replaybench.spec.settings import Settings
+
+
+class AlreadyTrained(Method):
+    """Stands in for a method all of whose training is read from its host's checkpoints."""
+
+    def begin_segment(self) -> None:
+        self.seen |= self.segment.classes
+
+
+class StartingWeights:
+    def __init__(self, settings: Settings, parent: Path | None, segments: int):
+        """`parent` is the folder of the run that this one starts from, if it has one."""
+        self.settings, self.parent = settings, parent
+        self.from_host = has_host(settings)
+        self.inherited = inherited_segments(settings, segments)
+
+    def model(self, classes: int, features: Features | None) -> Classifier:
+        s, file = self.settings, self.parent / WEIGHTS if self.parent else None
+        if file is None and s.backbone_weights and not sizes.is_downloaded(s.backbone):
+            file = Path(s.backbone_weights)
+        if file is None:
+            if features and s.backbone == sizes.CACHED:
+                return Classifier(s, classes, {"dimension": features.vectors.shape[1]})
+            return Classifier(s, classes)
+        weights, about = state.load_weights(file)
+        model = Classifier(s, classes, about.get("shape") if self.parent else None)
+        if self.from_host:
+            return model
+        model.start_from(weights, str(file))
+        if self.inherited:
+            with torch.no_grad():
+                model.head.weight.copy_(weights["head.weight"])
+        return model
+
+    def begin_segment(self, model: Classifier, segment: int) -> None:
+        if self.from_host and self.parent:
+            weights, _ = state.load_weights(self.parent / task_file(segment))
+            model.load_state_dict(model_part(weights))

@@ -1,1 +1,0 @@
-"""The replay buffer, and one file per selector."""

@@ -1,0 +1,1 @@
+"""Few labels on a compute budget: DietCL and its baselines."""

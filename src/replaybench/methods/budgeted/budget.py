@@ -1,0 +1,166 @@
+"""What the methods on a compute budget share (Zhang et al., arXiv 2404.12766, and its code).
+
+Each takes `budget_steps` steps of `batch_size` images per task, from all sources together, and may
+store every labelled image. The loop's ledger stops one that spends more.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from replaybench.core.batches import NOTHING, Batch, Examples
+from replaybench.core.growing import Growing
+from replaybench.core.mixing import mixup_or_cutmix
+from replaybench.methods.budgeted.reconstruction import (
+    BETAS,
+    draw_patches,
+    layer_groups,
+    reconstruction_loss,
+)
+from replaybench.spec.declare import BaseOptions
+
+
+class Options(BaseOptions):
+    floor: float = Field(default=0.125, ge=0, le=1)
+    """Of the learning rate, as a share of `lr`."""
+    layer_decay: float = Field(default=0.65, gt=0, le=1)
+    smoothing: float = Field(default=0.1, ge=0, lt=1)
+    mixing: bool = False
+    capacity: PositiveInt | None = None
+    """Labelled images to store; all by default."""
+    micro_batch: PositiveInt | None = None
+    """Images per pass, where a whole batch does not fit in memory."""
+
+
+def cosine_rate(step: int, steps: int, peak: float, floor: float) -> float:
+    floor = peak / 2 if peak < floor else floor
+    return floor + (peak - floor) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def smoothed(labels: Tensor, seen: Tensor, smoothing: float) -> Tensor:
+    """Targets [n, K] that spread `smoothing` over the classes seen."""
+    true = labels[:, None] == torch.arange(len(seen), device=seen.device)
+    return (1 - smoothing) * true + smoothing * seen / seen.sum()
+
+
+def masked_losses(logits: Tensor, targets: Tensor, classes: Tensor) -> Tensor:
+    """[n]: the softmax is over `classes`, and the targets are cut to them, not rescaled."""
+    return -(targets * classes * logits.masked_fill(~classes, -1e9).log_softmax(1)).sum(1)
+
+
+class Passes:
+    """Endless reshuffled passes over a set."""
+
+    def __init__(self) -> None:
+        self.left = np.zeros(0, np.int64)
+
+    def take(self, count: int, among: Batch, rng: np.random.Generator) -> Batch:
+        while len(self.left) < count:
+            self.left = np.concatenate([self.left, rng.permutation(len(among))])
+        rows, self.left = np.split(self.left, [count])
+        return among[rows]
+
+
+class Budgeted(Growing):
+    """`learn` is handed no batch: it draws its own, and passes them to `train`."""
+
+    executions = ("eager", "compiled")  # its stages are short, and each has a new optimiser
+
+    def setup(self) -> None:
+        super().setup()
+        self.budget = self.settings.of("budget", Options)
+        groups = layer_groups(self.model, self.settings, self.budget.layer_decay)
+        self.optimize(groups, betas=BETAS, fused=True)
+        self.stored, self.stored_tasks = NOTHING, np.zeros(0, np.int64)
+        self.current, self.others, self.unlabelled = Passes(), Passes(), Passes()
+
+    def begin_segment(self) -> None:
+        """The task's labelled images are stored before it is trained, in a fixed random order."""
+        super().begin_segment()
+        self.current, self.others, self.unlabelled = Passes(), Passes(), Passes()
+        new, task = self.samples[self.rng.permutation(len(self.samples))], self.segment.index
+        tasks = np.append(self.stored_tasks, np.full(len(new), task))
+        places = np.arange(len(tasks)) - np.searchsorted(tasks, tasks)
+        kept = places < (self.budget.capacity or 2**62) // (task + 1)
+        self.stored, self.stored_tasks = (self.stored + new)[kept], tasks[kept]
+
+    def memory(self) -> Batch:
+        return self.stored
+
+    def draw_current(self, count: int) -> Batch:
+        return self.current.take(count, self.samples, self.rng)
+
+    def draw_earlier(self, count: int) -> Batch:
+        earlier = self.stored[: np.searchsorted(self.stored_tasks, self.segment.index)]
+        return self.others.take(count, earlier, self.rng)
+
+    def draw_unlabelled(self, count: int) -> Batch:
+        return self.unlabelled.take(count, self.segment.unlabelled, self.rng)
+
+    def draw_evenly(self, count: int, groups: np.ndarray) -> Batch:
+        """A group at random, then one of its stored images. `groups` has each image's."""
+        _, sizes = np.unique(groups, return_counts=True)
+        chosen = self.rng.integers(len(sizes), size=count)
+        places = (sizes.cumsum() - sizes)[chosen] + self.rng.integers(sizes[chosen])
+        return self.stored[np.argsort(groups, kind="stable")[places]]
+
+    def follow_cosine(self, first: int = 0, end: int | None = None, peak: float = 1) -> None:
+        """Set the rate for a stage from step `first` to `end`, which has a new optimiser."""
+        step, steps = self.position.step - first, (end or self.position.steps) - first
+        if step == 0:
+            self.optimizer.state.clear()
+        self.scale_rates(cosine_rate(step, steps, peak, self.budget.floor))
+
+    def train(
+        self, *labelled: tuple[Batch, np.ndarray], unlabelled: Batch = NOTHING, alpha: float = 1
+    ) -> None:
+        """One step on the sum of each batch's mean loss among its classes, and alpha L_r."""
+        terms: list[Any] = []
+        for batch, classes in labelled:
+            if len(batch):
+                mix = mixup_or_cutmix(self.settings.side, self.rng) if self.budget.mixing else None
+                terms += [batch, classes, mix]
+        order = draw_patches(len(unlabelled), self.model, self.rng) if len(unlabelled) else None
+        self.update(self.loss, unlabelled, order, alpha, self.seen, *terms)
+
+    def loss(
+        self, unlabelled: Examples, order: Tensor | None, alpha: float, seen: Tensor, *terms: Any
+    ) -> Tensor:
+        loss = self.penalty()
+        if order is not None:
+
+            def rebuilt(x: Tensor, order: Tensor) -> Tensor:
+                share = alpha * len(x) / len(unlabelled.x)
+                return share * reconstruction_loss(self.model, self.settings, x, order)
+
+            loss = loss + self.in_pieces(rebuilt, unlabelled.x, order)
+        rows = []
+        for batch, classes, mix in zip(terms[::3], terms[1::3], terms[2::3], strict=True):
+            x, targets = batch.x, smoothed(batch.y, seen, self.budget.smoothing).to(batch.x)
+            if mix is not None:  # with its own reverse
+                x, targets = x.lerp(x.flip(0), mix), targets.lerp(targets.flip(0), mix.mean())
+            rows.append((x, targets / len(x), classes.expand_as(targets)))
+        if rows:
+            loss = loss + self.in_pieces(self.classified, *map(torch.cat, zip(*rows, strict=True)))
+        return loss
+
+    def classified(self, x: Tensor, targets: Tensor, classes: Tensor) -> Tensor:
+        return masked_losses(self.model(x).to(targets), targets, classes).sum()
+
+    def penalty(self) -> Tensor:
+        return self.model.head.weight.new_zeros(())
+
+    def in_pieces(self, loss: Callable[..., Tensor], *columns: Tensor) -> Tensor:
+        """A sum over rows. If it is cut into micro-batches, their gradients are taken at once."""
+        if self.budget.micro_batch is None:
+            return loss(*columns)
+        for piece in zip(
+            *(column.split(self.budget.micro_batch) for column in columns), strict=True
+        ):
+            loss(*piece).backward()
+        return self.model.head.weight.new_zeros((), requires_grad=True)

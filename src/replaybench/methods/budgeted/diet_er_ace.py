@@ -1,0 +1,16 @@
+"""ER-ACE on a budget: balanced replay, with current images competing within their task.
+
+The DietCL paper's also changes the head; ours stays linear.
+"""
+
+from replaybench.core.batches import Batch
+from replaybench.methods.budgeted.diet_er import BalancedReplay
+from replaybench.methods.budgeted.protocol import on_a_budget
+
+ABOUT = on_a_budget("ER-ACE", colour="#d55e00")
+
+
+class MaskedReplay(BalancedReplay):
+    def learn(self, batch: Batch) -> None:
+        self.follow_cosine()
+        self.replay(self.segment.classes)

@@ -1,0 +1,13 @@
+"""Uniform replay on a budget: every image comes from all that has been labelled so far."""
+
+from replaybench.core.batches import Batch
+from replaybench.methods.budgeted.budget import Budgeted
+from replaybench.methods.budgeted.protocol import on_a_budget
+
+ABOUT = on_a_budget("ER uniform", colour="#92c5de")
+
+
+class UniformReplay(Budgeted):
+    def learn(self, batch: Batch) -> None:
+        self.follow_cosine()
+        self.train((self.others.take(self.settings.batch_size, self.stored, self.rng), self.seen))

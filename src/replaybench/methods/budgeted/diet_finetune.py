@@ -1,0 +1,16 @@
+"""Fine-tuning on a budget: the current task's labels only."""
+
+from replaybench.core.batches import NOTHING, Batch
+from replaybench.methods.budgeted.budget import Budgeted
+from replaybench.methods.budgeted.protocol import on_a_budget
+
+ABOUT = on_a_budget("Fine-tuning", colour="#b8b03a")
+
+
+class CurrentOnly(Budgeted):
+    def learn(self, batch: Batch) -> None:
+        self.follow_cosine()
+        self.train((self.draw_current(self.settings.batch_size), self.seen))
+
+    def memory(self) -> Batch:
+        return NOTHING

@@ -1,0 +1,1 @@
+"""Methods that keep no image: EFC and its baselines."""

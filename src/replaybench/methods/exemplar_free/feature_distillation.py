@@ -1,0 +1,17 @@
+"""Plain feature distillation with fixed prototypes: EFC less its three ideas, as a baseline."""
+
+from replaybench.methods.exemplar_free.efc import EFC
+from replaybench.methods.exemplar_free.protocol import exemplar_free
+
+ABOUT = exemplar_free(
+    "Feature distillation",
+    defaults={"efc.isotropic": 10.0},
+    fixed={"efc.elastic": 0.0, "efc.loss": "symmetric", "efc.compensate": False},
+    uses=("first_task", "efc"),
+    passes=4,
+    colour="#4393c3",
+)
+
+
+class FeatureDistillation(EFC):
+    pass

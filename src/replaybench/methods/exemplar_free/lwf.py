@@ -1,0 +1,41 @@
+"""LwF (Li and Hoiem, arXiv 1606.09282), as in FACIL: distil all old logits together."""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from replaybench.core.batches import Batch, Examples
+from replaybench.core.losses import cross_entropy, distillation
+from replaybench.methods.exemplar_free.new_head import NewHead
+from replaybench.methods.exemplar_free.protocol import exemplar_free
+from replaybench.spec.declare import BaseOptions
+
+ABOUT = exemplar_free("LwF", passes=4, colour="#5e3c99")
+
+
+class Options(BaseOptions):
+    weight: float = Field(default=1.0, ge=0)
+    temperature: float = Field(default=2.0, gt=0)
+
+
+class LwF(NewHead):
+    options: Options
+    models_kept = 2
+
+    def setup(self) -> None:
+        super().setup()
+        self.teacher = self.frozen_copy()
+
+    def begin_segment(self) -> None:
+        super().begin_segment()
+        self.teacher.load_state_dict(self.model.state_dict())
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        return self.update(self.loss, batch, self.segment.classes, int(self.earlier.sum()))
+
+    def loss(self, batch: Examples, current: Tensor, old: int) -> Tensor:
+        logits = self.model(batch.x)
+        with torch.no_grad():
+            taught = self.teacher(batch.x)
+        kept = distillation(logits[:, :old], taught[:, :old], self.options.temperature)
+        return cross_entropy(logits, batch.y, current) + self.options.weight * kept

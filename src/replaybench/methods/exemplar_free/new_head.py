@@ -1,0 +1,33 @@
+"""Fine-tuning as in FACIL (Masana et al., arXiv 2010.15277): only the newest head is trained.
+
+It is the base of the exemplar-free methods. They start from a shared first task, after which
+BatchNorm is frozen entirely, as in EFC's code.
+"""
+
+import numpy as np
+from torch import Tensor, nn
+
+from replaybench.core.batches import Batch, Examples
+from replaybench.core.growing import Growing
+from replaybench.core.losses import cross_entropy
+from replaybench.methods.exemplar_free.protocol import exemplar_free
+
+ABOUT = exemplar_free("Fine-tuning, new head", colour="#b8b03a")
+
+
+class NewHead(Growing):
+    def setup(self) -> None:
+        super().setup()
+        self.model.eval()
+        for layer in self.model.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.requires_grad_(False)
+
+    def moving(self) -> np.ndarray:
+        return self.segment.classes
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        return self.update(self.new_head_loss, batch, self.segment.classes)
+
+    def new_head_loss(self, batch: Examples, current: Tensor) -> Tensor:
+        return cross_entropy(self.model(batch.x), batch.y, current)

@@ -1,0 +1,1 @@
+"""Online replay, and its bounds: ER-ACE's paper and later ones."""

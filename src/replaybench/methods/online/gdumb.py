@@ -1,0 +1,92 @@
+"""GDumb: fill a balanced buffer, then train on it alone (Prabhu et al., ECCV 2020).
+
+The defaults are those of drimpossible/GDumb for CIFAR-10, which Caccia et al. (2022) ran. That
+code reports its best test epoch; we report the last.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor
+
+from replaybench.core.batches import Batch, Examples
+from replaybench.core.losses import cross_entropy
+from replaybench.core.method import Method
+from replaybench.core.mixing import cutmix_box
+from replaybench.spec.declare import About, BaseOptions
+from replaybench.spec.settings import Settings
+
+
+def work(settings: Settings, samples: float) -> float:
+    return 3 * settings.options["gdumb.epochs"] * settings.buffer
+
+
+ABOUT = About(
+    "GDumb",
+    defaults={
+        "backbone": "resnet18",
+        "augment": True,
+        "normalize": "dataset",
+        "lr": 0.05,
+        "momentum": 0.9,
+        "weight_decay": 1e-6,
+        "replay_batch_size": 16,
+    },
+    fixed={"selector": "first_per_class", "anytime": "none", "warm_first_task": False},
+    final_only=True,
+    needs_images=True,
+    colour="#8c510a",
+    work=work,
+    tiny={"gdumb.epochs": 4},
+)
+
+
+class Options(BaseOptions):
+    epochs: PositiveInt = 256
+    cutmix: float = Field(default=0.5, ge=0, le=1)
+    """The probability that a batch is mixed."""
+    clip: float = Field(default=10.0, gt=0)
+
+
+def learning_rate(epoch: int, peak: float) -> float:
+    """A tenth for one epoch; then cosines from `peak` to a hundredth, lasting 1, 2, 4, ..."""
+    if epoch == 0:
+        return peak / 10
+    period, floor = 1 << (epoch.bit_length() - 1), peak / 100
+    return floor + (peak - floor) * (1 + math.cos(math.pi * (epoch - period) / period)) / 2
+
+
+class GDumb(Method):
+    options: Options
+
+    def setup(self) -> None:
+        self.epoch = 0
+        self.left = np.zeros(0, np.int64)
+
+    def learn(self, batch: Batch) -> None:
+        """Nothing: the model stays as it was initialised until the stream ends."""
+
+    def end_segment(self) -> Iterator[None]:
+        size, side = max(1, self.settings.replay_batch_size), self.settings.side
+        memory = self.buffer.contents()
+        while self.segment.last and (self.epoch < self.options.epochs or len(self.left)):
+            if len(self.left) == 0:
+                self.left = self.rng.permutation(len(memory))
+                self.scale_rates(learning_rate(self.epoch, 1))
+                self.epoch += 1
+            batch, self.left = memory[self.left[:size]], self.left[size:]
+            box = cutmix_box(side, self.rng) & (self.rng.random() < self.options.cutmix)
+            partners = self.rng.permutation(len(batch))
+            self.update(self.loss, batch, partners, box, clip=self.options.clip)
+            yield
+
+    def loss(self, batch: Examples, partners: Tensor, box: Tensor) -> Tensor:
+        logits, share = self.model(torch.where(box, batch.x[partners], batch.x)), box.float().mean()
+        own, pasted = cross_entropy(logits, batch.y), cross_entropy(logits, batch.y[partners])
+        return (1 - share) * own + share * pasted
+
+    def nominal_passes(self, samples: int, evaluations: int) -> float:
+        return 3 * self.options.epochs * self.settings.buffer

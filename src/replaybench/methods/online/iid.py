@@ -1,0 +1,16 @@
+"""iid: one pass over all classes shuffled together. With `epochs`, it is the offline baseline."""
+
+from replaybench.methods.online.finetune import Finetune
+from replaybench.spec.declare import NO_BUFFER, About
+
+ABOUT = About(
+    "iid",
+    defaults={"lr": 0.01},
+    fixed={**NO_BUFFER, "scenario": "mixed"},
+    passes=3,
+    colour="#8a8a8a",
+)
+
+
+class IID(Finetune):
+    pass

@@ -1,0 +1,1 @@
+"""Methods on a pretrained backbone, which also host test-time adapters."""

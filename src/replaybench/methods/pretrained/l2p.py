@@ -1,0 +1,54 @@
+"""L2P (Wang et al., arXiv 2112.08654), as ARC's code runs it: prompts before a frozen ViT.
+
+That code lets a test batch vote on its prompts. Ours are chosen per image, so that batch-mates
+never change a prediction.
+"""
+
+from pydantic import Field
+from torch import Tensor
+
+from replaybench.core.batches import Batch, Examples
+from replaybench.core.growing import Growing
+from replaybench.core.losses import cross_entropy
+from replaybench.methods.pretrained.protocol import host
+from replaybench.spec.declare import NO_BUFFER, BaseOptions
+from replaybench.spec.settings import Settings
+
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    return None if settings.prompt_pool else "l2p needs prompts. Set 'prompt_pool' to 1 or more."
+
+
+ABOUT = host(
+    "L2P",
+    defaults={
+        "prompt_pool": 10,
+        "optimizer": "adam",
+        "lr": 1.875e-3,
+        "weight_decay": 0.0,
+        "batch_size": 16,
+        "epochs": 5,
+    },
+    fixed={**NO_BUFFER, "freeze_backbone": False},
+    passes=4,
+    colour="#aa3377",
+    refuse=refuse,
+    tiny={"backbone": "vit_nano"},
+)
+
+
+class Options(BaseOptions):
+    pull: float = Field(default=0.1, ge=0)
+    """The weight of the chosen keys' cosines with the query."""
+
+
+class L2P(Growing):
+    options: Options
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        return self.update(self.loss, batch, self.segment.classes)
+
+    def loss(self, batch: Examples, current: Tensor) -> Tensor:
+        features, cosines = self.model.backbone(batch.x, with_cosines=True)
+        loss = cross_entropy(self.model.head(features), batch.y, current)
+        return loss - self.options.pull * cosines.sum(1).mean()

@@ -1,0 +1,43 @@
+"""A growing linear head, by default on a frozen backbone: the simplest host for ARC.
+
+With `freeze_backbone: false` it is the fine-tuning host of Chen et al. (arXiv 2405.14318).
+"""
+
+from typing import Literal
+
+from pydantic import Field
+from torch import Tensor
+
+from replaybench.core.batches import Batch, Examples
+from replaybench.core.growing import Growing
+from replaybench.core.losses import cross_entropy
+from replaybench.methods.pretrained.protocol import host
+from replaybench.spec.declare import NO_BUFFER, BaseOptions
+
+ABOUT = host("Linear", fixed=NO_BUFFER, colour="#4477aa")
+
+
+class Options(BaseOptions):
+    loss: Literal["task", "full"] = "task"
+    """Over the current task's classes, or over all seen."""
+    first_decay: float = Field(default=5e-4, ge=0)
+    """The weight decay of task 1."""
+
+
+class LinearHost(Growing):
+    options: Options
+
+    def step(self, batch: Batch) -> None:
+        first = self.segment.index == 0
+        for group in self.optimizer.param_groups:
+            group["weight_decay"] = (
+                self.options.first_decay if first else self.settings.weight_decay
+            )
+        super().step(batch)
+
+    def learn(self, batch: Batch) -> Tensor | None:
+        classes = self.segment.classes if self.options.loss == "task" else self.seen
+        return self.update(self.head_loss, batch, classes)
+
+    def head_loss(self, batch: Examples, classes: Tensor) -> Tensor:
+        return cross_entropy(self.model(batch.x), batch.y, classes)

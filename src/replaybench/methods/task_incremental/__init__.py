@@ -1,0 +1,1 @@
+"""The learner on which selectors are compared, with the task known at test time."""

@@ -1,0 +1,86 @@
+"""Encode a store's images, in bounded memory, going on from wherever it was stopped."""
+
+import logging
+import os
+import shutil
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replaybench.data.features import FORMAT
+from replaybench.data.store import Store, by_label, held_out
+from replaybench.models.encoders import Encoder
+from replaybench.util.files import read_json, replacing, write_json
+
+log = logging.getLogger(__name__)
+SAVE_SECONDS = 30
+
+
+class Chosen:
+    """Some rows of a store's training images followed by its test images."""
+
+    def __init__(self, store: Store, train_per_class: int | None, test_per_class: int | None):
+        self.train, self.test = store.images["train"], store.images["test"]
+        labels = np.arange(len(store.class_names))
+        rows = [
+            np.union1d(own[:train_per_class], held_out(own))
+            for own in by_label(store.labels["train"], labels)
+        ]
+        rows += [
+            len(self.train) + own[:test_per_class] for own in by_label(store.labels["test"], labels)
+        ]
+        self.rows = np.concatenate(rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, span: slice) -> np.ndarray:
+        rows, count = self.rows[span], len(self.train)
+        return np.concatenate(
+            [self.train[rows[rows < count]], self.test[rows[rows >= count] - count]]
+        )
+
+
+def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial: Path) -> None:
+    """`partial` holds the unfinished work; its features.json counts the rows that are safe."""
+    array, listing = partial / "features.npy", partial / "features.json"
+    about: dict[str, Any] = {
+        "format": FORMAT,
+        "encoder": encoder.name,
+        "side": encoder.side,
+        "precision": encoder.precision,
+        "revision": encoder.revision,
+        "rows": 0,
+        "seconds": 0,
+    }
+    earlier = {}
+    if listing.exists() and array.exists():
+        earlier = read_json(listing, "progress file", FORMAT, f"Delete {partial} and run again.")
+    if earlier and earlier.get("precision", "fp32") != encoder.precision:  # begun on other hardware
+        earlier = {}
+    about |= earlier
+    partial.mkdir(parents=True, exist_ok=True)
+    rows, count = np.arange(len(images)), len(images)
+    if isinstance(images, Chosen):  # the other rows stay 0
+        rows, count = images.rows, len(images.train) + len(images.test)
+    shape = count, encoder(images[:1]).shape[1]
+    vectors = np.lib.format.open_memmap(array, "r+" if earlier else "w+", np.float32, shape)
+    if hasattr(os, "posix_fallocate"):  # or a full disk would kill the process without a word
+        with array.open("r+b") as file:
+            os.posix_fallocate(file.fileno(), 0, array.stat().st_size)
+    saved = time.monotonic()
+    for start in range(about["rows"], len(images), encoder.batch):
+        end = min(start + encoder.batch, len(images))
+        vectors[rows[start:end]] = encoder(images[start:end])
+        if (clock := time.monotonic()) - saved >= SAVE_SECONDS or end == len(images):
+            vectors.flush()
+            seconds, saved = round(about["seconds"] + clock - saved, 3), clock
+            about |= {"rows": end, "seconds": seconds, "device": encoder.device.type}
+            write_json(listing, about)
+            log.info("%s: encoded %d of %d images", target.name, end, len(images))
+    write_json(listing, about | {"checksum": zlib.crc32(vectors.data)})
+    with replacing(target, partial.parent) as whole:
+        shutil.move(partial, whole)

@@ -1,0 +1,105 @@
+"""Compile the C files beside this one, cache the result and load it."""
+
+import ctypes
+import functools
+import hashlib
+import os
+import shlex
+import subprocess
+import timeit
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from replaybench.util.files import cache_folder, replacing
+
+# No -march=native: one cached library must serve every node that shares a home folder.
+FLAGS: tuple[str, ...] = (
+    "-O3",
+    "-mavx2",
+    "-mfma",
+    "-ffp-contract=fast",
+    "-fno-math-errno",
+    "-shared",
+    "-fPIC",
+)
+FLAGS += ("-Wl,-Bsymbolic",)  # or another library's `matmul` or `team` could stand in for ours
+
+# Argument types: integer, pointer, double.
+SIGNATURES = {
+    "narrow_product": "iiipiippi",
+    "wide_product": "iiipiippi",
+    "conv_scratch": "iiiiiii",
+    "conv_forward": "iiiiiiipppp",
+    "conv_backward": "iiiiiiipppppp",
+    "norm_statistics": "iipppppd",
+    "norm_forward": "iipppppdpip",
+    "norm_backward": "iippppdppppppi",
+    "drop_forward": "iipipidpppdpp",
+    "drop_backward": "iipipidpppdpppp",
+    "drop_second": "iipipidpppdppppppp",
+}
+C_TYPES = {"i": ctypes.c_ssize_t, "p": ctypes.c_void_p, "d": ctypes.c_double}
+
+
+class UnavailableError(Exception):
+    """The kernels cannot run on this machine; the message says why."""
+
+
+def threaded() -> ctypes.CDLL:
+    """The kernels, set to use as many threads as PyTorch does."""
+    library = load()
+    _variable(library, "team").value = torch.get_num_threads()
+    return library
+
+
+@functools.cache
+def _variable(library: ctypes.CDLL, name: str) -> ctypes.c_ssize_t:
+    return ctypes.c_ssize_t.in_dll(library, name)
+
+
+@functools.cache
+def load(*more_flags: str) -> ctypes.CDLL:
+    capability = torch.backends.cpu.get_cpu_capability()
+    if capability not in ("AVX2", "AVX512"):
+        raise UnavailableError("they need an x86 processor with AVX2")
+    try:
+        try:
+            library = ctypes.CDLL(str(_build(*more_flags, "-fopenmp")))
+        except subprocess.CalledProcessError:  # as clang is often installed; the parts run in turn
+            library = ctypes.CDLL(str(_build(*more_flags)))
+    except subprocess.CalledProcessError as error:
+        raise UnavailableError(f"the C compiler failed: {error.stderr.strip()[-300:]}") from error
+    except OSError as error:
+        raise UnavailableError(f"{error}; install gcc, or name a C compiler in CC") from error
+    for name, arguments in SIGNATURES.items():
+        function = getattr(library, name)
+        function.argtypes = [C_TYPES[letter] for letter in arguments]
+        function.restype = ctypes.c_ssize_t if name.endswith("scratch") else None
+    _variable(library, "wide").value = capability == "AVX512" and wide_is_better(library)
+    return library
+
+
+def wide_is_better(library: ctypes.CDLL) -> bool:
+    """Whether AVX-512 products give the same bits, and sooner. Many processors gain nothing."""
+    rows, side = 20, 40
+    left, right = np.random.default_rng(0).standard_normal((2, side, side), np.float32)
+    results, seconds = np.zeros((2, rows, side), np.float32), []
+    for product, out in zip((library.narrow_product, library.wide_product), results, strict=True):
+        arguments = rows, side, side, left.ctypes.data, side, 1, right.ctypes.data, out.ctypes.data
+        seconds.append(min(timeit.repeat(functools.partial(product, *arguments, 0), number=200)))
+    return np.array_equal(*results) and seconds[1] < seconds[0]
+
+
+def _build(*more_flags: str) -> Path:
+    sources, flags = sorted(Path(__file__).parent.glob("*.[ch]")), (*FLAGS, *more_flags)
+    digest = hashlib.sha256(repr(flags).encode() + b"".join(map(Path.read_bytes, sources)))
+    target = cache_folder() / "kernels" / f"{digest.hexdigest()[:16]}.so"
+    if not target.exists():
+        compiler = shlex.split(os.environ.get("CC") or "cc")
+        units = [str(source) for source in sources if source.suffix == ".c"]
+        with replacing(target) as partial:
+            command = [*compiler, *flags, *units, "-lm", "-o", str(partial)]
+            subprocess.run(command, check=True, capture_output=True, text=True)
+    return target

@@ -1,0 +1,111 @@
+"""Where a study's cells stand, and the settings that the study gives each."""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from replaybench.errors import unknown
+from replaybench.plan.studies import Study, Values
+from replaybench.spec import parts
+from replaybench.spec.catalog import Dataset
+from replaybench.spec.explain import spelt
+from replaybench.spec.resolve import resolve_unchecked
+from replaybench.spec.settings import DEFAULTS
+from replaybench.util.files import digest
+
+SETTINGS, GRID, OVERRIDES = "the study's settings", "the study's grid", "the study's overrides"
+NO_SETTINGS = ("label", "colour", "seed", "seeds")
+"""What else a variant or an override may hold."""
+
+
+def among(value: Any, wanted: Any) -> bool:
+    return value == wanted or (isinstance(wanted, list) and value in wanted)
+
+
+def product(grid: Mapping[str, list[Any]]) -> Iterator[Values]:
+    return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+
+
+def variant_of(name: Any, variants: dict[str, Values]) -> Values:
+    """What a name on the method axis stands for."""
+    if not isinstance(name, str) or (name not in variants and name not in parts.every("method")):
+        raise unknown("method", name, [*variants, *parts.every("method")])
+    if name in variants:
+        return {"method": DEFAULTS["method"], "label": name} | variants[name]
+    about = parts.find("method", name).about
+    return {"method": name, "label": about.label, "colour": about.colour}
+
+
+@dataclass(frozen=True)
+class Point:
+    """One place in a study's grid."""
+
+    at: Values
+    study: Study
+    variants: dict[str, Values]
+    dataset_of: Callable[[Any], Dataset]
+
+    @property
+    def name(self) -> str:
+        return (DEFAULTS | self.study.settings | self.at)["method"]
+
+    @property
+    def names(self) -> list[str]:
+        """Under which `overrides` and `search` may speak of it: its method's, then its own."""
+        return list(dict.fromkeys([variant_of(self.name, self.variants)["method"], self.name]))
+
+    def layers(self, adjusted: bool = True) -> dict[str, Values]:
+        """What the study gives, by where it says so. Later ones win."""
+        study = self.study
+        owner = f"the variant {self.name}" if self.name in self.variants else GRID
+        layers = {SETTINGS: study.settings, GRID: self.at}
+        layers[owner] = layers.get(owner, {}) | variant_of(self.name, self.variants)
+        layers[OVERRIDES] = {
+            k: v for n in self.names for k, v in study.overrides.get(n, {}).items()
+        }
+        for adjustment in study.cells if adjusted else ():
+            if self.meets(adjustment.where):
+                layers[OVERRIDES] |= adjustment.settings
+        return layers
+
+    def meets(self, rule: Values) -> bool:
+        """A key that is on no axis is held against what the run would really have."""
+        stated = self.study.settings | self.at | {"method": self.name}
+        if not all(among(stated[key], rule[key]) for key in rule.keys() & stated.keys()):
+            return False
+        if rule.keys() <= stated.keys():
+            return True
+        given = settings_in(self.layers(adjusted=False))
+        dataset = self.dataset_of(given.get("dataset", DEFAULTS["dataset"]))
+        resolved = resolve_unchecked(given, dataset).settings.flat() | given
+        return all(among(resolved.get(key), rule[key]) for key in rule.keys() - stated.keys())
+
+
+def settings_in(layers: dict[str, Values]) -> Values:
+    return {k: v for values in layers.values() for k, v in values.items() if k not in NO_SETTINGS}
+
+
+def overruled(layers: dict[str, Values]) -> dict[str, str]:
+    """The study's values that it then replaces, other than as `overrides` are meant to."""
+    found = {}
+    for key in settings_in(layers).keys() - {"method"}:
+        *earlier, last = (source for source, values in layers.items() if key in values)
+        for source in earlier:
+            meant = (last == OVERRIDES and source != GRID) or (source, last) == (SETTINGS, GRID)
+            if layers[source][key] != layers[last][key] and not meant:
+                found[key] = f"in {source} gives way to {spelt(layers[last][key])} from {last}"
+    return found
+
+
+def points(
+    study: Study, variants: dict[str, Values], dataset_of: Callable[[Any], Dataset]
+) -> list[Point]:
+    """The grid less `exclude`, then each `include` crossed with the axes that it leaves open."""
+    grid = {key: values for key, values in study.grid.items() if key != "seed"}
+    found = [Point(at, study, variants, dataset_of) for at in product(grid)]
+    found = [point for point in found if not any(map(point.meets, study.exclude))]
+    for extra in study.include:
+        crossed = product(grid | {key: [value] for key, value in extra.items()})
+        found += [Point(at, study, variants, dataset_of) for at in crossed]
+    return list({digest(repr(sorted(point.at.items()))): point for point in found}.values())

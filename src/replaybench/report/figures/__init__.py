@@ -1,0 +1,1 @@
+"""Figures. These import matplotlib, which is slow."""

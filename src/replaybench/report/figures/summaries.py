@@ -1,0 +1,106 @@
+"""Figures of final results: against a setting, as bars, and against the published values."""
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.figure import Figure
+
+from replaybench.plan import studies
+from replaybench.report.figures.canvas import colour, legend_label, panels
+from replaybench.report.figures.curves import facets
+from replaybench.report.stats.results import Result, Row, StudyResults
+from replaybench.report.wording import METRICS, heading, spell
+
+VERDICT_COLOURS = {
+    "consistent": "#1b7837",
+    "higher": "#2166ac",
+    "lower": "#b2182b",
+    "inconclusive": "#a6761d",
+    "not comparable": "0.45",
+    "no verdict": "0.7",
+}
+PLOTTED = (
+    *("final_acc", "final_acc_per_image", "anytime_acc", "incremental_acc"),
+    *("incremental_acc_per_image", "within_task_acc", "forgetting", "drift_task2"),
+)
+
+
+def _against(
+    study: StudyResults, results: list[Result], spec: studies.Figure, bars: bool
+) -> Figure:
+    groups = facets(study, results, but=[spec.x])
+    figure, axes = panels(
+        len(groups) * len(spec.metrics), max(len(spec.metrics), 2), sharey=len(spec.metrics) == 1
+    )
+    places = iter(axes)
+    for title, own in groups:
+        levels = list({repr(r.cell.value(spec.x)): r.cell.value(spec.x) for r in own}.values())
+        if all(isinstance(level, int | float) for level in levels):
+            levels.sort()
+        for metric in spec.metrics:
+            rows = [
+                (spell(spec.x, result.cell.value(spec.x)), value, legend_label(result))
+                for result in own
+                for value in result.by_seed(metric).values()
+            ]
+            place = next(places)
+            common: dict[str, Any] = {
+                "data": pd.DataFrame(rows, columns=["x", "y", "method"]),
+                "x": "x",
+                "y": "y",
+                "hue": "method",
+                "errorbar": "se",
+                "ax": place,
+                "order": [spell(spec.x, level) for level in levels],
+                "palette": {legend_label(result): colour(result) for result in own},
+                "err_kws": {"linewidth": 1},
+            }
+            if rows and bars:
+                sns.barplot(**common, saturation=1)
+            elif rows:
+                apart = 0.15 if len({row[2] for row in rows}) > 1 else False
+                sns.pointplot(**common, dodge=apart, linewidth=1.2, markersize=4)
+            label = "Buffer (slots)" if spec.x == "buffer" else heading(spec.x)
+            place.set(xlabel=label, ylabel=METRICS[metric][1], title=title)
+            if spec.x in ("selector", "adapter"):
+                place.set_xticks(
+                    range(len(levels)), [textwrap.fill(x, 10) for x in common["order"]]
+                )
+    return figure
+
+
+def sweep(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+    return _against(study, results, spec, bars=False)
+
+
+def bars(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+    return _against(study, results, spec, bars=True)
+
+
+def against_published(rows: Sequence[Row]) -> Figure | None:
+    """A line per cell and a panel per metric, with standard errors and the verdict."""
+    rows = [row for row in rows if row["ours"] is not None and row["metric"] in PLOTTED]
+    if not rows:
+        return None
+    metrics = [metric for metric in PLOTTED if any(row["metric"] == metric for row in rows)]
+
+    def name(row: Row) -> str:
+        return ", ".join(filter(None, (row["method"], row["cell"])))
+
+    names = list(dict.fromkeys(map(name, rows)))
+    size = 2.6 + 0.06 * max(map(len, names)) / len(metrics), 0.7 + 0.2 * len(names)
+    figure, places = panels(len(metrics), 4, inches=size, sharey=True)
+    for axes, metric in zip(places, metrics, strict=True):
+        for row in (row for row in rows if row["metric"] == metric):
+            line, verdict = names.index(name(row)), row["verdict"]
+            theirs = {"color": "0.1", "fmt": "D", "markerfacecolor": "white", "label": "published"}
+            ours = {"color": VERDICT_COLOURS[verdict], "fmt": "o", "label": f"ours: {verdict}"}
+            for key, shift, style in ("published", -0.14, theirs), ("ours", 0.14, ours):
+                mean, error = row[key], row[f"{key}_se"]
+                axes.errorbar(mean, line + shift, xerr=error, markersize=3.5, linewidth=1, **style)  # type: ignore[arg-type]
+        axes.set(xlabel=METRICS[metric][1], ylim=(len(names) - 0.5, -0.5))
+        axes.set_yticks(range(len(names)), names)
+    return figure

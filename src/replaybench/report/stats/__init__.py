@@ -1,0 +1,1 @@
+"""From records to means, verdicts and tests of claims."""

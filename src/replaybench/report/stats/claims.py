@@ -1,0 +1,106 @@
+"""Each claim as a test, paired by seed."""
+
+from collections.abc import Iterator
+
+from replaybench.plan.studies import FEWEST_SEEDS, Claim
+from replaybench.report.stats import statistics
+from replaybench.report.stats.results import Result, Row, StudyResults, group
+from replaybench.report.stats.treatment import unequal_treatment
+from replaybench.report.wording import describe
+
+CLAIM_COLUMNS = (
+    "study method beats cell metric seeds advantage low high p p_holm verdict "
+    "run_ids other_run_ids note"
+).split()
+
+
+def claims(study: StudyResults) -> list[Row]:
+    """Holm's correction spans the study's claims, those that cannot yet be tested included."""
+    rows = list(_tests(study))
+    adjusted = statistics.holm([1.0 if row["p"] is None else row["p"] for row in rows])
+    for row, p in zip(rows, adjusted, strict=True):
+        row["verdict"] = row["verdict"] or ("inconclusive" if row["seeds"] else "missing")
+        if row["p"] is not None:
+            row["p_holm"] = p
+            if p < statistics.ALPHA and row["seeds"] >= FEWEST_SEEDS:
+                row["verdict"] = "supported" if row["advantage"] > 0 else "contradicted"
+    return rows
+
+
+def _tests(study: StudyResults) -> Iterator[Row]:
+    for claim in (each for made in study.plan.study.claims for each in _spelt_out(made, study)):
+        if absent := claim.absent_from(
+            [r.cell.value(claim.axis) for r in study.where(claim.where)]
+        ):
+            yield _untestable(
+                study, claim, f"the study has no such cell with {claim.axis} {absent[0]}"
+            )
+            continue
+        axes = study.varying(study.results, but=[claim.axis])
+        for at, results in group(study.where(claim.where), axes):
+            pairs = [_pair(results, claim)]
+            cell = describe(
+                {k: results[0].cell.label if k == "method" else v for k, v in at.items()}
+            )
+            if claim.more_than:
+                pairs.append(_pair(study.where(at | claim.more_than), claim))
+                cell += f": by more than with {describe(claim.more_than)}"
+            if len(found := [pair for pair in pairs if pair]) < len(pairs):
+                continue
+            leads = [_gaps(*(result.scores(claim.metric) for result in pair)) for pair in found]
+            lead = _gaps(*leads) if claim.more_than else leads[0]
+            row: Row = dict.fromkeys(CLAIM_COLUMNS) | {
+                "study": study.plan.name,
+                "method": _name(found[0][0], claim.axis),
+                "beats": _name(found[0][1], claim.axis),
+                "cell": cell,
+                "metric": claim.metric,
+                "seeds": len(lead),
+                "run_ids": " ".join(first.run_ids for first, _ in found),
+                "other_run_ids": " ".join(second.run_ids for _, second in found),
+                "note": "; ".join(unequal_treatment(found, [claim.axis])),
+            }
+            if any(result.diverged for pair in found for result in pair):
+                row["verdict"] = "diverged"
+            if test := statistics.paired(lead, dict.fromkeys(lead, 0)):
+                row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
+            yield row
+
+
+def _untestable(study: StudyResults, claim: Claim, note: str) -> Row:
+    return dict.fromkeys(CLAIM_COLUMNS) | {
+        "study": study.plan.name,
+        "method": str(claim.method),
+        "beats": str(claim.beats),
+        "cell": describe(claim.where),
+        "metric": claim.metric,
+        "seeds": 0,
+        "run_ids": "",
+        "other_run_ids": "",
+        "note": note,
+    }
+
+
+def _spelt_out(claim: Claim, study: StudyResults) -> list[Claim]:
+    """`beats: all` is a claim against every other method but the ceilings."""
+    if (claim.axis, claim.beats) != ("method", "all"):
+        return [claim]
+    rivals = (r.cell.variant for r in study.results if not r.cell.is_ceiling)
+    others = (name for name in dict.fromkeys(rivals) if name != claim.method)
+    return [claim.model_copy(update={"beats": name}) for name in others]
+
+
+def _pair(results: list[Result], claim: Claim) -> tuple[Result, Result] | None:
+    first, second = (
+        [result for result in results if result.cell.value(claim.axis) == name]
+        for name in (claim.method, claim.beats)
+    )
+    return (first[-1], second[-1]) if first and second else None
+
+
+def _gaps(first: dict[int, float], second: dict[int, float]) -> dict[int, float]:
+    return {seed: first[seed] - second[seed] for seed in first if seed in second}
+
+
+def _name(result: Result, axis: str) -> str:
+    return result.cell.label if axis == "method" else describe({axis: result.cell.value(axis)})

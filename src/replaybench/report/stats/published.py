@@ -1,0 +1,137 @@
+"""The papers' figures, and which of a study's cells each one is compared with."""
+
+import csv
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from replaybench.errors import unknown
+from replaybench.plan.grid import Cell, Plan, StudyPlan
+from replaybench.plan.studies import Published
+from replaybench.report.stats.results import COSTS
+from replaybench.spec.catalog import DATASETS
+from replaybench.spec.project import Project
+from replaybench.spec.resolve import resolve
+from replaybench.spec.settings import affecting
+from replaybench.util.yamlfile import read_yaml
+
+
+@dataclass(frozen=True)
+class Match:
+    row: dict[str, str]
+    metric: str | None
+    cell: int | None
+    """None for a figure that summarises many cells."""
+    obstacles: list[str] = field(default_factory=list)
+    """Why the two are not comparable."""
+    notes: list[str] = field(default_factory=list)
+    over: dict[str, Any] | None = None
+    """The figure is a gain over the neighbouring cell with these settings."""
+    doubts: list[str] = field(default_factory=list)
+    """Why the published figure earns no verdict."""
+    relative_to: str | None = None
+    """The figure is a mean relative gain over the method of this label."""
+
+
+def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]], dict[str, Any]]:
+    """One published table, and the key to its words."""
+    sources = {file.stem: file for file in project.workflow_files("published")}
+    if reference.source not in sources:
+        raise unknown("published source", reference.source, sources)
+    rows, key = _read(sources[reference.source])
+    if not (own := [row for row in rows if row["table"] == reference.table]):
+        raise unknown("published table", reference.table, {row["table"] for row in rows})
+    if reference.dataset and reference.dataset not in key["datasets"].values():
+        raise unknown("published dataset", reference.dataset, key["datasets"].values())
+    return own, key
+
+
+@functools.cache
+def _read(stem: Path) -> tuple[list[dict[str, str]], dict[str, Any]]:
+    with stem.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file)), read_yaml(stem.with_suffix(".yaml"))
+
+
+def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
+    for reference in study.study.published:
+        rows, key = rows_of(project, reference)
+        for row in rows:
+            caveats, doubts = (_reasons(row, key.get(kind, ())) for kind in ("caveats", "unjudged"))
+            if row["metric"] not in key["metrics"]:
+                baseline = key.get("relative_gains", {}).get(row["metric"])
+                yield Match(row, None, None, caveats, doubts=doubts, relative_to=baseline)
+                continue
+            if row["method"] not in key["methods"]:
+                metric = key["metrics"][row["metric"]]
+                yield Match(
+                    row, metric, None, ["shown for context, and not implemented"], doubts=doubts
+                )
+                continue
+            dataset = key["datasets"][row["dataset"]]
+            found = [
+                match
+                for index, cell in enumerate(study.cells)
+                if dataset == (reference.dataset or cell.settings.dataset)
+                and (match := _compare(row, key, cell, index, plan))
+            ]
+            # A control that differs from the paper gives way to the cell that does not.
+            fewest = min((len(match.obstacles) for match in found), default=0)
+            closest = [match for match in found if len(match.obstacles) == fewest]
+            for match in closest[: 1 if key["metrics"][row["metric"]] in COSTS else None]:
+                match.obstacles.extend(caveats)
+                match.doubts.extend(doubts)
+                yield match
+
+
+def _reasons(row: dict[str, str], rules: list[dict[str, Any]]) -> list[str]:
+    return [rule["reason"] for rule in rules if _is_met(row, rule["when"])]
+
+
+def _is_met(row: dict[str, str], texts: dict[str, str]) -> bool:
+    return all(text in row[column] for column, text in texts.items())
+
+
+def _compare(
+    row: dict[str, str], key: dict[str, Any], cell: Cell, index: int, plan: Plan
+) -> Match | None:
+    ours, name = cell.settings.flat(), key["datasets"][row["dataset"]]
+    given = key["methods"][row["method"]] | key["settings"][row["setting"]]
+    if given["method"] != ours["method"]:
+        return None
+    special = given.pop("for", {})
+    for each in given["method"], given.get("selector"), name:
+        given |= special.get(each, {})
+    metric = given.pop("metric", key["metrics"][row["metric"]])
+    identity = *key["identity"], *given.pop("identity", ()), "buffer", "augment"
+    given["augment"] = {"yes": True, "no": False}.get(row["augment"], ours["augment"])
+    given["buffer"] = int(row["buffer"] if row["buffer"].isdigit() else ours["buffer"])
+    theirs = resolve({**given, "dataset": name}, DATASETS[name]).flat()
+    if any(ours.get(k) != theirs.get(k) for k in identity):
+        return None
+
+    match = Match(
+        row, metric, index, over=key["methods"].get(key.get("gains", {}).get(row["metric"]))
+    )
+    searched = {k for candidate in cell.candidates for k in candidate.choice} if cell.tuned else ()
+    scored_often = any(_is_met(row, rule) for rule in key.get("scored_often", ()))
+    scored_often |= metric == "anytime_acc"
+    watching = affecting("watching") | {"seed"}
+    if scored_often:
+        watching.remove("anytime_every")
+    for k, value in ours.items():
+        ignored = k in watching or k.rpartition(".")[0] in ours["probes"]
+        if k in key["tuned"] and k in searched:
+            match.notes.append(f"{k} tuned on validation data")
+        elif value != theirs.get(k) and not ignored:
+            here, there = ("unset" if each is None else each for each in (value, theirs.get(k)))
+            said = f"{k} {here}, not {there}"
+            (match.notes if k in key["tuned"] else match.obstacles).append(said)
+    if scored_often and ours["anytime"] in ("none", "final"):
+        match.obstacles.append("scored at task ends only")
+    variant = plan.runs[cell.candidates[0].finals[0]].source.variant if cell.candidates else None
+    if variant:
+        as_published = variant.partition("-")[0] == key["layouts"].get(name)
+        (match.notes if as_published else match.obstacles).append(f"data variant {variant}")
+    return match

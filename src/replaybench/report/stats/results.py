@@ -1,0 +1,130 @@
+"""A suite's records, arranged by study and cell."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from replaybench.plan.grid import Cell, StudyPlan
+from replaybench.plan.records import Records, read_record
+from replaybench.plan.runs import Run
+from replaybench.plan.studies import FEWEST_SEEDS, Values
+from replaybench.report.stats.statistics import Estimate, estimate
+
+Record = dict[str, Any]
+Row = dict[str, Any]
+COSTS = ("tflops", "tflops_measured", "memory_mb")
+TIMES = ("run_seconds", "selection_seconds", "encoder_seconds")
+LOWER_IS_BETTER = (
+    *("forgetting", "forgetting_signed", "drift_task2"),
+    *("mislabelled", "newest_task_errors", *COSTS, *TIMES),
+)
+
+
+def metric_of(record: Record, metric: str) -> float | None:
+    holders = record, *record["probes"].values()
+    return next((holder[metric] for holder in holders if metric in holder), None)
+
+
+@dataclass(frozen=True)
+class Result:
+    """One cell."""
+
+    cell: Cell
+    planned: int
+    finished: list[tuple[Run, Record]]
+    leading: int = 0
+    """How many of its seeds have finished, counting from the first and stopping at a gap."""
+    diverged: int = 0
+
+    @property
+    def complete(self) -> bool:
+        return 0 < self.planned == len(self.finished)
+
+    @property
+    def interim(self) -> bool:
+        """Its first seeds are enough for a verdict, and the rest are still to come.
+
+        The order of seeds is fixed beforehand, so which ones count never depends on their results.
+        """
+        return not self.complete and not self.diverged and self.leading >= FEWEST_SEEDS
+
+    @property
+    def counted(self) -> list[tuple[Run, Record]]:
+        """The runs behind the cell's figures. It has no figures if there are none."""
+        return self.finished[: self.leading] if self.complete or self.interim else []
+
+    @property
+    def records(self) -> list[Record]:
+        return [record for _, record in self.counted]
+
+    @property
+    def run_ids(self) -> str:
+        return " ".join(run.run_id for run, _ in self.counted or self.finished)
+
+    @property
+    def older_code(self) -> bool:
+        return any(record["code_hash"] not in run.current_hashes for run, record in self.finished)
+
+    def by_seed(self, metric: str) -> dict[int, float]:
+        """Empty unless every run that counts has the metric."""
+        values = {run.settings.seed: metric_of(record, metric) for run, record in self.counted}
+        known = {seed: value for seed, value in values.items() if value is not None}
+        return known if len(known) == len(values) else {}
+
+    def scores(self, metric: str) -> dict[int, float]:
+        """By seed, signed so that higher is better."""
+        sign = -1 if metric in LOWER_IS_BETTER else 1
+        return {seed: sign * value for seed, value in self.by_seed(metric).items()}
+
+    def estimate(self, metric: str) -> Estimate | None:
+        values = list(self.by_seed(metric).values())
+        return estimate(values) if values else None
+
+
+@dataclass(frozen=True)
+class StudyResults:
+    plan: StudyPlan
+    results: list[Result]
+
+    @property
+    def title(self) -> str:
+        return self.plan.study.title or self.plan.name
+
+    def where(self, wanted: Values) -> list[Result]:
+        return [result for result in self.results if result.cell.matches(wanted)]
+
+    def varying(self, results: Sequence[Result], but: Sequence[str] = ()) -> list[str]:
+        """The study's axes on which these cells differ."""
+        axes = (key for key in self.plan.axes if key not in but)
+        return [key for key in axes if len(group(results, [key])) > 1]
+
+
+def group(results: Sequence[Result], keys: Sequence[str]) -> list[tuple[Values, list[Result]]]:
+    """Cells by their values on `keys`, in order of first appearance."""
+    groups: defaultdict[str, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[repr([result.cell.value(key) for key in keys])].append(result)
+    return [({k: own[0].cell.value(k) for k in keys}, own) for own in groups.values()]
+
+
+def gather(records: Records) -> list[StudyResults]:
+    loaded: dict[str, Record] = {}
+    studies = []
+    for study in records.plan.studies:
+        results = []
+        for index, cell in enumerate(study.cells):
+            chosen, finished = records.chosen(study, index), []
+            names = chosen.finals if chosen else []
+            for name in names:
+                if name not in loaded and (path := records.find(name)):
+                    loaded[name] = read_record(path)
+                if name in loaded:
+                    finished.append((records.plan.runs[name], loaded[name]))
+            planned = len(cell.candidates[0].finals) if cell.candidates else 0
+            leading = len(list(itertools.takewhile(loaded.__contains__, names)))
+            diverged = sum(records.divergence(name) is not None for name in names)
+            results.append(Result(cell, planned, finished, leading, diverged))
+        studies.append(StudyResults(study, results))
+    return studies

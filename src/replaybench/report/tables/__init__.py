@@ -1,0 +1,1 @@
+"""Tables, for LaTeX and the web page alike."""

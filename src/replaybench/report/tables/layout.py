@@ -1,0 +1,139 @@
+"""A table before it is set, so that LaTeX and the web page show the same one."""
+
+import html
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+MATHS = {
+    unicodedata.lookup(name): command
+    for name, command in {
+        "PLUS-MINUS SIGN": "pm",
+        "MULTIPLICATION SIGN": "times",
+        "DIVISION SIGN": "div",
+        "MIDDLE DOT": "cdot",
+        "MICRO SIGN": "mu",
+        "LESS-THAN OR EQUAL TO": "leq",
+        "GREATER-THAN OR EQUAL TO": "geq",
+        "NOT EQUAL TO": "neq",
+        "ALMOST EQUAL TO": "approx",
+        "INFINITY": "infty",
+        "RIGHTWARDS ARROW": "rightarrow",
+        "LEFTWARDS ARROW": "leftarrow",
+        "UPWARDS ARROW": "uparrow",
+        "DOWNWARDS ARROW": "downarrow",
+        "HORIZONTAL ELLIPSIS": "ldots",
+        "DAGGER": "dagger",
+        "SCRIPT SMALL L": "ell",
+    }.items()
+}
+
+
+def _greek() -> dict[str, str]:
+    """The letters that LaTeX has a command for."""
+    small = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma"
+    capital = "Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega"
+    letters = {}
+    for name in f"{small} tau upsilon phi chi psi omega {capital}".split():
+        case, letter = "SMALL" if name.islower() else "CAPITAL", name.upper().replace("MBDA", "MDA")
+        letters[unicodedata.lookup(f"GREEK {case} LETTER {letter}")] = name
+    return letters
+
+
+SPECIAL = {
+    **{mark: f"\\{mark}" for mark in "&%$#_{}"},
+    **{mark: f"${mark}$" for mark in "<>|"},
+    **{mark: f"{{{mark}}}" for mark in "[]*`"},  # options of \\, and the ligature ?`
+    "\\": r"$\backslash$",
+    "~": r"\~{}",
+    "^": r"\^{}",
+    "\n": " ",
+    **{letter: f"$\\{name}$" for letter, name in _greek().items()},
+    **{mark: f"$\\{name}$" for mark, name in MATHS.items()},
+    "\u2013": "--",
+    "\u2014": "---",
+    "\u2212": "$-$",
+    "\u00b0": r"$^\circ$",
+    "\u00a0": "~",
+    "\u2018": "`",
+    "\u2019": "'",
+    "\u201c": "``",
+    "\u201d": "''",
+    "\u00b2": "$^2$",
+    "\u00b3": "$^3$",
+}
+UNSET_LATIN = "ÐðÞþĐđĄąĘęĮįŲųĦħŊŋŦŧŉĸſĿŀ"  # absent from LaTeX's default font encoding
+
+
+def escape(words: str) -> str:
+    """Any text, as LaTeX. A character that pdflatex cannot set becomes its code point."""
+
+    def one(mark: str) -> str:
+        latin = "À" <= mark <= "ž" and mark not in UNSET_LATIN
+        known = " " <= mark <= "~" or mark in SPECIAL or latin
+        return SPECIAL.get(mark, mark) if known else f"U+{ord(mark):04X}"
+
+    return "".join(map(one, unicodedata.normalize("NFC", words)))
+
+
+@dataclass(frozen=True)
+class Text:
+    tex: str = ""
+    html: str = ""
+    runs: str = ""
+    """The ids of the runs behind it."""
+
+    def __add__(self, other: "Text | str") -> "Text":
+        other = text(other) if isinstance(other, str) else other
+        return Text(self.tex + other.tex, self.html + other.html, self.runs or other.runs)
+
+    def of(self, runs: str | None) -> "Text":
+        return replace(self, runs=runs or "")
+
+
+DASH = Text("--", "&ndash;")
+PLUS_MINUS = Text(r"$\pm$", "±")
+OLDER = Text(r"$^\dagger$", "<sup>†</sup>")
+
+
+def text(words: str) -> Text:
+    """Whatever characters it holds, it stays text."""
+    return Text(escape(words), html.escape(words))
+
+
+def marked(words: str, older_code: bool) -> Text:
+    return text(words) + OLDER if older_code else text(words)
+
+
+def joined(pieces: Iterable[Text | str], between: Text = Text(" ", " ")) -> Text:
+    filled = [piece for piece in (Text() + piece for piece in pieces) if piece.tex]
+    return Text(between.tex.join(p.tex for p in filled), between.html.join(p.html for p in filled))
+
+
+def figures(digits: str) -> Text:
+    return Text(f"${digits}$", html.escape(digits).replace("-", "&minus;"))
+
+
+def raised(digits: str) -> Text:
+    return Text(f"$^{{{digits}}}$", f"<sup>{digits}</sup>")
+
+
+def plus_minus(mean: float, se: float | None, decimals: int, bold: bool = False) -> Text:
+    digits = f"{mean:.{decimals}f}"
+    tex, shown = digits, figures(digits).html
+    if bold:
+        tex, shown = rf"\mathbf{{{tex}}}", f"<b>{shown}</b>"
+    if se is None:
+        return Text(f"${tex}$", shown)
+    return Text(rf"${tex} \pm {se:.{decimals}f}$", f"{shown} ± {se:.{decimals}f}")
+
+
+@dataclass(frozen=True)
+class TableLayout:
+    caption: Text
+    alignment: str
+    head: list[Text]
+    body: list[tuple[list[Text], str]]
+    """Each row's cells, and the run ids behind them all."""
+    spans: list[tuple[Text, int]] = field(default_factory=list)
+    """A row above the head: titles, and the columns that each covers."""

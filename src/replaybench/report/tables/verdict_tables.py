@@ -1,0 +1,145 @@
+"""A study's tables of verdicts, claims and tuning."""
+
+from collections.abc import Sequence
+from itertools import compress
+
+from replaybench.report.stats.results import COSTS, Row
+from replaybench.report.tables.layout import (
+    DASH,
+    OLDER,
+    PLUS_MINUS,
+    TableLayout,
+    Text,
+    figures,
+    joined,
+    marked,
+    plus_minus,
+    raised,
+    text,
+)
+from replaybench.report.tables.result_tables import cost
+from replaybench.report.wording import METRICS
+
+T, P = Text("$t$", "<i>t</i>"), Text("$p$", "<i>p</i>")
+
+
+def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
+    remarks: dict[str, int] = {}
+    body = []
+    for row in rows:
+        name, _, decimals = METRICS.get(row["metric"], (_own_words(row["metric"]), "", 2))
+        numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
+        if row["ours"] is None:
+            ours = DASH
+        elif row["metric"] in COSTS:
+            ours = text(cost(row["ours"]))
+        else:
+            ours = plus_minus(row["ours"], row["ours_se"], decimals) + _runs(row["ours_runs"])
+        places = 0 if row["metric"] in COSTS else decimals
+        cells = [
+            marked(row["method"], row["older_code"]),
+            text(row["cell"] or ""),
+            text(name),
+            ours.of(row["run_ids"]),
+            plus_minus(row["published"], row["published_se"], places)
+            + _runs(row["published_runs"]),
+            _interval(row, decimals),
+            _noted(row["verdict"], numbers),
+        ]
+        body.append((cells, row["run_ids"] or ""))
+    tables = ", ".join(dict.fromkeys(row["table"] for row in rows))
+    caption: list[Text | str] = [
+        f"{title}: ours against {tables}. Mean",
+        PLUS_MINUS,
+        "standard error (runs), and the 95% Welch interval of the difference.",
+        "About one true match in twenty is flagged by chance.",
+        *(raised(str(number)) + f"{remark}." for remark, number in remarks.items()),
+    ]
+    if any(row["older_code"] for row in rows):
+        caption.append(OLDER + "Includes runs made by older code.")
+    head = "Method", "Cell", "Metric", "Ours", "Published", "Interval", "Verdict"
+    return _sheet(joined([*caption, note]), "lllcccl", [*map(text, head)], body)
+
+
+def _noted(words: str, numbers: list[int]) -> Text:
+    return text(words) + raised(_spans(numbers)) if numbers else text(words)
+
+
+def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
+    remarks: dict[str, int] = {}
+    body = []
+    for row in rows:
+        numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
+        name, _, decimals = METRICS[row["metric"]]
+        runs, advantage, p = f"{row['run_ids']} | {row['other_run_ids']}", DASH, DASH
+        if row["p"] is not None:
+            advantage = figures(f"{row['advantage']:+.{decimals}f}").of(runs)
+            p = figures("<0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}")
+        words = f"{row['method']} beats {row['beats']}", row["cell"], name, str(row["seeds"])
+        cells = [
+            *map(text, words),
+            advantage,
+            _interval(row, decimals),
+            p,
+            _noted(row["verdict"], numbers),
+        ]
+        body.append((cells, runs))
+    caption = text(f"{title}: claims, as ") + T + "-tests paired by seed. The " + P
+    caption += "-values are Holm-corrected over this table; the 95% intervals are not."
+    notes = [raised(str(number)) + f"{remark}." for remark, number in remarks.items()]
+    if remarks:
+        caption += " Notes name the settings in which the two sides were treated unequally."
+    head = map(text, ("Claim", "Cell", "Metric", "Seeds", "Advantage", "Interval"))
+    return _sheet(joined([caption, *notes, note]), "lllccccl", [*head, P, text("Verdict")], body)
+
+
+def tuning_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
+    body = []
+    for row in (row for row in rows if row["winner"]):
+        score = DASH if row["validation_acc"] is None else text(f"{row['validation_acc']:.1f}")
+        words = row["method"], row["cell"], str(row["settings_tried"]), row["choice"]
+        body.append(([*map(text, words), score.of(row["run_ids"])], row["run_ids"]))
+    counts = " or ".join(map(str, sorted({row["validation_labels"] for row in rows} - {None})))
+    caption = [
+        f"{title}: the settings chosen by accuracy on the validation split, on seeds that the "
+        "results do not use.",
+        f"That split takes {counts} further labels." if counts else "",
+        note,
+    ]
+    head = "Method", "Cell", "Settings tried", "Chosen", "Validation acc."
+    return _sheet(joined(caption), "llclc", [*map(text, head)], body)
+
+
+def _sheet(
+    caption: Text, alignment: str, head: list[Text], body: list[tuple[list[Text], str]]
+) -> TableLayout:
+    """Without the columns that are empty throughout."""
+    used = [any(cells[column].tex for cells, _ in body) for column in range(len(head))]
+    body = [([*compress(cells, used)], runs) for cells, runs in body]
+    return TableLayout(caption, "".join(compress(alignment, used)), [*compress(head, used)], body)
+
+
+def _runs(count: int | None) -> str:
+    return f" ({count})" if count else ""
+
+
+def _interval(row: Row, decimals: int) -> Text:
+    if row["low"] is None:
+        return DASH
+    return figures(f"[{row['low']:+.{decimals}f}, {row['high']:+.{decimals}f}]")
+
+
+def _spans(numbers: list[int]) -> str:
+    """1,2,3,5 as 1-3,5."""
+    runs: list[list[int]] = []
+    for number in sorted(numbers):
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    return ",".join(f"{r[0]}-{r[-1]}" if len(r) > 2 else ",".join(map(str, r)) for r in runs)
+
+
+def _own_words(metric: str) -> str:
+    """A paper's name for a metric that we have no name for."""
+    return metric.removeprefix("A_T_").removeprefix("memory_").replace("_", " ")

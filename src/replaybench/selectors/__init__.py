@@ -1,0 +1,1 @@
+"""What the buffer keeps; one file per selector."""

@@ -1,0 +1,33 @@
+"""CARES (arXiv 2610.32799): cover each class in a frozen encoder's space, without the learner."""
+
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.core.staged import Staged
+from replaybench.selectors import coverage
+from replaybench.spec.declare import POOLED, About, BaseOptions, OnlyIf
+
+ABOUT = About("CARES", fixed=POOLED, staged=True, pool=2, needs_features=True)
+
+
+class Options(BaseOptions):
+    gamma: float = Field(default=0.4, gt=0, lt=1, title="Gamma")
+    distance: Annotated[Literal["euclidean", "cosine"], OnlyIf(density=True)] = "euclidean"
+    per_class: bool = True
+    density: bool = True
+
+
+class CARES(Staged):
+    options: Options
+
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        assert self.model_view.encoded is not None
+        own, features = self.options, self.model_view.encoded[batch.ids]
+        labels = batch.labels if own.per_class else np.zeros_like(batch.labels)
+        return coverage.select(
+            features, labels, count, own.gamma, density=own.density, distance=own.distance
+        )

@@ -1,0 +1,16 @@
+"""CARES's pool and class budgets, filled at random: what is left of it without coverage."""
+
+import numpy as np
+
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.core.staged import Staged
+from replaybench.selectors.budgets import class_fair
+from replaybench.spec.declare import POOLED, About
+
+ABOUT = About("class-balanced random", fixed=POOLED, staged=True, pool=2)
+
+
+class ClassBalanced(Staged):
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        return class_fair(self.rng.permutation(len(batch)), batch.labels, count)

@@ -1,0 +1,33 @@
+"""Keep the first buffer // classes samples of each class, as GDumb does."""
+
+import numpy as np
+
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.core.selector import Selector
+from replaybench.spec.declare import About
+from replaybench.spec.settings import Settings
+
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if settings.buffer < classes:
+        return (
+            f"'buffer' cannot be {settings.buffer}: its selector needs a slot per class, {classes}."
+        )
+    return None
+
+
+ABOUT = About("first of each class", refuse=refuse)
+
+
+class FirstPerClass(Selector):
+    def setup(self) -> None:
+        self.held = np.zeros(self.classes, np.int64)
+
+    def place(self, batch: Batch, buffer: Buffer) -> np.ndarray:
+        slots = np.full(len(batch), -1)
+        for row, label in enumerate(batch.labels):
+            if self.held[label] < self.settings.buffer // self.classes:
+                slots[row] = self.held.sum()
+                self.held[label] += 1
+        return slots

@@ -1,0 +1,19 @@
+"""Herding, ignoring classes, on each sample's unit gradient at the head, as in the OCS code."""
+
+from itertools import islice
+
+import numpy as np
+
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.core.herding import herd, unit_rows
+from replaybench.core.staged import Staged
+from replaybench.spec.declare import About
+
+ABOUT = About("gradient matching", staged=True, pool=2, needs_linear_head=True)
+
+
+class GradientMatching(Staged):
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        inputs, _, errors = self.model_view.head_terms(batch)
+        return np.fromiter(islice(herd(unit_rows(inputs), unit_rows(errors)), count), np.int64)

@@ -1,0 +1,141 @@
+"""OCS (Yoon et al., arXiv 2106.01085): prefer typical, diverse gradients that are like memory's.
+
+Two faults of the authors' code are not copied: it discards the new task's ranking, and it takes
+the memory's gradient under the current task's mask, which hides the true labels. Where batch
+statistics couple the samples, their gradients are that code's only with `exact`.
+"""
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeInt
+from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
+from torch.nn import functional
+
+from replaybench.core.batches import Batch, Position
+from replaybench.core.buffer import Buffer
+from replaybench.core.model_view import Chunk
+from replaybench.core.staged import Staged
+from replaybench.models.classifier import Classifier
+from replaybench.selectors.budgets import class_fair
+from replaybench.spec.declare import About, BaseOptions
+from replaybench.spec.settings import Settings
+
+
+def work(settings: Settings, samples: float) -> float:
+    return samples * (20 + 2 * settings.batch_size if settings.options["ocs.exact"] else 20)
+
+
+ABOUT = About(
+    "OCS",
+    staged=True,
+    pool=2,
+    requires=("filtering",),
+    work=work,
+    tiny={
+        "batch_size": 13,
+        "epochs": 2,
+        "stop_after_task": 3,
+        "buffer": 5,
+        "ocs.random_batches": 2,
+    },
+)
+
+
+class Options(BaseOptions):
+    tau: float | None = Field(default=None, ge=0)
+    """The weight of likeness to the memory: 1,000, or 10 on an imbalanced stream."""
+    random_batches: NonNegativeInt = 100
+    exact: bool = False
+    """Differentiate each loss through the batch's statistics, at a backward pass per sample."""
+
+
+def weighted_layers(model: Classifier) -> list[nn.Module]:
+    return [layer for layer in model.modules() if isinstance(layer, nn.Conv2d | nn.Linear)]
+
+
+def flat_gradient(loss: Tensor, model: Classifier) -> Tensor:
+    parameters = [p for layer in weighted_layers(model) for p in layer.parameters()]
+    parts = torch.autograd.grad(loss, parameters, retain_graph=True)
+    return torch.cat([part.flatten() for part in parts])
+
+
+def exact_gradients(model: Classifier, chunk: Chunk) -> Tensor:
+    """[n, parameters outside BatchNorm]: of each sample's loss."""
+    return torch.stack([flat_gradient(loss, model) for loss in chunk.losses(model(chunk.x))])
+
+
+def gradient_shares(model: Classifier, chunk: Chunk) -> Tensor:
+    """[n, parameters outside BatchNorm]: each sample's share of the batch's summed gradient.
+
+    Without batch statistics these are the exact gradients, in one backward pass.
+    """
+    layers, seen = weighted_layers(model), {}
+
+    def note(layer: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        seen[layer] = inputs[0].detach(), output
+        return output.clone()  # later operations may work in place
+
+    hooks = [layer.register_forward_hook(note) for layer in layers]
+    loss = chunk.losses(model(chunk.x)).sum()
+    for hook in hooks:
+        hook.remove()
+
+    def share(own: dict[str, Tensor], layer: nn.Module, x: Tensor, upstream: Tensor) -> Tensor:
+        return (functional_call(layer, own, x[None]) * upstream).sum()
+
+    shares = []
+    upstreams = torch.autograd.grad(loss, [seen[layer][1] for layer in layers])
+    for layer, upstream in zip(layers, upstreams, strict=True):
+        own = {name: parameter.detach() for name, parameter in layer.named_parameters()}
+        shares += vmap(grad(share), (None, None, 0, 0))(
+            own, layer, seen[layer][0], upstream
+        ).values()
+    return torch.cat([part.flatten(1) for part in shares], 1)
+
+
+def inverse_lengths(rows: Tensor) -> Tensor:
+    """What would scale each row to length 1, without a copy of them all."""
+    return 1 / rows.norm(dim=1).clamp(min=1e-12)
+
+
+class OCS(Staged):
+    options: Options
+
+    def filter(self, batch: Batch, count: int, position: Position, buffer: Buffer) -> Batch | None:
+        if position.epoch == 0 and position.number < self.options.random_batches:
+            return None
+        return batch[self.ranking(batch, buffer.contents(before=position.segment))[:count]]
+
+    def shortlist(self, batch: Batch, trained: Batch) -> Batch:
+        return trained
+
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        return class_fair(self.ranking(batch, batch[:0]), batch.labels, count)
+
+    def ranking(self, batch: Batch, memory: Batch) -> np.ndarray:
+        """By cos(g, mean g) - mean cos(g, g') + tau cos(g, memory's g): a product of unit g."""
+        exact = self.options.exact and self.model_view.model.backbone.batch_statistics
+        gradients = exact_gradients if exact else gradient_shares
+        model, chunks = self.model_view.proxy(kernels=exact), list(self.model_view.chunks(batch))
+        total = unit_total = torch.zeros(())
+        for _, chunk in chunks:
+            scales = inverse_lengths(g := gradients(model, chunk))
+            total, unit_total = total + g.sum(0), unit_total + scales @ g
+        aim = functional.normalize(total, dim=0) - unit_total / len(batch)
+        if len(memory):
+            tau = self.options.tau
+            tau = (1000 if self.settings.imbalance == 1 else 10) if tau is None else tau
+            aim += tau * functional.normalize(self.summed_gradient(memory), dim=0)
+        scores = np.empty(len(batch))
+        for rows, chunk in chunks:
+            if len(chunks) > 1:  # taken again, so that only one chunk's are ever held
+                scales = inverse_lengths(g := gradients(model, chunk))
+            scores[rows] = (scales * (g @ aim)).cpu().numpy()
+        return np.argsort(-scores, kind="stable")
+
+    def summed_gradient(self, batch: Batch) -> Tensor:
+        model, total = self.model_view.proxy(kernels=True), torch.zeros(())
+        for _, chunk in self.model_view.chunks(batch):
+            total = total + flat_gradient(chunk.losses(model(chunk.x)).sum(), model)
+        return total

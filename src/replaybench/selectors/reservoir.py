@@ -1,0 +1,24 @@
+"""Reservoir sampling (Vitter, 1985): every arrival so far is equally likely to be held.
+
+The ER-ACE authors' code uses the count before the batch for all of its draws; this is the exact
+rule, in which each arrival has its own count.
+"""
+
+import numpy as np
+
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.core.selector import Selector, reservoir_slots
+from replaybench.spec.declare import About
+
+ABOUT = About("reservoir")
+
+
+class Reservoir(Selector):
+    def setup(self) -> None:
+        self.arrivals = 0
+
+    def place(self, batch: Batch, buffer: Buffer) -> np.ndarray:
+        slots = reservoir_slots(self.arrivals, len(batch), len(buffer.ids), self.rng)
+        self.arrivals += len(batch)
+        return slots

@@ -1,0 +1,15 @@
+"""Choose at random, ignoring classes."""
+
+import numpy as np
+
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.core.staged import Staged
+from replaybench.spec.declare import About
+
+ABOUT = About("uniform", staged=True, pool=2)
+
+
+class Uniform(Staged):
+    def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        return self.rng.choice(len(batch), count, replace=False)

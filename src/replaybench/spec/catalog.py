@@ -1,0 +1,119 @@
+"""The named datasets."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+OWN_SIDE = 32
+MOST_CLASSES = 50_000
+CIFAR_MIRRORS = "https://www.cs.toronto.edu/~kriz/", "https://dataset.bj.bcebos.com/cifar/"
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    title: str
+    classes: int
+    train_images: int
+    side: int
+    tasks: int
+    flip: bool = True
+    fingerprint: str = ""
+    mirrors: tuple[str, ...] = ()
+    checksums: dict[str, str] = field(default_factory=dict)
+    """The published MD5 of each official file, by name."""
+    class_names: tuple[str, ...] = ()
+    """In label order, where that is not alphabetical."""
+    exact: bool = True
+    """Every copy has this many classes. If not, each user's own processing decides."""
+    timed: bool = False
+    """Each image has a time."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Source:
+    """One copy of a dataset, at one image size."""
+
+    dataset: str
+    path: str | None = None
+    """A local copy; None for the official download."""
+    side: int
+    fingerprint: str = ""
+    """This and the counts are filled in once the copy has been read."""
+    classes: int = 0
+    train_images: int = 0
+    variant: str | None = None
+    """Names a copy of a named dataset whose pixels are not known to be the official ones."""
+    timed: bool = False
+    encoding: str | None = None
+    """This and the next are from `reading` in local.yaml."""
+    class_level: str | None = None
+    twins: int = 0
+    """Test images that are also training images; not counted for the official pixels."""
+
+    @property
+    def label(self) -> str:
+        """The dataset's name, safe in any file name."""
+        return re.sub(r"[^A-Za-z0-9_]+", "_", Path(self.dataset).name).strip("_")[:40] or "data"
+
+    @property
+    def key(self) -> str:
+        return f"{self.label}-{self.fingerprint}"
+
+
+def _idx_files(*checksums: str) -> dict[str, str]:
+    names = ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1")
+    return {f"{name}-ubyte.gz": md5 for name, md5 in zip(names, checksums, strict=True)}
+
+
+DATASETS = {
+    "digits": Dataset("Digits", 10, 1442, 32, 5, flip=False, fingerprint="5b2e9d87287083bd"),
+    "cifar10": Dataset(
+        "CIFAR-10", 10, 50_000, 32, 5,
+        fingerprint="e63a910249953317",
+        mirrors=CIFAR_MIRRORS,
+        checksums={"cifar-10-python.tar.gz": "c58f30108f718f92721af3b95e74349a"},
+    ),
+    "cifar100": Dataset(
+        "CIFAR-100", 100, 50_000, 32, 20,
+        fingerprint="6b8411e08def27a0",
+        mirrors=CIFAR_MIRRORS,
+        checksums={"cifar-100-python.tar.gz": "eb9058c3a382ffc7106e4002c42a8d85"},
+    ),
+    "tiny_imagenet": Dataset(
+        "Tiny-ImageNet", 200, 100_000, 64, 20,
+        fingerprint="7d061ceb7060a76b",
+        mirrors=("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/"),
+        checksums={"tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"},
+    ),
+    "mini_imagenet": Dataset("MiniImageNet", 100, 50_000, 84, 20),
+    "imagenet_subset": Dataset("ImageNet-Subset", 100, 130_000, 256, 10),
+    "imagenet_1k": Dataset("ImageNet-1K", 1000, 1_281_167, 256, 10),
+    "imagenet_r": Dataset("ImageNet-R", 200, 24_000, 256, 10),
+    "imagenet_10k": Dataset("ImageNet10k", 9459, 10_000_000, 256, 20, exact=False),
+    "cloc": Dataset("CLOC", 712, 39_000_000, 256, 20, exact=False, timed=True),
+    "cglm": Dataset("CGLM", 10_788, 460_000, 256, 20, exact=False, timed=True),
+    "mnist": Dataset(
+        "MNIST", 10, 60_000, 28, 5,
+        flip=False,
+        fingerprint="8f1ec5e8325a0082",
+        mirrors=("https://ossci-datasets.s3.amazonaws.com/mnist/",),
+        checksums=_idx_files(
+            "f68b3c2dcbeaaa9fbdd348bbdeb94873", "d53e105ee54ea40749a09fcbcd1e9432",
+            "9fb629c4189551a2d022fa330f9573f3", "ec29112dd5afa0611ce80d1b7f02629c",
+        ),
+    ),
+    "fashion_mnist": Dataset(
+        "Fashion-MNIST", 10, 60_000, 28, 5,
+        fingerprint="8d4f514d73c2cde0",
+        mirrors=("http://fashion-mnist.s3-website.eu-central-1.amazonaws.com/",),
+        checksums=_idx_files(
+            "8d4fb7e6c68d591d4c3dfef9ec88bf0d", "25c81989df183df01b3e8a0aad5dffbe",
+            "bef4ecab320f06d8554ea6380940ec79", "bb300cfdad3c16e7a12a480ee83cd310",
+        ),
+        class_names=(
+            "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+            "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
+        ),
+    ),
+}  # fmt: skip

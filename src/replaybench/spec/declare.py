@@ -1,0 +1,142 @@
+"""What a method, selector, scenario, probe, adapter or backbone says about itself.
+
+The planner reads a part's `ABOUT` and `Options` without importing its file, which would load
+torch. See `reader.py`.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Affects = Literal["stream", "network", "tasks", "learning", "adaptation", "watching"]
+"""What a setting changes, from the most widely shared to the least.
+
+- stream: which samples arrive, and what is scored. Runs that agree on these share a stream.
+- network: the backbone and its inputs. Runs that agree on these share a pretraining.
+- tasks: how labelled images reach the network. With the two above, they decide a shared first task.
+- learning: the run's own training.
+- adaptation: what an adapter does. Runs that differ only in these share a host.
+- watching: how the run is observed, which changes no weight and is no part of a protocol.
+"""
+
+
+class BaseOptions(BaseModel):
+    """A part's own settings. Users write them as `<part>.<option>`."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False)
+
+
+class OnlyIf:
+    """Marks an option that acts only when others of its part have these values.
+
+    As in `margin: Annotated[float, OnlyIf(loss="triplet")] = 0.2`. A user who sets it in vain is
+    told.
+    """
+
+    def __init__(self, **values: Any):
+        self.values = values
+
+
+@dataclass(frozen=True)
+class Parent:
+    """How a method's run serves as the starting point of others."""
+
+    shares: tuple[Affects, ...]
+    """It takes its child's settings of these kinds, and no others, so most children share one."""
+    segments: int = 0
+    """How many of the child's first segments it trains. If any, the child also gets its head."""
+    wanted_by: str | None = None
+    """A setting that makes any run start from it. Otherwise a method names it in `uses`."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """Its settings that come from other settings of the child."""
+
+
+@dataclass(frozen=True)
+class About:
+    label: str
+    """The name in tables and figures."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Settings to use unless the user gives them."""
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """Settings that the part dictates. Cells that differ only in these are one run."""
+    needs_tasks: bool = False
+    """It must be told when the task changes, so it cannot learn from a blurry stream."""
+    sees_segment: bool = False
+    """It is handed the whole current segment, even on a one-pass schedule."""
+    final_only: bool = False
+    """It has no model until the stream ends, so it is scored only then."""
+    passes: float | None = None
+    """Forward passes per sample, a backward pass counting two. A method's `tflops` follows this,
+    if its paper has such a convention; otherwise it is what the run really spent."""
+    uses: tuple[str, ...] = ()
+    """Other methods' files whose options it reads."""
+    budgeted: bool = False
+    """Another way to say `schedule="budgeted"`."""
+    joins_memory: bool = False
+    """Another way to say `schedule="joined"`."""
+    stage: bool = False
+    """Its options replace the settings of the same names, as a parent's must."""
+    predicts_with_head: bool = True
+    needs_images: bool = False
+    """It cannot work on stored features."""
+
+    staged: bool = False
+    """A selector that chooses its memory when a segment ends."""
+    pool: int = 0
+    """A selector's further slots, by default, as a multiple of the buffer. 2 if it is staged."""
+    needs_features: bool = False
+    """A selector that reads a frozen encoder's features."""
+    needs_linear_head: bool = False
+    methods: tuple[str, ...] = ()
+    """The only methods that a selector works with, if there is such a limit."""
+
+    _: KW_ONLY
+    schedule: Literal["streamed", "budgeted", "joined", "per_task"] = "streamed"
+    """How a segment becomes a method's batches. See `core/schedules.py`."""
+    parent: Parent | None = None
+    provides: tuple[str, ...] = ()
+    """What other parts may count on. A scenario's are in `settings/stream.py`."""
+    requires: tuple[str, ...] = ()
+    """What a selector needs its method to provide."""
+    needs_times: bool = False
+    ceiling: bool = False
+    """A scenario whose runs are an upper bound, and no rival of the others."""
+    augments: bool = False
+    """It augments images itself, so the augmentation's settings act even without `augment`."""
+    yields_name: bool = False
+    """A project's own part may have its name, and then stands in its place. Parts that join the
+    package set this, since some project will have that name already."""
+    tiny: dict[str, Any] = field(default_factory=dict)
+    """Settings with which `replaybench check` can exercise it within seconds."""
+    colour: str | None = None
+    """In figures, such as "#0072b2"."""
+    refuse: Callable[[Any, int], str | None] | None = field(default=None, compare=False)
+    """Given the settings and the number of classes: why they cannot work, and the cure."""
+    work: Callable[[Any, float], float] | None = field(default=None, compare=False)
+    """Given the settings and the number of samples: its forward passes, for estimates of time."""
+
+    def __post_init__(self) -> None:
+        if self.budgeted or self.joins_memory:
+            object.__setattr__(self, "schedule", "budgeted" if self.budgeted else "joined")
+        if self.staged and not self.pool:
+            object.__setattr__(self, "pool", 2)
+
+    @property
+    def behaviour(self) -> list[Any]:
+        """What can change a run's record other than through its settings."""
+        inherited = self.parent.segments if self.parent else 0
+        return [self.schedule, self.sees_segment, self.final_only, self.passes, inherited]
+
+
+NO_BUFFER = {"buffer": 0, "replay_batch_size": 0, "selector": "reservoir"}
+GROWING = {"predict_over": "seen", "warm_first_task": False}
+"""What a method that derives from `Growing` fixes."""
+POOLED = {"selection": "pooled"}
+
+
+def with_family(label: str, family: dict[str, Any], own: dict[str, Any]) -> About:
+    """What a family declares, with a member's additions. Their dictionaries are merged."""
+    merged = {key: family.get(key, {}) | own.get(key, {}) for key in ("defaults", "fixed", "tiny")}
+    return About(label, **(family | own | merged))

@@ -1,0 +1,92 @@
+"""Where a project keeps its files, and the settings that belong to one machine."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from replaybench.spec.imports import PACKAGE
+from replaybench.spec.machine import Machine, read_machine
+from replaybench.util.files import cache_folder
+
+SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
+"""Holds workflow/, profiles/ and reports/: a folder in the wheel, or else the checkout."""
+WEIGHTS = "weights.safetensors"
+
+
+def task_file(task: int) -> str:
+    """In a run's folder, the weights as they were when this task ended."""
+    return f"task{task + 1}.safetensors"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+
+    @classmethod
+    def here(cls) -> "Project":
+        """The nearest folder with a params.yaml; outside any project, the user's cache."""
+        folders = (Path.cwd(), *Path.cwd().parents)
+        return cls(next((f for f in folders if (f / "params.yaml").is_file()), cache_folder()))
+
+    @cached_property
+    def machine(self) -> Machine:
+        return read_machine(self.root / "local.yaml")
+
+    @property
+    def work(self) -> Path:
+        """Scratch: unfinished runs, locks and caches. Neither Git nor DVC sees it."""
+        return self.root / ".work"
+
+    def workflow_files(self, kind: str) -> list[Path]:
+        """The YAML of "studies" or "published": the package's, unless the project has that name."""
+        folders = SHIPPED / "workflow" / kind, self.root / "workflow" / kind
+        return list(
+            {f.name: f for folder in folders for f in sorted(folder.glob("*.yaml"))}.values()
+        )
+
+    def downloads(self, dataset: str) -> Path:
+        return self.root / "data" / "downloads" / dataset
+
+    def store(self, key: str) -> Path:
+        return self.root / "data" / "stores" / key
+
+    def stream(self, key: str) -> Path:
+        return self.root / "data" / "streams" / f"{key}.npz"
+
+    def features(self, key: str) -> Path:
+        return self.root / "data" / "features" / key
+
+    @property
+    def runs(self) -> Path:
+        return self.root / "results" / "runs"
+
+    def report(self, suite: str) -> Path:
+        return self.root / "reports" / suite
+
+    def record(self, suite: str, name: str) -> Path:
+        return self.report(suite) / "records" / f"{name}.json"
+
+    def divergence(self, suite: str, name: str) -> Path:
+        """What a run that diverged leaves in place of a record."""
+        return self.report(suite) / "diverged" / f"{name}.json"
+
+    def dataset_memo(self, key: str) -> Path:
+        """What was found in a user's dataset, for a clone that has only its store or records."""
+        return self.root / "reports" / "_datasets" / f"{key}.json"
+
+    def log(self, name: str) -> Path:
+        return self.root / "logs" / f"{name}.log"
+
+    def lock(self, name: str) -> FileLock:
+        """A lock that the system drops when its process dies."""
+        (self.work / "locks").mkdir(parents=True, exist_ok=True)
+        return FileLock(self.work / "locks" / f"{name}.lock")
+
+    def is_locked(self, name: str) -> bool:
+        try:
+            with self.lock(name).acquire(timeout=0):
+                return False
+        except Timeout:
+            return True

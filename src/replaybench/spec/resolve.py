@@ -1,0 +1,152 @@
+"""Turn the settings that a user gave into the full settings of a run, or refuse them."""
+
+import functools
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from replaybench.errors import ReplaybenchError, unknown
+from replaybench.spec import parts, sizes
+from replaybench.spec.catalog import Dataset
+from replaybench.spec.settings import DEFAULTS, MEANINGS, Settings
+from replaybench.spec.settings.evaluation import WITH_AN_ADAPTER
+from replaybench.spec.settings.field import Chosen
+from replaybench.spec.settings.stream import CLASS_TASKS
+from replaybench.util.yamlfile import read_yaml
+
+PER_TASK_POOL = 1000
+TUNED_FILE = "tuned.yaml"
+"""In a family's folder: the values that its paper's search chose."""
+GIVEN = "given"
+
+Values = dict[str, Any]
+Layers = dict[str, Values]
+"""Values by where they come from. Later ones win."""
+
+
+@dataclass(frozen=True)
+class Resolution:
+    settings: Settings
+    layers: Layers
+    chosen: Chosen
+    before_resets: Settings
+
+
+def check_keys(keys: Iterable[str]) -> None:
+    for key in keys:
+        if key not in DEFAULTS and key not in parts.option_fields():
+            raise unknown("setting", key, [*DEFAULTS, *parts.option_fields()])
+
+
+def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:
+    resolution = resolve_unchecked(given, dataset)
+    refuse_conflicts(resolution)
+    return resolution.settings
+
+
+def resolve_unchecked(given: Mapping[str, Any], dataset: Dataset) -> Resolution:
+    """The settings may be unable to work together."""
+    check_keys(given)
+    layers = _layers(dict(given), dataset)
+    settings = Settings.from_flat(_merged(layers))
+    own = parts.of_run(settings)
+    by_kind = {part.kind: part.about for part in reversed(own)}
+    chosen = Chosen(
+        dataset=dataset,
+        method=by_kind["method"],
+        selector=by_kind["selector"],
+        scenario=by_kind["scenario"],
+        adapter=by_kind.get("adapter"),
+        all=tuple(part.about for part in own),
+    )
+    options = {
+        f"{part.name}.{key}": value
+        for part in own
+        for key, value in settings.of(part.name, part.options).model_dump().items()
+    }
+    pool = chosen.selector.pool * settings.buffer
+    if settings.selection == "per_task" and chosen.selector.staged:
+        pool = PER_TASK_POOL
+    filled = {"options": options, "probes": sorted(set(settings.probes))}
+    settings = settings.model_copy(update=filled | {"pool": settings.pool or pool})
+    resets = {
+        key: DEFAULTS[key]
+        for key, meaning in MEANINGS.items()
+        for acts in meaning.acts
+        if acts.resets and not acts.when(settings, chosen)
+    }
+    return Resolution(settings.model_copy(update=resets), layers, chosen, settings)
+
+
+def _layers(given: Values, dataset: Dataset) -> Layers:
+    method = parts.find("method", given.get("method", DEFAULTS["method"]))
+    about = method.about
+    suggested = {
+        "the dataset": {"image_size": dataset.side, "tasks": dataset.tasks, "flip": dataset.flip},
+        f"the method {method.name}": about.defaults,
+    }
+    asked = Settings.from_flat(_merged(suggested) | given)
+    parts.of_run(asked)  # a misspelt name is refused even where the method would ignore it
+    by_class = CLASS_TASKS in parts.find("scenario", asked.scenario).about.provides
+    if by_class and asked.classes and asked.classes < _merged(suggested)["tasks"]:
+        suggested["the number of classes"] = {"tasks": max(1, asked.classes // 2)}
+
+    fixed: Layers = {}
+    for kind in "scenario", "selector":
+        part = parts.find(kind, about.fixed.get(kind, getattr(asked, kind)))
+        fixed[f"fixed by the {kind} {part.name}"] = part.about.fixed
+    fixed[f"fixed by the method {method.name}"] = about.fixed
+    if asked.adapter != "none":
+        adapter = parts.find("adapter", asked.adapter)
+        suggested = {f"the adapter {adapter.name}": adapter.about.defaults} | suggested
+        fixed[f"fixed by the adapter {adapter.name}"] = WITH_AN_ADAPTER
+    if about.stage:
+        own = asked.of(method.name, method.options)
+        fixed[f"fixed by the options of {method.name}"] = {k: v for k, v in own if k in DEFAULTS}
+    tuned = _tuned(method.path, asked.model_copy(update=_merged(fixed)), dataset)
+    return suggested | {"the authors' search": tuned, GIVEN: given} | fixed
+
+
+def _merged(layers: Layers) -> Values:
+    return {key: value for values in layers.values() for key, value in values.items()}
+
+
+def refuse_conflicts(resolution: Resolution) -> None:
+    s = resolution.settings
+    known = [*sizes.BUILT_IN, *parts.every("backbone")]
+    if s.backbone not in known and not (sizes.from_timm(s.backbone) or sizes.from_hub(s.backbone)):
+        raise unknown("backbone", s.backbone, known)
+    if s.method not in (suited := methods_for(s.selector)):
+        raise ReplaybenchError(
+            f"'selector: {s.selector}' cannot work with {s.method}. Use {' or '.join(suited)}."
+        )
+    if fault := next(s.faults(resolution.chosen), None):
+        raise ReplaybenchError(fault)
+
+
+def methods_for(selector: str) -> list[str]:
+    about = parts.find("selector", selector).about
+    return [
+        name
+        for name, method in parts.every("method").items()
+        if set(about.requires) <= set(method.about.provides) and name in (about.methods or [name])
+    ]
+
+
+def _tuned(method: Path, settings: Settings, dataset: Dataset) -> Values:
+    """A column is a dataset, with "+" if it is augmented. A list follows `slots_per_class`."""
+    table, chosen = _tuned_table(method.with_name(TUNED_FILE)), {}
+    column = f"{settings.dataset}+" if settings.augment else settings.dataset
+    for key, row in table.get("methods", {}).get(settings.method, {}).items():
+        if isinstance(value := row.get(column), list):
+            by_size = dict(zip(table["slots_per_class"], value, strict=True))
+            value = by_size.get(settings.buffer / dataset.classes, value[-1])
+        if value is not None:
+            chosen[key] = value
+    return chosen
+
+
+@functools.cache
+def _tuned_table(file: Path) -> Values:
+    return read_yaml(file) if file.is_relative_to(parts.PACKAGE) and file.exists() else {}

@@ -1,0 +1,84 @@
+"""The settings of one run. Each file here holds one topic's settings, and their rules."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from replaybench.spec.declare import Affects
+from replaybench.spec.settings import evaluation, inputs, memory, network, stream, training
+from replaybench.spec.settings.field import Chosen, Meaning
+from replaybench.spec.validation import Model, validate
+
+TOPICS = {
+    "Data and stream": stream.StreamSettings,
+    "Method and memory": memory.MemorySettings,
+    "Network": network.NetworkSettings,
+    "Images": inputs.InputSettings,
+    "Training": training.TrainingSettings,
+    "Evaluation": evaluation.EvaluationSettings,
+}
+
+
+class Settings(
+    evaluation.EvaluationSettings,
+    training.TrainingSettings,
+    inputs.InputSettings,
+    network.NetworkSettings,
+    memory.MemorySettings,
+    stream.StreamSettings,
+):
+    """Every setting, resolved.
+
+    A run id leaves out the settings that are at the default written here, so a new setting whose
+    default is the old behaviour changes no id. For the same reason these defaults never change.
+    """
+
+    options: dict[str, Any] = {}
+    """The parts' own settings, by dotted key."""
+
+    @classmethod
+    def from_flat(cls, flat: Mapping[str, Any]) -> "Settings":
+        plain = {key: value for key, value in flat.items() if "." not in key}
+        options = {key: value for key, value in flat.items() if "." in key}
+        return validate(cls, {**plain, "options": options})
+
+    @property
+    def side(self) -> int:
+        """Of the images that the model takes."""
+        return self.input_size or self.image_size
+
+    def flat(self) -> dict[str, Any]:
+        """As users write them and records keep them."""
+        return {**self.model_dump(exclude={"options"}), **self.options}
+
+    def of(self, part: str, options: type[Model]) -> Model:
+        """One part's own settings."""
+        prefix = f"{part}."
+        own = {k.removeprefix(prefix): v for k, v in self.options.items() if k.startswith(prefix)}
+        return validate(options, own, prefix)
+
+    def faults(self, chosen: Chosen) -> Iterator[str]:
+        """Why settings that are each valid cannot work together, and the cure."""
+        for topic in memory, stream, inputs, network, evaluation:
+            yield from topic.faults(self, chosen)
+        for about in chosen.all:
+            if about.refuse and (
+                fault := about.refuse(self, self.classes or chosen.dataset.classes)
+            ):
+                yield fault
+
+
+DEFAULTS = Settings().flat()
+MEANINGS = {
+    key: item
+    for key, field in Settings.model_fields.items()
+    for item in field.metadata
+    if isinstance(item, Meaning)
+}
+
+
+def affecting(*kinds: Affects) -> set[str]:
+    return {key for key, meaning in MEANINGS.items() if meaning.affects in kinds}
+
+
+def is_path(key: str) -> bool:
+    return key in MEANINGS and MEANINGS[key].is_path

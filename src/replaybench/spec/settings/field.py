@@ -1,0 +1,55 @@
+"""How a setting says what it is, what it affects and when it acts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from replaybench.spec.catalog import Dataset
+from replaybench.spec.declare import About, Affects
+
+
+@dataclass(frozen=True)
+class Chosen:
+    """What a run's dataset and parts declare."""
+
+    dataset: Dataset
+    method: About
+    selector: About
+    scenario: About
+    adapter: About | None
+    all: tuple[About, ...]
+
+
+@dataclass(frozen=True)
+class Acts:
+    """The condition under which a setting does anything."""
+
+    when: Callable[[Any, Chosen], object]
+    otherwise: str
+    """Ends the sentence "It has no effect ..."."""
+    resets: bool = True
+    """Where it does not act it goes back to its default, so that one run has one id."""
+
+
+@dataclass(frozen=True)
+class Meaning:
+    affects: Affects
+    acts: tuple[Acts, ...]
+    is_path: bool
+
+
+def setting(
+    default: Any,
+    description: str,
+    affects: Affects,
+    *acts: Acts,
+    heading: str | None = None,
+    is_path: bool = False,
+    **limits: Any,
+) -> Any:
+    """`heading` names it in tables. `is_path` says that it may name a file."""
+    field = Field(default=default, description=description, title=heading, **limits)
+    field.metadata.append(Meaning(affects, acts, is_path))
+    return field

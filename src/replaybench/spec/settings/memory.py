@@ -1,0 +1,104 @@
+"""The method, and what its buffer keeps."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from replaybench.spec import sizes
+from replaybench.spec.declare import BaseOptions
+from replaybench.spec.settings.field import Acts, Chosen, setting
+from replaybench.spec.settings.stream import BOUNDARIES, SEGMENTS
+
+POOLS = Acts(lambda _, chosen: chosen.selector.pool, "with a selector that has no pool")
+STAGES = Acts(lambda _, chosen: chosen.selector.staged, "with a selector that is not staged")
+ENCODES = Acts(
+    lambda s, chosen: chosen.selector.needs_features or s.backbone == sizes.CACHED,
+    "unless the selector or the backbone reads stored features",
+)
+
+
+class MemorySettings(BaseOptions):
+    method: str = setting("er", "How the model learns.", "learning", heading="Method")
+    selector: str = setting("reservoir", "What the buffer keeps.", "learning", heading="Selector")
+    buffer: int = setting(
+        200, "The buffer's slots, over all classes.", "learning", heading="Buffer", ge=0, le=10**8
+    )
+    warm_first_task: bool = setting(
+        False, "Train task 1 by plain cross-entropy, without replay.", "learning"
+    )
+
+    pool: int | None = setting(
+        None,
+        "Further slots, in which a segment's samples wait to be chosen. By default a multiple "
+        "of `buffer`, or 1,000 with `selection: per_task`.",
+        "learning",
+        POOLS,
+        heading="Pool",
+        ge=1,
+        le=10**8,
+    )
+    replay_pool: bool = setting(
+        True, "Whether the samples in the pool are replayed too.", "learning", STAGES
+    )
+    selection: Literal["pooled", "per_task"] = setting(
+        "pooled",
+        "Choose from memory and pool together, or give each task an equal share.",
+        "learning",
+        STAGES,
+    )
+    encoder: str = setting(
+        "inception_v3",
+        "The frozen model whose features are stored: torchvision's `inception_v3`, a timm "
+        "model, a hub's transformer, or `pixels`.",
+        "tasks",
+        ENCODES,
+        heading="Encoder",
+        min_length=1,
+    )
+    encoder_size: int | None = setting(
+        None,
+        "The side of the encoder's input; by default its own.",
+        "tasks",
+        ENCODES,
+        heading="Encoder size",
+        ge=1,
+        le=2048,
+    )
+    encoder_weights: str | None = setting(
+        None,
+        "A local file with the encoder's weights. Its content enters the run id.",
+        "tasks",
+        ENCODES,
+        is_path=True,
+    )
+    encoder_precision: Literal["fp32", "bf16", "auto"] = setting(
+        "fp32",
+        "`auto` is bf16 where the device has units for it. The record says which was used.",
+        "tasks",
+        ENCODES,
+    )
+
+    @property
+    def slots(self) -> int:
+        return self.buffer + (self.pool or 0)
+
+
+def faults(s: Any, chosen: Chosen) -> Iterator[str]:
+    selector, provided = chosen.selector, chosen.scenario.provides
+    if selector.needs_linear_head and s.head != "linear":
+        yield f"'selector: {s.selector}' needs gradients at a linear head. Add 'head: linear'."
+    if selector.staged and SEGMENTS not in provided:
+        yield (
+            f"'selector: {s.selector}' chooses where a segment ends, and 'scenario: {s.scenario}' "
+            "has only one. Use 'scenario: chunked' or 'selector: reservoir'."
+        )
+    if s.selection == "per_task" and (BOUNDARIES not in provided or s.buffer < s.tasks):
+        yield f"'selection: per_task' needs 'scenario: disjoint' and a slot per task, {s.tasks}."
+    if s.buffer == 0 and "buffer" not in chosen.method.fixed:
+        yield f"'buffer' cannot be 0 for {s.method}. Give it slots, or use a method without replay."
+    classes = s.classes or chosen.dataset.classes
+    if chosen.method.schedule == "joined" and s.buffer < classes:
+        yield f"'buffer' cannot be {s.buffer}: {s.method} needs a slot per class, {classes}."
+    if chosen.method.schedule == "budgeted" and not s.budget_steps:
+        yield f"{s.method} needs a budget. Set 'budget_steps'."
+    if s.encoder == "pixels" and s.encoder_weights:
+        yield "the encoder pixels has no weights. Remove 'encoder_weights'."

@@ -1,0 +1,149 @@
+"""The data, and the order in which it arrives."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from replaybench.spec.declare import BaseOptions
+from replaybench.spec.settings.field import Acts, Chosen, setting
+
+# What a scenario may provide.
+BOUNDARIES = "task boundaries"  # its segments are its tasks, and each brings new classes
+SEGMENTS = "several segments"
+CLASS_TASKS = "tasks of classes"  # an image's class decides its task
+
+TESTED = Acts(lambda s, _: s.split == "test", "on the validation split", resets=False)
+MOST_TASKS = 10_000
+
+
+class StreamSettings(BaseOptions):
+    dataset: str = setting(
+        "cifar10",
+        "A dataset's name, or the path of your own.",
+        "tasks",
+        heading="Dataset",
+        is_path=True,
+    )
+    image_size: int = setting(
+        32,
+        "The side at which images are stored, in pixels: by default the dataset's, and 32 for a "
+        "path.",
+        "network",
+        ge=9,
+        le=512,
+    )  # below 9, the last map is 1x1
+    split: Literal["test", "validation"] = setting(
+        "test",
+        "What is scored. `validation` holds out the last tenth of each class's training images.",
+        "stream",
+    )
+    train_per_class: PositiveInt | None = setting(
+        None, "Use only this many training images of each class.", "stream"
+    )
+    test_per_class: PositiveInt | None = setting(
+        None, "Use only this many test images of each class.", "stream", TESTED
+    )
+    classes: int | None = setting(
+        None, "Use only the first classes of the class order.", "stream", ge=2
+    )
+
+    scenario: str = setting("disjoint", "How the samples are ordered.", "stream")
+    tasks: PositiveInt = setting(
+        5,
+        "By default the dataset's number; for a path, one for every two classes, up to 5. Spare "
+        "classes go to the first tasks.",
+        "stream",
+        heading="Tasks",
+        le=MOST_TASKS,
+    )
+    first_classes: PositiveInt | None = setting(
+        None,
+        "The classes of task 1. The other tasks share the rest equally.",
+        "stream",
+        heading="First task's classes",
+    )
+    class_order: Literal["sorted", "shuffled"] | list[int] | NonNegativeInt = setting(
+        "sorted",
+        "`sorted`; `shuffled` by the seed; a list of labels; or a number, which seeds NumPy's "
+        "`RandomState.permutation`.",
+        "stream",
+        heading="Class order",
+    )
+    later_fraction: float = setting(
+        1.0,
+        "The share that is kept of each task after the first.",
+        "stream",
+        heading="Share of later tasks",
+        gt=0,
+        le=1,
+    )
+    stop_after_task: PositiveInt | None = setting(None, "End the stream after this task.", "stream")
+    imbalance: float = setting(
+        1.0,
+        "Class sizes fall geometrically to this share. Which class gets which size ignores the "
+        "seed.",
+        "stream",
+        gt=0,
+        le=1,
+    )
+    label_noise: float = setting(
+        0.0,
+        "The share of each task's labels that is redrawn among its classes, the true one "
+        "included. On a blurry stream, among all classes.",
+        "stream",
+        ge=0,
+        le=1,
+    )
+    label_rate: float = setting(
+        1.0, "The share of images that keep their label.", "stream", heading="Labels", gt=0, le=1
+    )
+    seed: NonNegativeInt = setting(
+        0, "Fixes the first weights, the order of samples, replay and augmentation.", "stream"
+    )
+
+    def classes_met(self, classes: int) -> int:
+        """How many of `classes` arrive before the stream ends."""
+        tasks = self.stop_after_task or self.tasks
+        if first := self.first_classes:
+            return first + (classes - first) // max(1, self.tasks - 1) * (tasks - 1)
+        return classes // self.tasks * tasks + min(tasks, classes % self.tasks)
+
+
+def lacking_boundaries(s: Any) -> str:
+    return (
+        f"{s.method} with these settings needs task boundaries, which 'scenario: {s.scenario}' "
+        "lacks. Use 'scenario: disjoint' or exclude this cell."
+    )
+
+
+def faults(s: Any, chosen: Chosen) -> Iterator[str]:
+    available, provided = chosen.dataset.classes, chosen.scenario.provides
+    classes = s.classes or available
+    if classes > available:
+        yield f"'classes' cannot be {s.classes}: {s.dataset} has {available}."
+    if s.tasks > classes and CLASS_TASKS in provided:
+        source = f"'classes' is {classes}" if s.classes else f"{s.dataset} has {classes} classes"
+        yield f"'tasks' cannot be {s.tasks}: {source}. Set 'tasks' to at most that many."
+    if isinstance(s.class_order, list) and sorted(s.class_order) != list(range(available)):
+        yield f"'class_order' must list each label from 0 to {available - 1} once."
+    if (s.stop_after_task or 0) > s.tasks:
+        yield f"'stop_after_task' cannot be {s.stop_after_task}: use at most 'tasks', {s.tasks}."
+    needs_tasks = any(about.needs_tasks for about in chosen.all) or chosen.adapter
+    if (needs_tasks or s.warm_first_task or s.task_checkpoints) and BOUNDARIES not in provided:
+        yield lacking_boundaries(s)
+    if s.first_classes:
+        later = classes - s.first_classes
+        if later < 1 or s.tasks < 2 or later % (s.tasks - 1):
+            yield (
+                f"'first_classes: {s.first_classes}' leaves {later} classes, which the other "
+                f"{s.tasks - 1} tasks cannot share equally. 'tasks' counts the first too; change "
+                "either."
+            )
+        if CLASS_TASKS not in provided:
+            yield f"'first_classes' needs 'scenario: disjoint' or chunked, not {s.scenario}."
+    if chosen.scenario.needs_times and not chosen.dataset.timed:
+        yield (
+            f"'scenario: {s.scenario}' needs a time for each image, which {s.dataset} lacks. Give "
+            "a CSV with the columns path, label and time."
+        )

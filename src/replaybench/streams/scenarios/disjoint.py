@@ -1,0 +1,25 @@
+"""Tasks of whole classes, one after another, each shuffled once."""
+
+import numpy as np
+
+from replaybench.spec.declare import About
+from replaybench.spec.settings.stream import BOUNDARIES, CLASS_TASKS, SEGMENTS
+from replaybench.streams.stream import Arrangement, Scenario
+
+ABOUT = About("disjoint tasks", provides=(BOUNDARIES, SEGMENTS, CLASS_TASKS))
+
+
+class Disjoint(Scenario):
+    separate_classes = True
+
+    def arrange(self, classes: list[np.ndarray]) -> Arrangement:
+        ranks = np.arange(len(classes))
+        groups = np.array_split(ranks, self.tasks)  # spare classes go first
+        if first := self.settings.first_classes:
+            groups = [ranks[:first], *np.array_split(ranks[first:], self.tasks - 1)]
+        tasks = [self.rng.permutation(np.concatenate([classes[c] for c in g])) for g in groups]
+        return Arrangement(
+            ids=np.concatenate(tasks),
+            ends=np.cumsum([len(task) for task in tasks]),
+            class_tasks=np.repeat(np.arange(self.tasks), [len(group) for group in groups]),
+        )

@@ -1,0 +1,22 @@
+"""All classes shuffled together, as one task: the stream of the iid baselines."""
+
+from replaybench.spec.declare import About
+from replaybench.spec.settings.stream import CLASS_TASKS
+from replaybench.streams.scenarios.disjoint import Disjoint
+
+ABOUT = About(
+    "all classes mixed",
+    fixed={
+        "tasks": 1,
+        "first_classes": None,
+        "later_fraction": 1.0,
+        "stop_after_task": None,
+        "warm_first_task": False,
+    },
+    provides=(CLASS_TASKS,),
+    ceiling=True,
+)
+
+
+class Mixed(Disjoint):
+    pass

@@ -1,0 +1,135 @@
+"""Checks that a part does its job, and takes no more than its share."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from replaybench.core import own_modules
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
+from replaybench.core.inputs import inputs
+from replaybench.core.selector import Selector
+from replaybench.engine import weights
+from replaybench.errors import DivergedError, ReplaybenchError
+from replaybench.spec import parts
+from replaybench.spec.settings import Settings
+from replaybench.testing.contract import Lab, Values, finish
+
+TWO_TASKS: Values = {"classes": 4, "tasks": 2, "train_per_class": 120, "test_per_class": 30}
+LEARNED = 65
+"""Percent of a task of two classes. Always naming one of them scores 50."""
+RATES = (None, 0.1, 0.003)
+ITS_OWN_WORK = {"warm_first_task": False}
+"""Otherwise the base class trains the first task."""
+
+
+def learns(lab: Lab, settings: Values) -> list[str]:
+    """It must learn a second task of digits at one of a few rates. Check the loss, and that
+    `learn` calls `update`; if it needs other settings, give them after its name."""
+    given = TWO_TASKS | settings | ITS_OWN_WORK
+    planned = lab.run(**given).settings
+    if parts.find("method", planned.method).about.parent:
+        return []  # others are judged on what it learns
+    if planned.budget_steps:
+        given |= {"budget_steps": 60, "batch_size": 24}
+    best = 0.0
+    for rate in RATES:
+        try:
+            results = lab.trained(None, **given | {"lr": rate or planned.lr}).results()
+        except DivergedError:
+            continue
+        best = max(best, results["acc_matrix"][-1][-1], results["final_acc"])
+        if best >= LEARNED:
+            return []
+    return [f"at best {best:.0f}% on the task just learned"]
+
+
+def trains_every_parameter(lab: Lab, settings: Values) -> list[str]:
+    """Use each layer in the loss, or freeze it with `requires_grad_(False)`. Create modules in
+    `setup`, as attributes. A method that has no use for the head says so in its ABOUT."""
+    training = lab.training("eager", "cpu", **settings | ITS_OWN_WORK)
+    method = training.method
+    before = {name: value.detach().clone() for name, value in _parameters(method)}
+    finish(training)
+    uses_head = parts.find("method", method.settings.method).about.predicts_with_head
+    still = {
+        name.rpartition(".")[0] or name
+        for name, value in _parameters(method)
+        if (uses_head if name.startswith("model.head.") else value.requires_grad)
+        and name in before
+        and torch.equal(value, before[name])
+    }
+    return [f"{name} never changed" for name in sorted(still | own_modules.never_moved(method))]
+
+
+def _parameters(method: Any) -> Iterator[tuple[str, Tensor]]:
+    for name, owner in {"model": method.model, **method.own_modules}.items():
+        yield from owner.named_parameters(name) if isinstance(owner, nn.Module) else [(name, owner)]
+
+
+def keeps_within_its_buffer(lab: Lab, settings: Values) -> list[str]:
+    """Between tasks, nothing but the buffer may hold samples. Draw from `self.buffer`."""
+    training = lab.trained(**settings)
+    method, stream = training.method, training.stream
+    given = method.segment.samples  # the last task, where the schedule hands it over whole
+    handed = {*given.ids.tolist(), *method.segment.unlabelled.ids.tolist()} if given else set()
+    arrived = set(stream.ids.tolist())
+    allowed = handed | set(method.buffer.ids[: method.buffer.filled].tolist())
+    faults = []
+    if method.buffer.filled > method.settings.slots:
+        faults.append(f"the buffer holds {method.buffer.filled} of {method.settings.slots} samples")
+    for holder in method, method.buffer.selector:
+        for name, value in vars(holder).items():
+            if value is method.buffer or name in ("segment", "_stepper", "model_view"):
+                continue
+            ids, images = _samples_in(value, method.settings.side)
+            spare = images + (len(ids - allowed) if ids <= arrived | handed else 0)
+            if spare > max(method.settings.batch_size, len(method.seen)):
+                faults.append(f"'{name}' holds {spare} more samples")
+    return faults
+
+
+def _samples_in(value: Any, side: int, depth: int = 4) -> tuple[set[int], int]:
+    """The whole numbers that may be ids, and how many images there are."""
+    if isinstance(value, Batch):
+        return set(value.ids.tolist()), 0
+    if isinstance(value, Buffer):
+        return set(value.ids[: value.filled].tolist()), 0
+    if isinstance(value, np.ndarray | Tensor) and not isinstance(value, nn.Parameter):
+        if sorted(value.shape[-3:]) == sorted([3, side, side]):
+            return set(), int(np.prod(value.shape[:-3]))
+        value = value.flatten()[:10_000].tolist()
+    if isinstance(value, int | np.integer):
+        return {int(value)}, 0
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    elif hasattr(value, "__dict__") and not isinstance(value, nn.Module | Settings | Selector):
+        value = list(vars(value).values())
+    if not depth or isinstance(value, str | nn.Module) or not hasattr(value, "__len__"):
+        return set(), 0
+    found = [_samples_in(each, side, depth - 1) for each in value if not isinstance(each, float)]
+    return set[int]().union(*(ids for ids, _ in found)), sum(images for _, images in found)
+
+
+def loads_as_scored(lab: Lab, settings: Values) -> list[str]:
+    """`load_model` must give the model that was scored. Keep all that `predict` reads in
+    attributes whose names start with no underscore."""
+    run = lab.run(**{"classes": 4, "tasks": 2, "class_order": "shuffled"} | settings)
+    store, stream = lab.inputs(run)
+    training = finish(lab.assemble(run, store, stream, "eager"))
+    if run.settings.predict_over == "task" or training.model.backbone.batch_statistics:
+        return []  # the score also depends on what a batch is known to hold
+    training.save_weights(file := lab.project.work / "loaded.safetensors", run.settings)
+    try:
+        model = weights.load(file)
+    except ReplaybenchError as error:
+        return [str(error).removeprefix(f"{file} ").partition(". ")[0]]
+    images = inputs(store, lab.features(run), "test", run.settings, torch.device("cpu"))
+    with torch.no_grad():
+        guesses = model(images.gather(torch.from_numpy(stream.scored_ids))).argmax(1).numpy()
+    loaded = 100 * (guesses == store.labels["test"][stream.scored_ids]).mean()
+    scored = training.results()["final_acc_per_image"]
+    return [] if abs(loaded - scored) < 1e-6 else [f"{loaded:.1f}% loaded, {scored:.1f}% scored"]

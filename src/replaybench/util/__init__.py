@@ -1,0 +1,1 @@
+"""Files, random generators and the terminal."""
