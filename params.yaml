@@ -14,7 +14,8 @@ suites:
               cpu_diet_labels, cpu_arc, cpu_arc_diagnostic]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares]
+    studies: [cpu_table1_whole, cpu_cares, cpu_randumb, cpu_pacs, cpu_frozen, cpu_modern_short,
+              cpu_prompts_short]
     on_code_change: keep
   paper:
     on_code_change: keep
@@ -65,6 +66,16 @@ suites:
       - arc_thresholds
       - arc_diagnostic
       - arc_online
+      - modern_cifar10
+      - modern_rar
+      - modern_scr
+      - modern_small
+      - modern_wide
+      - modern_mose
+      - modern_frozen
+      - modern_randumb
+      - modern_prompts
+      - modern_domains
 
 # Your own studies go here. The papers' are in workflow/studies.
 studies: {}

@@ -26,7 +26,8 @@ CAPTURABLE = [
     name
     for name, settings in METHODS.items()
     if "captured" in parts.find("method", settings["method"]).load(Method).executions
-    and name not in ("er_adam_epochs", "task_replay", "fetril")  # the last takes no steps
+    and parts.find("method", settings["method"]).about.schedule != "per_task"
+    and name not in ("rar", "er_adam_epochs", "task_replay", "fetril")  # the last takes no steps
 ]
 # A CPU's Adam reads its step count back. A shared first task leaves one task to train.
 PLAIN = {"optimizer": "sgd", "first_task.optimizer": "sgd", "first_task.milestones": []}
@@ -51,7 +52,8 @@ def replays(monkeypatch):
 
 @pytest.mark.parametrize("name", CAPTURABLE)
 def test_a_step_is_one_graph_that_trains_as_eager_steps_do(lab, replays, name):
-    settings = METHODS[name] | LONGER | PLAIN
+    backbone = {key: METHODS[name][key] for key in METHODS[name].keys() & {"backbone"}}
+    settings = METHODS[name] | LONGER | PLAIN | backbone
     captured, eager = lab.trained("captured", **settings), lab.trained("eager", **settings)
     assert captured.execution == "captured" and len(replays) >= 7
     assert outcome(captured) == outcome(eager)

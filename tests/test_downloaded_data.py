@@ -12,10 +12,12 @@ from support import Lab, noise, write_images
 
 from replaybench.data import ingest
 from replaybench.data.readers.listings import read_listing
-from replaybench.data.readers.pictures import square
+from replaybench.data.readers.pictures import DatasetCopy, square
 from replaybench.data.store import Store
+from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.prepare import ensure_store
+from replaybench.spec.catalog import DATASETS
 
 NAMES = ["bus", "car", "train", "truck"]
 IMAGES, LABELS = noise(40, 12), np.arange(4).repeat(10)
@@ -269,3 +271,38 @@ def test_a_clone_with_the_store_needs_no_raw_data(data):
     shutil.rmtree(data.parent / "data")
     with pytest.raises(ReplaybenchError, match="Run 'dvc pull', or restore the data"):
         Lab(data.parent).trained(dataset="data set")
+
+
+def test_a_column_may_name_the_tasks_and_methods_that_need_new_classes_are_refused(data):
+    flat(data)
+    lines = [f"{f},{name},{s},{'sketch' if int(f[:-4]) % 2 else 'photo'}" for s, f, name in ROWS]
+    write(data / "list.csv", ["path,label,split,style", *lines])
+    write(data.parent / "local.yaml", ["reading: {data set/list.csv: {tasks: style}}"])
+    lab, given = Lab(data.parent), {"dataset": "data set/list.csv", "scenario": "domains"}
+    store, stream = lab.inputs(lab.run(**given))
+    photos = {bytes(image) for image in IMAGES[::2]}
+    is_photo = [bytes(store.images["train"][row]) in photos for row in stream.ids]
+    assert is_photo == [True] * 12 + [False] * 12 and stream.segment_ends.tolist() == [12, 24]
+    assert np.shape(lab.trained(**given, method="er_ace").results()["acc_matrix"]) == (2, 2)
+    with pytest.raises(ReplaybenchError, match=r"icarl .* new classes after each"):
+        lab.run(**given, method="icarl")
+
+
+def test_tasks_may_be_lists_of_classes(lab):
+    tasks = [[7, 1, 2], [9], [0, 4]]
+    assert lab.trained(task_classes=tasks).results()["task_classes"] == tasks
+    for bad in [[0, 1], [1]], [[0, 10]], [[0, 1], []]:
+        with pytest.raises(ReplaybenchError, match="'task_classes' must list"):
+            lab.run(task_classes=bad)
+
+
+@pytest.mark.parametrize("name", ["rotated_mnist", "permuted_mnist"])
+def test_mnists_variations_deal_each_class_among_twenty_domains(name):
+    image = noise(1, 28)[0]
+    copy = with_domains(DatasetCopy("idx", ["0"], [("train", 0, image)] * 40), DATASETS[name])
+    pictures = [picture for *_, picture in copy.items]
+    assert copy.times == [*range(20)] * 2 and len(set(map(bytes, pictures))) == 20
+    if name == "rotated_mnist":
+        assert np.array_equal(pictures[10], np.rot90(image))
+    else:
+        assert sorted(pictures[10].flat) == sorted(image.flat)

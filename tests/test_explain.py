@@ -30,6 +30,7 @@ OTHER = {  # where no other value follows from the setting's type
     "encoder_weights": "weights.pt",
     "backbone_weights": "weights.pt",
     "predict_over": "task",
+    "task_classes": [[0, 1], [5, 3]],
     "classes": 6,
     "train_per_class": 9,
     "test_per_class": 2,

@@ -65,6 +65,8 @@ def expected(workflow):
 
 
 def test_syncing_twice_adds_nothing_and_a_deleted_database_comes_back(finished):
+    assert "Nothing to be done" in finished.snakemake()
+    (finished.root / "mlflow.db").touch()
     assert "MLflow: added 0 runs" in finished.snakemake()
     (finished.root / "mlflow.db").unlink()
     assert "MLflow: added 2 runs" in finished.snakemake()

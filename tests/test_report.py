@@ -215,7 +215,10 @@ def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
         assert [row for row in rows if row not in [m.row for m in found]] == []
     for match in found:
         if match.row["table"] == "ER-ACE Table 1" and match.metric in ("final_acc", "anytime_acc"):
-            assert (match.obstacles, match.notes) == ([], [])
+            misplaced = match.row["method"] == "GDumb" and match.row["buffer"] != "1000"
+            assert (len(match.obstacles), match.notes) == (misplaced, [])
+        if match.row["table"] in ("RAR Table 1", "RanDumb Table 6", "RanDumb rerun"):
+            assert match.obstacles == []
         if (
             match.row["table"] in ("CARES Table 2", "CARES Table 3")
             and match.row["mean"] != "54.88"

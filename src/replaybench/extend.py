@@ -3,7 +3,7 @@
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.buffer import Buffer
 from replaybench.core.growing import Growing
-from replaybench.core.losses import cross_entropy
+from replaybench.core.losses import cross_entropy, supcon
 from replaybench.core.method import Method
 from replaybench.core.nearest_mean import NearestMean
 from replaybench.core.staged import Staged
@@ -19,4 +19,5 @@ __all__ = [
     "NearestMean",
     "Staged",
     "cross_entropy",
+    "supcon",
 ]

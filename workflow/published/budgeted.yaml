@@ -1,4 +1,5 @@
 # How to read budgeted.csv. online-replay.yaml explains the keys.
+title: DietCL
 citation: >-
   Zhang, Mohamed, Ghanem, Torr, Bibi and Elhoseiny, "Continual Learning on a Diet", ICLR 2024,
   arXiv 2404.12766, and the authors' replies to its reviews.

@@ -1,4 +1,5 @@
 # How to read exemplar-free.csv. online-replay.yaml explains the keys.
+title: EFC
 citation: >-
   Magistri, Trinci, Soutif-Cormerais, van de Weijer and Bagdanov, "Elastic Feature Consolidation for
   Cold Start Exemplar-Free Incremental Learning", ICLR 2024, arXiv 2402.03917.

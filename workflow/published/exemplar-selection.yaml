@@ -1,4 +1,5 @@
 # How to read exemplar-selection.csv. online-replay.yaml explains the keys.
+title: CARES
 citation: >-
   CARES, arXiv 2610.32799, from a summary of the paper; and Tiwari et al., "GCR: Gradient Coreset
   Based Replay Buffer Selection for Continual Learning", arXiv 2111.11210.

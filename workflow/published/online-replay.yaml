@@ -1,4 +1,6 @@
-# How to read online-replay.csv. Its `buffer` is total slots.
+# How to read online-replay.csv. Its `buffer` is total slots. Its `spread_kind` is se, sd,
+# sd_population (ddof 0), ci95 (half of a 95% interval), or empty if the source does not say.
+title: ER-ACE
 citation: >-
   Caccia, Aljundi, Asadi, Tuytelaars, Pineau and Belilovsky, "New Insights on Reducing Abrupt
   Representation Change in Online Continual Learning", ICLR 2022, arXiv 2104.05025.
@@ -76,6 +78,10 @@ caveats:
     reason: the published value is a second-hand reading of a plot
   - when: {metric: relative_Acc_gain}
     reason: the paper does not say which cells it averaged
+  - when: {method: GDumb, metric: Acc, mean: "35.0"}
+    reason: very likely misplaced, since it is GDumb's own figure for 200 slots
+  - when: {method: GDumb, metric: Acc, mean: "45.8"}
+    reason: very likely misplaced, since it is GDumb's own figure for 500 slots
   - when: {method: GDumb, metric: TFLOPs}
     reason: published at twice the convention of the other rows
   - when: {method: GDumb, metric: Mem_MB}

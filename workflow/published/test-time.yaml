@@ -1,5 +1,6 @@
 # How to read test-time.csv. online-replay.yaml explains the keys. We lack the paper's tables, so
 # none of these figures is a cell that one of ours can be compared with.
+title: ARC
 citation: >-
   Chen, Goldblum, Wu and Jiang, "Adaptive Retention & Correction: Test-Time Training for Continual
   Learning", ICLR 2025, arXiv 2405.14318, from its abstract, reviews and the authors' replies.

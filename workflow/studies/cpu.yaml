@@ -183,3 +183,52 @@ studies:
     tables: [{columns: [test_order], metrics: [final_acc]}]
     figures: []
     claims: [{axis: test_order, method: class_sorted, beats: shuffled}]
+
+  cpu_randumb:
+    title: RanDumb, on pixels
+    settings: {method: randumb}
+    grid: {dataset: [cifar10, cifar100], randumb.width: [0, 5000]}
+    seeds: 3
+    tables: [{columns: [dataset], metrics: [final_acc, tflops_measured]}]
+    figures: []
+    published: [{source: modern, table: RanDumb Table 6}, {source: modern, table: RanDumb rerun}]
+
+  cpu_pacs:
+    title: PACS at 32 px, a task for each domain
+    settings: {dataset: pacs, scenario: domains, buffer: 200, anytime: none, lr: 0.03}
+    grid: {method: [finetune, er, er_ace]}
+    seeds: 3
+    tables: [{columns: [], metrics: [final_acc, learning_acc, forgetting]}]
+    figures: []
+    claims: [{method: er, beats: finetune}, {method: er_ace, beats: er}]
+
+  cpu_frozen:
+    title: Classifiers computed from stored DINOv2 features of CIFAR-100
+    settings:
+      {dataset: cifar100, tasks: 10, class_order: 1993, train_per_class: 100, test_per_class: 50,
+       encoder: facebook/dinov2-small, encoder_size: 84, encoder_normalize: own}
+    grid: {method: [simple_cil, slda, lda_oas, ranpac, fecam]}
+    overrides: {ranpac: {ranpac.width: 2000}}
+    seeds: 3
+    tables: [{columns: [], metrics: [final_acc, incremental_acc, tflops_measured, memory_mb]}]
+    figures: []
+
+  cpu_modern_short:  # shows only that they learn
+    title: Online methods on the first two tasks of CIFAR-10, 500 images a class
+    settings:
+      {dataset: cifar10, stop_after_task: 2, train_per_class: 500, test_per_class: 250, buffer: 200,
+       backbone: reduced_resnet18, anytime: none}
+    grid: {method: [er, er_ace, pcr, dual_view, rar, scr, gsa, mose]}
+    seeds: 1
+    tables: [{columns: [], metrics: [final_acc, tflops_measured, memory_mb]}]
+    figures: [{kind: frontier}]
+
+  cpu_prompts_short:  # likewise
+    title: Prompts on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
+    settings:
+      {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 50, test_per_class: 30, epochs: 2,
+       backbone: facebook/dinov2-small, input_size: 56, normalize: imagenet, augment: false,
+       batch_size: 16, task_checkpoints: false}
+    grid: {method: [dual_prompt, coda_prompt]}
+    tables: [{columns: [], metrics: [final_acc, tflops_measured]}]
+    figures: []

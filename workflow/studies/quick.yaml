@@ -29,6 +29,7 @@ studies:
     settings: *small
     grid: {method: [er, er_ace], blurry.level: [2, 4]}
     seeds: 2
+    claims: [{method: er_ace, beats: er}]
     published: []
 
   quick_analyses:

@@ -15,11 +15,13 @@ from torch.nn import functional
 from replaybench.core.adapter import Adapter, Arrival, Outcome
 from replaybench.core.losses import entropy
 from replaybench.spec.declare import About, BaseOptions, OnlyIf
+from replaybench.spec.parts import find
 from replaybench.spec.settings import Settings
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
-    if settings.options["arc.adapt_prompts"] and not settings.prompt_pool:
+    prompted = settings.prompt_pool or "prompts" in find("method", settings.method).about.provides
+    if settings.options["arc.adapt_prompts"] and not prompted:
         return "'arc.adapt_prompts' needs a host with prompts. Use a method with a 'prompt_pool'."
     return None
 
@@ -85,7 +87,7 @@ class ARC(Adapter):
     }
 
     def setup(self) -> None:
-        self.move(self.model.head.parameters(), adam=self.settings.prompt_pool > 0)
+        self.move(self.model.head.parameters(), adam=hasattr(self.model.backbone, "prompts"))
         if self.options.adapt_prompts:
             prompts = self.model.get_parameter("backbone.prompts").requires_grad_()
             self.optimizer.add_param_group({"params": [prompts], "lr": self.options.prompt_lr})

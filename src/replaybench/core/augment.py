@@ -83,8 +83,25 @@ class SimCLR(CropFlip):
     strength: float
     hue: float
     grey: float
+    shared: bool
+    """One draw serves the whole batch."""
+    times: int
+    """How often all of this is applied, each time afresh."""
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        rounds = [self._draw_once(1 if self.shared else count, rng) for _ in range(self.times)]
+        return np.vstack(rounds).repeat(count if self.shared else 1, 1)
+
+    def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
+        first, *later = draws.chunk(self.times)
+        pixels = self._apply_once(source, ids, first)
+        for each in later:
+            scale = self.side / self.stored  # the crop's box is now in a scaled image
+            again = torch.cat([scale * each[:2], each[2:3], scale * each[3:5], each[5:]])
+            pixels = self._apply_once(pixels, torch.arange(len(ids), device=ids.device), again)
+        return pixels
+
+    def _draw_once(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """The crop's rows; then three factors, a turn of the hue and whether it goes grey."""
         crop, jittered = super().draw(count, rng), rng.random(count) < self.jitter
         factors = rng.uniform(1 - self.strength, 1 + self.strength, (3, count))
@@ -92,7 +109,7 @@ class SimCLR(CropFlip):
         colours = np.where(jittered, factors, 1), np.where(jittered, 2 * math.pi * turns, 0)
         return np.vstack([crop, *colours, rng.random(count) < self.grey])
 
-    def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
+    def _apply_once(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
         from kornia import color, enhance
 
         x = super().apply(source, ids, draws).movedim(3, 1).to(torch.get_default_dtype()) / 255
@@ -166,7 +183,7 @@ POLICIES: dict[str, tuple[type[CropFlip], dict[str, Any]]] = {
         SimCLR,
         {"padding": 0, "area": 0.2, "jitter": 0.8, "strength": 0.4, "hue": 0.1, "grey": 0.2},
     ),
-    "randaugment": (RandAugment, {"count": 2, "magnitude": 9}),
+    "randaugment": (RandAugment, {}),
 }
 
 
@@ -181,6 +198,9 @@ def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = Fa
         "padding": settings.crop_padding,
         "area": settings.unlabelled_crop_area if unlabelled else settings.crop_area,
     } | usual
+    if kind is RandAugment:
+        values |= {"count": settings.randaugment_count, "magnitude": settings.randaugment_magnitude}
+    values |= {"shared": False, "times": 1} if kind is SimCLR else {}
     if odd := sorted(options.keys() - values.keys()):
         raise ReplaybenchError(f"{name} has no option '{odd[0]}'. Use {', '.join(values)}.")
     return kind(stored=settings.image_size, side=settings.side, **values | options)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 
 
@@ -54,6 +55,13 @@ class Examples(NamedTuple):
     """Normalised images, [n, 3, side, side]."""
     y: Tensor
     slots: Tensor
+
+    @classmethod
+    def joined(cls, *pieces: "Examples") -> "Examples":
+        return cls(*map(torch.cat, zip(*pieces, strict=True)))
+
+    def mirrored(self) -> "Examples":
+        return self._replace(x=self.x.flip(3))
 
     def take(self, rows: slice | Tensor) -> "Examples":
         return Examples(self.x[rows], self.y[rows], self.slots[rows])

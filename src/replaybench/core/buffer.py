@@ -70,6 +70,11 @@ class Buffer:
         eligible = self._before(before)
         return self.at(self.rng.choice(eligible, min(count, len(eligible)), replace=False))
 
+    def draw_from(self, segment: int, count: int) -> Batch:
+        """Likewise, from one segment alone."""
+        eligible = np.flatnonzero(self.segments[: len(self)] == segment)
+        return self.at(self.rng.choice(eligible, min(count, len(eligible)), replace=False))
+
     def contents(self, before: int | None = None) -> Batch:
         return self.at(np.arange(len(self)) if before is None else self._before(before))
 

@@ -1,5 +1,6 @@
 """Loss terms that several methods share."""
 
+import torch
 from torch import Tensor
 from torch.nn import functional
 
@@ -30,6 +31,15 @@ def cross_entropy(
 def distillation(logits: Tensor, teacher: Tensor, temperature: float) -> Tensor:
     """The cross-entropy between two softened predictions [n, K], not rescaled."""
     return functional.cross_entropy(logits / temperature, (teacher / temperature).softmax(1))
+
+
+def supcon(views: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """The supervised contrastive loss (Khosla et al., arXiv 2004.11362) of unit vectors [n, d].
+    Each has at least one other of its label."""
+    others = ~torch.eye(len(views), dtype=torch.bool, device=views.device)
+    similarity, same = views @ views.T / temperature, (labels[:, None] == labels) & others
+    spread = similarity.masked_fill(~others, -torch.inf).logsumexp(1)
+    return (spread - (similarity * same).sum(1) / same.sum(1)).mean()
 
 
 def entropy(logits: Tensor) -> Tensor:

@@ -13,9 +13,12 @@ from replaybench.core import own_modules
 from replaybench.core.batches import Batch, Examples, Position, Segment
 from replaybench.core.buffer import Buffer
 from replaybench.core.losses import cross_entropy
+from replaybench.core.nearest_mean import NearestMean
 from replaybench.core.stepper import Loss, Stepper, make_optimizer
+from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
 from replaybench.spec.declare import About
+from replaybench.spec.settings import Settings
 from replaybench.util.randomness import generator
 
 
@@ -31,6 +34,8 @@ class Method:
     """Leave out "compiled" if the loss needs second derivatives or `torch.func`."""
     models_kept = 1
     """Copies of the model that count as memory."""
+    other_bytes = 0
+    """What else counts as memory, beside parameters and the buffer."""
     segment: Segment
     position: Position
 
@@ -43,6 +48,10 @@ class Method:
         """A mask of the classes met so far, the incoming batch's included."""
         self._chose_groups = False
         self._own: dict[str, nn.Module | nn.Parameter] = {}
+        if self.settings.repeats > 1 and type(self).step is not Method.step:
+            raise ReplaybenchError(f"{self.settings.method} takes its own steps. Remove 'repeats'.")
+        if self.settings.predictor == "nearest_mean":
+            self.class_means = NearestMean(len(self.seen), self.model.backbone.dimension)
         self.setup()
         self._adopt_own_modules()
 
@@ -75,6 +84,11 @@ class Method:
         """Another name for `position`."""
         return self.position
 
+    @classmethod
+    def extend_model(cls, model: Classifier, settings: Settings, options: Any) -> None:
+        """Change the model's layers. Unlike `setup`, this also runs where an adapter scores the
+        method's saved models."""
+
     def setup(self) -> None:
         """Create the method's own state."""
 
@@ -87,7 +101,8 @@ class Method:
         if self.settings.warm_first_task and self.segment.index == 0:
             logits = self.update(self.plain_loss, batch)
         else:
-            logits = self.learn(batch)
+            for _ in range(self.settings.repeats):
+                logits = self.learn(batch)
         if self.position.epoch == 0 or not self.buffer.selector.once:
             self.buffer.offer(batch, self.segment.index, logits)
 
@@ -102,18 +117,24 @@ class Method:
 
     def prepare_to_predict(self) -> None:
         """Called in eval mode before each evaluation."""
+        if self.settings.predictor == "nearest_mean":
+            chunks = self.chunks(self.memory())
+            self.class_means.fit((self.model.features(chunk.x), chunk.y) for chunk in chunks)
 
     def predict(self, x: Tensor) -> Tensor:
         """A score per class."""
+        if self.settings.predictor == "nearest_mean":
+            return self.class_means(self.model.features(x))
         return self.model(x)
 
     @property
     def predicts_plainly(self) -> bool:
         """Its prediction is the model's output and nothing more, so it can be captured."""
         kind = type(self)
-        return (kind.predict, kind.prepare_to_predict) == (
-            Method.predict,
-            Method.prepare_to_predict,
+        return (
+            self.settings.predictor == "head"
+            and kind.predict is Method.predict
+            and kind.prepare_to_predict is Method.prepare_to_predict
         )
 
     def competing(self, labels: np.ndarray) -> np.ndarray:
@@ -160,6 +181,10 @@ class Method:
     ) -> Iterator[Examples]:
         """In pieces small enough to forward, or of `size`."""
         return self._stepper.chunks(batch if augmented else batch.plain(), size)
+
+    def charge(self, multiply_adds: float) -> None:
+        """Add work that no layer did, such as solving for a classifier, to the run's cost."""
+        self.model.meter.other_multiply_adds += int(multiply_adds)
 
     def frozen_copy(self) -> Classifier:
         return copy.deepcopy(self.model).eval().requires_grad_(False)

@@ -25,6 +25,7 @@ from replaybench.data.readers.layouts import read_digits, read_layout
 from replaybench.data.readers.listings import read_listing
 from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, square
 from replaybench.data.store import FORMAT, SPLITS
+from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError, is_disk_full
 from replaybench.spec.catalog import DATASETS, MOST_CLASSES, Source
 from replaybench.util.files import replacing, write_json
@@ -74,6 +75,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
         train_images=len(index.labels["train"]),
         variant=variant,
         timed=bool(index.times),
+        domains=len(set(index.times.get("train", ()))),
         twins=len(twins),
     )
     return surveyed, index.notes, twins
@@ -135,7 +137,7 @@ def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
     elif suffix == ".npz":
         yield read_arrays(path, class_names)
     elif suffix in spreadsheet.SUFFIXES:
-        yield read_listing(path, class_names, source.encoding)
+        yield read_listing(path, class_names, source.encoding, source.task_column)
     else:
         with unpacked(path) as folder:
             yield read_layout(folder, source, class_names)
@@ -146,6 +148,8 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
     names, faults, blank, brightest = [], [], [], 0
     try:
         with _opened(source, path) as copy:
+            if source.dataset in DATASETS and DATASETS[source.dataset].variation:
+                copy = with_domains(copy, DATASETS[source.dataset])
             if len(copy.class_names) > MOST_CLASSES:
                 raise ReplaybenchError(
                     f"{path} has {len(copy.class_names):,} classes; the limit is {MOST_CLASSES:,}. "

@@ -22,6 +22,8 @@ def make_method(
     chooser_kind: Any = chooser.load(Selector)
     options, rng = chooser.options_for(chooser_kind, settings), generator(settings.seed, "memory")
     with seeded(settings.seed, "method's layers"):
+        declared = part.load(Method)
+        declared.extend_model(stepper.model, settings, part.options_for(declared, settings))
         selector = chooser_kind(settings, classes, options, rng)
         buffer = Buffer(settings.slots, selector, generator(settings.seed, "replay"), clock)
         return kind(stepper, buffer, part.options_for(kind, settings), part.about)

@@ -58,7 +58,7 @@ def costs(method: Method, samples: int, evaluations: int) -> dict[str, float]:
         slot_bytes += 4 * classes
     slots = max(settings.slots, len(method.memory()))
     nominal = method.nominal_passes(samples, evaluations)
-    if settings.freeze_backbone:  # the conventions assume a backward pass through all of it
+    if settings.freeze_backbone or settings.repeats > 1:  # no convention allows for these
         nominal = meter.passes
     return {
         "parameters": parameters,
@@ -66,5 +66,5 @@ def costs(method: Method, samples: int, evaluations: int) -> dict[str, float]:
         "tflops": (nominal * per_pass - work_saved + meter.other_multiply_adds) / 1e12,
         "tflops_measured": (meter.passes * per_pass - work_saved + meter.other_multiply_adds)
         / 1e12,
-        "memory_mb": (weight_bytes + slots * slot_bytes) / 1e6,
+        "memory_mb": (weight_bytes + slots * slot_bytes + method.other_bytes) / 1e6,
     }

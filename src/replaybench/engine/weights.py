@@ -37,6 +37,7 @@ def needs_its_method(method: Method, plain_layers: list[tuple[str, nn.Module]]) 
     """`plain_layers` are the model's from before `setup`."""
     kind = type(method)
     predicts_alone = kind.predict is not Method.predict and kind.export is Method.export
+    predicts_alone |= method.settings.predictor != "head"
     return predicts_alone or bool(method.own_modules) or layers_of(method.model) != plain_layers
 
 

@@ -9,6 +9,7 @@ from replaybench.data.integrity import is_whole
 from replaybench.data.store import Store
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.runs import Run
+from replaybench.plan.sources import NoCopyError
 from replaybench.spec.catalog import DATASETS, Source
 from replaybench.spec.project import Project
 from replaybench.spec.sizes import CACHED
@@ -19,6 +20,8 @@ log = logging.getLogger(__name__)
 
 
 def ensure_download(project: Project, name: str) -> Path:
+    if not DATASETS[name].checksums and name != "digits":
+        raise NoCopyError(name)
     with project.lock(f"download-{name}"):
         download(name, DATASETS[name], project.downloads(name), project.machine.mirrors)
     return project.downloads(name)
@@ -81,7 +84,12 @@ def ensure_features(project: Project, run: Run) -> Path:
                 choose_device(project.machine),
             )
             encoder = Encoder(
-                settings.encoder, settings.encoder_size, weights, device, settings.encoder_precision
+                settings.encoder,
+                settings.encoder_size,
+                weights,
+                device,
+                precision=settings.encoder_precision,
+                normalize=settings.encoder_normalize,
             )
             store = Store(ensure_store(project, run.source))
             images: Any = store.images["train"]

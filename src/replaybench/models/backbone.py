@@ -44,6 +44,8 @@ class Backbone(nn.Module):
     """`forward` takes images [n, 3, side, side] to features [n, `dimension`]."""
 
     dimension: int
+    stage_widths: tuple[int, ...] = ()
+    """If it has stages: their channels. `backbone(x, stages=True)` then gives each one's map."""
     batch_statistics = False
     """It normalises by the batch even in eval mode, so it is tested on batches of one task."""
     executions: tuple[str, ...] = ("eager", "captured")
@@ -94,6 +96,17 @@ def _rest_on_single_values(layer: Any, inputs: tuple[Tensor]) -> None:
 def _wake(layer: Any, *_: Any) -> None:
     if layer.resting:
         layer.training = True
+
+
+class Flatten(Backbone):
+    """The features are the pixels."""
+
+    def __init__(self, side: int):
+        super().__init__()
+        self.dimension = 3 * side**2
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.flatten(1)
 
 
 class Cached(Backbone):

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from replaybench.models.backbone import Backbone, Cached, allow_single_values
+from replaybench.models.backbone import Backbone, Cached, Flatten, allow_single_values
 from replaybench.models.resnet import ResNet
 from replaybench.models.slim import DropoutSeeds, SlimResNet
 from replaybench.models.zoo import Timm, loading, timm_model
@@ -29,6 +29,8 @@ def build_backbone(
         own = part.load(Backbone)(side, settings.of(name, part.options))
         allow_single_values(own)
         return own, {}
+    if name == sizes.FLATTEN:
+        return Flatten(side), {}
     if sizes.is_vit(name):
         with loading("backbone", name, weights):
             return _transformer(settings, shape, fetch)

@@ -27,13 +27,21 @@ class Encoder:
     """
 
     def __init__(
-        self, name: str, side: int | None, weights: str | None, device: str, precision: str = "fp32"
+        self,
+        name: str,
+        side: int | None,
+        weights: str | None,
+        device: str,
+        precision: str = "fp32",
+        normalize: str = "own",
     ):
         self.name, self.device = name, torch.device(device)
         self.precision = chosen_precision(precision, name, device)
         load = {"pixels": _pixels, "inception_v3": _inception}.get(name)
         with loading("encoder", name, weights):
             model, config = (load or (_hub if from_hub(name) else _timm))(name, side, weights)
+        if normalize == "unit":
+            config = config | {"mean": [0.0] * 3, "std": [1.0] * 3}
         self.revision = None if weights else revision(name)
         self.model = model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.side, self.interpolation = side or config["input_size"][-1], config["interpolation"]

@@ -65,12 +65,19 @@ class ResNet(Backbone):
             blocks += [Block(outputs, outputs, 1) for _ in range(depth - 1)]
             inputs, side = outputs, -(-side // stride)
         self.blocks = nn.ModuleList(blocks)
+        self.stage_widths = tuple(width << stage for stage in range(4))
         self.window = min(window or side, side)
         self.dimension = inputs * (side // self.window) ** 2
 
-    def forward(self, x: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
-        sizes = sizes or [len(x)]
+    def forward(
+        self, x: Tensor, sizes: Sequence[int] | None = None, stages: bool = False
+    ) -> Tensor | tuple[Tensor, ...]:
+        sizes, maps = sizes or [len(x)], []
         x = self.stem(x, sizes)
-        for block in self.blocks:
+        for number, block in enumerate(self.blocks, 1):
             x = block(x, sizes)
+            if stages and number % (len(self.blocks) // len(self.stage_widths)) == 0:
+                maps.append(x)
+        if stages:
+            return tuple(maps)
         return functional.avg_pool2d(x, self.window).flatten(1)

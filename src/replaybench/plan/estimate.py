@@ -20,6 +20,7 @@ BACKBONES = {
     "vit_mini": (180_000, 2.7e6),
     "vit_base": (350_000, 86e6),
     sizes.CACHED: (100, 0.04e6),
+    sizes.FLATTEN: (100, 0.3e6),
 }
 UNKNOWN_BACKBONE = 80_000, 25e6  # a ResNet-50
 USUAL_PASSES = 6  # per sample, for a method that does not say
@@ -43,14 +44,14 @@ def core_seconds(run: Run) -> float:
     if s.budget_steps:
         by_task = [s.budget_steps * s.batch_size for _ in range(tasks)]
     samples = sum(by_task[inherited_segments(s, tasks) :])
-    steps = samples / s.batch_size
+    steps = samples / s.batch_size * s.repeats
 
     test = source.train_images * TEST_SHARE * classes / source.classes
     per_point = {"sampled": min(test, s.anytime_images), "exact": 0.6 * test}.get(s.anytime, 0)
     method, *others = parts.of_run(s)
     scored = test if s.anytime == "final" or method.about.final_only else tasks * test
     passes = steps / s.anytime_every * per_point + scored
-    passes += _passes(method.about, s, samples, USUAL_PASSES)
+    passes += _passes(method.about, s, samples, USUAL_PASSES) * s.repeats
     for part in others:
         if part.kind != "method":  # a parent is a run of its own
             passes += _passes(part.about, s, scored if part.kind == "adapter" else samples, 0)

@@ -28,7 +28,7 @@ from replaybench.util.files import (
 
 log = logging.getLogger(__name__)
 READERS_REVISION = 2  # raise it when some copy would be read differently
-REMEMBERED = "fingerprint", "classes", "train_images", "timed", "twins"
+REMEMBERED = "fingerprint", "classes", "train_images", "timed", "domains", "twins"
 
 
 class NoCopyError(UnavailableError):
@@ -64,10 +64,18 @@ class Sources:
             if named.exact or name not in self.project.machine.sources:
                 return named
             copy = self.source(name, named.side)
-            return replace(named, classes=copy.classes, timed=copy.timed)
+            return replace(named, classes=copy.classes, timed=copy.timed, domains=copy.domains)
         own = self.source(str(name), OWN_SIDE)
         tasks = max(1, min(5, own.classes // 2))
-        return Dataset(str(name), own.classes, own.train_images, OWN_SIDE, tasks, timed=own.timed)
+        return Dataset(
+            title=str(name),
+            classes=own.classes,
+            train_images=own.train_images,
+            side=OWN_SIDE,
+            tasks=tasks,
+            timed=own.timed,
+            domains=own.domains,
+        )
 
     def source(self, name: str, side: int) -> Source:
         if (name, side) not in self._found:
@@ -91,6 +99,7 @@ class Sources:
             fingerprint=dataset.fingerprint,
             classes=dataset.classes,
             train_images=dataset.train_images,
+            class_level=dataset.class_level,
         )
         if local := self.project.machine.sources.get(name):
             path = self._path(local)
@@ -132,7 +141,12 @@ class Sources:
     def _as_told(self, source: Source) -> Source:
         for name, reading in self.project.machine.reading.items():
             if name == source.dataset or str(self._path(name)) == source.path:
-                return replace(source, encoding=reading.encoding, class_level=reading.classes)
+                return replace(
+                    source,
+                    encoding=reading.encoding,
+                    task_column=reading.tasks,
+                    class_level=reading.classes or source.class_level,
+                )
         return source
 
     def _tell(self, note: str) -> None:

@@ -33,7 +33,7 @@ Metric = Literal[
 FigureKind = Literal[
     "anytime", "sweep", "bars", "task_switch", "current_task", "compute", "drift",
     "gradient_norm", "features", "buffer_overlap", "kept_classes", "run_time", "incremental",
-    "perturbation", "spectrum",
+    "perturbation", "spectrum", "frontier",
 ]  # fmt: skip
 
 
@@ -113,6 +113,8 @@ class Suite(BaseOptions):
     on_code_change: Literal["rerun", "keep"] = "rerun"
     note: str = ""
     """Added to every caption."""
+    scoreboard: str | None = None
+    """The suite whose progress opens the report; by default, this one."""
     reuse_baselines: bool = False
     """Take the records that come with the package, where it has a run, instead of training it."""
 

@@ -44,7 +44,11 @@ def heading(key: str) -> str:
 
 
 def spell(key: str, value: Any) -> str:
-    if isinstance(value, list) and key not in ("class_order", "probes") and "." not in key:
+    if (
+        isinstance(value, list)
+        and key not in ("class_order", "task_classes", "probes")
+        and "." not in key
+    ):
         return " or ".join(spell(key, each) for each in value)
     if isinstance(value, bool):
         return "yes" if value else "no"

@@ -1,7 +1,8 @@
 """The named datasets."""
 
+import hashlib
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 OWN_SIDE = 32
@@ -28,6 +29,11 @@ class Dataset:
     """Every copy has this many classes. If not, each user's own processing decides."""
     timed: bool = False
     """Each image has a time."""
+    domains: int = 0
+    """The number of distinct times. A domain's number serves as its images' time."""
+    class_level: str | None = None
+    variation: str | None = None
+    """How its domains are made from another dataset's images: see `data/variations.py`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,9 +51,11 @@ class Source:
     variant: str | None = None
     """Names a copy of a named dataset whose pixels are not known to be the official ones."""
     timed: bool = False
+    domains: int = 0
     encoding: str | None = None
-    """This and the next are from `reading` in local.yaml."""
+    task_column: str | None = None
     class_level: str | None = None
+    """These three are from `reading` in local.yaml."""
     twins: int = 0
     """Test images that are also training images; not counted for the official pixels."""
 
@@ -93,6 +101,13 @@ DATASETS = {
     "imagenet_10k": Dataset("ImageNet10k", 9459, 10_000_000, 256, 20, exact=False),
     "cloc": Dataset("CLOC", 712, 39_000_000, 256, 20, exact=False, timed=True),
     "cglm": Dataset("CGLM", 10_788, 460_000, 256, 20, exact=False, timed=True),
+    "pacs": Dataset(
+        "PACS", 7, 7_996, 32, 3,
+        fingerprint="a9cc836d0110e950",
+        timed=True,
+        domains=4,
+        class_level="inner",
+    ),
     "mnist": Dataset(
         "MNIST", 10, 60_000, 28, 5,
         flip=False,
@@ -117,3 +132,14 @@ DATASETS = {
         ),
     ),
 }  # fmt: skip
+DATASETS |= {
+    f"{variation}_mnist": replace(
+        DATASETS["mnist"],
+        title=f"{variation.title()} MNIST",
+        fingerprint=hashlib.sha256(f"{variation} MNIST".encode()).hexdigest()[:16],
+        timed=True,
+        domains=20,
+        variation=variation,
+    )
+    for variation in ("rotated", "permuted")
+}

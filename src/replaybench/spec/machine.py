@@ -24,6 +24,7 @@ class Reading(BaseOptions):
 
     encoding: str | None = None
     classes: Literal["inner", "outer"] | None = None
+    tasks: str | None = None
 
     @field_validator("encoding")
     @classmethod

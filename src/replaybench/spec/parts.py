@@ -16,7 +16,7 @@ from replaybench.spec.declare import About, BaseOptions
 from replaybench.spec.imports import FOLDERS, PACKAGE, source_of
 from replaybench.spec.reader import read_names
 from replaybench.spec.settings import Settings
-from replaybench.spec.sizes import BUILT_IN
+from replaybench.spec.sizes import BUILT_IN, FLATTEN
 from replaybench.util.files import digest, locate
 
 _own: dict[str, dict[str, "Part"]] = {}
@@ -89,7 +89,7 @@ def _import_own(path: Path, version: tuple[bytes, ...]) -> ModuleType:
 def adopt(root: Path, own: Mapping[str, Sequence[str]]) -> None:
     """Make a project's files, listed by kind, the parts that are known beside ours."""
     found: dict[str, dict[str, Part]] = {}
-    taken = {*BUILT_IN, "none"}
+    taken = {*BUILT_IN, "none"} - {FLATTEN}  # a project may have had that name first
     if any(own.values()):
         shipped = (part for kind in FOLDERS for part in _shipped(kind).values())
         taken |= {part.name for part in shipped if not part.about.yields_name}

@@ -12,7 +12,7 @@ from replaybench.spec.catalog import Dataset
 from replaybench.spec.settings import DEFAULTS, MEANINGS, Settings
 from replaybench.spec.settings.evaluation import WITH_AN_ADAPTER
 from replaybench.spec.settings.field import Chosen
-from replaybench.spec.settings.stream import CLASS_TASKS
+from replaybench.spec.settings.stream import CLASS_TASKS, DOMAINS
 from replaybench.util.yamlfile import read_yaml
 
 PER_TASK_POOL = 1000
@@ -96,6 +96,15 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
     for kind in "scenario", "selector":
         part = parts.find(kind, about.fixed.get(kind, getattr(asked, kind)))
         fixed[f"fixed by the {kind} {part.name}"] = part.about.fixed
+        if DOMAINS in part.about.provides and dataset.domains:
+            fixed["fixed by the dataset's domains"] = {"tasks": dataset.domains}
+    if listed := [label for task in asked.task_classes or () for label in task]:
+        fixed["fixed by 'task_classes'"] = {
+            "tasks": len(asked.task_classes or ()),
+            "classes": max(2, len(listed)),
+            "class_order": listed + sorted(set(range(dataset.classes)) - set(listed)),
+            "first_classes": None,
+        }
     fixed[f"fixed by the method {method.name}"] = about.fixed
     if asked.adapter != "none":
         adapter = parts.find("adapter", asked.adapter)

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 CACHED = "features"
 """The backbone that is no network: the model reads a frozen encoder's stored output."""
+FLATTEN = "flatten"
+"""Nor is this one: the features are the pixels."""
 
 
 class ResNetSize(NamedTuple):
@@ -55,10 +57,10 @@ VITS = {
         decoder_heads=16,
     ),
 }
-BUILT_IN = (*RESNETS, "slim_resnet", *VITS, CACHED)
+BUILT_IN = (*RESNETS, "slim_resnet", *VITS, CACHED, FLATTEN)
 NARROW = (
     *("tiny_resnet18", "reduced_resnet18", "narrow_resnet10", "slim_resnet"),
-    *("vit_nano", "pixels", CACHED),
+    *("vit_nano", "pixels", CACHED, FLATTEN),
 )
 """Backbones and encoders whose layers are too small to gain from bf16."""
 

@@ -136,7 +136,7 @@ def repeatable(lab: Lab, settings: Values) -> list[str]:
     np.random.seed()
     faults = _differences(outcome(lab.trained(**settings)), expected)
     other = lab.trained(None, **settings | {"seed": 1}).results()
-    same = other["weights_sha256"] == expected["weights_sha256"]
+    same = other["weights_sha256"] == expected["weights_sha256"] and expected["steps"]
     return [*faults, "the same weights from another seed"] if same else faults
 
 

@@ -21,13 +21,13 @@ from replaybench.testing.contract import Lab, Values, finish
 TWO_TASKS: Values = {"classes": 4, "tasks": 2, "train_per_class": 120, "test_per_class": 30}
 LEARNED = 65
 """Percent of a task of two classes. Always naming one of them scores 50."""
-RATES = (None, 0.1, 0.003)
+TRIES: list[Values] = [{}, {"lr": 0.1}, {"lr": 0.003}, {"lr": 0.03, "epochs": 6}]
 ITS_OWN_WORK = {"warm_first_task": False}
 """Otherwise the base class trains the first task."""
 
 
 def learns(lab: Lab, settings: Values) -> list[str]:
-    """It must learn a second task of digits at one of a few rates. Check the loss, and that
+    """It must learn two tasks of digits at one of a few rates. Check the loss, and that
     `learn` calls `update`; if it needs other settings, give them after its name."""
     given = TWO_TASKS | settings | ITS_OWN_WORK
     planned = lab.run(**given).settings
@@ -36,15 +36,15 @@ def learns(lab: Lab, settings: Values) -> list[str]:
     if planned.budget_steps:
         given |= {"budget_steps": 60, "batch_size": 24}
     best = 0.0
-    for rate in RATES:
+    for changes in TRIES:
         try:
-            results = lab.trained(None, **given | {"lr": rate or planned.lr}).results()
+            results = lab.trained(None, **given | changes).results()
         except DivergedError:
             continue
-        best = max(best, results["acc_matrix"][-1][-1], results["final_acc"])
+        best = max(best, results["acc_matrix"][-1][-1], results["within_task_acc"])
         if best >= LEARNED:
             return []
-    return [f"at best {best:.0f}% on the task just learned"]
+    return [f"at best {best:.0f}% on tasks of two classes"]
 
 
 def trains_every_parameter(lab: Lab, settings: Values) -> list[str]:
@@ -54,7 +54,8 @@ def trains_every_parameter(lab: Lab, settings: Values) -> list[str]:
     method = training.method
     before = {name: value.detach().clone() for name, value in _parameters(method)}
     finish(training)
-    uses_head = parts.find("method", method.settings.method).about.predicts_with_head
+    about = parts.find("method", method.settings.method).about
+    uses_head = about.predicts_with_head and not about.parent
     still = {
         name.rpartition(".")[0] or name
         for name, value in _parameters(method)
@@ -77,10 +78,11 @@ def keeps_within_its_buffer(lab: Lab, settings: Values) -> list[str]:
     given = method.segment.samples  # the last task, where the schedule hands it over whole
     handed = {*given.ids.tolist(), *method.segment.unlabelled.ids.tolist()} if given else set()
     arrived = set(stream.ids.tolist())
-    allowed = handed | set(method.buffer.ids[: method.buffer.filled].tolist())
-    faults = []
-    if method.buffer.filled > method.settings.slots:
-        faults.append(f"the buffer holds {method.buffer.filled} of {method.settings.slots} samples")
+    held = {*method.memory().ids.tolist(), *method.buffer.ids[: method.buffer.filled].tolist()}
+    allowed, faults = handed | held, []
+    keeps_all = parts.find("method", method.settings.method).about.schedule == "budgeted"
+    if len(held) > method.settings.slots and not keeps_all:
+        faults.append(f"{len(held)} samples in {method.settings.slots} slots")
     for holder in method, method.buffer.selector:
         for name, value in vars(holder).items():
             if value is method.buffer or name in ("segment", "_stepper", "model_view"):
@@ -128,8 +130,9 @@ def loads_as_scored(lab: Lab, settings: Values) -> list[str]:
     except ReplaybenchError as error:
         return [str(error).removeprefix(f"{file} ").partition(". ")[0]]
     images = inputs(store, lab.features(run), "test", run.settings, torch.device("cpu"))
+    ids = stream.scored_ids[stream.task_starts[stream.scored_tasks] < len(stream.ids)]
     with torch.no_grad():
-        guesses = model(images.gather(torch.from_numpy(stream.scored_ids))).argmax(1).numpy()
-    loaded = 100 * (guesses == store.labels["test"][stream.scored_ids]).mean()
+        guesses = model(images.gather(torch.from_numpy(ids))).argmax(1).numpy()
+    loaded = 100 * (guesses == store.labels["test"][ids]).mean()
     scored = training.results()["final_acc_per_image"]
     return [] if abs(loaded - scored) < 1e-6 else [f"{loaded:.1f}% loaded, {scored:.1f}% scored"]

@@ -48,7 +48,7 @@ def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> 
         if copy := read_split_lists(root, class_names, source.encoding):
             return copy
         if table := _lone_table(root):
-            return read_listing(table, class_names, source.encoding)
+            return read_listing(table, class_names, source.encoding, source.task_column)
     if len(inner := subfolders(root)) == 1 and inner[0].name.lower() not in TRAIN_NAMES:
         copy = read_layout(inner[0], source, class_names)
         if loose := sorted(file.name for file in root.glob("[!.]*") if not file.is_dir()):

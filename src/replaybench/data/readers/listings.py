@@ -13,7 +13,7 @@ from replaybench.data.readers.folders import Files
 from replaybench.data.readers.pictures import DatasetCopy, label_order
 from replaybench.data.readers.splits import choose_splits
 from replaybench.data.readers.spreadsheet import Spreadsheet, located
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, unknown
 
 WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")  # as pandas writes a column that once had a gap
 
@@ -28,10 +28,21 @@ class Entry(NamedTuple):
 
 
 def read_listing(
-    file: Path, official_names: Sequence[str] = (), encoding: str | None = None
+    file: Path,
+    official_names: Sequence[str] = (),
+    encoding: str | None = None,
+    task_column: str | None = None,
 ) -> DatasetCopy:
+    """The values of `task_column` are numbered in order, and serve as the images' times."""
     sheet = Spreadsheet(file, encoding)
-    notes = list(sheet.notes)
+    notes, tasks = list(sheet.notes), dict[str, float]()
+    if task_column:
+        if task_column not in sheet.headings:
+            raise unknown(f"column of {file}:", task_column, sheet.headings)
+        sheet.columns.pop("time", None)
+        sheet.columns["task"] = sheet.headings.index(task_column)
+        order = label_order({row["task"] for _, row in sheet})
+        tasks = {name: float(number) for number, name in enumerate(order)}
     if "time" in sheet.columns and "date" in sheet.heading("time").lower():
         if odd := next((line for line, row in sheet if _seconds(row["time"]) is None), None):
             notes.append(f"{file}, line {odd} has no date like 2024-12-31, so no time is read")
@@ -40,7 +51,7 @@ def read_listing(
         notes.append(f"Left out the columns {', '.join(unused)} in {file}")
 
     def entry(line: int, row: dict[str, str]) -> Entry:
-        time = _seconds(row["time"]) if "time" in row else None
+        time = _seconds(row["time"]) if "time" in row else tasks.get(row.get("task", ""))
         if "time" in row and time is None:
             raise ReplaybenchError(
                 f"{file}, line {line}: the time '{row['time']}' cannot be read. Write a number, "

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from replaybench.declare import About, BaseOptions, Settings
-from replaybench.extend import Batch, Examples, Method, NearestMean
+from replaybench.extend import Batch, Examples, Method, NearestMean, supcon
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
@@ -34,6 +34,7 @@ ABOUT = About(
     work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),
     tiny={"replay_batch_size": 10},
     yields_name=True,
+    colour="#117733",
 )
 
 
@@ -41,14 +42,6 @@ class Options(BaseOptions):
     temperature: float = Field(default=0.1, gt=0)
     review: bool = True
     """End each task with a pass over the buffer, at a tenth of the rate."""
-
-
-def supcon_loss(views: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """Unit vectors [n, d] and their labels [n]. Each has at least one other of its label."""
-    others = ~torch.eye(len(views), dtype=torch.bool, device=views.device)
-    similarity, same = views @ views.T / temperature, (labels[:, None] == labels) & others
-    spread = similarity.masked_fill(~others, -torch.inf).logsumexp(1)
-    return (spread - (similarity * same).sum(1) / same.sum(1)).mean()
 
 
 class SCR(Method):
@@ -67,7 +60,7 @@ class SCR(Method):
 
     def loss(self, plain: Examples, augmented: Examples) -> Tensor:
         views = self.projector(torch.cat(self.model.features_apart(plain, augmented)))
-        return supcon_loss(functional.normalize(views), plain.y.repeat(2), self.options.temperature)
+        return supcon(functional.normalize(views), plain.y.repeat(2), self.options.temperature)
 
     def end_segment(self) -> None:
         if self.options.review and (size := self.settings.replay_batch_size):

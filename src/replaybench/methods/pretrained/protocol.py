@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from replaybench.spec.declare import GROWING, About, with_family
+from replaybench.spec.declare import GROWING, NO_BUFFER, About, with_family
 
 FAMILY = {
     "defaults": {
@@ -25,3 +25,27 @@ FAMILY = {
 
 def host(label: str, **own: Any) -> About:
     return with_family(label, FAMILY, own)
+
+
+def prompt_host(label: str, defaults: dict[str, Any], tiny: dict[str, Any], **own: Any) -> About:
+    """For prefixes on a frozen transformer, trained as in CODA-Prompt's code."""
+    usual = {
+        "backbone": "timm/vit_base_patch16_224.augreg_in21k_ft_in1k",
+        "normalize": "unit",
+        "augment": True,
+        "crop_area": 0.08,
+        "crop_padding": 0,
+        "optimizer": "adam",
+        "weight_decay": 0.0,
+    }
+    return host(
+        label,
+        defaults=usual | defaults,
+        fixed=NO_BUFFER | {"freeze_backbone": False, "prompt_pool": 0},
+        tiny={"backbone": "vit_nano"} | tiny,
+        provides=("prompts",),
+        needs_images=True,
+        passes=4,
+        yields_name=True,
+        **own,
+    )

@@ -16,6 +16,7 @@ DRAWERS: dict[str, Callable[[StudyResults, list[Result], studies.Figure], Figure
     "compute": curves.compute,
     "sweep": summaries.sweep,
     "bars": summaries.bars,
+    "frontier": summaries.frontier,
     "drift": analyses.drift,
     "gradient_norm": analyses.gradient_norm,
     "features": analyses.features,

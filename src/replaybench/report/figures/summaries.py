@@ -80,6 +80,35 @@ def bars(study: StudyResults, results: list[Result], spec: studies.Figure) -> Fi
     return _against(study, results, spec, bars=True)
 
 
+def on_frontier(points: Sequence[tuple[float, float]]) -> list[tuple[float, float]]:
+    """Those pairs of cost and score that nothing as cheap surpasses, cheapest first."""
+    kept: list[tuple[float, float]] = []
+    for cost, score in sorted(points, key=lambda point: (point[0], -point[1])):
+        if not kept or score > kept[-1][1]:
+            kept.append((cost, score))
+    return kept
+
+
+def frontier(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+    """Accuracy against the compute that was really spent."""
+    groups, metric = facets(study, results), spec.metrics[0]
+    figure, places = panels(len(groups), sharey=True)
+    for axes, (title, own) in zip(places, groups, strict=True):
+        points = []
+        for result in own:
+            cost, score = result.estimate("tflops_measured"), result.estimate(metric)
+            if cost and score:
+                style: dict[str, Any] = {"color": colour(result), "label": legend_label(result)}
+                axes.errorbar(cost.mean, score.mean, score.se, fmt="o", markersize=5, **style)
+                if not result.cell.is_ceiling:
+                    points.append((cost.mean, score.mean))
+        if best := on_frontier(points):
+            line: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
+            axes.step(*zip(*best, strict=True), where="post", label="frontier", **line)
+        axes.set(xscale="log", xlabel="Measured TFLOPs", ylabel=METRICS[metric][1], title=title)
+    return figure
+
+
 def against_published(rows: Sequence[Row]) -> Figure | None:
     """A line per cell and a panel per metric, with standard errors and the verdict."""
     rows = [row for row in rows if row["ours"] is not None and row["metric"] in PLOTTED]

@@ -17,6 +17,7 @@ AUGMENTED = Acts(
 CROPS = Acts(
     lambda s, _: s.augmentation != "simclr", "with 'augmentation: simclr', which has its own crop"
 )
+RANDOM = Acts(lambda s, _: s.augmentation == "randaugment", "unless 'augmentation' is randaugment")
 RESIZES = Acts(lambda s, _: s.input_size != s.image_size, "when it equals 'image_size'")
 
 
@@ -31,6 +32,12 @@ class InputSettings(BaseOptions):
         "RandAugment.",
         "network",
         AUGMENTED,
+    )
+    randaugment_count: int = setting(
+        2, "RandAugment's operations on each image.", "network", AUGMENTED, RANDOM, ge=1, le=10
+    )
+    randaugment_magnitude: int = setting(
+        9, "Their strength, from 0 to 30.", "network", AUGMENTED, RANDOM, ge=0, le=30
     )
     flip: bool = setting(
         True,

@@ -25,6 +25,21 @@ class MemorySettings(BaseOptions):
     warm_first_task: bool = setting(
         False, "Train task 1 by plain cross-entropy, without replay.", "learning"
     )
+    repeats: int = setting(
+        1,
+        "Updates on each incoming batch, each with its own replay and augmentation.",
+        "learning",
+        heading="Repeats",
+        ge=1,
+        le=1000,
+    )
+    predictor: Literal["head", "nearest_mean"] = setting(
+        "head",
+        "`nearest_mean` predicts the class whose mean feature in the buffer is nearest.",
+        "learning",
+        Acts(lambda _, c: c.method.predicts_with_head, "on a method with its own way to predict"),
+        heading="Predictor",
+    )
 
     pool: int | None = setting(
         None,
@@ -70,6 +85,13 @@ class MemorySettings(BaseOptions):
         ENCODES,
         is_path=True,
     )
+    encoder_normalize: Literal["own", "unit"] = setting(
+        "own",
+        "The encoder's `own` mean and deviation, or `unit`: pixels from 0 to 1, as most code for "
+        "pretrained models feeds them.",
+        "tasks",
+        ENCODES,
+    )
     encoder_precision: Literal["fp32", "bf16", "auto"] = setting(
         "fp32",
         "`auto` is bf16 where the device has units for it. The record says which was used.",
@@ -95,6 +117,8 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
         yield f"'selection: per_task' needs 'scenario: disjoint' and a slot per task, {s.tasks}."
     if s.buffer == 0 and "buffer" not in chosen.method.fixed:
         yield f"'buffer' cannot be 0 for {s.method}. Give it slots, or use a method without replay."
+    if s.predictor == "nearest_mean" and (s.adapter != "none" or not s.buffer):
+        yield "'predictor: nearest_mean' needs a buffer, and no 'adapter'. Use 'predictor: head'."
     classes = s.classes or chosen.dataset.classes
     if chosen.method.schedule == "joined" and s.buffer < classes:
         yield f"'buffer' cannot be {s.buffer}: {s.method} needs a slot per class, {classes}."

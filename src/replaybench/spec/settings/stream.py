@@ -12,6 +12,7 @@ from replaybench.spec.settings.field import Acts, Chosen, setting
 BOUNDARIES = "task boundaries"  # its segments are its tasks, and each brings new classes
 SEGMENTS = "several segments"
 CLASS_TASKS = "tasks of classes"  # an image's class decides its task
+DOMAINS = "a task per domain"
 
 TESTED = Acts(lambda s, _: s.split == "test", "on the validation split", resets=False)
 MOST_TASKS = 10_000
@@ -63,6 +64,13 @@ class StreamSettings(BaseOptions):
         "stream",
         heading="First task's classes",
     )
+    task_classes: list[list[NonNegativeInt]] | None = setting(
+        None,
+        "Each task's labels, as in `[[0, 1, 2], [7], [3, 4]]`. It settles `tasks`, `classes` and "
+        "`class_order`.",
+        "stream",
+        heading="Tasks' classes",
+    )
     class_order: Literal["sorted", "shuffled"] | list[int] | NonNegativeInt = setting(
         "sorted",
         "`sorted`; `shuffled` by the seed; a list of labels; or a number, which seeds NumPy's "
@@ -105,6 +113,8 @@ class StreamSettings(BaseOptions):
     def classes_met(self, classes: int) -> int:
         """How many of `classes` arrive before the stream ends."""
         tasks = self.stop_after_task or self.tasks
+        if self.task_classes:
+            return sum(map(len, self.task_classes[:tasks]))
         if first := self.first_classes:
             return first + (classes - first) // max(1, self.tasks - 1) * (tasks - 1)
         return classes // self.tasks * tasks + min(tasks, classes % self.tasks)
@@ -112,14 +122,22 @@ class StreamSettings(BaseOptions):
 
 def lacking_boundaries(s: Any) -> str:
     return (
-        f"{s.method} with these settings needs task boundaries, which 'scenario: {s.scenario}' "
-        "lacks. Use 'scenario: disjoint' or exclude this cell."
+        f"{s.method} with these settings needs task boundaries with new classes after each, "
+        f"which 'scenario: {s.scenario}' lacks. Use 'scenario: disjoint' or exclude this cell."
     )
 
 
 def faults(s: Any, chosen: Chosen) -> Iterator[str]:
     available, provided = chosen.dataset.classes, chosen.scenario.provides
     classes = s.classes or available
+    if s.task_classes is not None:
+        listed = [label for task in s.task_classes for label in task]
+        if not all(s.task_classes) or len(set(listed) & set(range(available))) < max(
+            2, len(listed)
+        ):
+            yield f"'task_classes' must list labels from 0 to {available - 1}, each at most once."
+        if BOUNDARIES not in provided:
+            yield f"'task_classes' needs 'scenario: disjoint', not {s.scenario}."
     if classes > available:
         yield f"'classes' cannot be {s.classes}: {s.dataset} has {available}."
     if s.tasks > classes and CLASS_TASKS in provided:
@@ -144,6 +162,6 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
             yield f"'first_classes' needs 'scenario: disjoint' or chunked, not {s.scenario}."
     if chosen.scenario.needs_times and not chosen.dataset.timed:
         yield (
-            f"'scenario: {s.scenario}' needs a time for each image, which {s.dataset} lacks. Give "
-            "a CSV with the columns path, label and time."
+            f"'scenario: {s.scenario}' needs a time for each image, or a domain, which "
+            f"{s.dataset} lacks. Give a CSV with a column time, or see 'reading' in local.yaml."
         )

@@ -17,6 +17,8 @@ class Disjoint(Scenario):
         groups = np.array_split(ranks, self.tasks)  # spare classes go first
         if first := self.settings.first_classes:
             groups = [ranks[:first], *np.array_split(ranks[first:], self.tasks - 1)]
+        if stated := self.settings.task_classes:
+            groups = np.split(ranks, np.cumsum([len(task) for task in stated[:-1]], dtype=int))
         tasks = [self.rng.permutation(np.concatenate([classes[c] for c in g])) for g in groups]
         return Arrangement(
             ids=np.concatenate(tasks),

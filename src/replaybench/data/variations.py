@@ -1,0 +1,31 @@
+"""Domains made from one dataset's images, by rotating them or by permuting their pixels."""
+
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from replaybench.data.readers.pictures import DatasetCopy, Item, square
+from replaybench.spec.catalog import Dataset
+
+
+def with_domains(copy: DatasetCopy, dataset: Dataset) -> DatasetCopy:
+    """The images of each class and split are dealt out among the domains, in reading order."""
+    dealt: Counter[tuple[str | None, int]] = Counter()
+    items: list[Item] = []
+    domains = []
+    for split, label, picture in copy.items:
+        domains.append(domain := dealt[split, label] % dataset.domains)
+        dealt[split, label] += 1
+        pixels = square(picture, dataset.side)
+        if dataset.variation == "rotated":
+            turned = Image.fromarray(pixels).rotate(
+                180 * domain / dataset.domains, Image.Resampling.BILINEAR
+            )
+            pixels = np.asarray(turned)
+        else:
+            order = np.random.RandomState(domain).permutation(dataset.side**2)
+            pixels = pixels.reshape(-1, 3)[order].reshape(pixels.shape)
+        items.append((split, label, pixels))
+    return replace(copy, items=items, times=[float(domain) for domain in domains])

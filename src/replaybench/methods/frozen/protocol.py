@@ -1,0 +1,28 @@
+"""What these methods declare alike."""
+
+from typing import Any
+
+from replaybench.spec.declare import GROWING, NO_BUFFER, About, with_family
+
+NO_STEPS = {"batch_size": 10, "epochs": 1, "max_steps": None, "anytime_every": 10}
+NO_OPTIMIZER = {"optimizer": "sgd", "lr": 0.1, "head_lr": None, "momentum": 0, "weight_decay": 0}
+FAMILY = {
+    "defaults": {
+        "backbone": "features",
+        "encoder": "timm/vit_base_patch16_224.augreg_in21k",
+        "encoder_normalize": "unit",
+        "anytime": "none",
+    },
+    "fixed": GROWING
+    | NO_BUFFER
+    | NO_STEPS
+    | NO_OPTIMIZER
+    | {"head": "linear", "freeze_backbone": True, "repeats": 1},
+    "schedule": "per_task",
+    "tiny": {"backbone": "features", "encoder": "pixels", "encoder_size": 4, "augment": False},
+    "yields_name": True,
+}
+
+
+def on_frozen_features(label: str, **own: Any) -> About:
+    return with_family(label, FAMILY, own)

@@ -1,0 +1,134 @@
+"""Multi-level online sequential experts (Yan et al., arXiv 2404.00417), following its code.
+
+Each stage of a ResNet feeds an expert, with a classifier and a contrastive loss of its own, and
+the last expert learns to imitate the earlier ones. The code mirrors an image and then augments it;
+we do it the other way round, which gives the same distribution of views.
+"""
+
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from replaybench.declare import BaseOptions, Settings
+from replaybench.extend import Batch, Examples, Method, NearestMean, cross_entropy, supcon
+from replaybench.methods.online.wide import CURRENT_ITEMS, wide
+from replaybench.spec.sizes import RESNETS
+
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if settings.backbone not in RESNETS:
+        return f"mose needs a backbone with stages. Use one of {', '.join(RESNETS)}."
+    return None
+
+
+ABOUT = wide(
+    "MOSE",
+    predicts_with_head=False,
+    refuse=refuse,
+    work=lambda s, samples: 106 * samples,
+    tiny={"backbone": "tiny_resnet18"},
+    colour="#661100",
+)
+VIEW = {"area": 0.3, "grey": 0.25, "jitter": 0, "flip": False}
+TEMPERATURE = 0.07
+
+
+class Options(BaseOptions):
+    experts: Literal["last", "all"] = "last"
+    """Those that predict. The paper calls `all` MOE-MOSE."""
+
+
+def halving(inputs: int, outputs: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for stride, width in (2, inputs), (1, outputs):
+        layers += [
+            nn.Conv2d(inputs, inputs, 3, stride, padding=1, groups=inputs, bias=False),
+            nn.Conv2d(inputs, width, 1, bias=False),
+            nn.BatchNorm2d(width),
+            nn.ReLU(),
+        ]
+    for layer in layers:
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
+    return nn.Sequential(*layers)
+
+
+class Aligner(nn.Module):
+    """Gates an early stage's map, and brings it down to the last stage's size and channels."""
+
+    def __init__(self, widths: tuple[int, ...]):
+        super().__init__()
+        self.gate = nn.Sequential(halving(widths[0], widths[0]), nn.BatchNorm2d(widths[0]))
+        self.down = nn.Sequential(*map(halving, widths[:-1], widths[1:]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        gate = functional.interpolate(self.gate(x).relu(), x.shape[2:], mode="bilinear")
+        return self.down(x * gate.sigmoid())
+
+
+def reverse_distillation(student: Tensor, teacher: Tensor) -> Tensor:
+    """One norm over the whole batch, neither squared nor averaged."""
+    return (functional.normalize(student) - functional.normalize(teacher.detach())).norm()
+
+
+class MOSE(Method):
+    options: Options
+    executions = ("eager", "compiled")  # a GPU sums the gate's gradient in no fixed order
+
+    def setup(self) -> None:
+        widths, classes = self.model.backbone.stage_widths, len(self.seen)
+        self.model.head.requires_grad_(False)
+        self.aligners = nn.ModuleList(Aligner(widths[stage:]) for stage in range(len(widths) - 1))
+        self.heads = nn.ModuleList(nn.Linear(widths[-1], classes) for _ in widths)
+        self.projectors = nn.ModuleList(nn.Linear(widths[-1], 128) for _ in widths)
+        self.student = nn.Linear(widths[-1], widths[-1])
+        self.means = nn.ModuleList(NearestMean(classes, widths[-1]) for _ in widths)
+
+    def begin_segment(self) -> None:
+        self.seen |= self.segment.classes
+
+    def learn(self, batch: Batch) -> None:
+        if not len(self.buffer):
+            return
+        task, size = self.segment.index, self.settings.replay_batch_size
+        new, mixed = batch + self.buffer.draw_from(task, CURRENT_ITEMS if task else size), batch[:0]
+        if task:
+            count = min(int(size * self.segment.classes.sum() / self.seen.sum()), len(batch))
+            earlier = self.buffer.draw(min(size - count, 7 * self.seen.sum()), before=task)
+            mixed = batch[:count] + earlier
+        both, current = new + mixed, self.segment.classes | (task == 0)
+        strong = both.view("simclr", **VIEW)
+        self.update(self.loss, both.plain(), strong, strong, len(new), current)
+
+    def loss(
+        self, plain: Examples, strong: Examples, again: Examples, new: int, current: Tensor
+    ) -> Tensor:
+        others = (plain.mirrored(), again.mirrored()) if self.settings.flip else (plain, again)
+        views = Examples.joined(plain, strong, *others)
+        features, labels = self.expert_features(views.x), views.y.view(4, -1)
+        student = self.student(features[-1])
+        terms = [reverse_distillation(student, teacher) for teacher in features[:-1]]
+        for own, head, projector in zip(features, self.heads, self.projectors, strict=True):
+            logits = head(own).unflatten(0, (4, -1))
+            terms += [
+                supcon(functional.normalize(projector(own)), views.y, TEMPERATURE),
+                cross_entropy(logits[:, :new].flatten(0, 1), labels[:, :new].flatten(), current),
+                2 * cross_entropy(logits[:, new:].flatten(0, 1), labels[:, new:].flatten()),
+            ]
+        return torch.stack(terms).sum()
+
+    def expert_features(self, x: Tensor) -> list[Tensor]:
+        *early, last = self.model.backbone(x, stages=True)
+        aligned = [aligner(each) for aligner, each in zip(self.aligners, early, strict=True)]
+        return [each.mean((2, 3)) for each in (*aligned, last)]
+
+    def prepare_to_predict(self) -> None:
+        chunks = [(self.expert_features(c.x), c.y) for c in self.chunks(self.buffer.contents())]
+        for expert, means in enumerate(self.means):
+            means.fit((features[expert], labels) for features, labels in chunks)  # type: ignore[operator]
+
+    def predict(self, x: Tensor) -> Tensor:
+        scores = [means(f) for means, f in zip(self.means, self.expert_features(x), strict=True)]
+        return scores[-1] if self.options.experts == "last" else torch.stack(scores).mean(0)

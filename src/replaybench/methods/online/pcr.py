@@ -1,0 +1,47 @@
+"""Proxy-based contrastive replay (Lin et al., arXiv 2304.04408), following its code.
+
+Each view is contrasted with the head's rows of all the views in the step. So a class that is
+absent gets no gradient, and one that is frequent counts as often as it comes.
+"""
+
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from replaybench.declare import About, BaseOptions
+from replaybench.extend import Batch, Examples, Method, cross_entropy
+
+ABOUT = About(
+    "PCR",
+    defaults={"augment": True, "augmentation": "simclr", "normalize": "unit"},
+    fixed={"head": "cosine"},
+    needs_images=True,
+    work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),
+    yields_name=True,
+    colour="#882255",
+)
+HEAD_SCALE = 10  # what the cosine head multiplies by
+
+
+class Options(BaseOptions):
+    temperature: float = Field(default=0.09, gt=0)
+
+
+def proxy_loss(cosines: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """`cosines` [n, K] are between each view and each class's proxy."""
+    own_column = torch.arange(len(labels), device=labels.device)
+    return cross_entropy(cosines[:, labels] / temperature, own_column)
+
+
+class PCR(Method):
+    options: Options
+
+    def learn(self, batch: Batch) -> None:
+        if len(self.buffer):
+            replay = self.buffer.draw(self.settings.replay_batch_size)
+            self.update(self.loss, batch.plain(), batch, replay.plain(), replay)
+
+    def loss(self, *views: Examples) -> Tensor:
+        incoming, replay = Examples.joined(*views[:2]), Examples.joined(*views[2:])
+        cosines = torch.cat(self.model.logits_apart(incoming, replay)) / HEAD_SCALE
+        return proxy_loss(cosines, torch.cat([incoming.y, replay.y]), self.options.temperature)

@@ -1,0 +1,40 @@
+"""Repeated augmented rehearsal (Zhang et al., arXiv 2209.13917), as its paper describes it.
+
+The repeats, RandAugment and the nearest-mean prediction are settings, so any replay method can take
+them. This file is the paper's own pairing of them with ER. The authors' code applies three
+operations from another list, some of which blank a 32 px image; that is not offered.
+"""
+
+import torch
+from torch import Tensor
+
+from replaybench.declare import About
+from replaybench.extend import Batch, Examples, Method, cross_entropy
+
+ABOUT = About(
+    "RAR",
+    defaults={
+        "repeats": 10,
+        "augment": True,
+        "augmentation": "randaugment",
+        "randaugment_count": 1,
+        "randaugment_magnitude": 14,
+        "crop_padding": 0,
+        "flip": False,
+        "predictor": "nearest_mean",
+        "normalize": "unit",
+    },
+    tiny={"repeats": 2},
+    yields_name=True,
+    colour="#999933",
+)
+
+
+class RAR(Method):
+    def learn(self, batch: Batch) -> None:
+        self.update(self.loss, batch, self.buffer.draw(self.settings.replay_batch_size))
+
+    def loss(self, incoming: Examples, replay: Examples) -> Tensor:
+        logits = self.model(torch.cat([incoming.x, replay.x]))
+        new, old = logits.split([len(incoming.y), len(replay.y)])
+        return cross_entropy(new, incoming.y) + cross_entropy(old, replay.y)

@@ -1,0 +1,28 @@
+"""What GSA and MOSE share: a wide network, and two batches for each step."""
+
+from typing import Any
+
+from replaybench.spec.declare import About, with_family
+
+FAMILY = {
+    "defaults": {
+        "backbone": "resnet18",
+        "normalize": "dataset",
+        "optimizer": "adam",
+        "lr": 1e-3,
+        "weight_decay": 1e-4,
+        "replay_batch_size": 64,
+        "predict_over": "seen",
+    },
+    "fixed": {"augment": True, "augmentation": "simclr", "head": "linear"},
+    "needs_tasks": True,
+    "needs_images": True,
+    "tiny": {"replay_batch_size": 8, "lr": 1e-3},
+    "yields_name": True,
+}
+CURRENT_ITEMS = 22
+"""The most buffer items of the current task that join the incoming samples."""
+
+
+def wide(label: str, **own: Any) -> About:
+    return with_family(label, FAMILY, own)

@@ -1,0 +1,108 @@
+"""CODA-Prompt (Smith et al., arXiv 2211.13218), as its present code runs it.
+
+An image's prefix is a weighted sum of components. Each task adds its own, at right angles to the
+earlier ones, which are then frozen.
+"""
+
+import math
+from typing import Any
+
+import torch
+from pydantic import Field, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from replaybench.declare import BaseOptions, Settings
+from replaybench.extend import Backbone, Batch, Examples, cross_entropy
+from replaybench.methods.pretrained.prefixes import Prefixed, Prompting
+from replaybench.methods.pretrained.protocol import prompt_host
+
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if settings.options["coda_prompt.components"] < settings.tasks:
+        return f"each task needs a component. Set 'coda_prompt.components: {settings.tasks}'."
+    return None
+
+
+ABOUT = prompt_host(
+    "CODA-Prompt",
+    defaults={"lr": 1e-3},
+    tiny={"coda_prompt.blocks": 2, "coda_prompt.components": 10},
+    refuse=refuse,
+    colour="#997700",
+)
+
+
+class Options(BaseOptions):
+    blocks: PositiveInt = 5
+    components: PositiveInt = 100
+    """Of each block, shared equally among the tasks."""
+    rows: PositiveInt = 4
+    orthogonality: float = Field(default=0.0, ge=0)
+
+
+def component_weights(queries: Tensor, masks: Tensor, keys: Tensor) -> Tensor:
+    """[n, components], from queries [n, d], and masks and keys [components, d]."""
+    return functional.cosine_similarity(queries[:, None] * masks, keys, dim=2)
+
+
+def overlap(rows: Tensor) -> Tensor:
+    eye = torch.eye(len(rows), dtype=rows.dtype, device=rows.device)
+    return (rows @ rows.T - eye).square().mean()
+
+
+class Components(Prefixed):
+    """Each parameter is [blocks, tasks, a task's components, its numbers]."""
+
+    def __init__(self, vit: Backbone, options: Options, tasks: int):
+        super().__init__(vit, options.blocks, tasks)
+        shape = options.blocks, tasks, options.components // tasks
+        self.prompts = nn.Parameter(torch.zeros(*shape, 2 * options.rows * self.dimension))
+        self.keys = nn.Parameter(torch.zeros(*shape, self.dimension))
+        self.masks = nn.Parameter(torch.zeros(*shape, self.dimension))
+
+    def begin_task(self, task: int) -> None:
+        super().begin_task(task)
+        for block in (*self.prompts, *self.keys, *self.masks):
+            block[task] = torch.randn(block[task].shape).to(block)
+            rows, count = block[: task + 1].flatten(0, 1), block.shape[1]
+            if len(rows) <= rows.shape[1]:
+                block[task] = torch.linalg.qr(rows.T).Q.T[-count:]
+            else:  # no right angle is left
+                block[task] = functional.normalize(block[task])
+
+    def in_use(self) -> list[Tensor]:
+        """The three parameters, as [blocks, components of the tasks begun, numbers]."""
+        learning = self.current[:, None, None]
+        return [
+            torch.where(learning, each, each.detach())[:, self.known].flatten(1, 2)
+            for each in (self.prompts, self.keys, self.masks)
+        ]
+
+    def prefixes(self, queries: Tensor) -> list[Tensor]:
+        return [
+            (component_weights(queries, masks, keys) @ prompts).view(
+                len(queries), 2, -1, keys.shape[1]
+            )
+            for prompts, keys, masks in zip(*self.in_use(), strict=True)
+        ]
+
+
+class CODAPrompt(Prompting):
+    options: Options
+
+    @classmethod
+    def extend_model(cls, model: Any, settings: Settings, options: Options) -> None:
+        model.backbone = Components(model.backbone, options, settings.tasks)
+
+    def learn(self, batch: Batch) -> None:
+        progress = self.position.epoch / max(1, self.settings.epochs - 1)
+        self.scale_rates(math.cos(99 * math.pi * progress / 200))
+        self.update(self.loss, batch, self.segment.classes)
+
+    def loss(self, batch: Examples, current: Tensor) -> Tensor:
+        loss, backbone = cross_entropy(self.model(batch.x), batch.y, current), self.model.backbone
+        if weight := self.options.orthogonality:
+            assert isinstance(backbone, Components)
+            loss = loss + weight * sum(overlap(rows) for each in backbone.in_use() for rows in each)
+        return loss

@@ -1,0 +1,76 @@
+"""DualPrompt (Wang et al., arXiv 2204.04799): a shared prefix, and then one for each task.
+
+In testing, each image picks its own prefix among the tasks begun. The authors' code lets a batch
+vote, and admits keys that have not been trained.
+"""
+
+from typing import Any
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor, nn
+from torch.nn import functional
+
+from replaybench.declare import BaseOptions, Settings
+from replaybench.extend import Backbone, Batch, Examples, cross_entropy
+from replaybench.methods.pretrained.prefixes import Prefixed, Prompting
+from replaybench.methods.pretrained.protocol import prompt_host
+
+ABOUT = prompt_host(
+    "DualPrompt",
+    defaults={"lr": 0.03 * 24 / 256, "batch_size": 24, "epochs": 5},
+    tiny={"dual_prompt.shared_blocks": 1, "dual_prompt.blocks": 1},
+    colour="#6699cc",
+)
+
+
+class Options(BaseOptions):
+    shared_blocks: NonNegativeInt = 2
+    blocks: PositiveInt = 3
+    """After the shared ones, those with a prefix for each task."""
+    rows: PositiveInt = 5
+    pull: float = Field(default=1.0, ge=0)
+    """The weight of the cosine between the query and its task's key."""
+    clip: float | None = Field(default=1.0, gt=0)
+
+
+class DualPrefixes(Prefixed):
+    def __init__(self, vit: Backbone, options: Options, tasks: int):
+        super().__init__(vit, options.shared_blocks + options.blocks, tasks)
+        each = 2, options.rows, self.dimension
+        self.shared = nn.Parameter(2 * torch.rand(options.shared_blocks, *each) - 1)
+        self.prompts = nn.Parameter(2 * torch.rand(tasks, options.blocks, *each) - 1)
+        self.keys = nn.Parameter(2 * torch.rand(tasks, self.dimension) - 1)
+
+    def begin_task(self, task: int) -> None:
+        super().begin_task(task)
+        self.prompts[task] = self.prompts[max(0, task - 1)]
+
+    def cosines(self, queries: Tensor) -> Tensor:
+        return functional.normalize(queries) @ functional.normalize(self.keys).T
+
+    def prefixes(self, queries: Tensor) -> list[Tensor]:
+        allowed = self.current if self.training else self.known
+        tasks = self.cosines(queries).masked_fill(~allowed, -2).argmax(1)
+        chosen = functional.one_hot(tasks, len(self.keys)).to(self.prompts)
+        own = torch.tensordot(chosen, self.prompts, 1)
+        return [*self.shared.expand(len(queries), *self.shared.shape).unbind(1), *own.unbind(1)]
+
+
+class DualPrompt(Prompting):
+    options: Options
+
+    @classmethod
+    def extend_model(cls, model: Any, settings: Settings, options: Options) -> None:
+        model.backbone = DualPrefixes(model.backbone, options, settings.tasks)
+
+    def learn(self, batch: Batch) -> None:
+        self.update(self.loss, batch, self.segment.classes, clip=self.options.clip)
+
+    def loss(self, batch: Examples, current: Tensor) -> Tensor:
+        backbone: Any = self.model.backbone
+        features, queries = backbone(batch.x, with_queries=True)
+        match = backbone.cosines(queries)[:, self.segment.index].mean()
+        return (
+            cross_entropy(self.model.head(features), batch.y, current) - self.options.pull * match
+        )

@@ -1,0 +1,90 @@
+"""Learned rows before the keys and values of a frozen transformer's attention."""
+
+from typing import Any
+
+import torch
+from timm.layers import Attention
+from torch import Tensor, nn
+from torch.nn import functional
+
+from replaybench.core.growing import Growing
+from replaybench.errors import ReplaybenchError
+from replaybench.models.backbone import Backbone
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, prefix: Tensor | None) -> Tensor:
+    """The first three are [n, heads, tokens, width of a head]; `prefix` is [n, 2, rows, width]."""
+    if prefix is not None:
+        keys, values = prefix.unflatten(3, (query.shape[1], -1)).transpose(2, 3).to(key).unbind(1)
+        key, value = torch.cat([keys, key], 2), torch.cat([values, value], 2)
+    return functional.scaled_dot_product_attention(query, key, value)
+
+
+class PrefixedAttention(nn.Module):
+    def __init__(self, inner: Any):
+        super().__init__()
+        self.inner = inner
+        self.prefix: Tensor | None = None
+
+    def forward(self, x: Tensor, **_: Any) -> Tensor:
+        inner = self.inner
+        query, key, value = (
+            inner.qkv(x).unflatten(2, (3, inner.num_heads, -1)).permute(2, 0, 3, 1, 4)
+        )
+        mixed = attend(inner.q_norm(query), inner.k_norm(key), value, self.prefix)
+        return inner.proj(inner.norm(mixed.transpose(1, 2).flatten(2)))
+
+
+class Prefixed(Backbone):
+    """Override `prefixes`. The features are the transformer's, with those in its first blocks."""
+
+    known: Tensor
+    """A mask over the tasks: those begun."""
+    current: Tensor
+
+    def __init__(self, vit: Backbone, blocks: int, tasks: int):
+        super().__init__()
+        self.vit, self.dimension = vit.requires_grad_(False), vit.dimension
+        owners: list[Any] = [m for m in vit.modules() if type(getattr(m, "attn", 0)) is Attention]
+        if len(owners) < blocks:
+            raise ReplaybenchError(
+                f"prompts are set for {blocks} blocks, and the backbone has {len(owners)}. Use a "
+                "vision transformer as 'backbone', or fewer 'blocks'."
+            )
+        for block in owners[:blocks]:
+            block.attn = PrefixedAttention(block.attn)
+        self.register_buffer("known", torch.zeros(tasks, dtype=torch.bool))
+        self.register_buffer("current", torch.zeros(tasks, dtype=torch.bool))
+
+    def prefixes(self, queries: Tensor) -> list[Tensor]:
+        """For each block, [n, 2, rows, width]. `queries` are the features without any."""
+        raise NotImplementedError
+
+    def begin_task(self, task: int) -> None:
+        self.known[task] = True
+        self.current.fill_(False)[task] = True
+
+    def forward(self, x: Tensor, with_queries: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+        with torch.no_grad():
+            queries = self.vit(x)
+        self.meter.passes += len(x)
+        layers = [layer for layer in self.vit.modules() if isinstance(layer, PrefixedAttention)]
+        for layer, prefix in zip(layers, self.prefixes(queries), strict=True):
+            layer.prefix = prefix
+        try:
+            features = self.vit(x)
+        finally:
+            for layer in layers:
+                layer.prefix = None
+        return (features, queries) if with_queries else features
+
+
+class Prompting(Growing):
+    """Its `extend_model` makes the backbone a `Prefixed` one."""
+
+    executions = ("eager",)
+
+    def begin_segment(self) -> None:
+        super().begin_segment()
+        with torch.no_grad():
+            self.model.backbone.begin_task(self.segment.index)  # type: ignore[operator]

@@ -1,0 +1,11 @@
+"""A task for each domain, in order of name. Classes recur, and a test image keeps its domain."""
+
+from replaybench.spec.declare import About
+from replaybench.spec.settings.stream import DOMAINS, SEGMENTS
+from replaybench.streams.scenarios.timed import Timed
+
+ABOUT = About("domains", provides=(SEGMENTS, DOMAINS), needs_times=True, yields_name=True)
+
+
+class Domains(Timed):
+    """An image's time is its domain's number, and there are as many tasks as times."""
