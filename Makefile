@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 .PHONY: all setup test lint
 
 all: setup
-	$(BIN)/snakemake --cores all
+	@$(BIN)/replaybench build
 
 test: setup
 	$(BIN)/python -m compileall -q src  # the workflow's tests start hundreds of processes
@@ -22,5 +22,5 @@ setup: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11, 4) and sys.exit("Python 3.11.4 or later is needed. Name one: make PYTHON=python3.12")'
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
 	touch $@

@@ -3,12 +3,19 @@ suite: quick
 
 suites:
   quick:
+    title: A first look at replaybench
+    studies: [first_online, first_cares, first_efc, first_diet, first_arc]
+    note: A demonstration on 1,797 digits, not evidence.
+  tour:
+    title: Every kind of table and figure
     studies: [quick_main, quick_tuning, quick_blurry, quick_analyses, quick_cares,
               quick_cares_ablations, quick_cares_sweeps, quick_cares_stream, quick_selectors,
               quick_efc, quick_efc_ablations, quick_efc_probe, quick_diet, quick_diet_budgets,
-              quick_arc, quick_arc_diagnostic]
+              quick_arc, quick_arc_diagnostic, quick_modern]
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
+    title: Continual-learning papers, reproduced on two CPU cores
+    scoreboard: paper
     studies: [cpu_cifar10, cpu_anytime, cpu_drift, cpu_cares_imbalanced, cpu_cares_conditions,
               cpu_cares_readings, cpu_cares_small, cpu_efc, cpu_diet, cpu_diet_budgets,
               cpu_diet_labels, cpu_arc, cpu_arc_diagnostic]

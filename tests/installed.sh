@@ -13,13 +13,22 @@ if [ $# -lt 2 ]; then
     "$bin/python" -m pip wheel --quiet --no-deps --wheel-dir "$scratch" "$checkout"
     set -- "$venv" "$scratch"/*.whl
 fi
-"$bin/python" -m pip install --quiet --constraint "$checkout/constraints.txt" "$2"
+"$bin/python" -m pip install --quiet --no-compile --constraint "$checkout/constraints.txt" "$2"
 
 cd "$scratch"
 "$bin/replaybench" init "mon projet é"
 cd "mon projet é"
-MLFLOW_DISABLE_TELEMETRY=true "$bin/snakemake" --cores all --quiet rules
+"$bin/python" - <<'PYTHON'
+from pathlib import Path
+from PIL import Image
+for number in range(40):
+    (folder := Path("photos", "abcd"[number % 4])).mkdir(parents=True, exist_ok=True)
+    Image.effect_noise((40, 30), 10 + number).save(folder / f"{number}.jpg")
+PYTHON
+# The tutorial's own commands, after its `init` and `cd`.
+sed -n '/^```sh/,/^```$/p' "$checkout/docs/own-method.md" | grep '^replaybench' | grep -v ' init ' >commands
+MLFLOW_DISABLE_TELEMETRY=true PATH="$bin:$PATH" bash -e commands >output.txt
+test -s reports/first/tables/digits-results.tex
 grep -q "Margin replay beats ER-ACE" reports/first/index.html
-"$bin/replaybench" plan cifar10 >plan.txt
-grep -Eq '^cifar10 .* 3 +[0-9.]+ +[0-9.]+ *$' plan.txt
+grep -Eq '^cifar10 .* 3 +[0-9.]+ +[0-9.]+ *$' output.txt
 echo "The installed package made a report."

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 
+import manual
 import numpy as np
 import pytest
 import torch
@@ -17,9 +18,6 @@ from replaybench.plan.studies import Study
 from replaybench.spec import parts
 from replaybench.spec.machine import Machine
 from replaybench.spec.settings import DEFAULTS
-
-MANUAL = "settings.md methods.md selection.md exemplar-free.md budgeted.md test-time.md".split()
-PAIRS = [f"{key}={value}" for key, value in TINY.items() if key != "lr"]
 
 
 def test_run_writes_the_record(project):
@@ -110,7 +108,7 @@ def test_each_process_imports_only_what_it_needs(modules, absent):
 
 
 def test_the_manual_names_every_setting():
-    manual = "".join((ROOT / "docs" / page).read_text() for page in MANUAL)
+    text = "".join(page.read_text() for page in manual.PAGES)
     names = [*DEFAULTS, *parts.option_fields(), *Study.model_fields, *Machine.model_fields]
     assert [
         name
@@ -120,7 +118,7 @@ def test_the_manual_names_every_setting():
             *parts.every("selector"),
             *parts.every("adapter"),
         ]
-        if f"`{name}`" not in manual
+        if f"`{name}`" not in text
     ] == []
 
 
@@ -147,3 +145,15 @@ def test_imports_follow_the_flow_of_data():
                 )
             against |= {(file.name, other)} if wrong else set()
     assert against == set()
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+def test_the_manuals_tables_are_up_to_date_and_its_links_lead_somewhere(page):
+    """To write the tables again: python tests/manual.py"""
+    text = page.read_text(encoding="utf-8")
+    assert manual.regenerated(page) == text
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        assert (target := page.parent / (file or page.name)).exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -6,6 +6,7 @@ import urllib.request
 
 import pytest
 from support import Workflow, command, wait_for, write_study
+from test_report import Report
 
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.paths import RunPaths
@@ -13,6 +14,7 @@ from replaybench.jobs.session import RunSession
 from replaybench.plan.grid import make_plan
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
+from replaybench.report import tracking
 from replaybench.report.tracking import sync
 from replaybench.spec.project import Project
 
@@ -136,3 +138,21 @@ def test_watch_shows_a_curve_while_it_grows_and_then_the_record(project):
         ("RUNNING", whole[:3]),
         ("FINISHED", whole),
     ]
+
+
+def test_a_superseded_run_goes_and_means_and_trials_are_shown(tmp_path):
+    from mlflow import MlflowClient
+
+    def listed(name):
+        client = MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")
+        return client.search_runs([client.get_experiment_by_name(name).experiment_id])
+
+    search = {"methods": {"er": {"lr": [0.1, 0.2]}}, "seeds": 1}
+    for code, score in ("00000000", 15.3), (None, 19.4):
+        report = Report(tmp_path, {"on_code_change": "keep"}, search=search, seeds=1)
+        report.file(lambda _, score=score: score, code, f"2026-01-0{1 if code else 2}").build()
+        tracking.sync(report.project)
+    found = {(r.data.params["variant"], r.data.metrics["final_acc"]) for r in listed("one")}
+    assert found == {("er", 19.4), ("er_ace", 19.4)}
+    assert [run.data.metrics["final_acc"] for run in listed("one (means)")] == [19.4, 19.4]
+    assert sorted(run.data.params["lr"] for run in listed("one (search)")) == ["0.1", "0.2"]

@@ -1,7 +1,9 @@
 """The report's web page, in a real browser, and its PDF."""
 
 import csv
+import json
 import shutil
+from urllib.parse import unquote
 
 import pytest
 from test_report import Report, needs_tex
@@ -47,13 +49,13 @@ def browser(tmp_path, monkeypatch):
         yield driver
 
 
-def test_the_page_opens_offline_with_the_verdicts_and_leads_to_each_cells_runs(report, browser):
+def test_the_page_opens_offline_with_the_scoreboard_and_leads_to_each_cells_runs(report, browser):
     def find(selector, within=browser):
         return within.find_elements("css selector", selector)
 
     browser.get((report.folder / "index.html").as_uri())
     lower = f"{len(report.rows('verdicts', verdict='lower'))} lower"
-    assert find("h2")[0].text == "Verdicts" and lower in [tag.text for tag in find(".tag")]
+    assert find("h2")[0].text == "Scoreboard" and lower in [tag.text for tag in find(".tag")]
     assert browser.title == "mine: replaybench" and find("#one-results td")[0].text == HOSTILE
     assert [image.get_property("naturalWidth") > 0 for image in find("img")] == [True, True]
     links = [
@@ -61,6 +63,11 @@ def test_the_page_opens_offline_with_the_verdicts_and_leads_to_each_cells_runs(r
         for element in find("[href], [src]")
     ]
     assert all(link.startswith(("file:", "data:")) for link in links)
+    kept = json.loads((report.folder / "manifest.json").read_text())
+    files = {unquote(link).partition("#")[0].partition("/mine/")[2] for link in links}
+    assert {name for name in files - {""} if not name.startswith("records/")} <= set(kept)
+    browser.set_window_size(1366, 768)
+    assert max(find(part)[0].location["y"] for part in ("table", "img", "nav")) < 600
 
     find("#one-results summary")[0].click()
     find("#one-results button")[0].click()

@@ -4,6 +4,7 @@ import csv
 import itertools
 import json
 import math
+import re
 import shutil
 from types import SimpleNamespace
 
@@ -20,7 +21,9 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.report import stages
 from replaybench.report.figures import analyses, canvas
+from replaybench.report.figures.summaries import on_frontier
 from replaybench.report.stats.published import matches
+from replaybench.report.summary import unsettled_claims
 from replaybench.report.tables import layout as sheets
 from replaybench.spec.project import Project
 from replaybench.util.files import write_json
@@ -343,3 +346,52 @@ def test_a_long_title_fits_and_an_underscore_hides_no_label(tmp_path):
 
 def test_greek_and_signs_are_set_as_maths():
     assert sheets.escape("λ=0.1 ±") == r"$\lambda$=0.1 $\pm$"
+
+
+@pytest.mark.parametrize(("scatter", "equivalence"), [(0.1, "reproduced"), (3, "not shown")])
+def test_noise_can_be_consistent_but_is_not_reproduced(tmp_path, scatter, equivalence):
+    report = Report(tmp_path).file(lambda s: 42.6 + scatter * (s.seed - 1)).build()
+    (row,) = report.rows("verdicts", method="ER-ACE", metric="final_acc")
+    assert (row["verdict"], row["equivalence"]) == ("consistent", equivalence)
+    (board,) = report.rows("scoreboard")
+    assert (board["paper"], board["published"], board["accuracies_run"]) == ("ER-ACE", "276", "4")
+    assert board["costs_run"] == "4" and board["core_hours_left"] == "0"
+    assert board["reproduced"] == str(len(report.rows("verdicts", equivalence="reproduced")))
+
+
+def test_an_inconclusive_claim_says_how_many_seeds_would_settle_it(tmp_path):
+    claim = [{"method": "er_ace", "beats": "er"}]
+    report = Report(tmp_path, claims=claim).file(
+        lambda s: 40 + (s.method != "er") * (2 * s.seed - 1)
+    )
+    (line,) = unsettled_claims(Records(report.project, report.plan))
+    assert "about 31 more seeds" in line  # the tables give 34 for half a deviation
+
+
+def test_a_table_can_show_deviations_and_forward_transfer(tmp_path):
+    table = {"columns": [], "metrics": ["final_acc", "forward_transfer"], "spread": "sd"}
+    matrix = {"acc_matrix": [[90, 45], [50, 80]], "task_classes": [[0, 1], [2, 3]]}
+    text = Report(tmp_path, tables=[table]).file(**matrix, learning_acc=85).build().table()
+    assert r"ER & $22.0 \pm 1.0$ & $\mathbf{20.0} \pm 0.0$" in text
+    assert "Backbone: reduced\\_resnet18. Buffer: 200 slots. Mean $\\pm$ standard deviation" in text
+    assert "to show ties takes 5 seeds" in text
+
+
+def test_the_tuning_table_gives_the_grid_and_marks_a_winner_at_its_edge(tmp_path):
+    report = Report(tmp_path, search={"grid": {"lr": [0.01, 0.1, 1]}, "seeds": 1})
+    report.file(lambda s: 50 + s.lr if s.method == "er" else 50 - abs(s.lr - 0.1)).build()
+    assert [row["at_edge"] for row in report.rows("tuning", winner="True")] == ["lr", ""]
+    assert "Tried: lr 0.01, 0.1, 1." in report.table("tuning")
+
+
+def test_a_report_has_its_references_and_its_protocol(tmp_path):
+    folder = Report(tmp_path).file().build().folder
+    keys = re.findall(r"@misc{([a-z]+)", (folder / "references.bib").read_text())
+    assert keys == ["caccia", "chaudhry", "krizhevsky"]
+    protocol = (folder / "protocols/one.tex").read_text()
+    assert "CIFAR-10 at 32 px, in 5 tasks" in protocol and "over 3 seeds" in protocol
+    assert "head & cosine & ER-ACE" in protocol
+
+
+def test_the_frontier_keeps_what_nothing_cheaper_beats():
+    assert on_frontier([(5, 30), (1, 20), (3, 15), (5, 40), (9, 40)]) == [(1, 20), (5, 40)]

@@ -68,3 +68,24 @@ def test_one_true_match_in_twenty_is_flagged():
 def test_bold_is_the_best_and_those_not_significantly_worse():
     entries = [dict(enumerate(row)) for row in ([50, 60, 70], [52, 57, 69], [45, 55.2, 64.9])]
     assert ours.best_and_tied(entries) == [True, True, False]
+
+
+@pytest.mark.parametrize("gap", [0.5, 1.0, 1.2, -1.3, 2.5])
+def test_equivalence_is_two_one_sided_tests(gap):
+    mine, theirs = Estimate(50 + gap, 0.3, 5), Estimate(50, 0.4, 10)
+    sides = [
+        stats.ttest_ind_from_stats(
+            50 + gap + shift, 0.3 * 5**0.5, 5, 50, 0.4 * 10**0.5, 10, False, alternative
+        ).pvalue
+        for shift, alternative in ((2, "greater"), (-2, "less"))
+    ]
+    assert ours.equivalent(mine, theirs) == (max(sides) < 0.05)
+
+
+def test_each_kind_of_published_spread_gives_the_standard_error():
+    sample = np.array([3.0, 4, 8, 9])
+    half = stats.t.interval(0.95, 3, scale=stats.sem(sample))[1]
+    spreads = {"sd": sample.std(ddof=1), "sd_population": sample.std(), "ci95": half}
+    for kind, spread in spreads.items():
+        assert ours.standard_error(spread, kind, 4) == pytest.approx(stats.sem(sample))
+    assert ours.standard_error(1, "", 4) is None

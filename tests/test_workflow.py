@@ -174,19 +174,21 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     assert 16 <= on_cpus["train"] / on_gpus["train_pack"] <= 64  # a pack fills a GPU 1 to 4 times
 
 
-def test_the_quick_suite_makes_every_kind_of_table_and_figure(workflow):
+def test_the_tour_makes_every_kind_of_table_and_figure(workflow):
     shutil.copy(ROOT / "params.yaml", workflow.root)
     for old, smaller in [
         ("image_size: 16", "image_size: 9, train_per_class: 10, test_per_class: 10"),
         ("seeds: 3", "seeds: 1"),
-        ("seeds: 2\n    published", "seeds: 1\n    published"),
+        ("seeds: 2", "seeds: 1"),
     ]:
         workflow.edit("workflow/studies/quick.yaml", old, smaller)
-    workflow.snakemake(REPLAYBENCH_PACK_SECONDS="600")
-    report = workflow.root / "reports" / "quick"
+    output = workflow.call("replaybench", "build", "tour", "--cores", "1", "--minutes", "60")
+    report = workflow.root / "reports" / "tour"
+    assert "ER-ACE" in output and f"The report is {report}/index.html" in output
+    assert len(output.splitlines()) < 50
     kinds = "anytime buffer bars sweep task_switch current_task compute drift gradient_norm"
     kinds += " features buffer_overlap verdicts run_time kept_classes mislabelled"
-    kinds += " incremental perturbation spectrum"
+    kinds += " incremental perturbation spectrum frontier"
     for suffix in ("pdf", "png"):
         assert {f.stem.split("-")[1] for f in report.glob(f"figures/*.{suffix}")} == set(
             kinds.split()
@@ -216,5 +218,5 @@ def test_the_committed_report_is_rebuilt_from_its_records_alone(workflow):
     names = json.loads((committed / "manifest.json").read_text())
     assert all((rebuilt / name).exists() for name in names)
     # Other files mark runs made by older code, which any edit to the source changes.
-    for name in ("manifest.json", "metrics.json", "claims.csv"):
+    for name in ("manifest.json", "metrics.json", "claims.csv", "scoreboard.csv"):
         assert (rebuilt / name).read_text() == (committed / name).read_text()

@@ -24,7 +24,8 @@ methods:
 
 settings:
   20 tasks; 1% labels; 500 steps: &base
-    {backbone: facebook/vit-mae-base, input_size: 224, center_crop: 0.875, crop_padding: 0,
+    {class_order: shuffled,
+     backbone: facebook/vit-mae-base, input_size: 224, center_crop: 0.875, crop_padding: 0,
      crop_area: 0.08, unlabelled_crop_area: 0.2, batch_size: 1024, lr: 4e-4, budget.mixing: true,
      budget.micro_batch: 256, label_rate: 0.01, budget_steps: 500,
      for: {diet_two_stage: {budget_steps: 10000}}}

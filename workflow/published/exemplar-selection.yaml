@@ -15,7 +15,7 @@ gains: {A_T_gain_over_BCSR: BCSR, A_T_gain_over_GCR: GCR}
 
 methods:
   CARES: {selector: cares}
-  BCSR: {selector: bcsr}
+  BCSR: {selector: bcsr, bcsr.rounds: 10}
   GCR: {selector: gcr}
 
 settings:

@@ -15,7 +15,8 @@ studies:
   diet_main:  # Tables 1 and 5
     title: Sparse labels on a compute budget
     settings: &paper
-      {backbone: facebook/vit-mae-base, input_size: 224, center_crop: 0.875, crop_padding: 0,
+      {class_order: shuffled,
+       backbone: facebook/vit-mae-base, input_size: 224, center_crop: 0.875, crop_padding: 0,
        crop_area: 0.08, unlabelled_crop_area: 0.2, batch_size: 1024, lr: 4e-4, budget.mixing: true,
        budget.micro_batch: 256, label_rate: 0.01, budget_steps: 500}
     grid:

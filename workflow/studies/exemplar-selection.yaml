@@ -41,7 +41,7 @@ studies:
       method: [uniform, uniform_tuned, kmeans_pixels, kmeans, herding, gradient_matching, gcr, ocs,
                bcsr, class_balanced, cares]
     include: &conditions [{imbalance: 0.1}, {label_noise: 0.2}]
-    overrides: {ocs: {ocs.exact: true}}
+    overrides: {ocs: {ocs.exact: true}, bcsr: {bcsr.rounds: 10}}
     seeds: 3
     tables:
       - &by_condition {columns: [imbalance, label_noise], metrics: [final_acc, forgetting_signed]}

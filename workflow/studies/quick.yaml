@@ -1,4 +1,5 @@
-# Miniatures of the papers' studies: every method, and each kind of table and figure.
+# Miniatures of the papers' studies. The suite `quick` has the first_ ones, one for each paper;
+# `tour` has the quick_ ones, with each kind of table and figure.
 
 studies:
   quick_main:
@@ -172,4 +173,47 @@ studies:
     settings: {<<: *hosted, method: replay_host, adapter: arc}
     grid: {test_order: [shuffled, class_sorted], test_mode: [online, held_out, carry_over]}
     tables: [{columns: [test_order], metrics: [final_acc]}]
+    figures: []
+
+  quick_modern:
+    title: Newer online methods on digits, against their cost
+    settings: {<<: *small, image_size: 12, train_per_class: 20, buffer: 30, anytime: none}
+    grid: {method: [er, pcr, scr, dual_view, rar]}
+    tables: [{columns: [], metrics: [final_acc, tflops_measured]}]
+    figures: [{kind: frontier}]
+
+  first_online:
+    title: Online replay on handwritten digits
+    settings: {<<: *small, image_size: 12, buffer: 50}
+    grid: {method: [finetune, er, er_ace]}
+    seeds: 3
+    tables: [{columns: [], metrics: [anytime_acc, final_acc, forgetting]}]
+    figures: [{kind: anytime}]
+    claims: [{method: er_ace, beats: all}]
+
+  first_cares:
+    title: CARES chooses what the buffer keeps; its encoder here is raw pixels
+    settings: *few
+    grid: {method: [class_balanced, cares]}
+    tables: [{columns: [], metrics: [final_acc]}]
+    figures: [{kind: kept_classes}]
+
+  first_efc:
+    title: EFC learns with no buffer
+    settings: *free
+    grid: {method: [fetril, efc]}
+    tables: [{columns: [], metrics: *weighted}]
+    figures: []
+
+  first_diet:
+    extends: quick_diet
+    title: DietCL learns from few labels, on a budget
+    grid: {method: [diet_er, dietcl]}
+
+  first_arc:
+    title: ARC corrects a model at test time
+    settings: {<<: *hosted, method: replay_host}
+    grid: {adapter: [none, arc]}
+    search: {grid: {arc.gamma: [0.7, 1.5]}, seeds: 1}
+    tables: [{columns: [], metrics: [final_acc]}]
     figures: []

@@ -27,7 +27,11 @@ studies:
       method: [linear_host, finetune_host, icarl_host, l2p]
       adapter: [none, tent, cotta, arc]
     overrides: {l2p: {arc.tau: 1.5}}
+    cells:
+      - {where: {dataset: imagenet_r, method: [icarl_host, l2p]}, settings: {epochs: 10, batch_size: 32}}
+      - {where: {dataset: imagenet_r, method: icarl_host}, settings: {buffer: 4000}}
     search:
+      methods: {finetune_host: {arc.beta: [0.6, 0.7]}}
       grid: {adapter_lr: [1e-5, 3e-6, 1e-4], arc.beta: [0.7, 0.8], arc.gamma: [0.7, 1, 1.5]}
       seeds: 1
     seeds: 3

@@ -24,6 +24,7 @@ from replaybench.plan.speed import Speed
 from replaybench.plan.status import TOTAL, study_status
 from replaybench.plan.studies import adopt_own_parts, load_config
 from replaybench.report.checks import checked_plan
+from replaybench.report.summary import unsettled_claims
 from replaybench.spec import parts, sizes
 from replaybench.spec.catalog import DATASETS
 from replaybench.spec.explain import spelt
@@ -47,7 +48,20 @@ def init(folder: Annotated[Path, typer.Argument(help="Made if it does not exist.
     with short_errors():
         names = write_project(folder)
     print(f"Wrote {', '.join(names)}.")
-    print(f"Next: cd {shlex.quote(str(folder))} && snakemake --cores all")
+    print(f"Next: cd {shlex.quote(str(folder))} && replaybench build")
+
+
+@app.command()
+def build(
+    suite: SuiteName = None,
+    cores: Annotated[str, typer.Option(help="A number, or all.")] = "all",
+    minutes: Annotated[float | None, typer.Option(help="Train what fits in this time.")] = None,
+) -> None:
+    """Run Snakemake on a suite, with one progress display, and end with its first table."""
+    from replaybench.cli.build import build_suite
+
+    with short_errors():
+        build_suite(_records(suite), cores, minutes)
 
 
 @app.command()
@@ -139,6 +153,8 @@ def plan(suite: SuiteName = None) -> None:
         print(f"One GPU here would take {duration(study_status(records, gpu)[TOTAL].seconds)}.")
     for line in not_run(records.plan, {}):
         print(f"Not counted. {line}")
+    for line in unsettled_claims(records):
+        print(line)
     if warning := upkeep.dvc_warning(records.project):
         print(warning)
 

@@ -26,13 +26,15 @@ def study_status(records: Records, speed: Speed) -> dict[str, Status]:
 
 
 def _names(records: Records, study: StudyPlan) -> set[str]:
-    """Until a search ends, its first candidate stands for the winner."""
-    names: set[str] = set()
-    for index, cell in enumerate(study.cells):
-        if cell.candidates:
-            names.update((records.chosen(study, index) or cell.candidates[0]).finals)
-            names.update(cell.trials)
-    return names
+    return {name for index in range(len(study.cells)) for name in runs_of(records, study, index)}
+
+
+def runs_of(records: Records, study: StudyPlan, index: int) -> list[str]:
+    """A cell's runs. Until its search ends, its first candidate stands for the winner."""
+    cell = study.cells[index]
+    if not cell.candidates:
+        return []
+    return (records.chosen(study, index) or cell.candidates[0]).finals + cell.trials
 
 
 def _status(records: Records, names: set[str], speed: Speed) -> Status:

@@ -29,6 +29,7 @@ Metric = Literal[
     "selection_seconds", "encoder_seconds", "incremental_acc_per_image", "learning_acc",
     "budget_used", "newest_task_errors", "images_per_second", "retention_rate",
     "retention_precision", "correction_rate", "correction_precision", "probe_acc",
+    "forward_transfer",
 ]  # fmt: skip
 FigureKind = Literal[
     "anytime", "sweep", "bars", "task_switch", "current_task", "compute", "drift",
@@ -43,6 +44,8 @@ class Table(BaseOptions):
     """Every other setting that varies makes rows."""
     metrics: list[Metric] = ["anytime_acc", "final_acc", "tflops", "memory_mb"]
     where: Values = {}
+    spread: Literal["se", "sd"] = "se"
+    """What follows the mean: the standard error, or the standard deviation over seeds."""
 
 
 class Figure(BaseOptions):
@@ -110,6 +113,7 @@ class Study(BaseOptions):
 
 class Suite(BaseOptions):
     studies: Annotated[list[str], Field(min_length=1)]
+    title: str | None = None
     on_code_change: Literal["rerun", "keep"] = "rerun"
     note: str = ""
     """Added to every caption."""
@@ -174,6 +178,8 @@ def load_config(root: Path) -> Config:
     for name, suite in params.suites.items():
         suite = {"studies": suite} if isinstance(suite, list) else _without_blanks(suite)
         suites[_checked_name("suite", name)] = validate(Suite, suite, f"suites.{name}.")
+        if (scored := suites[name].scoreboard) and scored not in params.suites:
+            raise unknown("suite", scored, params.suites)
         for study in suites[name].studies:
             if study not in studies:
                 raise unknown("study", study, studies)

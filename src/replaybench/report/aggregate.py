@@ -7,17 +7,21 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from replaybench.plan.grid import Cell
 from replaybench.plan.records import Records
 from replaybench.report.stats.claims import CLAIM_COLUMNS, claims
 from replaybench.report.stats.results import Row, StudyResults, metric_of
 from replaybench.report.stats.verdicts import VERDICT_COLUMNS, verdicts
+from replaybench.report.summary import SCOREBOARD_COLUMNS, scoreboard
 from replaybench.report.wording import METRICS, describe
+from replaybench.spec.explain import spelt
 from replaybench.util.files import inert, write_bytes
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
 CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids diverged".split()
 TUNING_COLUMNS = (
-    "study method cell settings_tried choice validation_acc winner run_ids validation_labels"
+    "study method cell settings_tried choice validation_acc winner run_ids validation_labels "
+    "grid at_edge"
 ).split()
 
 
@@ -29,6 +33,8 @@ def aggregate(records: Records, studies: list[StudyResults], folder: Path) -> No
     )
     if searches := [row for study in studies for row in tuning(records, study)]:
         _write(folder / "tuning.csv", searches, TUNING_COLUMNS)
+    if board := scoreboard(records):
+        _write(folder / "scoreboard.csv", board, list(SCOREBOARD_COLUMNS))
     metrics = {study.plan.name: _headline(study) for study in studies}
     write_bytes(folder / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
     runs = [row for study in studies for row in _runs(study)]
@@ -113,6 +119,7 @@ def tuning(records: Records, study: StudyResults) -> Iterator[Row]:
     for place, cell in enumerate(study.plan.cells):
         if not (outcome := records.search(study.plan, place)):
             continue
+        grid = {key: _values_tried(cell, key) for key in cell.searched}
         for index, tried in enumerate(outcome["candidates"] or [{}] * len(cell.candidates)):
             yield {
                 "study": study.plan.name,
@@ -124,4 +131,19 @@ def tuning(records: Records, study: StudyResults) -> Iterator[Row]:
                 "validation_labels": tried.get("validation_labels"),
                 "winner": index == (outcome["winner"] or 0),
                 "run_ids": " ".join(tried.get("run_ids", ())),
+                "grid": "; ".join(f"{key} {', '.join(map(spelt, grid[key]))}" for key in grid),
+                "at_edge": " ".join(_at_edge(tried.get("choice", {}), grid)),
             }
+
+
+def _values_tried(cell: Cell, key: str) -> list[Any]:
+    values = (each.choice[key] for each in cell.candidates if key in each.choice)
+    return list({repr(value): value for value in values}.values())
+
+
+def _at_edge(choice: dict[str, Any], grid: dict[str, list[Any]]) -> Iterator[str]:
+    """The numbers whose best value may lie beyond those tried."""
+    for key, values in grid.items():
+        if all(type(value) in (int, float) for value in values):
+            if choice.get(key) in (min(values), max(values)):
+                yield key

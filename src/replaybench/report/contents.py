@@ -31,7 +31,7 @@ class Contents:
         return claims(self.study)
 
     @cached_property
-    def sheets(self) -> dict[str, TableLayout]:
+    def layouts(self) -> dict[str, TableLayout]:
         """By the stem of their files."""
         study, note = self.study, self.records.plan.suite.note
         made = {spec.name: results_table(study, spec, note) for spec in study.plan.study.tables}
@@ -41,7 +41,7 @@ class Contents:
             ("tuning", tuning_table, list(tuning(self.records, study))),
         ):
             made[kind] = write(study.title, rows, note) if rows else made.get(kind)
-        return {f"{self.name}-{kind}": sheet for kind, sheet in made.items() if sheet}
+        return {f"{self.name}-{kind}": layout for kind, layout in made.items() if layout}
 
     @property
     def figures(self) -> list[str]:

@@ -15,6 +15,8 @@ from replaybench.plan.records import Records
 from replaybench.spec.project import Project
 from replaybench.util.files import write_bytes
 
+MADE = "tables", "figures", "protocols"
+
 
 def sources_digest(records: Records) -> str:
     """Of all that a report is made from."""
@@ -29,6 +31,11 @@ def sources_digest(records: Records) -> str:
         *(records.tuning_file(study) for study in plan.studies if study.study.search),
         *filter(None, (records.find(name) or records.divergence(name) for name in plan.runs)),
     ]
+    if plan.suite.scoreboard:  # which counts other suites' records too
+        own = {file.name for file in files}
+        others = {file.name: file for file in project.root.glob("reports/*/records/*.json")}
+        files += [others[name] for name in sorted(others.keys() - own)]
+        files += [project.root / "params.yaml", *project.workflow_files("studies")]
     return _digest(TypeAdapter(Plan).dump_json(plan), files)
 
 
@@ -44,7 +51,7 @@ def report_is_current(records: Records) -> bool:
 def _report_state(records: Records, sources: str) -> bytes:
     """The report's own files count too, so that one that was deleted or edited is made again."""
     folder = records.project.report(records.plan.name)
-    files = [*folder.glob("*.*"), *folder.glob("tables/*"), *folder.glob("figures/*")]
+    files = [*folder.glob("*.*"), *(path for kind in MADE for path in folder.glob(f"{kind}/*"))]
     borrowed = "".join(sorted(path.name for path in folder.glob("records/*.json")))
     return _digest((sources + borrowed).encode(), sorted(files)).encode()
 

@@ -1,5 +1,6 @@
-"""index.html: verdicts first, then each study. It needs no server and no network."""
+"""index.html: the scoreboard, then each study. It needs no server and no network."""
 
+import csv
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,9 @@ from typing import Any
 import jinja2
 
 from replaybench.plan.records import Records, read_record
+from replaybench.report import for_papers
 from replaybench.report.contents import Contents
+from replaybench.report.summary import SCOREBOARD_COLUMNS
 from replaybench.report.tables import latex
 from replaybench.util.files import digest
 
@@ -43,7 +46,7 @@ class _Cells:
         return self._runs[run_id]
 
 
-def page(records: Records, studies: list[Contents], folder: Path, pdf: str | None) -> str:
+def page(records: Records, studies: list[Contents], folder: Path) -> str:
     loader = jinja2.FileSystemLoader(Path(__file__).parent)
     environment = jinja2.Environment(
         loader=loader,
@@ -60,5 +63,14 @@ def page(records: Records, studies: list[Contents], folder: Path, pdf: str | Non
         drawn={file.stem for file in folder.glob("figures/*.png")},
         cells=_Cells(records),
         latex=latex.table,
-        pdf=pdf,
+        protocol=for_papers.protocol,
+        scoreboard=_rows(folder / "scoreboard.csv"),
+        headings=SCOREBOARD_COLUMNS,
     )
+
+
+def _rows(file: Path) -> list[dict[str, str]]:
+    if not file.exists():
+        return []
+    with file.open(encoding="utf-8", newline="") as opened:
+        return list(csv.DictReader(opened))

@@ -7,12 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 from replaybench.plan.records import Records
-from replaybench.report import freshness, tracking
+from replaybench.report import for_papers, freshness, tracking
 from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents
 from replaybench.report.stats.results import gather
 from replaybench.report.stats.verdicts import verdicts
 from replaybench.report.tables import latex
+from replaybench.report.tables.layout import escape
 from replaybench.util.files import replacing, write_bytes
 
 log = logging.getLogger(__name__)
@@ -30,10 +31,15 @@ def write_tables(records: Records, draft: Path) -> None:
     with replacing(draft / "tables") as folder:
         folder.mkdir()
         for study in studies:
-            for name, sheet in study.sheets.items():
-                (folder / f"{name}.tex").write_text(latex.table(sheet, name), encoding="utf-8")
-        listed = [[f"tables/{name}" for name in study.sheets] for study in studies]
+            for name, layout in study.layouts.items():
+                (folder / f"{name}.tex").write_text(latex.table(layout, name), encoding="utf-8")
+        listed = [[f"tables/{name}" for name in study.layouts] for study in studies]
         write_bytes(draft / "tables.tex", latex.document(listed).encode())
+    write_bytes(draft / "references.bib", for_papers.references(records.plan).encode())
+    for study in studies:
+        paragraph = escape(for_papers.protocol(study.study))
+        table = latex.table(for_papers.settings_table(study.study), f"{study.name}-settings")
+        write_bytes(draft / "protocols" / f"{study.name}.tex", f"{paragraph}\n\n{table}".encode())
 
 
 def draw_figures(records: Records, draft: Path) -> None:
@@ -64,12 +70,10 @@ def write_page(records: Records, draft: Path) -> None:
     studies, listed = contents(records), []
     for study in studies:
         drawn = (f"figures/{name}.pdf" for name in study.figures)
-        listed.append([f"tables/{name}" for name in study.sheets])
+        listed.append([f"tables/{name}" for name in study.layouts])
         listed[-1] += [file for file in drawn if (draft / file).exists()]
-    compiled = latex.write_pdf(latex.document(listed), draft, PDF)
-    write_bytes(
-        draft / "index.html", page(records, studies, draft, PDF if compiled else None).encode()
-    )
+    latex.write_pdf(latex.document(listed), draft, PDF)
+    write_bytes(draft / "index.html", page(records, studies, draft).encode())
 
 
 def publish(records: Records, draft: Path) -> None:

@@ -15,7 +15,7 @@ from replaybench.plan.records import read_record
 from replaybench.plan.runs import split_name
 from replaybench.report.freshness import note_tracking
 from replaybench.spec.project import Project
-from replaybench.util.files import replacing
+from replaybench.util.files import digest, replacing
 
 log = logging.getLogger(__name__)
 KEY_TAG = "replaybench.record"
@@ -48,10 +48,14 @@ def connected(project: Project) -> Iterator[Any]:
 
 
 def sync(project: Project) -> None:
-    """An experiment for each study of every report in the project."""
+    """For each study of every report: an experiment of its runs, its means and its search."""
     with connected(project) as client:
         studies = _studies(project).items()
         added = sum(add_missing(client, experiment(client, name), runs) for name, runs in studies)
+        for name, trials in _trials(project).items():
+            add_missing(client, experiment(client, f"{name} (search)"), trials)
+        for name, cells in _means(project).items():
+            _show_means(client, experiment(client, f"{name} (means)"), cells)
     note_tracking(project)
     log.info("MLflow: added %d runs", added)
 
@@ -65,11 +69,57 @@ def _studies(project: Project) -> dict[str, dict[str, tuple[str, Path]]]:
     studies: defaultdict[str, dict[str, tuple[str, Path]]] = defaultdict(dict)
     for table in sorted(project.root.glob("reports/*/results.csv")):
         files = {split_name(path.stem): path for path in table.parent.glob("records/*.json")}
-        with table.open(encoding="utf-8", newline="") as file:
-            for row in csv.DictReader(file):
-                if (key := (row["run_id"], row["code_hash"])) in files:
-                    studies[row["study"]]["-".join(key)] = row["variant"], files[key]
+        for row in _rows(table):
+            if (key := (row["run_id"], row["code_hash"])) in files:
+                studies[row["study"]]["-".join(key)] = row["variant"], files[key]
     return studies
+
+
+def _rows(table: Path) -> list[dict[str, str]]:
+    with table.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def _trials(project: Project) -> dict[str, dict[str, tuple[str, Path]]]:
+    """Likewise, for the runs of each search. Of a run's records, the last to finish counts."""
+    studies: defaultdict[str, dict[str, tuple[str, Path]]] = defaultdict(dict)
+    for table in sorted(project.root.glob("reports/*/tuning.csv")):
+        for row in _rows(table):
+            for run_id in row["run_ids"].split():
+                if paths := list(table.parent.glob(f"records/*-{run_id}-*.json")):
+                    path = max(paths, key=lambda each: read_record(each)["provenance"]["finished"])
+                    studies[row["study"]][key_of(path)] = row["method"], path
+    return studies
+
+
+def _means(project: Project) -> dict[str, dict[str, dict[str, float]]]:
+    """For each study, by the name of each cell: its means and standard errors."""
+    studies: defaultdict[str, dict[str, dict[str, float]]] = defaultdict(dict)
+    for table in sorted(project.root.glob("reports/*/cells.csv")):
+        for row in (row for row in _rows(table) if row["mean"]):
+            cell = studies[row["study"]].setdefault(f"{row['method']} {row['cell']}".strip(), {})
+            cell |= {row["metric"]: float(row["mean"]), "seeds": float(row["runs"])}
+            cell |= {f"{row['metric']}_se": float(row["se"])} if row["se"] else {}
+    return studies
+
+
+def _show_means(client: Any, experiment: str, cells: dict[str, dict[str, float]]) -> None:
+    from mlflow.entities import Metric
+
+    missing = {digest([name, values]): name for name, values in cells.items()}
+    for run in runs_with(client, experiment, KEY_TAG):
+        stays = run.info.status == "FINISHED" and missing.pop(run.data.tags[KEY_TAG], None)
+        if not stays and (run.info.run_name in cells or not _is_shared()):
+            client.delete_run(run.info.run_id)
+    for key, name in missing.items():
+        run = client.create_run(experiment, tags={KEY_TAG: key}, run_name=name).info.run_id
+        log_metrics(client, run, [Metric(k, value, 0, 0) for k, value in cells[name].items()])
+        client.set_terminated(run)
+
+
+def _is_shared() -> bool:
+    """On a lab's server, runs that this project lacks may be a colleague's."""
+    return bool(os.environ.get("MLFLOW_TRACKING_URI"))
 
 
 def experiment(client: Any, study: str) -> str:
@@ -95,11 +145,12 @@ def runs_with(client: Any, experiment: str, tag: str) -> list[Any]:
 
 
 def add_missing(client: Any, experiment: str, runs: dict[str, tuple[str, Path]]) -> int:
-    missing = dict(runs)
+    missing, run_ids = dict(runs), {key.partition("-")[0] for key in runs}
     for run in runs_with(client, experiment, KEY_TAG):
-        if run.info.status == "FINISHED":
-            missing.pop(run.data.tags[KEY_TAG], None)
-        else:  # an earlier sync was cut short
+        key = run.data.tags[KEY_TAG]
+        if run.info.status == "FINISHED" and key in runs:
+            missing.pop(key, None)
+        elif key.partition("-")[0] in run_ids or not _is_shared():  # cut short, or superseded
             client.delete_run(run.info.run_id)
     for key, (variant, path) in missing.items():
         _send(client, experiment, key, variant, read_record(path))
@@ -150,7 +201,7 @@ def _send(client: Any, experiment: str, key: str, variant: str, record: dict[str
             for task, value in enumerate(row, 1)
             if value is not None
         ]
-    params = [Param(name, str(value)) for name, value in settings.items()]
+    params = [Param(name, str(value)) for name, value in (settings | {"variant": variant}).items()]
     for first in range(0, len(params), 100):  # MLflow's limit
         client.log_batch(run, params=params[first : first + 100])
     log_metrics(client, run, metrics)

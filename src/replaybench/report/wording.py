@@ -15,6 +15,7 @@ METRICS = {  # heading, axis label, decimals
     "forgetting": ("Forgetting", "Forgetting (points)", 1),
     "forgetting_signed": ("Signed forgetting", "Signed forgetting (points)", 1),
     "backward_transfer": ("BWT", "Backward transfer (points)", 1),
+    "forward_transfer": ("FWT", "Forward transfer (points)", 1),
     "tflops": ("TFLOPs", "TFLOPs", 1),
     "tflops_measured": ("Measured TFLOPs", "Measured TFLOPs", 1),
     "memory_mb": ("Mem. (MB)", "Memory (MB)", 1),

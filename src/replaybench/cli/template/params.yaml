@@ -1,4 +1,4 @@
-# `snakemake --cores all` builds this suite, into reports/<suite>/index.html.
+# `replaybench build` builds this suite, into reports/<suite>/index.html.
 suite: first
 
 # Your own files. Each one's name is the name of its method, selector or backbone.

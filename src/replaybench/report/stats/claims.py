@@ -10,31 +10,37 @@ from replaybench.report.wording import describe
 
 CLAIM_COLUMNS = (
     "study method beats cell metric seeds advantage low high p p_holm verdict "
-    "run_ids other_run_ids note"
+    "run_ids other_run_ids note seeds_to_settle"
 ).split()
 
 
 def claims(study: StudyResults) -> list[Row]:
     """Holm's correction spans the study's claims, those that cannot yet be tested included."""
-    rows = list(_tests(study))
+    tests = list(_tests(study))
+    rows = [row for row, _ in tests]
     adjusted = statistics.holm([1.0 if row["p"] is None else row["p"] for row in rows])
-    for row, p in zip(rows, adjusted, strict=True):
+    for (row, lead), p in zip(tests, adjusted, strict=True):
         row["verdict"] = row["verdict"] or ("inconclusive" if row["seeds"] else "missing")
         if row["p"] is not None:
             row["p_holm"] = p
             if p < statistics.ALPHA and row["seeds"] >= FEWEST_SEEDS:
                 row["verdict"] = "supported" if row["advantage"] > 0 else "contradicted"
+            elif row["verdict"] == "inconclusive":
+                strictest = statistics.ALPHA / len(rows)
+                row["seeds_to_settle"] = statistics.seeds_to_settle(
+                    statistics.estimate(lead), strictest
+                )
     return rows
 
 
-def _tests(study: StudyResults) -> Iterator[Row]:
+def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
+    """Each row, and its lead on each seed."""
     for claim in (each for made in study.plan.study.claims for each in _spelt_out(made, study)):
         if absent := claim.absent_from(
             [r.cell.value(claim.axis) for r in study.where(claim.where)]
         ):
-            yield _untestable(
-                study, claim, f"the study has no such cell with {claim.axis} {absent[0]}"
-            )
+            reason = f"the study has no such cell with {claim.axis} {absent[0]}"
+            yield _untestable(study, claim, reason), []
             continue
         axes = study.varying(study.results, but=[claim.axis])
         for at, results in group(study.where(claim.where), axes):
@@ -64,7 +70,7 @@ def _tests(study: StudyResults) -> Iterator[Row]:
                 row["verdict"] = "diverged"
             if test := statistics.paired(lead, dict.fromkeys(lead, 0)):
                 row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
-            yield row
+            yield row, list(lead.values())
 
 
 def _untestable(study: StudyResults, claim: Claim, note: str) -> Row:

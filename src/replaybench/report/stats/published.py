@@ -3,7 +3,7 @@
 import csv
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -33,14 +33,20 @@ class Match:
     """Why the published figure earns no verdict."""
     relative_to: str | None = None
     """The figure is a mean relative gain over the method of this label."""
+    source: str = ""
+
+
+def source_of(project: Project, name: str) -> tuple[list[dict[str, str]], dict[str, Any]]:
+    """A paper's figures, and the key to their words."""
+    sources = {file.stem: file for file in project.workflow_files("published")}
+    if name not in sources:
+        raise unknown("published source", name, sources)
+    return _read(sources[name])
 
 
 def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]], dict[str, Any]]:
-    """One published table, and the key to its words."""
-    sources = {file.stem: file for file in project.workflow_files("published")}
-    if reference.source not in sources:
-        raise unknown("published source", reference.source, sources)
-    rows, key = _read(sources[reference.source])
+    """Those of one table."""
+    rows, key = source_of(project, reference.source)
     if not (own := [row for row in rows if row["table"] == reference.table]):
         raise unknown("published table", reference.table, {row["table"] for row in rows})
     if reference.dataset and reference.dataset not in key["datasets"].values():
@@ -56,33 +62,40 @@ def _read(stem: Path) -> tuple[list[dict[str, str]], dict[str, Any]]:
 
 def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
     for reference in study.study.published:
-        rows, key = rows_of(project, reference)
-        for row in rows:
-            caveats, doubts = (_reasons(row, key.get(kind, ())) for kind in ("caveats", "unjudged"))
-            if row["metric"] not in key["metrics"]:
-                baseline = key.get("relative_gains", {}).get(row["metric"])
-                yield Match(row, None, None, caveats, doubts=doubts, relative_to=baseline)
-                continue
-            if row["method"] not in key["methods"]:
-                metric = key["metrics"][row["metric"]]
-                yield Match(
-                    row, metric, None, ["shown for context, and not implemented"], doubts=doubts
-                )
-                continue
-            dataset = key["datasets"][row["dataset"]]
-            found = [
-                match
-                for index, cell in enumerate(study.cells)
-                if dataset == (reference.dataset or cell.settings.dataset)
-                and (match := _compare(row, key, cell, index, plan))
-            ]
-            # A control that differs from the paper gives way to the cell that does not.
-            fewest = min((len(match.obstacles) for match in found), default=0)
-            closest = [match for match in found if len(match.obstacles) == fewest]
-            for match in closest[: 1 if key["metrics"][row["metric"]] in COSTS else None]:
-                match.obstacles.extend(caveats)
-                match.doubts.extend(doubts)
-                yield match
+        for match in _matches(project, plan, study, reference):
+            yield replace(match, source=reference.source)
+
+
+def _matches(
+    project: Project, plan: Plan, study: StudyPlan, reference: Published
+) -> Iterator[Match]:
+    rows, key = rows_of(project, reference)
+    for row in rows:
+        caveats, doubts = (_reasons(row, key.get(kind, ())) for kind in ("caveats", "unjudged"))
+        if row["metric"] not in key["metrics"]:
+            baseline = key.get("relative_gains", {}).get(row["metric"])
+            yield Match(row, None, None, caveats, doubts=doubts, relative_to=baseline)
+            continue
+        if row["method"] not in key["methods"]:
+            metric = key["metrics"][row["metric"]]
+            yield Match(
+                row, metric, None, ["shown for context, and not implemented"], doubts=doubts
+            )
+            continue
+        dataset = key["datasets"][row["dataset"]]
+        found = [
+            match
+            for index, cell in enumerate(study.cells)
+            if dataset == (reference.dataset or cell.settings.dataset)
+            and (match := _compare(row, key, cell, index, plan))
+        ]
+        # A control that differs from the paper gives way to the cell that does not.
+        fewest = min((len(match.obstacles) for match in found), default=0)
+        closest = [match for match in found if len(match.obstacles) == fewest]
+        for match in closest[: 1 if key["metrics"][row["metric"]] in COSTS else None]:
+            match.obstacles.extend(caveats)
+            match.doubts.extend(doubts)
+            yield match
 
 
 def _reasons(row: dict[str, str], rules: list[dict[str, Any]]) -> list[str]:

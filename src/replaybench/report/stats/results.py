@@ -15,6 +15,11 @@ from replaybench.report.stats.statistics import Estimate, estimate
 Record = dict[str, Any]
 Row = dict[str, Any]
 COSTS = ("tflops", "tflops_measured", "memory_mb")
+ACCURACIES = (
+    *("final_acc", "final_acc_per_image", "anytime_acc", "within_task_acc", "learning_acc"),
+    *("incremental_acc", "incremental_acc_per_image", "probe_acc"),
+)
+POINTS = (*ACCURACIES, "forgetting", "forgetting_signed", "backward_transfer")
 TIMES = ("run_seconds", "selection_seconds", "encoder_seconds")
 LOWER_IS_BETTER = (
     *("forgetting", "forgetting_signed", "drift_task2"),
@@ -23,8 +28,19 @@ LOWER_IS_BETTER = (
 
 
 def metric_of(record: Record, metric: str) -> float | None:
+    if metric == "forward_transfer":
+        return _forward_transfer(record)
     holders = record, *record["probes"].values()
     return next((holder[metric] for holder in holders if metric in holder), None)
+
+
+def _forward_transfer(record: Record) -> float | None:
+    """Accuracy on each task just before it is learned, less that of guessing."""
+    matrix, classes = record["acc_matrix"], sum(map(len, record["task_classes"]))
+    if record.get("learning_acc") is None or len(matrix) < 2:
+        return None
+    before = [matrix[task - 1][task] for task in range(1, len(matrix))]
+    return None if None in before else sum(before) / len(before) - 100 / classes
 
 
 @dataclass(frozen=True)

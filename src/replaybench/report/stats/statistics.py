@@ -9,6 +9,10 @@ from replaybench.plan.studies import FEWEST_SEEDS
 
 ALPHA = 0.05
 WIDEST_POINTS = 8
+MARGIN_POINTS = 2
+SEEDS_FOR_TIES = 5
+"""With fewer, a paired test misses even large gaps, so its silence says nothing."""
+POWER, MOST_SEEDS = 0.8, 1000
 
 
 @dataclass(frozen=True)
@@ -33,24 +37,59 @@ def estimate(values: Sequence[float]) -> Estimate:
     return Estimate(statistics.fmean(values), se, len(values))
 
 
-def _t_interval(mean: float, se: float, freedom: float) -> Difference:
+def _t_interval(mean: float, se: float, freedom: float, alpha: float) -> Difference:
     from scipy.special import stdtr, stdtrit  # stages that test nothing need not load SciPy
 
     if se == 0:
         return Difference(mean, mean, mean, float(mean == 0))
-    half = float(stdtrit(freedom, 1 - ALPHA / 2)) * se
+    half = float(stdtrit(freedom, 1 - alpha / 2)) * se
     return Difference(mean, mean - half, mean + half, float(2 * stdtr(freedom, -abs(mean) / se)))
 
 
-def welch(ours: Estimate, theirs: Estimate) -> Difference | None:
+def welch(ours: Estimate, theirs: Estimate, alpha: float = ALPHA) -> Difference | None:
     """The 95% interval of ours less theirs. Without their spread, ours alone is used."""
     if ours.se is None:
         return None
     if not theirs.se:
-        return _t_interval(ours.mean - theirs.mean, ours.se, ours.n - 1)
+        return _t_interval(ours.mean - theirs.mean, ours.se, ours.n - 1, alpha)
     variance = ours.se**2 + theirs.se**2
     freedom = variance**2 / (ours.se**4 / (ours.n - 1) + theirs.se**4 / (theirs.n - 1))
-    return _t_interval(ours.mean - theirs.mean, math.sqrt(variance), freedom)
+    return _t_interval(ours.mean - theirs.mean, math.sqrt(variance), freedom, alpha)
+
+
+def equivalent(ours: Estimate, theirs: Estimate) -> bool:
+    """Two one-sided tests find the difference within the margin: its 90% interval is inside."""
+    interval = welch(ours, theirs, 2 * ALPHA) if ours.n >= FEWEST_SEEDS else None
+    return interval is not None and max(-interval.low, interval.high) < MARGIN_POINTS
+
+
+def standard_error(spread: float, kind: str, runs: int) -> float | None:
+    """From a published spread, if its kind and its number of runs are known."""
+    from scipy.special import stdtrit
+
+    if runs < 2:
+        return None
+    divisors = {
+        "se": 1,
+        "sd": math.sqrt(runs),
+        "sd_population": math.sqrt(runs - 1),
+        "ci95": float(stdtrit(runs - 1, 0.975)),
+    }
+    return spread / divisors[kind] if kind in divisors else None
+
+
+def seeds_to_settle(lead: Estimate, alpha: float) -> int | None:
+    """How many seeds in all give a paired test its power, if the lead and its spread hold."""
+    from scipy.special import stdtrit
+
+    if lead.se is None or not lead.mean:
+        return None
+    deviation = lead.se * math.sqrt(lead.n)
+    for count in range(max(lead.n + 1, FEWEST_SEEDS), MOST_SEEDS + 1):
+        needed = stdtrit(count - 1, 1 - alpha / 2) + stdtrit(count - 1, POWER)
+        if abs(lead.mean) * math.sqrt(count) >= needed * deviation:
+            return count
+    return None
 
 
 def paired(first: Mapping[int, float], second: Mapping[int, float]) -> Difference | None:
@@ -88,10 +127,13 @@ def cost_verdict(ours: float, theirs: float) -> str:
 
 
 def best_and_tied(entries: Sequence[Mapping[int, float]]) -> list[bool]:
-    """Which entries, each a score by seed, are the highest or not significantly below it."""
+    """Which entries, each a score by seed, are the highest or not significantly below it.
+    With few seeds, only the highest is."""
     if len(entries) < 2 or min(map(len, entries)) < 2:
         return [False] * len(entries)
     best = max(entries, key=lambda entry: statistics.fmean(entry.values()))
+    if min(map(len, entries)) < SEEDS_FOR_TIES:
+        return [entry is best for entry in entries]
     tests = [paired(best, entry) for entry in entries if entry is not best]
     adjusted = iter(holm([test.p if test else 1.0 for test in tests]))
     return [entry is best or next(adjusted) >= ALPHA for entry in entries]

@@ -6,28 +6,27 @@ from replaybench.plan.records import Records
 from replaybench.plan.studies import Values
 from replaybench.report.stats import statistics
 from replaybench.report.stats.published import Match, matches
-from replaybench.report.stats.results import COSTS, Result, Row, StudyResults, group
+from replaybench.report.stats.results import COSTS, POINTS, Result, Row, StudyResults, group
 from replaybench.report.stats.statistics import Estimate
 from replaybench.report.wording import describe
 
 VERDICT_COLUMNS = (
     "study table method cell metric ours ours_se ours_runs published published_se published_runs "
-    "difference low high verdict note older_code run_ids"
+    "difference low high verdict note older_code run_ids equivalence"
 ).split()
 
 
 def verdicts(records: Records, study: StudyResults) -> list[Row]:
     """A figure that the paper repeats, such as iid's under each buffer size, is judged once."""
-    rows = (_verdict(study, match) for match in matches(records.project, records.plan, study.plan))
+    rows = (
+        verdict_of(study, match) for match in matches(records.project, records.plan, study.plan)
+    )
     return list({tuple(row.values()): row for row in rows}.values())
 
 
-def _verdict(study: StudyResults, match: Match) -> Row:
+def verdict_of(study: StudyResults, match: Match) -> Row:
     row, notes = match.row, list(match.notes)
-    is_error = "standard error" in row["note"] and row["runs"] and row["spread"]
-    theirs = Estimate(
-        float(row["mean"]), float(row["spread"]) if is_error else None, int(row["runs"] or 0)
-    )
+    theirs = _published(row)
     entry: Row = dict.fromkeys(VERDICT_COLUMNS) | {
         "study": study.plan.name,
         "table": row["table"],
@@ -86,9 +85,20 @@ def _verdict(study: StudyResults, match: Match) -> Row:
             difference = statistics.welch(ours, theirs)
             verdict = statistics.verdict(ours.n, difference)
             entry |= {"low": difference.low, "high": difference.high} if difference else {}
+            if match.metric in POINTS:
+                same = statistics.equivalent(ours, theirs)
+                entry["equivalence"] = "reproduced" if same else "not shown"
             if theirs.se is None:
                 notes.append("no published standard error; ours alone is used")
     return entry | {"verdict": verdict, "note": "; ".join(match.doubts + match.obstacles + notes)}
+
+
+def _published(row: dict[str, str]) -> Estimate:
+    """A project's own file may lack `spread_kind`, and say "standard error" in the note."""
+    kind = row.get("spread_kind", "se" if "standard error" in row["note"] else "")
+    runs = int(row["runs"] or 0)
+    error = statistics.standard_error(float(row["spread"]), kind, runs) if row["spread"] else None
+    return Estimate(float(row["mean"]), error, runs)
 
 
 def _neighbour(study: StudyResults, result: Result, wanted: Values) -> Result | None:

@@ -19,8 +19,8 @@ LONGEST_CELL = 30  # characters, in a table that is too wide
 FONTS = {125: "footnotesize", 140: "scriptsize"}
 
 
-def _row(cells: Sequence[Text], comment: str = "") -> str:
-    return " & ".join(cell.tex for cell in cells) + r" \\" + (f" % {comment}" if comment else "")
+def _row(cells: Sequence[Text], runs: str = "") -> str:
+    return " & ".join(cell.tex for cell in cells) + r" \\" + (f" % runs: {runs}" if runs else "")
 
 
 def _wrapped(cell: Text) -> Text:
@@ -40,22 +40,22 @@ def _spans(spans: Sequence[tuple[Text, int]]) -> list[str]:
     return [_row(cells), " ".join(rules)] if rules else []
 
 
-def table(sheet: TableLayout, label: str) -> str:
+def table(layout: TableLayout, label: str) -> str:
     """A long body goes on in further floats, each with the same head."""
-    head = [*_spans(sheet.spans), _row(sheet.head)]
-    body = [_row(cells, f"runs: {runs}") for cells, runs in sheet.body]
+    head = [*_spans(layout.spans), _row(layout.head)]
+    body = [_row(cells, runs) for cells, runs in layout.body]
     if _font([head[-1], *body]) == "tiny":
-        body = [_row([*map(_wrapped, cells)], f"runs: {runs}") for cells, runs in sheet.body]
+        body = [_row([*map(_wrapped, cells)], runs) for cells, runs in layout.body]
     lines = []
     for start in range(0, len(body), ROWS_PER_TABLE):
         lines += [
             r"\begin{table}[htbp]",
             r"\centering",
-            rf"\caption{{{sheet.caption.tex}}}\label{{tab:{label}}}"
+            rf"\caption{{{layout.caption.tex}}}\label{{tab:{label}}}"
             if start == 0
             else r"\addtocounter{table}{-1}\caption{Continued.}",
             rf"\smallskip\{_font([head[-1], *body])}\setlength{{\tabcolsep}}{{4pt}}",
-            rf"\begin{{tabular}}{{{sheet.alignment}}}",
+            rf"\begin{{tabular}}{{{layout.alignment}}}",
             r"\toprule",
             *head,
             r"\midrule",

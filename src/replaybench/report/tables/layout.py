@@ -1,6 +1,7 @@
 """A table before it is set, so that LaTeX and the web page show the same one."""
 
 import html
+import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -86,6 +87,10 @@ class Text:
     def __add__(self, other: "Text | str") -> "Text":
         other = text(other) if isinstance(other, str) else other
         return Text(self.tex + other.tex, self.html + other.html, self.runs or other.runs)
+
+    @property
+    def plain(self) -> str:
+        return html.unescape(re.sub("<[^>]*>", "", self.html))
 
     def of(self, runs: str | None) -> "Text":
         return replace(self, runs=runs or "")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from replaybench.plan.studies import Table
 from replaybench.report.stats.results import COSTS, TIMES, Result, StudyResults, group
-from replaybench.report.stats.statistics import best_and_tied
+from replaybench.report.stats.statistics import SEEDS_FOR_TIES, best_and_tied
 from replaybench.report.stats.treatment import unequal_treatment
 from replaybench.report.tables.layout import (
     DASH,
@@ -18,6 +18,7 @@ from replaybench.report.tables.layout import (
     text,
 )
 from replaybench.report.wording import METRICS, describe, heading, spell
+from replaybench.spec.sizes import CACHED
 
 UNRANKED = (
     *(*COSTS, *TIMES, "labels_per_batch", "budget_used", "images_per_second"),
@@ -52,7 +53,9 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
             found = next(
                 (r for r in own if all(r.cell.value(k) == v for k, v in place.items())), None
             )
-            cells += [_entry(found, metric, id(found) in bold[metric]) for metric in metrics]
+            cells += [
+                _entry(found, metric, id(found) in bold[metric], spec.spread) for metric in metrics
+            ]
         cells += [_range(own, metric) for metric in ranged]
         body.append((cells, " | ".join(result.run_ids for result in own)))
 
@@ -83,7 +86,7 @@ def _bold(columns: Sequence[list[Result]], metric: str) -> set[int]:
     return marked
 
 
-def _entry(result: Result | None, metric: str, bold: bool) -> Text:
+def _entry(result: Result | None, metric: str, bold: bool, spread: str) -> Text:
     if result and result.diverged:
         return text(f"diverged ({result.diverged} of {result.planned})").of(result.run_ids)
     if result and not result.counted:
@@ -92,7 +95,8 @@ def _entry(result: Result | None, metric: str, bold: bool) -> Text:
         return DASH
     if metric in (*COSTS, "encoder_seconds"):
         return _range([result], metric)
-    entry = plus_minus(value.mean, value.se, METRICS[metric][2], bold)
+    width = value.se * value.n**0.5 if value.se and spread == "sd" else value.se
+    entry = plus_minus(value.mean, width, METRICS[metric][2], bold)
     if result.interim:
         entry += f" ({value.n} of {result.planned})"
     return entry.of(result.run_ids)
@@ -112,17 +116,30 @@ def _caption(
     narrowed = {key: value for key, value in spec.where.items() if key != "method"}
     where = f" ({describe(narrowed)})" if narrowed else ""
     sentences: list[Text | str] = [f"{study.title}{where}."]
+    if len(backbones := {s.encoder if s.backbone == CACHED else s.backbone for s in settings}) == 1:
+        sentences.append(f"Backbone: {backbones.pop()}.")
+    if len(buffers := {s.buffer for s in settings} - {0}) == 1:
+        sentences.append(f"Buffer: {buffers.pop()} slots.")
     if any(s.test_order != "shuffled" or s.test_mode == "carry_over" for s in settings):
         sentences.append("A diagnostic: a sorted or carried-over test stream leaks information.")
     if counts == [1]:
         sentences.append("One seed.")
     elif counts:
         seeds = " or ".join(map(str, counts))
-        sentences += ["Mean", PLUS_MINUS, f"standard error over {seeds} seeds."]
+        spread = "deviation" if spec.spread == "sd" else "error"
+        sentences += ["Mean", PLUS_MINUS, f"standard {spread} over {seeds} seeds."]
     if any(result.interim for result in results):
         sentences.append("In brackets: only the first seeds count, since later runs are missing.")
-    if bold:
+    fewest = min((len(result.counted) for result in results if result.counted), default=0)
+    if bold and fewest >= SEEDS_FOR_TIES:
         sentences.append("Bold: the best in a column, and those not significantly worse.")
+    elif bold and max(counts) >= SEEDS_FOR_TIES:
+        sentences.append(
+            f"Bold: the best in a column and, if all its cells have {SEEDS_FOR_TIES} seeds, those "
+            "not significantly worse."
+        )
+    elif bold:
+        sentences.append(f"Bold: the best mean; to show ties takes {SEEDS_FOR_TIES} seeds.")
     rivals = [result for result in results if not result.cell.is_ceiling]
     axes = study.varying(rivals, but=["method"])
     alike = [own for _, own in group(rivals, axes)]

@@ -21,7 +21,8 @@ class EvaluationSettings(BaseOptions):
         "sampled",
         "Between task ends, `sampled` scores the next `anytime_images` of a shuffled, cycling "
         "test set, and `exact` all of it. `none` keeps only the task ends, which always use the "
-        "whole test set, and `final` only the last.",
+        "whole test set, and `final` only the last, so it gives no incremental accuracy or "
+        "forgetting.",
         "watching",
     )
     anytime_every: PositiveInt = setting(

@@ -1,0 +1,96 @@
+"""How far a suite has come: the scoreboard, and the claims that more seeds would settle."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from replaybench.plan import estimate
+from replaybench.plan.grid import make_plan
+from replaybench.plan.records import Records
+from replaybench.plan.sources import Sources
+from replaybench.plan.status import runs_of
+from replaybench.plan.studies import load_config
+from replaybench.report.stats.claims import claims
+from replaybench.report.stats.published import Match, matches, source_of
+from replaybench.report.stats.results import ACCURACIES, COSTS, Row, StudyResults, gather
+from replaybench.report.stats.statistics import MOST_SEEDS
+from replaybench.report.stats.verdicts import verdict_of
+
+SCOREBOARD_COLUMNS = {
+    "paper": "Paper",
+    "published": "Published",
+    "comparable": "Comparable",
+    "accuracies_run": "Accuracies run",
+    "consistent": "Consistent",
+    "reproduced": "Reproduced",
+    "costs_run": "Costs run",
+    "costs_consistent": "Costs consistent",
+    "others_run": "Others run",
+    "core_hours_left": "Core-hours left",
+}
+JUDGED = ("consistent", "inconclusive", "higher", "lower")
+
+
+@dataclass
+class _Tally:
+    published: int
+    comparable: set[tuple[str, ...]] = field(default_factory=set)
+    judged: dict[tuple[object, ...], Row] = field(default_factory=dict)
+    runs_left: set[str] = field(default_factory=set)
+
+
+def scoreboard(records: Records) -> list[Row]:
+    """A row for each source of published figures. Hours are those of a nominal core."""
+    if (other := records.plan.suite.scoreboard) and other != records.plan.name:
+        project = records.project
+        records = Records(project, make_plan(load_config(project.root), Sources(project), other))
+    tallies: dict[str, _Tally] = {}
+    for study in gather(records):
+        for match in matches(records.project, records.plan, study.plan):
+            rows, key = source_of(records.project, match.source)
+            tally = tallies.setdefault(key.get("title", match.source), _Tally(len(rows)))
+            if match.cell is not None and not match.obstacles and not match.doubts:
+                _count(tally, match, study, records)
+    return [_row(paper, tally, records) for paper, tally in tallies.items()]
+
+
+def _count(tally: _Tally, match: Match, study: StudyResults, records: Records) -> None:
+    """A figure that the paper repeats, such as iid's under each buffer size, is judged once."""
+    assert match.cell is not None
+    tally.comparable.add(tuple(match.row.values()))
+    if (row := verdict_of(study, match))["verdict"] in JUDGED:
+        key = row["table"], row["method"], row["metric"], row["published"], row["run_ids"]
+        tally.judged[key] = row
+    names = runs_of(records, study.plan, match.cell)
+    tally.runs_left.update(name for name in names if not records.has_ended(name))
+
+
+def _row(paper: str, tally: _Tally, records: Records) -> Row:
+    accuracies = [row for row in tally.judged.values() if row["metric"] in ACCURACIES]
+    costs = [row for row in tally.judged.values() if row["metric"] in COSTS]
+    seconds = sum(estimate.core_seconds(records.plan.runs[name]) for name in tally.runs_left)
+    return {
+        "paper": paper,
+        "published": tally.published,
+        "comparable": len(tally.comparable),
+        "accuracies_run": len(accuracies),
+        "consistent": sum(row["verdict"] == "consistent" for row in accuracies),
+        "reproduced": sum(row["equivalence"] == "reproduced" for row in accuracies),
+        "costs_run": len(costs),
+        "costs_consistent": sum(row["verdict"] == "consistent" for row in costs),
+        "others_run": len(tally.judged) - len(accuracies) - len(costs),
+        "core_hours_left": round(seconds / 3600),
+    }
+
+
+def unsettled_claims(records: Records) -> Iterator[str]:
+    if not any(study.study.claims for study in records.plan.studies):
+        return
+    for study in gather(records):
+        for row in claims(study):
+            if row["verdict"] == "inconclusive" and row["p"] is not None:
+                total, cell = row["seeds_to_settle"], f" ({row['cell']})" if row["cell"] else ""
+                more = f"about {total - row['seeds']} more" if total else f"over {MOST_SEEDS:,}"
+                yield (
+                    f"{row['study']}: '{row['method']} beats {row['beats']}'{cell} is "
+                    f"inconclusive. If its lead is real, {more} seeds would settle it."
+                )
