@@ -23,6 +23,8 @@ AT_MOST = {"buffer": 18, "budget_steps": 4, "batch_size": 12, "task_replay.sampl
 AT_MOST |= {"epochs": 2, "first_task.epochs": 2, "mae.epochs": 1, "dietcl.threshold": 2}
 AT_MOST |= {"stop_after_task": 3, "bcsr.rounds": 2, "gdumb.epochs": 2}
 SEARCHED = ("lr", "adapter_lr", "dietcl.alpha", "arc.beta", "arc.gamma", "head_lr")
+BEYOND_THE_MINIATURES = {"herding": "bd10711", "replay_host": "bd10711"}
+"""Parts whose results that commit is known to change, in cases that a miniature may not meet."""
 TRAIN = """
 import json, sys, replaybench
 found = []
@@ -72,6 +74,12 @@ def differences(old, new):
     return found if found or old["curve"]["acc"] == new["curve"]["acc"] else ["curve"]
 
 
+def is_known_to_differ(commit, settings):
+    changes = [BEYOND_THE_MINIATURES.get(settings.get(kind)) for kind in ("method", "selector")]
+    asked = (["git", "merge-base", "--is-ancestor", each, commit] for each in changes if each)
+    return any(subprocess.run(command, cwd=ROOT).returncode for command in asked)
+
+
 def main():
     from replaybench.spec.revision import SAME_BEHAVIOUR
     from replaybench.util.files import write_json
@@ -89,7 +97,13 @@ def main():
             cases[commit], trained(commit, miniatures), trained(None, miniatures), strict=True
         )
 
-    same, refused = {}, set()
+    same = {}
+    refused = {
+        code_hash
+        for commit, own in cases.items()
+        for (code_hash, _), settings in own.items()
+        if is_known_to_differ(commit, settings)
+    }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for (code_hash, _), old, new in (each for own in pool.map(compare, cases) for each in own):
             faults = differences(old, new) if old["code_hash"] == code_hash else ["its code's hash"]

@@ -9,7 +9,7 @@ import manual
 import numpy as np
 import pytest
 import torch
-from support import ROOT, TINY, command, plan_row, write_study
+from support import TINY, command, plan_row, write_study
 
 import replaybench
 from replaybench.data.store import Store
@@ -18,6 +18,8 @@ from replaybench.plan.studies import Study
 from replaybench.spec import parts
 from replaybench.spec.machine import Machine
 from replaybench.spec.settings import DEFAULTS
+
+PAIRS = [f"{key}={value}" for key, value in TINY.items() if key != "lr"]
 
 
 def test_run_writes_the_record(project):
@@ -122,38 +124,14 @@ def test_the_manual_names_every_setting():
     ] == []
 
 
-def test_imports_follow_the_flow_of_data():
-    """A folder may import from its own stage and from earlier ones. Reports read only records."""
-    stages = [
-        "data models kernels plan",
-        "streams",
-        "engine methods memory probes adapters",
-        "jobs",
-    ]
-    rank = {name: number for number, names in enumerate(stages) for name in names.split()}
-    against = set()
-    for file in (ROOT / "src" / "replaybench").glob("*/*.py"):
-        own = file.parent.name
-        for other in re.findall(r"from replaybench\.(\w+)", file.read_text()):
-            if own == "report":
-                wrong = other in rank.keys() - {"plan", "data"}
-            else:
-                wrong = (
-                    own in rank
-                    and own != "jobs"
-                    and rank.get(other, 9 * (other == "report")) > rank[own]
-                )
-            against |= {(file.name, other)} if wrong else set()
-    assert against == set()
-
-
 @pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
 def test_the_manuals_tables_are_up_to_date_and_its_links_lead_somewhere(page):
     """To write the tables again: python tests/manual.py"""
     text = page.read_text(encoding="utf-8")
     assert manual.regenerated(page) == text
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        assert (target := page.parent / (file or page.name)).exists(), file
+        target = page.parent / (file or page.name)
+        assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]

@@ -238,7 +238,7 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
         if study.study.search:
             tune(Records(report.project, report.plan), study)
     compile_tables(report.build().folder)
-    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 26
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 34
 
 
 def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):
@@ -350,7 +350,7 @@ def test_greek_and_signs_are_set_as_maths():
 
 @pytest.mark.parametrize(("scatter", "equivalence"), [(0.1, "reproduced"), (3, "not shown")])
 def test_noise_can_be_consistent_but_is_not_reproduced(tmp_path, scatter, equivalence):
-    report = Report(tmp_path).file(lambda s: 42.6 + scatter * (s.seed - 1)).build()
+    report = Report(tmp_path).file(lambda s: 42.6 + scatter * (s.seed - 1), anytime_acc=1.0).build()
     (row,) = report.rows("verdicts", method="ER-ACE", metric="final_acc")
     assert (row["verdict"], row["equivalence"]) == ("consistent", equivalence)
     (board,) = report.rows("scoreboard")

@@ -66,8 +66,9 @@ def test_one_true_match_in_twenty_is_flagged():
 
 
 def test_bold_is_the_best_and_those_not_significantly_worse():
-    entries = [dict(enumerate(row)) for row in ([50, 60, 70], [52, 57, 69], [45, 55.2, 64.9])]
-    assert ours.best_and_tied(entries) == [True, True, False]
+    rows = [50, 60, 70], [52, 57, 69], [45, 55.2, 64.9]
+    assert ours.best_and_tied([dict(enumerate(row * 2)) for row in rows]) == [True, True, False]
+    assert ours.best_and_tied([dict(enumerate(row)) for row in rows]) == [True, False, False]
 
 
 @pytest.mark.parametrize("gap", [0.5, 1.0, 1.2, -1.3, 2.5])

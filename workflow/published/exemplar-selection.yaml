@@ -15,7 +15,7 @@ gains: {A_T_gain_over_BCSR: BCSR, A_T_gain_over_GCR: GCR}
 
 methods:
   CARES: {selector: cares}
-  BCSR: {selector: bcsr, bcsr.rounds: 10}
+  BCSR: {selector: bcsr}
   GCR: {selector: gcr}
 
 settings:
@@ -23,6 +23,7 @@ settings:
     method: task_replay
     for:
       cares: {lr: 0.02, weight_decay: 5e-5}
+      bcsr: {bcsr.rounds: 10}
       tiny_imagenet: {batch_size: 100, replay_batch_size: 20, task_replay.samples: 20}
   protocol 1 TIL imbalanced: {<<: *first, imbalance: 0.1}
   protocol 1 TIL label noise: {<<: *first, label_noise: 0.2}

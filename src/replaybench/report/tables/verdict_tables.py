@@ -44,8 +44,7 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
             plus_minus(row["published"], row["published_se"], places)
             + _runs(row["published_runs"]),
             _interval(row, decimals),
-            text(row["equivalence"] or ""),
-            _noted(row["verdict"], numbers),
+            _noted(_verdict_in_words(row), numbers),
         ]
         body.append((cells, row["run_ids"] or ""))
     tables = ", ".join(dict.fromkeys(row["table"] for row in rows))
@@ -55,14 +54,20 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
         "standard error (runs), and the 95% Welch interval of the difference.",
         "About one true match in twenty is flagged by chance.",
         "Reproduced: two one-sided tests find the difference within 2 points."
-        if any(row["equivalence"] for row in rows)
+        if any(row["equivalence"] == "reproduced" for row in rows)
         else "",
         *(raised(str(number)) + f"{remark}." for remark, number in remarks.items()),
     ]
     if any(row["older_code"] for row in rows):
         caption.append(OLDER + "Includes runs made by older code.")
-    head = "Method", "Cell", "Metric", "Ours", "Published", "Interval", "Within 2", "Verdict"
-    return _layout(joined([*caption, note]), "lllcccll", [*map(text, head)], body)
+    head = "Method", "Cell", "Metric", "Ours", "Published", "Interval", "Verdict"
+    return _layout(joined([*caption, note]), "lllcccl", [*map(text, head)], body)
+
+
+def _verdict_in_words(row: Row) -> str:
+    if row["equivalence"] != "reproduced":
+        return row["verdict"]
+    return "reproduced" if row["verdict"] == "consistent" else f"reproduced, {row['verdict']}"
 
 
 def _noted(words: str, numbers: list[int]) -> Text:
@@ -101,22 +106,23 @@ def tuning_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
     body = []
     for row in (row for row in rows if row["winner"]):
         score = DASH if row["validation_acc"] is None else text(f"{row['validation_acc']:.1f}")
-        chosen = f"{row['choice']} *" if row["at_edge"] else row["choice"]
-        words = row["method"], row["cell"], str(row["settings_tried"]), chosen
-        body.append(([*map(text, words), score.of(row["run_ids"])], row["run_ids"]))
+        words = row["method"], row["cell"], str(row["settings_tried"]), row["choice"]
+        body.append(
+            ([*map(text, words), score.of(row["run_ids"]), text(row["at_edge"])], row["run_ids"])
+        )
     counts = " or ".join(map(str, sorted({row["validation_labels"] for row in rows} - {None})))
     caption = [
         f"{title}: the settings chosen by accuracy on the validation split, on seeds that the "
         "results do not use.",
         f"That split takes {counts} further labels." if counts else "",
         *(f"Tried: {grid}." for grid in dict.fromkeys(row["grid"] for row in rows) if grid),
-        "* At an edge of the values tried, so a better one may lie beyond."
+        "Beyond a winner at the edge of these, a better value may lie."
         if any(row["winner"] and row["at_edge"] for row in rows)
         else "",
         note,
     ]
-    head = "Method", "Cell", "Settings tried", "Chosen", "Validation acc."
-    return _layout(joined(caption), "llclc", [*map(text, head)], body)
+    head = "Method", "Cell", "Settings tried", "Chosen", "Validation acc.", "At the edge"
+    return _layout(joined(caption), "llclcl", [*map(text, head)], body)
 
 
 def _layout(
