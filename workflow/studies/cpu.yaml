@@ -27,6 +27,17 @@ studies:
 
   cpu_cifar10_all: {extends: cpu_cifar10}  # another name for it
 
+  cpu_table1:  # the further cells of cpu_table1_whole that have been run
+    title: Split CIFAR-10, other buffers
+    settings: {dataset: cifar10}
+    grid: {method: [iid_pp, er, er_ace], buffer: [50, 1000]}
+    exclude: [{method: er_ace, buffer: 50}]
+    overrides: {iid_pp: {anytime: none}}
+    seeds: 3
+    figures: []
+    claims: [{method: er_ace, beats: er, where: {buffer: 1000}}]
+    published: [{source: online-replay, table: ER-ACE Table 1}]
+
   cpu_table1_whole:
     extends: online_cifar10
     seeds: 3

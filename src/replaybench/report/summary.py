@@ -36,6 +36,7 @@ class _Tally:
     comparable: set[tuple[str, ...]] = field(default_factory=set)
     judged: dict[tuple[object, ...], Row] = field(default_factory=dict)
     runs_left: set[str] = field(default_factory=set)
+    lacks_data: bool = False
 
 
 def scoreboard(records: Records) -> list[Row]:
@@ -61,6 +62,7 @@ def _count(tally: _Tally, match: Match, study: StudyResults, records: Records) -
         key = row["table"], row["method"], row["metric"], row["published"], row["run_ids"]
         tally.judged[key] = row
     names = runs_of(records, study.plan, match.cell)
+    tally.lacks_data |= not names
     tally.runs_left.update(name for name in names if not records.has_ended(name))
 
 
@@ -78,7 +80,7 @@ def _row(paper: str, tally: _Tally, records: Records) -> Row:
         "costs_run": len(costs),
         "costs_consistent": sum(row["verdict"] == "consistent" for row in costs),
         "others_run": len(tally.judged) - len(accuracies) - len(costs),
-        "core_hours_left": round(seconds / 3600),
+        "core_hours_left": f"{seconds / 3600:.0f}{'+' if tally.lacks_data else ''}",
     }
 
 
