@@ -26,9 +26,9 @@ for number in range(40):
     Image.effect_noise((40, 30), 10 + number).save(folder / f"{number}.jpg")
 PYTHON
 # The tutorial's own commands, after its `init` and `cd`.
-sed -n '/^```sh/,/^```$/p' "$checkout/docs/own-method.md" | grep '^replaybench' | grep -v ' init ' >commands
+sed -n '/^```sh/,/^```$/p' "$checkout/docs/own-method.md" | grep -E '^(replaybench|sed)' | grep -v ' init ' >commands
 MLFLOW_DISABLE_TELEMETRY=true PATH="$bin:$PATH" bash -e commands >output.txt
-test -s reports/first/tables/digits-results.tex
+grep -q "My photos" reports/first/tables/digits-results.tex
 grep -q "Margin replay beats ER-ACE" reports/first/index.html
 grep -Eq '^cifar10 .* 3 +[0-9.]+ +[0-9.]+ *$' output.txt
 echo "The installed package made a report."

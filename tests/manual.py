@@ -1,9 +1,12 @@
 """Write the manual's generated tables. Each stands between `<!-- name -->` and `<!-- end -->`."""
 
 import csv
+import functools
 import re
 from pathlib import Path
 
+from replaybench.plan.cells import variant_of
+from replaybench.plan.studies import load_config
 from replaybench.report.for_papers import bibliography
 from replaybench.report.stats.results import ACCURACIES
 from replaybench.report.summary import JUDGED, SCOREBOARD_COLUMNS
@@ -71,13 +74,55 @@ def verdicts(*studies):
     return table(head, rows)
 
 
-def cells(study, *metrics):
+@functools.cache
+def variants():
+    return load_config(ROOT).variants
+
+
+def cell(row):
+    if "flops" in row["metric"]:
+        return f"{float(row['mean']):.3g}"
+    return mean(row["mean"], row["se"])
+
+
+def pivot(entries, columns):
+    """A row for each method, from entries of a row of `cells.csv` and the column that it is for."""
     found = {}
-    for row in reported("cells", study):
-        shown = f"{float(row['mean']):.3g}" if "flops" in row["metric"] else None
-        found.setdefault(row["method"], {})[row["metric"]] = shown or mean(row["mean"], row["se"])
-    rows = [(f"`{name}`", *(own[metric] for metric in metrics)) for name, own in found.items()]
-    return table(["Method", *(METRICS[metric][1] for metric in metrics)], rows)
+    for row, column in entries:
+        label = variant_of(row["method"], variants())["label"]
+        found.setdefault(label, {})[column] = cell(row)
+    rows = [(label, *(own.get(each, "") for each in columns)) for label, own in found.items()]
+    return table(["Method", *columns], rows)
+
+
+def cells(study, *metrics):
+    """A column for each metric. Where a method has several cells, this is its first."""
+    rows = [row for row in reported("cells", study) if row["metric"] in metrics]
+    first = {row["method"]: row["cell"] for row in reversed(rows)}
+    entries = [(r, METRICS[r["metric"]][1]) for r in rows if r["cell"] == first[r["method"]]]
+    return pivot(entries, [METRICS[metric][1] for metric in metrics])
+
+
+def columns(study, metric, unnamed=""):
+    """A column for each of a method's cells."""
+    rows = [row for row in reported("cells", study) if row["metric"] == metric]
+    entries = [(row, row["cell"] or unnamed) for row in rows]
+    return pivot(entries, list(dict.fromkeys(column for _, column in entries)))
+
+
+def claims(*studies):
+    rows = [
+        (
+            f"{row['method']} beats {row['beats']}" + (f" ({row['cell']})" if row["cell"] else ""),
+            METRICS[row["metric"]][0],
+            row["seeds"],
+            f"{float(row['advantage']):+.1f}",
+            f"{float(row['low']):+.2f} to {float(row['high']):+.2f}",
+            "**contradicted**" if row["verdict"] == "contradicted" else row["verdict"],
+        )
+        for row in reported("claims", *studies)
+    ]
+    return table(["Claim", "Metric", "Seeds", "Lead in points", "95% interval", "Verdict"], rows)
 
 
 def methods():
@@ -121,7 +166,10 @@ def needs_and_cost(part):
     return ", ".join(need for need in needs if needs[need]), "" if s.budget_steps else cost
 
 
-TABLES = {each.__name__: each for each in (settings, scoreboard, verdicts, cells, methods)}
+TABLES = {
+    each.__name__: each
+    for each in (settings, scoreboard, verdicts, cells, columns, claims, methods)
+}
 
 
 def regenerated(page):

@@ -1,4 +1,4 @@
-"""A new project, with its own method, selector and backbone, as docs/own-method.md shows them."""
+"""A new project, with its own method, selector and backbone, as the manual shows them."""
 
 import csv
 import json
@@ -14,7 +14,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.plan.studies import adopt_own_parts
 from replaybench.testing.contract import Lab
 
-TUTORIAL = (ROOT / "docs" / "own-method.md").read_text()
+TUTORIAL = "".join((ROOT / "docs" / page).read_text() for page in ("own-method.md", "extending.md"))
 METHOD, SELECTOR, BACKBONE = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
 
 

@@ -1,4 +1,4 @@
-"""What a project's own method, selector or backbone is built from. See docs/own-method.md."""
+"""What a project's own method, selector or backbone is built from. See docs/extending.md."""
 
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.buffer import Buffer
