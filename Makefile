@@ -2,6 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# To save minutes, pip compiles nothing, and Python caches each module when it is first imported.
+# Some containers forbid that cache, and every process would then compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: all setup test lint
 
 all: setup

@@ -16,6 +16,7 @@ def isolated(tmp_path_factory):
         for name in list(os.environ):
             if name.startswith(("REPLAYBENCH_", "MLFLOW_", "SNAKEMAKE_", "GIT_")):
                 patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each process compiles torch
         cache = tmp_path_factory.mktemp("cache")
         patch.setenv("XDG_CACHE_HOME", str(cache))
         patch.setenv("DVC_SITE_CACHE_DIR", str(cache / "dvc"))

@@ -4,6 +4,7 @@
 set -euo pipefail
 checkout=$(cd "$(dirname "$0")/.." && pwd)
 venv=$1
+unset PYTHONDONTWRITEBYTECODE  # as in the Makefile
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 

@@ -10,7 +10,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from support import ROOT, TINY, command, noise, wait_for, write_study
+from support import ROOT, TINY, command, noise, plan_row, wait_for, write_study
 
 import replaybench
 from replaybench.offline import residuals
@@ -18,7 +18,7 @@ from replaybench.offline.archive import write_archive
 from replaybench.plan.records import checksum
 
 ABSENT = "snakemake dvc mlflow pandas matplotlib seaborn typer rich sklearn scipy PIL timm requests"
-OWN = ROOT / "src" / "replaybench" / "template" / "methods" / "margin_replay.py"
+OWN = ROOT / "src" / "replaybench" / "cli" / "template" / "methods" / "margin_replay.py"
 
 
 def far_away(folder, *arguments):
@@ -81,7 +81,7 @@ def test_a_search_and_an_own_method_go_there_survive_a_kill_and_come_back(
     filed = {file: file.stat().st_mtime_ns for file in project.glob("reports/**/*.json")}
     assert "Filed 0 runs in reports/mine; 4 were known" in command("import", str(archive))
     assert {file: file.stat().st_mtime_ns for file in project.glob("reports/**/*.json")} == filed
-    assert command("plan").splitlines()[1].split()[:5] == ["tiny", "4", "4", "0", "0"]
+    assert plan_row("tiny")[:4] == ["4", "4", "0", "0"]
     assert "no run that is left to do" in command("export", "--out", "again", "--no-wheels")
     (record,) = (json.loads(f.read_text()) for f in project.glob("reports/mine/records/*-er-*"))
     assert record["weights_sha256"] == replaybench.run(**TINY, epochs=20)["weights_sha256"]

@@ -355,7 +355,8 @@ def test_noise_can_be_consistent_but_is_not_reproduced(tmp_path, scatter, equiva
     assert (row["verdict"], row["equivalence"]) == ("consistent", equivalence)
     (board,) = report.rows("scoreboard")
     assert (board["paper"], board["published"], board["accuracies_run"]) == ("ER-ACE", "276", "4")
-    assert board["costs_run"] == "4" and board["core_hours_left"] == "0"
+    assert board["costs_run"] == "2"  # the paper gives no memory for 200 slots
+    assert board["core_hours_left"] == "0"
     assert board["reproduced"] == str(len(report.rows("verdicts", equivalence="reproduced")))
 
 

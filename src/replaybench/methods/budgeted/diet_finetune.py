@@ -8,9 +8,10 @@ ABOUT = on_a_budget("Fine-tuning", colour="#b8b03a")
 
 
 class CurrentOnly(Budgeted):
+    def begin_segment(self) -> None:
+        super().begin_segment()
+        self.stored, self.stored_tasks = NOTHING, self.stored_tasks[:0]
+
     def learn(self, batch: Batch) -> None:
         self.follow_cosine()
         self.train((self.draw_current(self.settings.batch_size), self.seen))
-
-    def memory(self) -> Batch:
-        return NOTHING
