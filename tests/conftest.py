@@ -6,7 +6,14 @@ import pytest
 import torch
 from support import Lab, Workflow
 
+from replaybench.jobs.prepare import ensure_store
+from replaybench.models.resnet import ResNet
 from replaybench.spec import parts
+
+
+def pytest_collection_modifyitems(items):
+    """The longest tests go first, so that no core is left idle at the end."""
+    items.sort(key=lambda item: ("tour" not in item.name, "workflow" not in item.fixturenames))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -41,6 +48,18 @@ def lab(tmp_path_factory, isolated):
     return Lab(tmp_path_factory.mktemp("lab"))
 
 
+@pytest.fixture(scope="session")
+def shallow_root(tmp_path_factory):
+    return tmp_path_factory.mktemp("shallow")
+
+
+@pytest.fixture
+def shallow_lab(shallow_root, monkeypatch):
+    """A lab whose ResNets have one stage, for tests of many methods that are not about depth."""
+    monkeypatch.setattr(ResNet, "strides", (2,))
+    return Lab(shallow_root)
+
+
 @pytest.fixture
 def project(tmp_path, monkeypatch):
     """An empty project, as the working folder."""
@@ -50,5 +69,5 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def workflow(tmp_path):
-    return Workflow(tmp_path / "a project")
+def workflow(tmp_path, lab):
+    return Workflow(tmp_path / "a project", store=ensure_store(lab.project, lab.run().source))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -112,8 +113,8 @@ class Workflow:
 
     COPIED = ("src", "workflow", "profiles", "Snakefile", "dvc.yaml", ".gitignore", ".dvcignore")
 
-    def __init__(self, root, copy=True):
-        self.root = root
+    def __init__(self, root, copy=True, store=None):
+        self.root, self.store = root, store
         root.mkdir(parents=True, exist_ok=True)
         for name in self.COPIED if copy else ():
             (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, root / name)
@@ -125,7 +126,11 @@ class Workflow:
         }
 
     def study(self, **study):
+        """The first study comes with its store, if one was given: building it takes seconds."""
         write_study(self.root, **study)
+        if self.store:
+            shutil.copytree(self.store, self.root / "data" / "stores" / self.store.name)
+            self.store = None
 
     def start(self, *command, **variables):
         return subprocess.Popen(
@@ -144,8 +149,9 @@ class Workflow:
         assert (process.returncode != 0) == fails, output
         return output
 
-    def snakemake(self, *arguments, **options):
-        return self.call("snakemake", *arguments, "--cores", "2", **options)
+    def snakemake(self, *arguments, cores=1, **options):
+        """On one core, short runs share a process, and torch is imported once."""
+        return self.call("snakemake", *arguments, "--cores", str(cores), **options)
 
     def commit(self):
         self.call("git", "add", "--all")
@@ -165,3 +171,10 @@ def trained_in(output):
     """The (method, seed) of each run that a command began to train."""
     names = (line.split(":")[0].split("-") for line in output.splitlines() if ": started (" in line)
     return sorted((words[1], int(words[-3][1:])) for words in names)
+
+
+def with_three_seeds(root):
+    """The project's suites, with no more seeds than a verdict needs."""
+    shutil.copy(ROOT / "params.yaml", root)
+    for file in root.glob("workflow/studies/*.yaml"):
+        file.write_text(re.sub(r"seeds: (5|10|20)\b", "seeds: 3", file.read_text()))

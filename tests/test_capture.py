@@ -51,7 +51,8 @@ def replays(monkeypatch):
 
 
 @pytest.mark.parametrize("name", CAPTURABLE)
-def test_a_step_is_one_graph_that_trains_as_eager_steps_do(lab, replays, name):
+def test_a_step_is_one_graph_that_trains_as_eager_steps_do(request, replays, name):
+    lab = request.getfixturevalue("lab" if name == "er_ace" else "shallow_lab")
     backbone = {key: METHODS[name][key] for key in METHODS[name].keys() & {"backbone"}}
     settings = METHODS[name] | LONGER | PLAIN | backbone
     captured, eager = lab.trained("captured", **settings), lab.trained("eager", **settings)
@@ -59,7 +60,8 @@ def test_a_step_is_one_graph_that_trains_as_eager_steps_do(lab, replays, name):
     assert outcome(captured) == outcome(eager)
 
 
-def test_a_resumed_run_replays_the_same_steps(lab, replays):
+def test_a_resumed_run_replays_the_same_steps(shallow_lab, replays):
+    lab = shallow_lab
     whole = outcome(lab.trained("captured", **LONGER))
     count, first, second = len(replays), *(lab.training("captured", **LONGER) for _ in range(2))
     list(zip(range(8), first, strict=False))

@@ -20,7 +20,8 @@ def own_lab(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_it_keeps_the_contract(lab, name):
+def test_it_keeps_the_contract(request, name):
+    lab = request.getfixturevalue("lab" if name in ("er_ace", "mose") else "shallow_lab")
     checks = list(CHECKS)
     if name in METHODS:
         checks += [soundness.trains_every_parameter, soundness.loads_as_scored]

@@ -128,7 +128,7 @@ def test_a_parent_is_its_own_job_and_is_trained_again_only_for_a_run_that_needs_
     host |= METHODS["lwf"]
     grid = {"method": ["lwf", "efc"], "adapter": ["none", "arc"]}
     workflow.study(settings=host, grid=grid)
-    output = workflow.call("snakemake", "runs", "--cores", "1")
+    output = workflow.snakemake("runs")
     assert [name for name, _ in trained_in(output)] == ["efc", "efc", "first_task", "lwf", "lwf"]
     assert output.count("rule train_pack:") == 3
     records = {record["run_id"]: record for record in workflow.records()}
@@ -137,11 +137,7 @@ def test_a_parent_is_its_own_job_and_is_trained_again_only_for_a_run_that_needs_
 
     shutil.rmtree(next(workflow.root.glob("results/runs/digits-efc-b0*")))
     workflow.study(settings=host | {"arc.beta": 0.5}, grid=grid)
-    assert [name for name, _ in trained_in(workflow.call("snakemake", "runs", "--cores", "1"))] == [
-        "efc",
-        "efc",
-        "lwf",
-    ]
+    assert [name for name, _ in trained_in(workflow.snakemake("runs"))] == ["efc", "efc", "lwf"]
 
 
 def test_a_parent_that_diverges_fails_its_children(project):

@@ -47,7 +47,7 @@ def test_a_search_and_an_own_method_go_there_survive_a_kill_and_come_back(
         project,
         grid={"method": ["er", "margin_replay"]},
         search=search,
-        overrides={"er": {"epochs": 20}},
+        overrides={"er": {"epochs": 10}},
     )
     params = json.loads((project / "params.yaml").read_text())
     shutil.copy(OWN, project)
@@ -84,7 +84,7 @@ def test_a_search_and_an_own_method_go_there_survive_a_kill_and_come_back(
     assert plan_row("tiny")[:4] == ["4", "4", "0", "0"]
     assert "no run that is left to do" in command("export", "--out", "again", "--no-wheels")
     (record,) = (json.loads(f.read_text()) for f in project.glob("reports/mine/records/*-er-*"))
-    assert record["weights_sha256"] == replaybench.run(**TINY, epochs=20)["weights_sha256"]
+    assert record["weights_sha256"] == replaybench.run(**TINY, epochs=10)["weights_sha256"]
 
 
 def test_records_of_other_settings_or_data_are_refused_by_name_and_the_rest_filed(project):

@@ -37,7 +37,11 @@ def test_the_tutorials_method_is_the_one_that_init_writes(mine):
 
 
 def test_an_own_method_is_tuned_compared_and_alone_trained_again_when_edited(mine):
-    edit(mine / "params.yaml", "image_size: 16", "image_size: 9, train_per_class: 10")
+    edit(
+        mine / "params.yaml",
+        "image_size: 16",
+        "image_size: 9, train_per_class: 10, test_per_class: 5",
+    )
     project = Workflow(mine, copy=False)
     assert len(trained_in(project.snakemake())) == 3 * 3 + 2
     with (mine / "reports" / "first" / "claims.csv").open() as file:

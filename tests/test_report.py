@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 from pytest import approx
 from scipy import stats
-from support import ROOT, compile_tables
+from support import ROOT, compile_tables, with_three_seeds
 
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.tune import tune
@@ -206,8 +206,9 @@ def test_any_name_stays_text_in_latex(tmp_path):
 def paper(tmp_path_factory):
     root = tmp_path_factory.mktemp("paper")
     shutil.copytree(ROOT / "workflow", root / "workflow")
+    with_three_seeds(root)
     project = Project(root)
-    return project, make_plan(load_config(ROOT), Sources(project), "paper")
+    return project, make_plan(load_config(root), Sources(project), "paper")
 
 
 def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
@@ -233,7 +234,7 @@ def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
 def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
     report = Report(tmp_path)
     report.plan = paper[1]
-    report.file(lambda s: 30.0 + s.seed % 7 * len(s.method))
+    report.file(lambda s: 30.0 + s.seed % 7 * len(s.method), curve={})
     for study in report.plan.studies:
         if study.study.search:
             tune(Records(report.project, report.plan), study)

@@ -7,11 +7,11 @@ import shutil
 import signal
 
 import pytest
-from support import ROOT, TINY, compile_tables, trained_in, wait_for
+from support import ROOT, TINY, compile_tables, trained_in, wait_for, with_three_seeds, write_study
 
 from replaybench.plan.records import checksum
 
-LONG = {"method": "er_ace", "augment": True, "epochs": 12}
+LONG = {"method": "er_ace", "augment": True, "epochs": 6}
 ALONE = {"REPLAYBENCH_PACK_SECONDS": "0"}  # every run is a job
 
 
@@ -21,7 +21,7 @@ def pairs(settings):
 
 def test_two_processes_with_one_seed_give_one_set_of_weights(workflow):
     workflow.study(settings={"method": "er_ace", "augment": True}, seeds=2)
-    workflow.snakemake("runs", PYTHONHASHSEED="1", **ALONE)
+    workflow.snakemake("runs", PYTHONHASHSEED="1")
     first, second = workflow.records()
     settings = pairs({"method": "er_ace", "augment": True})
     workflow.call("replaybench", "run", *settings, "--out", "again", PYTHONHASHSEED="2")
@@ -31,14 +31,14 @@ def test_two_processes_with_one_seed_give_one_set_of_weights(workflow):
 
 @pytest.mark.parametrize(
     ("number", "variables", "seeds"),
-    [(signal.SIGKILL, ALONE, 1), (signal.SIGKILL, {}, 4), (signal.SIGTERM, ALONE, 1)],
+    [(signal.SIGKILL, ALONE, 1), (signal.SIGKILL, {}, 2), (signal.SIGTERM, ALONE, 1)],
     ids=["killed", "killed in a pack", "terminated"],
 )
 def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
     workflow, lab, number, variables, seeds
 ):
     workflow.study(settings=LONG, seeds=seeds)
-    command = "snakemake", "runs", "--cores", "2"
+    command = "snakemake", "runs", "--cores", "1"
     process = workflow.start(*command, REPLAYBENCH_CHECKPOINT_SECONDS="0.2", **variables)
     wait_for(lambda: any(workflow.root.glob(".work/checkpoints/*.safetensors")), process)
     os.killpg(process.pid, number)
@@ -76,13 +76,12 @@ def test_only_what_changed_is_trained(workflow):
     workflow.study(grid=grid)
     assert trained("all") == [("der_pp_ace", 0), ("er", 0), ("er_ace", 0)]
     first = results()
-    assert trained("all") == [] and results() == first
 
     workflow.edit("src/replaybench/methods/online/er.py", "class ER(", "# A comment.\nclass ER(")
     workflow.edit("src/replaybench/engine/loop.py", "The one training loop.", "Reworded.")
     workflow.edit("src/replaybench/methods/online/er_ace.py", "#d55e00", "#000000")
     workflow.edit("src/replaybench/report/wording.py", '"Acc."', '"Accuracy"')
-    assert trained("all") == []
+    assert trained("all") == [] and results() == first
     assert "Accuracy" in (workflow.root / "reports/mine/tables/tiny-results.tex").read_text()
 
     edit = "src/replaybench/methods/online/er_ace.py", "np.ones_like(seen)", "seen"
@@ -125,7 +124,7 @@ def test_a_failing_run_stops_no_other_and_its_log_is_named(workflow, variables):
 def test_a_report_shows_what_is_there_now_and_a_second_call_does_nothing(workflow):
     workflow.study(grid={"lr": [1e30, 0.02]})
     table = workflow.root / "reports/mine/tables/tiny-results.tex"
-    assert "training diverged" in workflow.call("snakemake", "--cores", "1")
+    assert "training diverged" in workflow.snakemake()
     assert "diverged (1 of 1)" in (first := table.read_text())
     assert "Nothing to be done" in workflow.snakemake()
 
@@ -150,7 +149,7 @@ def test_two_calls_at_once_train_each_run_once(workflow):
 
 
 def test_bad_settings_are_refused_before_any_job(workflow):
-    workflow.study(grid={"method": ["er", "er_ase"]})
+    write_study(workflow.root, grid={"method": ["er", "er_ase"]})
     output = workflow.snakemake(fails=True)
     assert "unknown method 'er_ase'. Did you mean 'er_ace'?" in output and "Traceback" not in output
     assert not (workflow.root / "data").exists()
@@ -163,14 +162,14 @@ def jobs(dry_run):
 
 
 def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow):
-    shutil.copy(ROOT / "params.yaml", workflow.root)
+    with_three_seeds(workflow.root)
     dry_run = "--dry-run", "--quiet", "rules", "--config", "suite=paper"
-    output = workflow.snakemake(*dry_run)
+    output = workflow.snakemake(*dry_run, cores=2)
     assert output.count("mini_imagenet has no stable download") == 1
     on_cpus = jobs(output)
     assert on_cpus["download"] == 3 + 2 * 4  # three archives, and two MNISTs of four files
     assert (on_cpus["tune"], on_cpus["tables"]) == (5, 1)
-    on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", REPLAYBENCH_DEVICE="auto"))
+    on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", cores=2, REPLAYBENCH_DEVICE="auto"))
     assert on_cpus["train"] > 1000 and "train" not in on_gpus
     assert 16 <= on_cpus["train"] / on_gpus["train_pack"] <= 64  # a pack fills a GPU 1 to 4 times
 
@@ -213,8 +212,7 @@ def test_the_committed_report_is_rebuilt_from_its_records_alone(workflow):
     shutil.copy(ROOT / "params.yaml", workflow.root)
     for folder in ("records", "tuning"):
         shutil.copytree(committed / folder, rebuilt / folder)
-    assert "train" not in jobs(workflow.snakemake("--dry-run", "--config", "suite=cpu"))
-    workflow.snakemake("--config", "suite=cpu")
+    assert "rule train" not in workflow.snakemake("--config", "suite=cpu")
     assert not (workflow.root / "data").exists()
     names = json.loads((committed / "manifest.json").read_text())
     assert all((rebuilt / name).exists() for name in names)

@@ -53,19 +53,20 @@ class ResNet(Backbone):
     """
 
     executions = ("eager", "compiled", "captured")
+    strides: tuple[int, ...] = (1, 2, 2, 2)  # of each stage
 
     def __init__(self, size: ResNetSize, side: int):
         super().__init__()
         width, window, depth = size
         self.stem = ConvNorm(3, width, 3, 1)
         blocks, inputs = [], width
-        for stage, stride in enumerate((1, 2, 2, 2)):
+        for stage, stride in enumerate(self.strides):
             outputs = width << stage
             blocks.append(Block(inputs, outputs, stride))
             blocks += [Block(outputs, outputs, 1) for _ in range(depth - 1)]
             inputs, side = outputs, -(-side // stride)
         self.blocks = nn.ModuleList(blocks)
-        self.stage_widths = tuple(width << stage for stage in range(4))
+        self.stage_widths = tuple(width << stage for stage in range(len(self.strides)))
         self.window = min(window or side, side)
         self.dimension = inputs * (side // self.window) ** 2
 

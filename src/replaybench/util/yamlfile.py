@@ -1,5 +1,7 @@
 """Read YAML as DVC does: version 1.2, where `1e-3` is a number and a repeated key is an error."""
 
+import copy
+import functools
 import re
 from pathlib import Path
 from typing import Any
@@ -26,6 +28,11 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def parse_yaml(content: str | bytes, where: str) -> Any:
+    return copy.deepcopy(_parsed(content, where))
+
+
+@functools.lru_cache(maxsize=64)  # the papers' studies take a third of a second to parse
+def _parsed(content: str | bytes, where: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     try:
         if (root := yaml.compose(content)) is None:
