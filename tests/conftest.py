@@ -68,6 +68,11 @@ def project(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture(scope="session")
+def store(lab):
+    return ensure_store(lab.project, lab.run().source)
+
+
 @pytest.fixture
-def workflow(tmp_path, lab):
-    return Workflow(tmp_path / "a project", store=ensure_store(lab.project, lab.run().source))
+def workflow(tmp_path, store):
+    return Workflow(tmp_path / "a project", store=store)

@@ -6,6 +6,7 @@ import pytest
 from reference_runs import CHANCE, FILE, differences, results_of, settings_of
 from support import CONTRACTS, METHODS, SELECTORS, Lab
 
+from replaybench.models.resnet import ResNet
 from replaybench.testing import soundness
 from replaybench.testing.contract import CHECKS
 
@@ -20,8 +21,10 @@ def own_lab(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", CONTRACTS)
-def test_it_keeps_the_contract(request, name):
-    lab = request.getfixturevalue("lab" if name in ("er_ace", "mose") else "shallow_lab")
+def test_it_keeps_the_contract(request, monkeypatch, name):
+    lab = request.getfixturevalue("lab" if name == "er_ace" else "shallow_lab")
+    if name == "mose":  # its experts teach each other, and each needs a stage
+        monkeypatch.setattr(ResNet, "strides", (2, 2))
     checks = list(CHECKS)
     if name in METHODS:
         checks += [soundness.trains_every_parameter, soundness.loads_as_scored]

@@ -20,8 +20,8 @@ from replaybench.spec.project import Project
 
 
 @pytest.fixture(scope="module")
-def finished(tmp_path_factory, isolated):
-    workflow = Workflow(tmp_path_factory.mktemp("tracked") / "a project")
+def finished(tmp_path_factory, store):
+    workflow = Workflow(tmp_path_factory.mktemp("tracked") / "a project", store=store)
     workflow.variables["REPLAYBENCH_MLFLOW"] = "true"
     workflow.study(
         grid={"method": ["er", "er_ace"]}, settings={"anytime": "sampled", "anytime_every": 2}

@@ -187,7 +187,10 @@ def test_a_time_box_ends_an_endless_run_reports_what_exists_and_the_next_goes_on
     until(lambda: any("resumed at step" in f.read_text() for f in workflow.root.glob("logs/*.log")))
 
 
-def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(project, own_cache):
+def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
+    project, own_cache, monkeypatch
+):
+    monkeypatch.setattr("replaybench.jobs.doctor.TRIAL_SECONDS", 0.3)
     output = command("doctor")
     assert output.count("The CPU kernels follow eager steps") == 3
     assert re.search(r"will use the CPU\. Workers: \d+; threads each: 1; steps: compiled", output)

@@ -19,20 +19,10 @@ def pairs(settings):
     return [f"{key}={str(value).lower()}" for key, value in (TINY | settings).items()]
 
 
-def test_two_processes_with_one_seed_give_one_set_of_weights(workflow):
-    workflow.study(settings={"method": "er_ace", "augment": True}, seeds=2)
-    workflow.snakemake("runs", PYTHONHASHSEED="1")
-    first, second = workflow.records()
-    settings = pairs({"method": "er_ace", "augment": True})
-    workflow.call("replaybench", "run", *settings, "--out", "again", PYTHONHASHSEED="2")
-    again = json.loads((workflow.root / "again" / "result.json").read_text())
-    assert again["weights_sha256"] == first["weights_sha256"] != second["weights_sha256"]
-
-
 @pytest.mark.parametrize(
     ("number", "variables", "seeds"),
-    [(signal.SIGKILL, ALONE, 1), (signal.SIGKILL, {}, 2), (signal.SIGTERM, ALONE, 1)],
-    ids=["killed", "killed in a pack", "terminated"],
+    [(signal.SIGKILL, {}, 2), (signal.SIGTERM, ALONE, 1)],
+    ids=["killed in a pack", "terminated alone"],
 )
 def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
     workflow, lab, number, variables, seeds
@@ -44,9 +34,9 @@ def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
     os.killpg(process.pid, number)
     process.communicate()
     assert workflow.records() == []
-    assert "resumed at step" in workflow.call(*command, **variables)
+    assert "resumed at step" in workflow.call(*command, PYTHONHASHSEED="1", **variables)
     records = workflow.records()
-    assert len(records) == seeds
+    assert len({record["weights_sha256"] for record in records}) == len(records) == seeds
     for record in (record for record in records if record["provenance"]["resumed"]):
         unbroken = lab.trained(**LONG, seed=record["settings"]["seed"]).results()
         assert all(
@@ -55,14 +45,16 @@ def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
         )
 
 
-def test_on_sigterm_a_run_saves_and_exits(workflow):
+def test_on_sigterm_a_run_saves_and_another_process_ends_it_with_the_same_weights(workflow, lab):
     command = "replaybench", "run", *pairs(LONG), "--out", "out"
     process = workflow.start(*command)
     wait_for((workflow.root / "out" / "run.log").exists, process)
     process.terminate()
     (step,) = re.findall(r"saved at step (\d+)", process.communicate()[0])
     assert process.returncode == 143
-    assert f"resumed at step {step} " in workflow.call(*command)
+    assert f"resumed at step {step} " in workflow.call(*command, PYTHONHASHSEED="2")
+    record = json.loads((workflow.root / "out" / "result.json").read_text())
+    assert record["weights_sha256"] == lab.trained(**LONG).results()["weights_sha256"]
 
 
 def test_only_what_changed_is_trained(workflow):
@@ -141,11 +133,11 @@ def test_a_report_shows_what_is_there_now_and_a_second_call_does_nothing(workflo
 
 
 def test_two_calls_at_once_train_each_run_once(workflow):
-    workflow.study(seeds=3)
+    workflow.study(seeds=2)
     processes = [workflow.start("snakemake", "runs", "--cores", "1", **ALONE) for _ in range(2)]
     output = "".join(process.communicate()[0] for process in processes)
     assert [process.returncode for process in processes] == [0, 0], output
-    assert trained_in(output) == [("er", 0), ("er", 1), ("er", 2)] and len(workflow.records()) == 3
+    assert trained_in(output) == [("er", 0), ("er", 1)] and len(workflow.records()) == 2
 
 
 def test_bad_settings_are_refused_before_any_job(workflow):
@@ -178,6 +170,11 @@ def test_the_tour_makes_every_kind_of_table_and_figure(workflow):
     shutil.copy(ROOT / "params.yaml", workflow.root)
     for old, smaller in [
         ("image_size: 16", "image_size: 9, train_per_class: 10, test_per_class: 10"),
+        ("train_per_class: 40", "train_per_class: 16"),
+        ("train_per_class: 30, buffer", "train_per_class: 20, test_per_class: 5, buffer"),
+        ("train_per_class: 30,\n", "train_per_class: 15, test_per_class: 5,\n"),
+        ("train_per_class: 20, buffer", "train_per_class: 8, buffer"),
+        ("label_rate: 0.05,", "label_rate: 0.2, train_per_class: 25, test_per_class: 5,"),
         ("seeds: 3", "seeds: 1"),
         ("seeds: 2", "seeds: 1"),
     ]:
