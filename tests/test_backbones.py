@@ -1,6 +1,7 @@
 """Transformers from a hub's files, timm's models, and scaled crops."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ import replaybench
 from replaybench.core.augment import policy_of
 from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError
+from replaybench.models import zoo
 from replaybench.models.classifier import Classifier
 from replaybench.spec.settings import Settings
 from replaybench.testing.contract import resumable
@@ -140,3 +142,10 @@ def test_a_transformers_gradient_in_bf16_points_where_it_does_in_float32():
         gradients.append(torch.autograd.grad(loss, model.backbone.embed.weight)[0].flatten())
     assert not torch.equal(*gradients)
     assert functional.cosine_similarity(*gradients, dim=0) > 0.99
+
+
+def test_a_missing_package_is_named_and_not_blamed_on_the_network(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    cure = pytest.raises(ReplaybenchError, match=r"needs the package timm\. Install it")
+    with cure, zoo.loading("backbone", "resnet18", None):
+        zoo.timm_model("backbone", "resnet18", 32, None)

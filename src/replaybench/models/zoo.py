@@ -19,6 +19,10 @@ def loading(role: str, name: str, weights: str | None) -> Iterator[None]:
         yield
     except ReplaybenchError:
         raise
+    except ModuleNotFoundError as error:
+        raise UnavailableError(
+            name, f"the {role} {name} needs the package {error.name}. Install it."
+        ) from error
     except Exception as error:  # hubs, archives and loaders each fail in their own way
         cause = " ".join(str(error).split())[:200]
         message = f"cannot load the weights of the {role} {name}: {cause}."
