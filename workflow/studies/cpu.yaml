@@ -97,6 +97,18 @@ studies:
       - {method: cares_full_batch, beats: uniform}
     published: []
 
+  cpu_cares_learner:  # tuned with random exemplars, so that the choice favours no clever selector
+    extends: cpu_cares_imbalanced
+    title: How to train on imbalanced CIFAR-100, chosen on validation data
+    grid: {method: [class_balanced_searched]}
+    search:
+      grid: {task_replay.samples: [10, 50], lr: [0.02, 0.15], task_replay.weight: [0.1, 5]}
+      seeds: 1
+    tables: [{columns: [], metrics: [final_acc, learning_acc]}]
+    figures: []
+    claims: []
+    published: []
+
   cpu_cares_small:  # a fifth of the protocol, so that a BCSR run takes half an hour
     extends: cpu_cares_imbalanced
     title: Four tasks of CIFAR-100, imbalanced, 20 slots, with a ResNet-18 encoder

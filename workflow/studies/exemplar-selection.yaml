@@ -12,6 +12,8 @@ variants:
   cares_no_density: {<<: *cares, cares.density: false, label: Per-class coverage}
   class_balanced_untuned:
     {method: task_replay, selector: class_balanced, label: "Class-balanced random, baselines' optimiser"}
+  class_balanced_searched:  # its study gives the rate
+    {method: task_replay, selector: class_balanced, weight_decay: 5e-5, label: Class-balanced random}
   cares_untuned: {method: task_replay, selector: cares, label: "CARES, baselines' optimiser"}
   cares_full_batch: {<<: *cares, epochs: 1, task_replay.samples: 100, label: "CARES, full batches"}
   kmeans_pixels: {method: task_replay, selector: kmeans_pixels, label: k-means features}
