@@ -87,6 +87,8 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
         name = f"digits-{record['run_id']}-{code or record['code_hash']}.json"
         (records / name).write_text(json.dumps(record))
     assert plan_row("tiny")[:4] == ["4", "1", "1", "2"]
+    write_study(project, search={"grid": {"buffer": [30, 10]}, "seeds": 1})
+    assert plan_row("tiny")[:4] == ["3", "0", "0", "3"]  # the finished run may not be the winner's
 
 
 @pytest.mark.parametrize(

@@ -22,11 +22,19 @@ class Status:
 def study_status(records: Records, speed: Speed) -> dict[str, Status]:
     names = {study.name: _names(records, study) for study in records.plan.studies}
     names[TOTAL] = set().union(*names.values())
-    return {title: _status(records, own, speed) for title, own in names.items()}
+    waiting = {study.name: _stand_ins(records, study) for study in records.plan.studies}
+    waiting[TOTAL] = set().union(*waiting.values())
+    return {title: _status(records, own, waiting[title], speed) for title, own in names.items()}
 
 
 def _names(records: Records, study: StudyPlan) -> set[str]:
     return {name for index in range(len(study.cells)) for name in runs_of(records, study, index)}
+
+
+def _stand_ins(records: Records, study: StudyPlan) -> set[str]:
+    """Runs that stand for an unknown winner's, and so are to do even if they have a record."""
+    searching = (cell for index, cell in enumerate(study.cells) if not records.chosen(study, index))
+    return {name for cell in searching if cell.candidates for name in cell.candidates[0].finals}
 
 
 def runs_of(records: Records, study: StudyPlan, index: int) -> list[str]:
@@ -37,11 +45,11 @@ def runs_of(records: Records, study: StudyPlan, index: int) -> list[str]:
     return (records.chosen(study, index) or cell.candidates[0]).finals + cell.trials
 
 
-def _status(records: Records, names: set[str], speed: Speed) -> Status:
+def _status(records: Records, names: set[str], stand_ins: set[str], speed: Speed) -> Status:
     status, stores = Status(), {}
     for name in names:
-        run, ended = records.plan.runs[name], records.has_ended(name)
-        if records.is_stale(name):
+        run, ended = records.plan.runs[name], records.has_ended(name) and name not in stand_ins
+        if records.is_stale(name) and name not in stand_ins:
             status.stale += 1
         elif ended:
             status.done += 1
