@@ -14,7 +14,7 @@ suites:
               quick_arc, quick_arc_diagnostic, quick_modern]
     note: A demonstration on 1,797 digits, not evidence.
   cpu:
-    title: Continual-learning papers, reproduced on two CPU cores
+    title: Continual-learning papers, tested on two CPU cores
     scoreboard: paper
     studies: [cpu_cifar10, cpu_table1, cpu_anytime, cpu_drift, cpu_cares_imbalanced, cpu_cares_conditions,
               cpu_cares_readings, cpu_cares_small, cpu_efc, cpu_diet, cpu_diet_budgets,
