@@ -125,6 +125,18 @@ def claims(*studies):
     return table(["Claim", "Metric", "Seeds", "Lead in points", "95% interval", "Verdict"], rows)
 
 
+def trials(study):
+    rows = [
+        (
+            row["choice"],
+            f"{float(row['validation_acc']):.1f}",
+            "yes" if row["winner"] == "True" else "",
+        )
+        for row in reported("tuning", study)
+    ]
+    return table(["Settings", "Validation accuracy (%)", "Chosen"], rows)
+
+
 def methods():
     runs = {row["run_id"]: row["method"] for row in reported("results")}
     outcomes = {}
@@ -168,7 +180,7 @@ def needs_and_cost(part):
 
 TABLES = {
     each.__name__: each
-    for each in (settings, scoreboard, verdicts, cells, columns, claims, methods)
+    for each in (settings, scoreboard, verdicts, cells, columns, claims, trials, methods)
 }
 
 

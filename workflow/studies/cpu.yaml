@@ -109,6 +109,17 @@ studies:
     claims: []
     published: []
 
+  cpu_cares_whole:  # on the winner of cpu_cares_learner
+    extends: cpu_cares_imbalanced
+    title: CARES and random choices on one learner, on imbalanced CIFAR-100
+    grid: {method: [uniform_whole, class_balanced_whole, cares_whole]}
+    overrides: {uniform_whole: {seeds: 3}}
+    seeds: 10
+    tables: [{columns: [], metrics: [final_acc, learning_acc, forgetting_signed]}]
+    figures: []
+    claims: [{method: cares_whole, beats: all}]
+    published: []
+
   cpu_cares_small:  # a fifth of the protocol, so that a BCSR run takes half an hour
     extends: cpu_cares_imbalanced
     title: Four tasks of CIFAR-100, imbalanced, 20 slots, with a ResNet-18 encoder
@@ -235,6 +246,16 @@ studies:
     seeds: 3
     tables: [{columns: [], metrics: [final_acc, incremental_acc, tflops_measured, memory_mb]}]
     figures: []
+
+  cpu_modern:  # the cells of cpu_modern_whole that have been run
+    extends: modern_cifar10
+    grid: {method: [er, er_ace, der_pp, pcr]}
+    figures: []
+    claims: [{method: pcr, beats: er_ace}, {method: pcr, beats: der_pp}]
+
+  cpu_modern_whole:
+    extends: modern_cifar10
+    grid: {method: [pcr, dual_view, rar, scr]}
 
   cpu_modern_short:  # shows only that they learn
     title: Online methods on the first two tasks of CIFAR-10, 500 images a class

@@ -14,6 +14,12 @@ variants:
     {method: task_replay, selector: class_balanced, label: "Class-balanced random, baselines' optimiser"}
   class_balanced_searched:  # its study gives the rate
     {method: task_replay, selector: class_balanced, weight_decay: 5e-5, label: Class-balanced random}
+  # The reading that did best on validation data: the baselines' rate, on whole batches.
+  uniform_whole: &whole
+    {method: task_replay, selector: uniform, task_replay.samples: 50, weight_decay: 5e-5,
+     label: "Uniform, whole batches"}
+  class_balanced_whole: {<<: *whole, selector: class_balanced, label: "Class-balanced random, whole batches"}
+  cares_whole: {<<: *whole, selector: cares, label: "CARES, whole batches"}
   cares_untuned: {method: task_replay, selector: cares, label: "CARES, baselines' optimiser"}
   cares_full_batch: {<<: *cares, epochs: 1, task_replay.samples: 100, label: "CARES, full batches"}
   kmeans_pixels: {method: task_replay, selector: kmeans_pixels, label: k-means features}
