@@ -30,8 +30,15 @@ studies:
   cpu_table1:  # the further cells of cpu_table1_whole that have been run
     title: Split CIFAR-10, other buffers and augmentation
     settings: {dataset: cifar10}
-    grid: {method: [iid_pp, er, icarl, ss_il, er_ace], buffer: [50, 200, 1000], augment: [false, true]}
-    exclude: [{buffer: 200, augment: false}, {method: iid_pp, augment: true}]
+    grid:
+      method: [iid_pp, der_pp, er, icarl, ss_il, er_ace]
+      buffer: [50, 200, 1000]
+      augment: [false, true]
+    exclude:
+      - {buffer: 200, augment: false}
+      - {method: iid_pp, augment: true}
+      - {method: der_pp, augment: false}
+      - {method: der_pp, buffer: 200}
     overrides: {iid_pp: {anytime: none}}
     seeds: 3
     figures: []
@@ -46,7 +53,7 @@ studies:
   cpu_table2:
     extends: online_20_tasks
     title: Split CIFAR-100, 10,000 buffer slots
-    grid: {dataset: [cifar100], method: [iid, der_pp, er, er_ace]}
+    grid: {dataset: [cifar100], method: [iid, iid_pp, der_pp, er, er_ace, er_aml]}
     search:
       methods: {iid: &both {augment: [false, true]}, er: *both, er_ace: *both}
       seeds: 1
@@ -54,6 +61,19 @@ studies:
     figures: []
     claims: [{method: er_ace, beats: er}, {method: er_ace, beats: er, metric: anytime_acc}]
     published: [{source: online-replay, table: ER-ACE Table 2}]
+
+  cpu_blurry:  # level 2 is the default, so the same runs serve Table 3 and Appendix J
+    extends: online_blurry
+    settings: {anytime: none}
+    grid: {method: [er, er_ace], buffer: [200], augment: [true]}
+    exclude: []
+    seeds: 3
+    tables: [{metrics: [final_acc]}]
+    figures: []
+    claims: [{method: er_ace, beats: er}]
+    published:
+      - {source: online-replay, table: ER-ACE Table 3}
+      - {source: online-replay, table: ER-ACE Appendix J}
 
   cpu_limited:
     extends: online_limited
