@@ -53,7 +53,7 @@ studies:
   cpu_table2:
     extends: online_20_tasks
     title: Split CIFAR-100, 10,000 buffer slots
-    grid: {dataset: [cifar100], method: [iid, iid_pp, der_pp, er, er_ace, er_aml]}
+    grid: {dataset: [cifar100], method: [iid, iid_pp, der_pp, er, mir, ss_il, er_ace, er_aml]}
     search:
       methods: {iid: &both {augment: [false, true]}, er: *both, er_ace: *both}
       seeds: 1
@@ -65,7 +65,7 @@ studies:
   cpu_blurry:  # level 2 is the default, so the same runs serve Table 3 and Appendix J
     extends: online_blurry
     settings: {anytime: none}
-    grid: {method: [er, er_ace], buffer: [200], augment: [true]}
+    grid: {method: [er, der_pp, er_ace], buffer: [200], augment: [true]}
     exclude: []
     seeds: 3
     tables: [{metrics: [final_acc]}]
