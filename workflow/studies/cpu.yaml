@@ -31,7 +31,7 @@ studies:
     title: Split CIFAR-10, other buffers and augmentation
     settings: {dataset: cifar10}
     grid:
-      method: [iid_pp, der_pp, er, icarl, ss_il, er_ace]
+      method: [iid_pp, der_pp, er, icarl, ss_il, er_ace, er_aml]
       buffer: [50, 200, 1000]
       augment: [false, true]
     exclude:
@@ -39,6 +39,8 @@ studies:
       - {method: iid_pp, augment: true}
       - {method: der_pp, augment: false}
       - {method: der_pp, buffer: 200}
+      - {method: er_aml, augment: true}
+      - {method: er_aml, buffer: 1000}
     overrides: {iid_pp: {anytime: none}}
     seeds: 3
     figures: []
@@ -62,18 +64,24 @@ studies:
     claims: [{method: er_ace, beats: er}, {method: er_ace, beats: er, metric: anytime_acc}]
     published: [{source: online-replay, table: ER-ACE Table 2}]
 
-  cpu_blurry:  # level 2 is the default, so the same runs serve Table 3 and Appendix J
+  cpu_blurry:
     extends: online_blurry
     settings: {anytime: none}
-    grid: {method: [er, der_pp, er_ace], buffer: [200], augment: [true]}
+    grid: {method: [er, der_pp, er_aml, er_ace], buffer: [200], augment: [true]}
     exclude: []
     seeds: 3
     tables: [{metrics: [final_acc]}]
     figures: []
-    claims: [{method: er_ace, beats: er}]
-    published:
-      - {source: online-replay, table: ER-ACE Table 3}
-      - {source: online-replay, table: ER-ACE Appendix J}
+
+  cpu_blur_levels:  # level 2 is the default, so these are runs of cpu_blurry
+    extends: online_blur_levels
+    title: Blurry CIFAR-10, against the paper's appendix
+    settings: {anytime: none}
+    grid: {method: [er, der_pp, er_aml, er_ace], blurry.level: [2]}
+    seeds: 3
+    tables: [{columns: [blurry.level], metrics: [final_acc]}]
+    figures: []
+    claims: []
 
   cpu_limited:
     extends: online_limited
