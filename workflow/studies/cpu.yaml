@@ -40,7 +40,6 @@ studies:
       - {method: der_pp, augment: false}
       - {method: der_pp, buffer: 200}
       - {method: er_aml, augment: true}
-      - {method: er_aml, buffer: 1000}
     overrides: {iid_pp: {anytime: none}}
     seeds: 3
     figures: []
@@ -67,8 +66,8 @@ studies:
   cpu_blurry:
     extends: online_blurry
     settings: {anytime: none}
-    grid: {method: [er, der_pp, er_aml, er_ace], buffer: [200], augment: [true]}
-    exclude: []
+    grid: {method: [er, der_pp, er_aml, er_ace], buffer: [200, 1000], augment: [true]}
+    exclude: [{method: [der_pp, er_aml], buffer: 1000}]
     seeds: 3
     tables: [{metrics: [final_acc]}]
     figures: []
