@@ -31,7 +31,7 @@ studies:
     title: Split CIFAR-10, other buffers and augmentation
     settings: {dataset: cifar10}
     grid:
-      method: [iid_pp, der_pp, er, icarl, ss_il, er_ace, er_aml]
+      method: [iid_pp, der_pp, er, icarl, mir, ss_il, er_ace, er_aml]
       buffer: [50, 200, 1000]
       augment: [false, true]
     exclude:
@@ -40,6 +40,8 @@ studies:
       - {method: der_pp, augment: false}
       - {method: der_pp, buffer: 200}
       - {method: er_aml, augment: true}
+      - {method: mir, augment: true}
+      - {method: mir, buffer: 50}
     overrides: {iid_pp: {anytime: none}}
     seeds: 3
     figures: []
@@ -180,6 +182,39 @@ studies:
     figures: []
     claims: [{method: cares_whole, beats: all}]
     published: []
+
+  cpu_cares_inception:
+    title: CARES with its own encoder, Inception-V3, on imbalanced CIFAR-100
+    settings: &inception {dataset: cifar100, imbalance: 0.1, encoder: timm/inception_v3.tv_in1k}
+    grid: {method: [class_balanced, cares, class_balanced_whole, cares_whole]}
+    overrides: {class_balanced_whole: {seeds: 10}, cares_whole: {seeds: 10}}
+    seeds: 3
+    tables: &accuracy_kept [{columns: [], metrics: [final_acc, forgetting_signed]}]
+    figures: []
+    claims: [{method: cares, beats: class_balanced}, {method: cares_whole, beats: class_balanced_whole}]
+
+  cpu_cares_parts:  # the paper's Table 6, on the winner of cpu_cares_learner
+    title: The parts of CARES, on whole batches of imbalanced CIFAR-100
+    settings: *inception
+    grid: {method: [class_balanced_whole, cares_global_whole, cares_global_density_whole,
+                    cares_no_density_whole, cares_whole]}
+    seeds: 3
+    tables: *accuracy_kept
+    figures: []
+    claims:
+      - {method: cares_no_density_whole, beats: cares_global_whole}
+      - {method: cares_whole, beats: cares_global_density_whole}
+      - {method: cares_whole, beats: cares_no_density_whole}
+
+  cpu_cares_tuned:  # two cells of cares_same_learner
+    title: CARES and class-balanced random, each tuned on whole batches of imbalanced CIFAR-100
+    settings: {<<: *inception, method: task_replay, task_replay.samples: 50, weight_decay: 5e-5}
+    grid: {selector: [class_balanced, cares]}
+    search: {grid: {lr: [0.15, 0.05, 0.3], task_replay.weight: [0.1, 1]}, seeds: 1}
+    seeds: 3
+    tables: *accuracy_kept
+    figures: []
+    claims: [{axis: selector, method: cares, beats: class_balanced}]
 
   cpu_cares_small:  # a fifth of the protocol, so that a BCSR run takes half an hour
     extends: cpu_cares_imbalanced

@@ -19,7 +19,12 @@ variants:
     {method: task_replay, selector: uniform, task_replay.samples: 50, weight_decay: 5e-5,
      label: "Uniform, whole batches"}
   class_balanced_whole: {<<: *whole, selector: class_balanced, label: "Class-balanced random, whole batches"}
-  cares_whole: {<<: *whole, selector: cares, label: "CARES, whole batches"}
+  cares_whole: &cares_whole {<<: *whole, selector: cares, label: "CARES, whole batches"}
+  cares_global_whole:
+    {<<: *cares_whole, cares.per_class: false, cares.density: false, label: "Global coverage, whole batches"}
+  cares_global_density_whole:
+    {<<: *cares_whole, cares.per_class: false, label: "Density-weighted global, whole batches"}
+  cares_no_density_whole: {<<: *cares_whole, cares.density: false, label: "Per-class coverage, whole batches"}
   cares_untuned: {method: task_replay, selector: cares, label: "CARES, baselines' optimiser"}
   cares_full_batch: {<<: *cares, epochs: 1, task_replay.samples: 100, label: "CARES, full batches"}
   kmeans_pixels: {method: task_replay, selector: kmeans_pixels, label: k-means features}
