@@ -24,7 +24,8 @@ suites:
               cpu_rar, cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares, cpu_modern_whole, modern_rar]
+    studies: [cpu_table1_whole, cpu_cares, cpu_cares_inception, cpu_cares_parts, cpu_cares_tuned,
+              cpu_modern_whole, modern_rar]
     on_code_change: keep
   paper:
     on_code_change: keep
