@@ -423,6 +423,16 @@ def test_an_inconclusive_claim_says_how_many_seeds_would_settle_it(tmp_path):
     )
     (line,) = unsettled_claims(Records(report.project, report.plan))
     assert "about 31 more seeds" in line  # the tables give 34 for half a deviation
+    assert "'ER-ACE beats ER' on final_acc is" in line
+
+
+def test_one_lacking_seed_is_named_in_the_singular(tmp_path):
+    claim = [{"method": "er_ace", "beats": "er"}]
+    report = Report(tmp_path, claims=claim).file(lambda s: 40 + (s.method != "er") * (s.seed + 1.4))
+    (line,) = unsettled_claims(Records(report.project, report.plan))
+    # A lead of 2.4 deviations. Three seeds give t = 4.16, short of 4.30. Four would give 4.8, and
+    # 80% power needs 3.18 + 0.98.
+    assert "about 1 more seed would" in line
 
 
 def test_a_table_can_show_deviations_and_forward_transfer(tmp_path):

@@ -106,9 +106,16 @@ def unsettled_claims(records: Records) -> Iterator[str]:
     for study in gather(records):
         for row in claims(study):
             if row["verdict"] == "inconclusive" and row["p"] is not None:
-                total, cell = row["seeds_to_settle"], f" ({row['cell']})" if row["cell"] else ""
-                more = f"about {total - row['seeds']} more" if total else f"over {MOST_SEEDS:,}"
+                cell = f" ({row['cell']})" if row["cell"] else ""
                 yield (
-                    f"{row['study']}: '{row['method']} beats {row['beats']}'{cell} is "
-                    f"inconclusive. If its lead is real, {more} seeds would settle it."
+                    f"{row['study']}: '{row['method']} beats {row['beats']}'{cell} on "
+                    f"{row['metric']} is inconclusive. If its lead is real, "
+                    f"{_seeds_lacking(row)} would settle it."
                 )
+
+
+def _seeds_lacking(claim: Row) -> str:
+    if not claim["seeds_to_settle"]:
+        return f"over {MOST_SEEDS:,} seeds"
+    more = claim["seeds_to_settle"] - claim["seeds"]
+    return f"about {more} more seed{'s' * (more > 1)}"
