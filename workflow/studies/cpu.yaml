@@ -384,8 +384,7 @@ studies:
 
   cpu_modern:  # the methods of modern_cifar10 that have been run
     extends: modern_cifar10
-    grid: {method: [er, er_ace, der_pp, pcr]}
-    figures: []
+    grid: {method: [er, er_ace, der_pp, pcr, rar, scr]}
     claims: [{method: pcr, beats: er_ace}, {method: pcr, beats: der_pp}]
 
   cpu_modern_whole:
