@@ -300,11 +300,11 @@ def test_second_hand_figures_earn_no_verdict_and_absent_data_is_not_run(tmp_path
     assert rows[0]["ours"] and rows[0]["note"] == "third-party, from readers' notes on the paper"
 
 
-def test_a_logarithmic_axis_is_labelled_in_plain_numbers():
+def test_a_spectrum_is_labelled_in_plain_numbers(tmp_path):
     record = {"probes": {"perturbation": {"tasks": [{"spectrum": [1, 0.1, 0.01]}]}}}
     study, result = SimpleNamespace(varying=lambda _: []), SimpleNamespace(records=[record])
     figure = analyses.spectrum(study, [result], None)
-    figure.draw_without_rendering()
+    canvas.save(figure, "Title", tmp_path / "figure")
     labels = {label.get_text() for label in figure.axes[0].get_yticklabels(which="both")}
     assert {"1", "0.1", "0.01"} <= labels and "$" not in "".join(labels)
 
@@ -458,6 +458,20 @@ def test_a_report_has_its_references_and_its_protocol(tmp_path):
     protocol = (folder / "protocols/one.tex").read_text()
     assert "CIFAR-10 at 32 px, in 5 tasks" in protocol and "over 3 seeds" in protocol
     assert "head & cosine & ER-ACE" in protocol
+
+
+def test_a_log_axis_is_labelled_with_plain_numbers(tmp_path):
+    canvas.set_style([])
+    figure, (axes,) = canvas.panels(1)
+    axes.set(xscale="log", xlim=(15, 110), yscale="log", ylim=(0.01, 100))
+    canvas.save(figure, "Title", tmp_path / "figure")
+    across, up = (
+        {label.get_text() for label in axis.get_ticklabels(which="both")}
+        for axis in (axes.xaxis, axes.yaxis)
+    )
+    assert across >= {"20", "40", "100"}
+    assert up >= {"0.01", "1", "100"}
+    assert "0.02" not in up  # four decades leave no room for it
 
 
 def test_the_frontier_keeps_what_nothing_cheaper_beats():

@@ -7,7 +7,6 @@ import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
 
 from replaybench.plan import studies
 from replaybench.report.figures.canvas import band, mark_switches, panels
@@ -131,9 +130,6 @@ def spectrum(study: StudyResults, results: list[Result], spec: studies.Figure) -
             axes.semilogy(range(1, len(own) + 1), own, ".-", color=shade, label=f"task {task}")
         axes.set(xlabel="Rank", ylabel="Eigenvalue", title=_title(study, results, result))
         axes.locator_params("x", integer=True)
-        # The usual labels are mathtext, which is off so that users' names stay text.
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(LogFormatter())
     return figure
 
 

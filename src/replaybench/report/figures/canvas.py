@@ -13,6 +13,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.text import Text
+from matplotlib.ticker import LogFormatter
 
 from replaybench.plan.grid import StudyPlan
 from replaybench.report.stats.results import Result
@@ -94,6 +95,13 @@ def _fit(title: Text, pixels: float) -> None:
         title.set_text(textwrap.fill(words, max(10, letters)))
 
 
+class _PlainLogLabels(LogFormatter):
+    """The usual labels are mathtext, which is off so that users' names stay text."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        return f"{x:g}" if super().__call__(x, pos) else ""
+
+
 def save(figure: Figure, title: str, stem: Path) -> None:
     entries: dict[str, Any] = {}
     for axes in figure.axes:
@@ -103,6 +111,10 @@ def save(figure: Figure, title: str, stem: Path) -> None:
         }
         if legend := axes.get_legend():
             legend.remove()
+        for axis in (axes.xaxis, axes.yaxis):
+            if axis.get_scale() == "log":
+                axis.set_major_formatter(_PlainLogLabels())
+                axis.set_minor_formatter(_PlainLogLabels())
     if entries:
         room = figure.get_figwidth() / (0.55 + 0.065 * max(map(len, entries)))
         columns = math.ceil(len(entries) / math.ceil(len(entries) / max(1, int(room))))
