@@ -185,6 +185,28 @@ def test_randumbs_features_and_shrinkage():
     assert ours.numpy() == approx(oas(sample)[0])
 
 
+@pytest.mark.parametrize(("band", "entries"), [(50, 2500), (20, 20 * 20 + 20 * 40 + 10 * 50)])
+def test_randumb_is_lda_with_oas_however_its_sum_is_banded(lab, monkeypatch, band, entries):
+    monkeypatch.setattr(randumb, "BAND", band)
+    given = {"randumb.width": 50, "augment": False, "anytime": "final"}
+    training = lab.training(**METHODS["randumb"] | given)
+    method, rows, labels = training.method, [], []
+
+    def noted(features, y, classes):
+        rows.append(features.double().numpy())
+        labels.append(y.numpy())
+        return statistics.class_sums(features, y, classes)
+
+    monkeypatch.setattr(randumb, "class_sums", noted)
+    finish(training)
+    x, y = np.concatenate(rows), np.concatenate(labels)
+    means = np.stack([x[y == label].mean(0) for label in np.unique(y)])
+    covariance = oas(x - means[y])[0] + 1e-5 * np.eye(50)
+    assert method.weight.numpy() == approx(np.linalg.solve(covariance, means.T).T, abs=0.02)
+    products = len(x) * (method._waves.numel() + entries)
+    assert method.model.meter.other_multiply_adds == products + 50**3 // 3
+
+
 def test_a_prefix_joins_the_keys_and_values():
     one, zero = torch.ones(1, 1, 1, 1), torch.zeros(1, 1, 1, 1)
     prefix = tensor([math.log(3), 4]).view(1, 2, 1, 1)

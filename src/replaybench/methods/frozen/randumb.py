@@ -30,6 +30,8 @@ ABOUT = on_frozen_features(
     colour="#777777",
 )
 ROWS_AT_ONCE = 1000
+BAND = 5000
+"""The sum of outer products is symmetric, so each band of its rows stops at the diagonal."""
 
 
 class Options(BaseOptions):
@@ -71,16 +73,26 @@ class RanDumb(FromFeatures):
             for view in (chunk, chunk.mirrored()) if mirrors else (chunk,):
                 rows = self.embedded(view.x)
                 sums, counts = class_sums(rows, view.y, len(self.seen))
-                self.squares.addmm_(rows.T, rows)
+                self.add_squares(rows)
                 self.sums += sums
                 self.counts += counts
-                self.charge(len(rows) * (self._waves.numel() + self.squares.numel()))
+                self.charge(len(rows) * self._waves.numel())
         if self.segment.last or self.settings.anytime != "final":
             self.solve()
         if self.segment.last:  # it would make the saved model gigabytes large
             self.squares = self.squares[:0].clone()
 
+    def add_squares(self, rows: Tensor) -> None:
+        for start in range(0, len(self.squares), BAND):
+            stop = start + BAND
+            band = self.squares[start:stop, :stop]
+            band.addmm_(rows[:, start:stop].T, rows[:, :stop])
+            self.charge(len(rows) * band.numel())
+
     def solve(self) -> None:
+        for start in range(BAND, len(self.squares), BAND):
+            stop = start + BAND
+            self.squares[:start, start:stop] = self.squares[start:stop, :start].T
         covariance = pooled_covariance(self.squares, self.sums, self.counts)
         shrink_by_oas(covariance, float(self.counts.sum())).diagonal().add_(self.options.ridge)
         means = self.sums / self.counts.clamp(min=1)[:, None]
