@@ -162,6 +162,23 @@ def test_cluster_jobs_ask_for_no_more_than_the_time_limit(project, monkeypatch):
         assert [RuleInputs(call).minutes(job) for job in call.work.jobs] == [limit]
 
 
+@pytest.mark.parametrize(
+    ("method", "width", "matrix_mb"), [("randumb", 25_000, 2500), ("ranpac", 10_000, 800)]
+)
+def test_cluster_jobs_ask_for_the_memory_of_large_matrices(
+    project, monkeypatch, method, width, matrix_mb
+):
+    monkeypatch.setenv("REPLAYBENCH_CALL", "")
+
+    def asked(width):
+        settings = METHODS[method] | {f"{method}.width": width}
+        write_study(project, settings=settings, grid={"method": [method]})
+        call = Call({})
+        return max(map(RuleInputs(call).megabytes, call.work.jobs))
+
+    assert asked(width) - asked(0) == 4 * matrix_mb
+
+
 @pytest.mark.parametrize("minutes", [0, -1, "soon"])
 def test_a_time_box_of_no_time_is_refused(project, minutes):
     with pytest.raises(ReplaybenchError, match="'minutes' cannot be"):

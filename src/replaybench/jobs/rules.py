@@ -129,10 +129,12 @@ class RuleInputs:
         return min(wanted, self.project.machine.job_minutes)
 
     def megabytes(self, job: str) -> int:
-        runs = self.call.work.jobs.get(job, [])
-        store = max((estimate.store_bytes(self._run(queued)) for queued in runs), default=0)
+        queue = self.call.work.jobs.get(job, [])
+        runs = [self.plan.runs[name] for queued in queue for name in queued.options]
+        store = max(map(estimate.store_bytes, runs), default=0)
+        held = max(map(estimate.held_bytes, runs), default=0)
         workers = 4000 * (1 + self.project.machine.workers_per_gpu) if self.call.work.gpus else 2000
-        return workers + math.ceil(min(store, MOST_CACHED) / 1e6)
+        return workers + math.ceil((min(store, MOST_CACHED) + held) / 1e6)
 
     @property
     def threads(self) -> int:

@@ -1,4 +1,4 @@
-"""The work and disk that a run takes. `speed.py` turns work into this machine's time."""
+"""The work, memory and disk that a run takes. `speed.py` turns work into this machine's time."""
 
 from math import inf
 from statistics import fmean
@@ -90,6 +90,11 @@ def _backbone(run: Run) -> tuple[float, float]:
 def run_bytes(run: Run) -> float:
     files = 1 + run.settings.tasks if run.settings.task_checkpoints else 1
     return 4 * _backbone(run)[1] * files
+
+
+def held_bytes(run: Run) -> float:
+    s, classes = run.settings, run.settings.classes or run.source.classes
+    return sum(part.about.holds(s, classes) for part in parts.of_run(s) if part.about.holds)
 
 
 def store_bytes(run: Run) -> float:

@@ -116,6 +116,9 @@ class About:
     """Given the settings and the number of classes: why they cannot work, and the cure."""
     work: Callable[[Any, float], float] | None = field(default=None, compare=False)
     """Given the settings and the number of samples: its forward passes, for estimates of time."""
+    holds: Callable[[Any, int], float] | None = field(default=None, compare=False)
+    """Given the settings and the number of classes: the most bytes that it holds beside its
+    network and buffer. A cluster job asks for that much more memory."""
 
     def __post_init__(self) -> None:
         if self.budgeted or self.joins_memory:

@@ -12,7 +12,13 @@ from replaybench.declare import BaseOptions
 from replaybench.methods.frozen.protocol import on_frozen_features
 from replaybench.methods.frozen.statistics import FromFeatures
 
-ABOUT = on_frozen_features("FeCAM", needs_tasks=True, predicts_with_head=False, colour="#aa4499")
+ABOUT = on_frozen_features(
+    "FeCAM",
+    needs_tasks=True,
+    predicts_with_head=False,
+    holds=lambda s, classes: 2 * 8 * classes * 768**2,  # at ViT-B's width, with a copy to save
+    colour="#aa4499",
+)
 
 
 class Options(BaseOptions):

@@ -26,6 +26,7 @@ ABOUT = on_frozen_features(
     fixed={"augmentation": "crop_flip", "crop_padding": 0, "crop_area": 1},
     predicts_with_head=False,
     work=lambda s, samples: 2 * samples * (s.options["randumb.width"] + 3000) ** 2 / 1e5,
+    holds=lambda s, classes: 4 * 4 * s.options["randumb.width"] ** 2,  # four float32 matrices
     tiny={"backbone": "flatten", "augment": True, "randumb.width": 200, "anytime": "none"},
     colour="#777777",
 )

@@ -16,6 +16,7 @@ ABOUT = on_frozen_features(
     "RanPAC",
     predicts_with_head=False,
     work=lambda s, samples: 4 * samples * s.options["ranpac.width"] ** 2 / 1e5,
+    holds=lambda s, classes: 4 * 8 * s.options["ranpac.width"] ** 2,  # four float64 matrices
     tiny={"ranpac.width": 60},
     colour="#cc6677",
 )
