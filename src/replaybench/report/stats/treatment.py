@@ -16,6 +16,7 @@ def unequal_treatment(groups: Iterable[Sequence[Result]], shown: Sequence[str] =
     the cells are meant to differ."""
     ignored = {"method", "seed", *affecting("watching")}
     values: dict[str, dict[str, dict[str, None]]] = {}  # by key, then by the cell's label
+    sometimes_idle = set()
     for group in groups:
         treatments = [(result, _treatment(result)) for result in group]
         for key in dict.fromkeys(key for _, own in treatments for key in own):
@@ -24,9 +25,11 @@ def unequal_treatment(groups: Iterable[Sequence[Result]], shown: Sequence[str] =
                 continue
             if key in shown and all(value == spelt(r.cell.value(key)) for r, value in having):
                 continue
+            if len(having) < len(group):
+                sometimes_idle.add(key)
             for result, value in having:
                 values.setdefault(key, {}).setdefault(result.cell.label, {})[value] = None
-    return [_phrase(key, by_label) for key, by_label in values.items()]
+    return [_phrase(key, by_label, key in sometimes_idle) for key, by_label in values.items()]
 
 
 def _treatment(result: Result) -> dict[str, str]:
@@ -37,7 +40,7 @@ def _treatment(result: Result) -> dict[str, str]:
     return acting | dict.fromkeys(cell.searched, TUNED)
 
 
-def _phrase(key: str, by_label: dict[str, dict[str, None]]) -> str:
+def _phrase(key: str, by_label: dict[str, dict[str, None]], sometimes_idle: bool) -> str:
     said = {label: " or ".join(sorted(values)) for label, values in by_label.items()}
     ((usual, count),) = Counter(said.values()).most_common(1)
     pieces = [
@@ -46,5 +49,5 @@ def _phrase(key: str, by_label: dict[str, dict[str, None]]) -> str:
         if value != usual or count < 3 or count == len(said)
     ]
     if 3 <= count < len(said):
-        pieces.append(f"otherwise {usual}")
+        pieces.append(f"otherwise {usual}" + (" where it acts" if sometimes_idle else ""))
     return f"{key} {', '.join(pieces)}"
