@@ -316,6 +316,27 @@ def test_a_table_and_a_claim_name_unequal_treatment(tmp_path):
         assert phrase in report.rows("claims", method="ER")[0]["note"]
 
 
+@pytest.mark.parametrize(("last", "ending"), [("mir", ";"), ("scr", " where it acts;")])
+def test_a_caption_does_not_give_a_setting_to_a_row_that_ignores_it(tmp_path, last, ending):
+    grid = {"method": ["er", "er_ace", "der_pp", "rar", last]}
+    table = Report(tmp_path, grid=grid).file(lambda s: 50.0).build().table()
+    assert rf"predictor nearest\_mean for RAR, otherwise head{ending}" in table
+
+
+@pytest.mark.parametrize(
+    ("encoder", "comparable"), [("timm/inception_v3.tv_in1k", True), ("timm/resnet18", False)]
+)
+def test_timms_inception_stands_for_the_papers(tmp_path, encoder, comparable):
+    settings = {"dataset": "cifar100", "imbalance": 0.1, "encoder": encoder}
+    study = {"grid": {"method": ["cares"]}, "settings": settings}
+    published = [{"source": "exemplar-selection", "table": "CARES Table 1"}]
+    report = Report(tmp_path, **study, claims=[], published=published)
+    found = matches(report.project, report.plan, report.plan.studies[0])
+    match = next(each for each in found if each.cell is not None)
+    said = f"encoder {encoder}, not inception_v3"
+    assert (said in match.notes, said in match.obstacles) == (comparable, not comparable)
+
+
 def test_a_setting_tuned_for_both_sides_is_equal_treatment(tmp_path):
     report = Report(tmp_path, search={"grid": {"lr": [0.1, 0.01]}, "seeds": 1})
     report.file(lambda s: 50 + (s.lr if s.method == "er" else -s.lr)).build()

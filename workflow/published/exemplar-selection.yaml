@@ -41,6 +41,8 @@ settings:
 
 identity: [method, selector, scenario, imbalance, label_noise, cares.per_class, cares.density]
 tuned: [lr, weight_decay, cares.gamma, pool, der_pp.alpha, der_pp.beta]
+# Names for one thing, whose difference is only noted. These have the same weights.
+alike: {encoder: [inception_v3, timm/inception_v3.tv_in1k]}
 layouts: {}
 
 caveats:

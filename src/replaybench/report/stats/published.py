@@ -140,7 +140,9 @@ def _compare(
         elif value != theirs.get(k) and not ignored:
             here, there = ("unset" if each is None else each for each in (value, theirs.get(k)))
             said = f"{k} {here}, not {there}"
-            (match.notes if k in key["tuned"] else match.obstacles).append(said)
+            alike = key.get("alike", {}).get(k, ())
+            harmless = k in key["tuned"] or (here in alike and there in alike)
+            (match.notes if harmless else match.obstacles).append(said)
     if scored_often and ours["anytime"] in ("none", "final"):
         match.obstacles.append("scored at task ends only")
     variant = plan.runs[cell.candidates[0].finals[0]].source.variant if cell.candidates else None
