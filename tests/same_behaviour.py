@@ -23,7 +23,7 @@ SMALL |= {"tasks": 3, "classes": 6, "seed": 0, "anytime_every": 2, "anytime_imag
 IF_SET = {"first_classes": 2, "pretrain_dataset": "digits", "encoder_size": 8, "label_rate": 0.5}
 AT_MOST = {"buffer": 18, "budget_steps": 4, "batch_size": 12, "task_replay.samples": 6, "pool": 30}
 AT_MOST |= {"epochs": 2, "first_task.epochs": 2, "mae.epochs": 1, "dietcl.threshold": 2}
-AT_MOST |= {"stop_after_task": 3, "bcsr.rounds": 2, "gdumb.epochs": 2}
+AT_MOST |= {"stop_after_task": 3, "bcsr.rounds": 2, "gdumb.epochs": 2, "randumb.width": 5000}
 SEARCHED = ("lr", "adapter_lr", "dietcl.alpha", "arc.beta", "arc.gamma", "head_lr")
 BEYOND_THE_MINIATURES = {"herding": "bd10711", "replay_host": "bd10711"}
 """Parts whose results that commit is known to change, in cases that a miniature may not meet."""
