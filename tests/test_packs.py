@@ -7,7 +7,7 @@ import threading
 
 import pytest
 import torch
-from support import Lab, finish
+from support import ADAPTERS, METHODS, Lab, finish
 
 from replaybench.core.stepper import Stepper
 from replaybench.engine.loop import Training
@@ -87,6 +87,20 @@ def test_a_stopped_pack_resumes_in_the_mode_it_began_in(lab, tmp_path, alone, mo
     made = json.loads(members[0].result.read_text())["provenance"]
     assert [each["step"] for each in made["resumed"]] == [7]
     assert not any(paths.checkpoint.exists() for paths in members)
+
+
+@pytest.mark.parametrize("given", [METHODS["randumb"], METHODS["ranpac"], ADAPTERS["arc"]])
+def test_a_run_without_steps_is_stopped_between_tasks(lab, tmp_path, monkeypatch, caplog, given):
+    expected = lab.trained(**given).results()
+    monkeypatch.setattr("replaybench.jobs.session.PROGRESS_SECONDS", 0)
+    with caplog.at_level(logging.INFO):
+        stopped(lab, members := runs(lab, tmp_path, [given]), after=2)
+        Pack(members, lab.project).finish()
+    for phrase in "saved at task 2;", "resumed at task 2 ", "task 3 of 5":
+        assert phrase in caplog.text
+    record = json.loads(members[0].result.read_text())
+    for key in "weights_sha256", "acc_matrix", "tflops_measured":
+        assert record[key] == expected[key]
 
 
 def test_a_damaged_checkpoint_is_started_afresh(lab, tmp_path, alone):

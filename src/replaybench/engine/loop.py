@@ -126,6 +126,8 @@ class Training:
                 yield
             yield from self._end_segment()
             now.segment, now.segment_steps, now.begun = now.segment + 1, 0, False
+            if not any(schedule.steps) and now.segment < len(schedule.steps):
+                yield  # such a run has nowhere else to be stopped or saved
 
     def _begin_segment(self) -> None:
         self._reseed("begin")

@@ -59,8 +59,7 @@ class Pack:
             for name, session in list(self.active.items()):
                 with self._guarded(session.paths):
                     session.save()
-                    steps = session.training.progress.steps
-                    log.info("%s: saved at step %d; run again to resume", name, steps)
+                    log.info("%s: saved at %s %d; run again to resume", name, *session.place[:2])
         finally:
             for name in list(self._locks):
                 self._drop(name)

@@ -81,7 +81,8 @@ class RunSession:
                 log.warning(
                     "It began as %s and goes on as %s; rounding differs", earlier, self.mode
                 )
-        verb = f"resumed at step {self._first_step}" if saved else "started"
+        unit, self._done_before, _ = self.place
+        verb = f"resumed at {unit} {self._done_before}" if saved else "started"
         log.info("%s: %s (%s, %s)", run.name, verb, self.mode.device, self.mode.execution)
         self.busy_seconds = 0.0
         self._steps_tell_the_work = not parts.find("method", run.settings.method).about.final_only
@@ -93,13 +94,20 @@ class RunSession:
         return replace(self.slot.mode, execution=self.training.execution)
 
     @property
+    def place(self) -> tuple[str, int, int]:
+        """The unit of progress, how many are done, and of how many. Some runs take no steps."""
+        now, steps = self.training.progress, self.training.schedule.steps
+        return ("step", now.steps, sum(steps)) if any(steps) else ("task", now.segment, len(steps))
+
+    @property
     def share_done(self) -> float:
-        return self.training.progress.steps / max(1, sum(self.training.schedule.steps))
+        _, done, total = self.place
+        return done / total
 
     @property
     def share_timed(self) -> float:
         """Of the run's work, what `busy_seconds` paid for; 0 if its steps do not tell."""
-        if self._first_step == 0 and self.paths.finished:
+        if self._done_before == 0 and self.paths.finished:
             return 1
         steps = self.training.progress.steps - self._first_step
         if steps < FEWEST_TIMED_STEPS or not self._steps_tell_the_work:
@@ -154,10 +162,10 @@ class RunSession:
 
     def _show_progress(self, clock: float) -> None:
         self._shown = clock
-        done, total = self.training.progress.steps, sum(self.training.schedule.steps)
-        rate = (done - self._first_step) / (clock - self._began)
+        unit, done, total = self.place
+        rate = (done - self._done_before) / (clock - self._began)
         left = f"{duration((total - done) / rate)} left" if rate and done < total else "finishing"
-        log.info("%s: step %d of %d, %s", self.paths.run.name, done, total, left)
+        log.info("%s: %s %d of %d, %s", self.paths.run.name, unit, done, total, left)
 
     def _save_weights(self, name: str) -> None:
         self.training.save_weights(self.paths.folder / name, self.paths.run.settings)
