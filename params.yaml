@@ -25,7 +25,7 @@ suites:
     on_code_change: keep
   cpu_pending:
     studies: [cpu_table1_whole, cpu_cares, cpu_cares_inception, cpu_cares_parts, cpu_cares_tuned,
-              cpu_modern_whole, modern_rar]
+              modern_rar]
     on_code_change: keep
   paper:
     on_code_change: keep

@@ -384,12 +384,8 @@ studies:
 
   cpu_modern:  # the methods of modern_cifar10 that have been run
     extends: modern_cifar10
-    grid: {method: [er, er_ace, der_pp, pcr, rar, scr]}
+    grid: {method: [er, er_ace, der_pp, pcr, dual_view, rar, scr]}
     claims: [{method: pcr, beats: er_ace}, {method: pcr, beats: der_pp}]
-
-  cpu_modern_whole:
-    extends: modern_cifar10
-    grid: {method: [pcr, dual_view, rar, scr]}
 
   cpu_rar:  # the cells of modern_rar that have been run
     extends: modern_rar
