@@ -356,7 +356,7 @@ studies:
   cpu_randumb:
     title: RanDumb, on pixels
     settings: {method: randumb}
-    grid: {dataset: [cifar10, cifar100], randumb.width: [0, 5000]}
+    grid: {dataset: [cifar10, cifar100], randumb.width: [0, 5000, 25000]}
     seeds: 3
     tables: [{columns: [dataset], metrics: [final_acc, tflops_measured]}]
     figures: []
