@@ -16,7 +16,7 @@ ABOUT = on_frozen_features(
     "FeCAM",
     needs_tasks=True,
     predicts_with_head=False,
-    holds=lambda s, classes: 2 * 8 * classes * 768**2,  # at ViT-B's width, with a copy to save
+    holds=lambda s, classes: 4 * 8 * classes * 768**2,  # at ViT-B's width; saving makes 3 copies
     colour="#aa4499",
 )
 
