@@ -21,7 +21,8 @@ suites:
               cpu_cares_conditions, cpu_cares_readings, cpu_cares_learner, cpu_cares_whole,
               cpu_cares_small, cpu_efc, cpu_efc_control, cpu_diet, cpu_diet_budgets,
               cpu_diet_labels, cpu_arc, cpu_arc_diagnostic, cpu_arc_parts, cpu_adapters, cpu_modern,
-              cpu_rar, cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short]
+              cpu_rar, modern_rar_readings, modern_rar_two, cpu_randumb, cpu_frozen, cpu_pacs,
+              cpu_modern_short, cpu_prompts_short]
     on_code_change: keep
   cpu_pending:
     studies: [cpu_table1_whole, cpu_cares, cpu_cares_inception, cpu_cares_parts, cpu_cares_tuned,
@@ -81,6 +82,8 @@ suites:
       - arc_online
       - modern_cifar10
       - modern_rar
+      - modern_rar_readings
+      - modern_rar_two
       - modern_scr
       - modern_small
       - modern_wide

@@ -243,7 +243,7 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
         if study.study.search:
             tune(Records(report.project, report.plan), study)
     compile_tables(report.build().folder)
-    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 35
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 37
 
 
 def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):

@@ -30,7 +30,10 @@ settings:
   20 tasks; width 20: &rar
     {tasks: 20, class_order: shuffled, normalize: unit, lr: 0.1,
      for: {er: {predictor: nearest_mean}, scr: {scr.temperature: 0.07, scr.review: false}}}
-  20 tasks; width 20; released code: {<<: *rar, randaugment_version: imagenet, randaugment_count: 3}
+  20 tasks; width 20; 10 updates; 1 operation: &notebook
+    {<<: *rar, randaugment_version: imagenet, identity: [repeats, randaugment_count]}
+  20 tasks; width 20; 1 update; 1 operation: {<<: *notebook, repeats: 1}
+  20 tasks; width 20; 1 update; 2 operations: {<<: *notebook, repeats: 1, randaugment_count: 2}
   5 tasks; width 20; with review: {class_order: shuffled}
   5 tasks; width 20; without review: {class_order: shuffled, scr.review: false}
   10 tasks; width 20; replay 10:
@@ -66,6 +69,8 @@ caveats:
     reason: it is CODA-Prompt's own version of DualPrompt
 
 unjudged:
+  - when: {setting: 1 update; 1 operation}
+    reason: we chose our reading of the notebook's augmentation by this figure
   - {when: {table: DLER}, reason: &other "a third party's run, whose augmentation we do not know"}
   - {when: {table: PDFK}, reason: *other}
   - {when: {table: SPIN}, reason: *other}

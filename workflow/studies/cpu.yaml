@@ -389,10 +389,9 @@ studies:
 
   cpu_rar:  # the cells of modern_rar that have been run
     extends: modern_rar
-    title: The ER baseline of RAR's paper, on Split CIFAR-100 in 20 tasks
-    grid: {method: [er_nearest_mean]}
+    grid: {method: [er_nearest_mean, rar, scr_unreviewed]}
+    exclude: [{method: [rar, scr_unreviewed], buffer: 5000}]
     figures: []
-    claims: []
     published: [{source: modern, table: RAR Table 1}]
 
   cpu_modern_short:  # shows only that they learn

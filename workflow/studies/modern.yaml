@@ -4,6 +4,7 @@ variants:
   er_nearest_mean: {method: er, predictor: nearest_mean, label: "ER, nearest mean"}
   scr_unreviewed: {method: scr, scr.review: false, label: "SCR, no review"}
   rar_released: {method: rar, randaugment_version: imagenet, randaugment_count: 3, label: "RAR, as released"}
+  rar_imagenet_list: {method: rar, randaugment_version: imagenet, label: "RAR, ImageNet list"}
   gsa_head: {method: gsa, gsa.train_head: true, label: "GSA, head trained"}
   moe_mose: {method: mose, mose.experts: all, label: MOE-MOSE}
   lda_oas: {method: slda, slda.covariance: oas, label: LDA with OAS}
@@ -22,13 +23,31 @@ studies:
   modern_rar:
     title: RAR on Split CIFAR-100, 20 tasks
     settings: {dataset: cifar100, class_order: shuffled, normalize: unit, lr: 0.1, anytime: none}
-    grid: {method: [er_nearest_mean, rar, rar_released, scr_unreviewed], buffer: [2000, 5000]}
+    grid: {method: [er_nearest_mean, rar, rar_imagenet_list, scr_unreviewed], buffer: [2000, 5000]}
     overrides: {scr: {scr.temperature: 0.07}}
     seeds: 3
     tables: &by_buffer [{metrics: [final_acc, tflops_measured]}]
     figures: [{kind: frontier}]
     claims: [{method: rar, beats: er_nearest_mean}]
     published: [{source: modern, table: RAR Table 1}, {source: modern, table: RAR notebook}]
+
+  modern_rar_readings:
+    extends: modern_rar
+    title: Three readings of RAR's augmentation, with one update a batch
+    grid: {method: [rar, rar_imagenet_list, rar_released], buffer: [2000], repeats: [1]}
+    seeds: 1
+    tables: [{columns: [], metrics: [learning_acc, final_acc]}]
+    figures: []
+    claims: []
+    published: [{source: modern, table: RAR notebook}]
+
+  modern_rar_two:
+    extends: modern_rar
+    title: RAR with one update a batch and two operations an image
+    grid: {method: [rar_imagenet_list], buffer: [2000], repeats: [1], randaugment_count: [2]}
+    figures: []
+    claims: []
+    published: [{source: modern, table: RAR notebook}]
 
   modern_scr:
     title: SCR's review, on Split CIFAR-10
