@@ -374,10 +374,9 @@ studies:
   cpu_frozen:
     title: Classifiers computed from stored DINOv2 features of CIFAR-100
     settings:
-      {dataset: cifar100, tasks: 10, class_order: 1993, train_per_class: 100, test_per_class: 50,
+      {dataset: cifar100, tasks: 10, class_order: 1993,
        encoder: facebook/dinov2-small, encoder_size: 84, encoder_normalize: own}
-    grid: {method: [simple_cil, slda, lda_oas, ranpac, fecam]}
-    overrides: {ranpac: {ranpac.width: 2000}}
+    grid: {method: [simple_cil, slda, lda_oas, ranpac_unprojected, ranpac, fecam]}
     seeds: 3
     tables: [{columns: [], metrics: [final_acc, incremental_acc, tflops_measured, memory_mb]}]
     figures: []
@@ -390,7 +389,7 @@ studies:
   cpu_rar:  # the cells of modern_rar that have been run
     extends: modern_rar
     grid: {method: [er_nearest_mean, rar, scr_unreviewed]}
-    exclude: [{method: [rar, scr_unreviewed], buffer: 5000}]
+    exclude: [{method: scr_unreviewed, buffer: 5000}]
     figures: []
     published: [{source: modern, table: RAR Table 1}]
 
