@@ -185,7 +185,8 @@ studies:
 
   cpu_cares_inception:
     title: CARES with its own encoder, Inception-V3, on imbalanced CIFAR-100
-    settings: &inception {dataset: cifar100, imbalance: 0.1, encoder: timm/inception_v3.tv_in1k}
+    settings: &inception
+      {dataset: cifar100, imbalance: 0.1, encoder: timm/inception_v3.tv_in1k, encoder_precision: bf16}
     grid: {method: [class_balanced, cares, class_balanced_whole, cares_whole]}
     overrides: {class_balanced_whole: {seeds: 10}, cares_whole: {seeds: 10}}
     seeds: 3
