@@ -390,7 +390,6 @@ studies:
   cpu_rar:  # the cells of modern_rar that have been run
     extends: modern_rar
     grid: {method: [er_nearest_mean, rar, scr_unreviewed]}
-    exclude: [{method: scr_unreviewed, buffer: 5000}]
     figures: []
     published: [{source: modern, table: RAR Table 1}]
 
