@@ -72,6 +72,15 @@ def test_the_baselines_records_are_reused_only_where_that_is_asked_for(mine):
     assert to_do() == (runs, runs)
 
 
+def test_the_manuals_three_lines_set_a_method_beside_eleven_baselines(mine):
+    page = (ROOT / "docs" / "all-methods.md").read_text()
+    (study,) = re.findall(r"```yaml\n(.*?)```", page, re.DOTALL)
+    assert len(study.splitlines()) == 3
+    (mine / "params.yaml").write_text(f"own: {{methods: [methods/margin_replay.py]}}\n{study}")
+    runs, *_, left = plan_row("mine", "mine")[:4]
+    assert (int(runs), int(left)) == (12 * 3, 3 * 3)  # its own seeds, GSA's and MOSE's
+
+
 @pytest.mark.parametrize(
     ("kind", "name", "source", "checks"),
     [
