@@ -19,14 +19,13 @@ suites:
     studies: [cpu_cifar10, cpu_table1, cpu_table2, cpu_blurry, cpu_blur_levels, cpu_limited,
               cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, cpu_cares_imbalanced,
               cpu_cares_conditions, cpu_cares_readings, cpu_cares_learner, cpu_cares_whole,
-              cpu_cares_small, cpu_efc, cpu_efc_control, cpu_diet, cpu_diet_budgets,
-              cpu_diet_labels, cpu_arc, cpu_arc_diagnostic, cpu_arc_parts, cpu_adapters, cpu_modern,
-              cpu_rar, modern_rar_readings, modern_rar_two, cpu_randumb, cpu_frozen, cpu_pacs,
-              cpu_modern_short, cpu_prompts_short]
+              cpu_cares_inception, cpu_cares_tuned, cpu_cares_small, cpu_efc, cpu_efc_control,
+              cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
+              cpu_arc_parts, cpu_adapters, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
+              cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares, cpu_cares_inception, cpu_cares_parts, cpu_cares_tuned,
-              modern_rar]
+    studies: [cpu_table1_whole, cpu_cares, cpu_cares_parts, modern_rar]
     on_code_change: keep
   paper:
     on_code_change: keep
