@@ -129,24 +129,12 @@ def claims(*studies):
 
 
 def trials(study):
-    rows = [
-        (
-            row["choice"],
-            f"{float(row['validation_acc']):.1f}",
-            "yes" if row["winner"] == "True" else "",
-        )
-        for row in reported("tuning", study)
-    ]
-    return table(["Settings", "Validation accuracy (%)", "Chosen"], rows)
-
-
-def searches(study):
     """Validation accuracies, with a column for each cell and its winner in bold."""
     found = {}
     for row in reported("tuning", study):
         bold = "**" if row["winner"] == "True" else ""
         accuracy = f"{bold}{float(row['validation_acc']):.1f}{bold}"
-        found.setdefault(row["choice"], {})[row["cell"]] = accuracy
+        found.setdefault(row["choice"], {})[row["cell"] or "Validation accuracy (%)"] = accuracy
     head = list(next(iter(found.values())))
     rows = [(choice, *(own[each] for each in head)) for choice, own in found.items()]
     return table(["Settings", *head], rows)
@@ -195,7 +183,7 @@ def needs_and_cost(part):
 
 TABLES = {
     each.__name__: each
-    for each in (settings, scoreboard, verdicts, cells, columns, claims, trials, searches, methods)
+    for each in (settings, scoreboard, verdicts, cells, columns, claims, trials, methods)
 }
 
 
