@@ -51,6 +51,8 @@ def both_ways(module):
         (8, 8, 3, 1, 2, [1]),
         (8, 16, 1, 2, 3, [5]),
         (64, 64, 3, 1, 7, [6]),
+        (64, 128, 3, 2, 10, [4]),
+        (320, 256, 3, 1, 5, [19]),
     ],
 )
 @pytest.mark.parametrize(("shortcut", "training"), [(False, True), (True, True), (True, False)])

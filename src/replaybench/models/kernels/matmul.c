@@ -3,6 +3,7 @@
 
 #include "common.h"
 
+#define PACKED_DEPTH 256
 #define JOINED(a, b) JOIN(a, b)
 #define JOIN(a, b) a##_##b
 

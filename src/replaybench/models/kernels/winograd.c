@@ -5,7 +5,9 @@
  * the direct sum needs 144. Summed over channels, each of the 36 is a matrix product. */
 #include "common.h"
 
-#define TILES 20 /* tiles transformed at a time; their scratch stays in cache */
+/* Tiles transformed at a time. A narrow layer's scratch then stays in cache, and a wide layer's
+ * weights, which do not, are read less often. */
+INLINE idx at_once(idx in, idx out) { return (in | out) % 64 == 0 && in * out >= 256 * 256 ? 64 : 20; }
 
 typedef struct { idx images, height, width; } Grid;
 
@@ -77,10 +79,10 @@ INLINE void locate(Grid g, idx tile, const int margin, const float *image, idx c
         }
 }
 
-static void transform_inputs(Grid g, idx first, idx tiles, const float *x, idx channels, float *v) {
+static void transform_inputs(Grid g, idx first, idx tiles, const float *x, idx channels, float *v,
+                             idx apart) {
     float zero[channels], *pixel[6][6];
     memset(zero, 0, sizeof zero);
-    idx apart = plane(TILES, channels);
     for (idx t = 0; t < tiles; t++, v += channels) {
         locate(g, first + t, 1, x, channels, zero, pixel);
         EACH_VECTOR(c, channels) BOTH_WAYS(times_bt, 6, 6, pixel[i][j] + c, v + (i * 6 + j) * apart + c)
@@ -90,15 +92,16 @@ static void transform_inputs(Grid g, idx first, idx tiles, const float *x, idx c
 /* y = x * w, with the weight of input c, tap t and output k at w[c * w_in + t * w_tap + k]. */
 static void convolve(Grid g, idx in, idx out, const float *x, const float *w, idx w_in, idx w_tap,
                      float *y, float *scratch) {
-    idx u_apart = plane(in, out), v_apart = plane(TILES, in), m_apart = plane(TILES, out);
+    idx most = at_once(in, out);
+    idx u_apart = plane(in, out), v_apart = plane(most, in), m_apart = plane(most, out);
     float *u = scratch, *v = u + 36 * u_apart, *m = v + 36 * v_apart, unused[out], *pixel[6][6];
     for (idx c = 0; c < in; c++)
         EACH_VECTOR(k, out)
             BOTH_WAYS(times_g, 3, 6, w + c * w_in + (i * 3 + j) * w_tap + k,
                       u + (i * 6 + j) * u_apart + c * out + k)
-    for (idx first = 0, total = count_tiles(g); first < total; first += TILES) {
-        idx tiles = MIN(TILES, total - first);
-        transform_inputs(g, first, tiles, x, in, v);
+    for (idx first = 0, total = count_tiles(g); first < total; first += most) {
+        idx tiles = MIN(most, total - first);
+        transform_inputs(g, first, tiles, x, in, v, v_apart);
         for (idx p = 0; p < 36; p++)
             matmul(tiles, out, in, v + p * v_apart, in, 1, u + p * u_apart, m + p * m_apart, 0);
         for (idx t = 0; t < tiles; t++) {
@@ -110,7 +113,8 @@ static void convolve(Grid g, idx in, idx out, const float *x, const float *w, id
 }
 
 idx winograd_scratch(Conv c) {
-    return 9 * c.in * c.out + 36 * (plane(c.in, c.out) + plane(TILES, c.in) + plane(TILES, c.out));
+    idx most = at_once(c.in, c.out);
+    return 9 * c.in * c.out + 36 * (plane(c.in, c.out) + plane(most, c.in) + plane(most, c.out));
 }
 
 void winograd_forward(Conv shape, const float *x, const float *w, float *y, float *scratch) {
@@ -126,12 +130,13 @@ void winograd_backward(Conv shape, const float *x, const float *w, const float *
     idx in = shape.in, out = shape.out;
     if (dx) convolve(g, out, in, dy, w + 8 * in, 9 * in, -in, dx, scratch); /* taps reversed */
 
-    idx u_apart = plane(out, in), v_apart = plane(TILES, in), m_apart = plane(TILES, out);
+    idx most = at_once(in, out);
+    idx u_apart = plane(out, in), v_apart = plane(most, in), m_apart = plane(most, out);
     float *du = scratch, *v = du + 36 * u_apart, *dm = v + 36 * v_apart, zero[out], *pixel[6][6];
     memset(zero, 0, sizeof zero);
-    for (idx first = 0, total = count_tiles(g); first < total; first += TILES) {
-        idx tiles = MIN(TILES, total - first);
-        transform_inputs(g, first, tiles, x, in, v);
+    for (idx first = 0, total = count_tiles(g); first < total; first += most) {
+        idx tiles = MIN(most, total - first);
+        transform_inputs(g, first, tiles, x, in, v, v_apart);
         for (idx t = 0; t < tiles; t++) {
             locate(g, first + t, 0, dy, out, zero, pixel);
             EACH_VECTOR(k, out)
