@@ -1,16 +1,21 @@
 """Encoders, from weights files that the tests make, and the stage that runs them."""
 
+import json
+
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
 from PIL import Image
-from support import Lab, noise, trained_in
+from support import ROOT, Lab, noise, trained_in
 
 from replaybench.data.features import Features
 from replaybench.errors import ReplaybenchError
 from replaybench.models import extract
 from replaybench.models.encoders import Encoder
+from replaybench.plan.runs import make_run
+from replaybench.plan.sources import Sources
+from replaybench.spec.project import Project
 
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
@@ -27,12 +32,44 @@ def timm_model(name, seed=0):
     return timm.create_model(name).eval()
 
 
+def by_pillow(images, side, interpolation):
+    scaled = [
+        Image.fromarray(x).resize((side, side), Image.Resampling[interpolation]) for x in images
+    ]
+    return torch.tensor(np.stack(scaled)).permute(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("options", "side", "whole", "interpolation"),
+    [
+        ({}, 224, 224, "BICUBIC"),
+        ({}, 20, 20, "BICUBIC"),
+        ({"resize": "bilinear"}, 224, 224, "BILINEAR"),
+        ({"crop": 0.875}, 224, 256, "BICUBIC"),
+    ],
+)
+def test_images_are_resized_as_pillow_does_it(tmp_path, options, side, whole, interpolation):
+    file, images = saved(timm_model("resnet10t"), tmp_path / "w.safetensors"), noise(2)
+    encoder = Encoder("timm/resnet10t", side, file, "cpu", **options)
+    found = 255 * encoder.resized(torch.tensor(images).permute(0, 3, 1, 2))
+    middle = slice((whole - side) // 2, (whole + side) // 2)
+    errors = (found - by_pillow(images, whole, interpolation)[..., middle, middle]).abs()
+    assert errors.max() < 1.01 and errors.mean() < 0.1
+
+
+def test_a_run_that_names_pytorchs_resizing_keeps_the_names_of_its_record_and_features(tmp_path):
+    (file,) = ROOT.glob("reports/cpu/records/cifar100-fecam-b0-s0-*.json")
+    record, sources = json.loads(file.read_text()), Sources(Project(tmp_path))
+    kept = make_run(record["settings"] | {"encoder_resize": "pytorch"}, sources)
+    assert (kept.run_id, kept.features) == (record["run_id"], record["provenance"]["features"])
+    anew = make_run(record["settings"], sources)
+    assert anew.run_id != kept.run_id and anew.features != kept.features
+
+
 def test_a_timm_model_gets_its_own_preprocessing_at_the_size_asked_for(tmp_path):
     model, images = timm_model("resnet10t"), noise(3, 16) // 2 + 64
     found = Encoder("timm/resnet10t", 48, saved(model, tmp_path / "w.safetensors"), "cpu")(images)
-    x = torch.nn.functional.interpolate(
-        torch.tensor(images).permute(0, 3, 1, 2) / 255, 48, mode="bicubic"
-    )
+    x = by_pillow(images, 48, "BICUBIC") / 255
     expected = model.forward_features((x - MEAN) / STD).mean((2, 3))
     assert found == pytest.approx(expected.detach().numpy(), abs=1e-4)
 

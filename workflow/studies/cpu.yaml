@@ -116,7 +116,7 @@ studies:
   cpu_cares:
     extends: cares_cifar100
     title: Task-incremental CIFAR-100, 100 slots, with a ResNet-18 encoder
-    settings: {encoder: timm/resnet18.a1_in1k, encoder_size: 128}
+    settings: {encoder: timm/resnet18.a1_in1k, encoder_size: 128, encoder_resize: pytorch}
     grid: {method: [uniform, uniform_tuned, class_balanced, cares]}
     include:
       - {method: kmeans, imbalance: 0.1}
@@ -128,7 +128,8 @@ studies:
 
   cpu_cares_imbalanced:
     title: Task-incremental CIFAR-100, imbalanced, 100 slots, with a ResNet-18 encoder
-    settings: {dataset: cifar100, imbalance: 0.1, encoder: timm/resnet18.a1_in1k, encoder_size: 128}
+    settings:
+      {dataset: cifar100, imbalance: 0.1, encoder: timm/resnet18.a1_in1k, encoder_size: 128, encoder_resize: pytorch}
     grid: {method: [uniform, uniform_tuned, kmeans, herding, gcr, ocs_approximate, class_balanced, cares]}
     seeds: 3
     tables:
@@ -186,7 +187,8 @@ studies:
   cpu_cares_inception:
     title: CARES with its own encoder, Inception-V3, on imbalanced CIFAR-100
     settings: &inception
-      {dataset: cifar100, imbalance: 0.1, encoder: timm/inception_v3.tv_in1k, encoder_precision: bf16}
+      {dataset: cifar100, imbalance: 0.1, encoder: timm/inception_v3.tv_in1k, encoder_precision: bf16,
+       encoder_resize: pytorch}
     grid: {method: [class_balanced, cares, class_balanced_whole, cares_whole]}
     overrides: {class_balanced_whole: {seeds: 10}, cares_whole: {seeds: 10}}
     seeds: 3
@@ -297,7 +299,8 @@ studies:
     title: ARC on stored DINOv2 features of CIFAR-100
     settings: &stored
       {dataset: cifar100, tasks: 10, class_order: 1993, train_per_class: 100, test_per_class: 50,
-       backbone: features, encoder: facebook/dinov2-small, encoder_size: 84, lr: 0.01, buffer: 200}
+       backbone: features, encoder: facebook/dinov2-small, encoder_size: 84, encoder_resize: pytorch,
+       lr: 0.01, buffer: 200}
     grid: {method: &hosts [linear_host, linear_host_full, replay_host], adapter: [none, entropy_head, arc]}
     search: &thresholds
       {grid: {adapter_lr: [1e-5, 1e-4, 1e-3, 1e-2], arc.beta: [0.7, 0.9], arc.gamma: [0.7, 1, 1.5]}, seeds: 1}
@@ -376,7 +379,7 @@ studies:
     title: Classifiers computed from stored DINOv2 features of CIFAR-100
     settings:
       {dataset: cifar100, tasks: 10, class_order: 1993,
-       encoder: facebook/dinov2-small, encoder_size: 84, encoder_normalize: own}
+       encoder: facebook/dinov2-small, encoder_size: 84, encoder_normalize: own, encoder_resize: pytorch}
     grid: {method: [simple_cil, slda, lda_oas, ranpac_unprojected, ranpac, fecam]}
     seeds: 3
     tables: [{columns: [], metrics: [final_acc, incremental_acc, tflops_measured, memory_mb]}]

@@ -90,6 +90,8 @@ def ensure_features(project: Project, run: Run) -> Path:
                 device,
                 precision=settings.encoder_precision,
                 normalize=settings.encoder_normalize,
+                resize=settings.encoder_resize,
+                crop=settings.encoder_crop,
             )
             store = Store(ensure_store(project, run.source))
             images: Any = store.images["train"]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from replaybench.errors import ReplaybenchError
@@ -23,7 +23,8 @@ PIXELS_PER_BATCH = 64 * 128**2
 class Encoder:
     """`name` is "pixels", torchvision's "inception_v3", a timm model or a hub's transformer.
 
-    Whole images are resized to `side`, with the model's own interpolation, mean and deviation.
+    By default, whole images are resized to `side`, with the model's own interpolation, mean and
+    deviation. The arguments are the settings that start with `encoder`.
     """
 
     def __init__(
@@ -34,6 +35,8 @@ class Encoder:
         device: str,
         precision: str = "fp32",
         normalize: str = "own",
+        resize: str = "own",
+        crop: float = 1.0,
     ):
         self.name, self.device = name, torch.device(device)
         self.precision = chosen_precision(precision, name, device)
@@ -45,6 +48,9 @@ class Encoder:
         self.revision = None if weights else revision(name)
         self.model = model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.side, self.interpolation = side or config["input_size"][-1], config["interpolation"]
+        if resize == "bilinear":
+            self.interpolation = resize
+        self.as_pillow, self.enlarged = resize != "pytorch", int(self.side / crop)
         self.mean, self.std = torch.tensor([config["mean"], config["std"]], device=device)[
             ..., None, None
         ]
@@ -55,10 +61,8 @@ class Encoder:
     @torch.no_grad()
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         """uint8 [n, height, width, 3] to float32 [n, d]."""
-        x = torch.tensor(pixels, device=self.device).permute(0, 3, 1, 2) / 255
-        shrinks = x.shape[-1] > self.side
-        x = functional.interpolate(x, self.side, mode=self.interpolation, antialias=shrinks)
-        x = (x.clamp(0, 1) - self.mean) / self.std
+        x = self.resized(torch.tensor(pixels, device=self.device).permute(0, 3, 1, 2))
+        x = (x - self.mean) / self.std
         halved = torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16")
         try:
             with gpu_arithmetic(self.precision), halved:
@@ -73,6 +77,19 @@ class Encoder:
                 f"the encoder {self.name} gave values that are not finite. Check its weights."
             )
         return features
+
+    def resized(self, x: Tensor) -> Tensor:
+        """uint8 [n, 3, height, width] to [n, 3, side, side], from 0 to 1."""
+        side, mode = self.enlarged, self.interpolation
+        if self.as_pillow:  # which scales rows and then columns, and keeps whole grey levels
+            for size in (x.shape[2], side), (side, side):
+                x = functional.interpolate(x.float(), size, mode=mode, antialias=True)
+                x = (x + 0.5).floor_().clamp_(0, 255)
+            x = x / 255
+        else:
+            x = functional.interpolate(x / 255, side, mode=mode, antialias=x.shape[-1] > side)
+        middle = slice(margin := round((side - self.side) / 2), margin + self.side)
+        return x[..., middle, middle].clamp(0, 1)
 
 
 Loaded = tuple[nn.Module, dict[str, Any]]

@@ -17,7 +17,7 @@ from replaybench.spec.revision import (
     core_version,
     hashes_with_same_behaviour,
 )
-from replaybench.spec.settings import DEFAULTS, Settings, affecting
+from replaybench.spec.settings import DEFAULTS, UNNAMED, Settings, affecting
 from replaybench.spec.sizes import CACHED
 from replaybench.util.files import digest
 
@@ -142,12 +142,12 @@ def _features_name(
 
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
-    """The settings that are not at the default in their schema."""
+    """The settings that a run id names."""
     fields = parts.option_fields()
     return {
         key: value
         for key, value in settings.flat().items()
-        if value != (DEFAULTS[key] if key in DEFAULTS else fields[key].default)
+        if value != (UNNAMED[key] if key in UNNAMED else fields[key].default)
     }
 
 

@@ -71,7 +71,7 @@ def resolve_unchecked(given: Mapping[str, Any], dataset: Dataset) -> Resolution:
     filled = {"options": options, "probes": sorted(set(settings.probes))}
     settings = settings.model_copy(update=filled | {"pool": settings.pool or pool})
     resets = {
-        key: DEFAULTS[key]
+        key: meaning.unnamed
         for key, meaning in MEANINGS.items()
         for acts in meaning.acts
         if acts.resets and not acts.when(settings, chosen)

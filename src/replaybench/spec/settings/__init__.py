@@ -28,8 +28,8 @@ class Settings(
 ):
     """Every setting, resolved.
 
-    A run id leaves out the settings that are at the default written here, so a new setting whose
-    default is the old behaviour changes no id. For the same reason these defaults never change.
+    A run id leaves out the settings that are at their defaults, so a new setting whose default is
+    the old behaviour changes no id. A default that changes names its old value in `formerly`.
     """
 
     options: dict[str, Any] = {}
@@ -74,6 +74,7 @@ MEANINGS = {
     for item in field.metadata
     if isinstance(item, Meaning)
 }
+UNNAMED = {key: meaning.unnamed for key, meaning in MEANINGS.items()}
 
 
 def affecting(*kinds: Affects) -> set[str]:

@@ -30,7 +30,7 @@ class Acts:
     otherwise: str
     """Ends the sentence "It has no effect ..."."""
     resets: bool = True
-    """Where it does not act it goes back to its default, so that one run has one id."""
+    """Where it does not act it takes the value that ids leave out, so that one run has one id."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,8 @@ class Meaning:
     affects: Affects
     acts: tuple[Acts, ...]
     is_path: bool
+    unnamed: Any
+    """The value that a run id leaves out. It never changes, or stored records would be lost."""
 
 
 def setting(
@@ -47,9 +49,11 @@ def setting(
     *acts: Acts,
     heading: str | None = None,
     is_path: bool = False,
+    formerly: Any = ...,
     **limits: Any,
 ) -> Any:
-    """`heading` names it in tables. `is_path` says that it may name a file."""
+    """`heading` names it in tables. `is_path` says that it may name a file. `formerly` is what
+    runs did before this default, if that was something else."""
     field = Field(default=default, description=description, title=heading, **limits)
-    field.metadata.append(Meaning(affects, acts, is_path))
+    field.metadata.append(Meaning(affects, acts, is_path, default if formerly is ... else formerly))
     return field

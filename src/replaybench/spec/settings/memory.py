@@ -14,6 +14,9 @@ ENCODES = Acts(
     lambda s, chosen: chosen.selector.needs_features or s.backbone == sizes.CACHED,
     "unless the selector or the backbone reads stored features",
 )
+NOT_BILINEAR = Acts(
+    lambda s, _: s.encoder not in ("inception_v3", "pixels"), "on an encoder that scales bilinearly"
+)
 
 
 class MemorySettings(BaseOptions):
@@ -78,6 +81,19 @@ class MemorySettings(BaseOptions):
         ge=1,
         le=2048,
     )
+    encoder_resize: Literal["own", "bilinear", "pytorch"] = setting(
+        "own",
+        "How images reach that side: by the encoder's `own` interpolation or by a `bilinear` one, "
+        "as Pillow computes them; or by `pytorch`'s version of its own, whose bicubic is up to 13 "
+        "grey levels from Pillow's.",
+        "tasks",
+        ENCODES,
+        NOT_BILINEAR,
+        formerly="pytorch",
+    )
+    encoder_crop: float = setting(
+        1.0, "The middle share of each image that the encoder sees.", "tasks", ENCODES, ge=0.1, le=1
+    )
     encoder_weights: str | None = setting(
         None,
         "A local file with the encoder's weights. Its content enters the run id.",
@@ -92,9 +108,10 @@ class MemorySettings(BaseOptions):
         "tasks",
         ENCODES,
     )
-    encoder_precision: Literal["fp32", "bf16", "auto"] = setting(
+    encoder_precision: Literal["fp32", "tf32", "bf16", "auto"] = setting(
         "fp32",
-        "`auto` is bf16 where the device has units for it. The record says which was used.",
+        "`tf32` matters only on a GPU. `auto` is bf16 where the device has units for it. The "
+        "record says which was used.",
         "tasks",
         ENCODES,
     )
