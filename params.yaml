@@ -25,7 +25,8 @@ suites:
               cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short]
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares, cpu_cares_parts, modern_rar]
+    studies: [cpu_table1_whole, cpu_cares, cpu_cares_parts, modern_rar, full_cares,
+              full_cares_capacity, full_frozen, full_arc, full_efc]
     on_code_change: keep
   paper:
     on_code_change: keep

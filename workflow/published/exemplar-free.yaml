@@ -40,6 +40,7 @@ settings:
 
 identity: [method, tasks, first_classes, efc.compensate, efc.covariance, efc.rank, efc.loss]
 tuned: [ewc.weight, lwf.weight]
+alike: {precision: [fp32, tf32]}
 layouts: {imagenet_subset: folder, imagenet_1k: folder}
 
 caveats:

@@ -41,8 +41,13 @@ settings:
 
 identity: [method, selector, scenario, imbalance, label_noise, cares.per_class, cares.density]
 tuned: [lr, weight_decay, cares.gamma, pool, der_pp.alpha, der_pp.beta]
-# Names for one thing, whose difference is only noted. These have the same weights.
-alike: {encoder: [inception_v3, timm/inception_v3.tv_in1k]}
+# Names for one thing, whose difference is only noted. The two encoders have the same weights, and
+# torchvision's scales bilinearly.
+alike:
+  encoder: [inception_v3, timm/inception_v3.tv_in1k]
+  encoder_resize: [bilinear, pytorch]
+  encoder_precision: [fp32, tf32]
+  precision: [fp32, tf32]
 layouts: {}
 
 caveats:

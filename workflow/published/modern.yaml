@@ -42,9 +42,9 @@ settings:
   10 tasks; width 64; replay 64: &ten {<<: *wide, tasks: 10}
   10 tasks; ResNet-18; replay 64; Adam: {<<: *ten, optimizer: adam, lr: 1e-3}
   10 tasks: *ten
-  20 tasks; augreg_in21k; bicubic 256 centre 224: {tasks: 20, class_order: 1993}
+  20 tasks; augreg_in21k; bicubic 256 centre 224: {tasks: 20, class_order: 1993, encoder_crop: 0.875}
   10 tasks; augreg_in21k; bicubic 224: &stored {tasks: 10, class_order: 1993}
-  10 tasks; augreg_in21k; bilinear 224: *stored
+  10 tasks; augreg_in21k; bilinear 224: {<<: *stored, encoder_resize: bilinear}
   augreg_in21k; bicubic 224: *stored
   10 tasks; augreg_in21k_ft_in1k; bilinear 224: &prompts {tasks: 10, class_order: shuffled}
   10 tasks; original ImageNet-21k weights; 256 centre 224: *prompts
@@ -56,13 +56,10 @@ identity:
   [method, tasks, randaugment_version, scr.review, mose.experts, slda.covariance, ranpac.width,
    randumb.width]
 tuned: []
+alike: {encoder_precision: [fp32, tf32]}
 layouts: {}
 
 caveats:
-  - when: {setting: bicubic 256 centre 224}
-    reason: its images are cut from 256 px, and our encoder takes them whole
-  - when: {method: FeCAM}
-    reason: its images are scaled bilinearly, and ours bicubically
   - when: {setting: original ImageNet-21k weights}
     reason: it uses Google's original weights
   - when: {table: CODA-Prompt Table 2, method: DualPrompt}

@@ -43,6 +43,8 @@ variants:
   cares_stream_labels:
     {method: der_pp, selector: cares, replay_pool: false, der_pp.alpha: 0, der_pp.beta: 1,
      label: "CARES, labels only"}
+  class_balanced_stream:
+    {method: der_pp, selector: class_balanced, replay_pool: false, label: Class-balanced random}
   gcr_stream: {method: der_pp, selector: gcr, label: GCR}
   gss: {method: er, selector: gss, er.joined: true, label: GSS}
 

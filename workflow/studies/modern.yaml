@@ -97,6 +97,8 @@ studies:
     settings: {dataset: cifar100, class_order: 1993}
     grid: {method: [simple_cil, slda, lda_oas, ranpac_unprojected, ranpac, fecam], tasks: [10]}
     include: [{method: simple_cil, tasks: 20}]
+    overrides: {fecam: {encoder_resize: bilinear}}  # each method gets its authors' inputs
+    cells: [{where: {tasks: 20}, settings: {encoder_crop: 0.875}}]
     seeds: 3
     tables: &frozen [{columns: [], metrics: [final_acc, incremental_acc, tflops_measured, memory_mb]}]
     figures: [{kind: incremental}]

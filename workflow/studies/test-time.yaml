@@ -61,11 +61,12 @@ studies:
       - {source: test-time, table: ARC review replies}
       - {source: test-time, table: ARC third-party reviews}
 
-  arc_features:  # one pass of the encoder serves every run, and those of modern_frozen
+  arc_features:  # one pass of the encoder serves every run; its weights and crop are the authors'
     title: ARC on stored ViT-B/16 features of CIFAR-100
     settings:
       {dataset: cifar100, tasks: 10, class_order: 1993, backbone: features, lr: 0.01,
-       encoder: timm/vit_base_patch16_224.augreg_in21k, encoder_normalize: unit, test_batch_size: 1}
+       encoder: timm/vit_base_patch16_224.augreg_in21k_ft_in1k, encoder_normalize: unit, encoder_crop: 0.875,
+       test_batch_size: 1}
     grid: {method: [linear_host, linear_host_full, replay_host], adapter: [none, entropy_head, arc]}
     search: {grid: {adapter_lr: [1e-5, 1e-4, 1e-3], arc.gamma: [0.7, 1, 1.5, 3]}, seeds: 1}
     seeds: 5
