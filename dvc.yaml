@@ -1,23 +1,58 @@
-# Each stage is one Snakemake target, and Snakemake decides what is out of date, so DVC always
-# asks it. Without `persist`, DVC would empty an out before its stage.
+# `watch` and `plan` are cheap. They write the names of the suite's data and runs, and a name changes
+# with anything that can change a result. So a later stage runs only after such an edit, and
+# Snakemake then makes only what is missing. Without `persist`, DVC would empty an out first.
 stages:
+  watch:
+    cmd: replaybench stage watch
+    params:
+      - params.yaml:
+    outs:
+      - .work/watched: {cache: false, persist: true}
+  plan:
+    cmd: replaybench stage plan
+    params:
+      - params.yaml:
+    # `watch` keeps the entries under .work/watched, which are links to your parts and datasets.
+    deps:
+      - .work/watched/replaybench
+      - .work/watched/local.yaml
+      - .work/watched/replaybench-workflow
+      - .work/watched/workflow
+    outs:
+      - reports/${suite}/plan: {cache: false, persist: true}
   data:
-    cmd: snakemake data $SNAKEMAKE_ARGS
-    always_changed: true
+    cmd: sh -c 'snakemake data $SNAKEMAKE_ARGS'
+    deps:
+      - reports/${suite}/plan/data.json
     outs:
       - data/stores: {persist: true}
       - data/streams: {persist: true}
       - data/features: {persist: true}
   train:
-    cmd: snakemake runs $SNAKEMAKE_ARGS
-    always_changed: true
-    deps: [data/stores, data/streams, data/features]
+    cmd: sh -c 'snakemake runs $SNAKEMAKE_ARGS'
+    deps:
+      - reports/${suite}/plan/runs.json
+      - data/stores
+      - data/streams
+      - data/features
     outs:
       - results/runs: {persist: true}
+      - reports/${suite}/records: {cache: false, persist: true}
   report:
-    cmd: snakemake $SNAKEMAKE_ARGS
-    always_changed: true
-    params: [suite, suites, studies]
-    deps: [results/runs]
+    cmd: sh -c 'snakemake $SNAKEMAKE_ARGS'
+    params:
+      - params.yaml:
+    deps:
+      - reports/${suite}/plan/report.json
+      - reports/${suite}/records
+    outs:
+      - reports/${suite}/curves.csv: {cache: false, persist: true}
+      - reports/${suite}/index.html: {cache: false, persist: true}
     metrics:
       - reports/${suite}/metrics.json: {cache: false, persist: true}
+
+plots:
+  - reports/${suite}/curves.csv:
+      template: profiles/curves.json
+      x: step
+      y: acc

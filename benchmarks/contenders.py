@@ -53,7 +53,7 @@ class Replaybench(Contender):
         from replaybench.core.batches import Batch
         from replaybench.data.store import Store
         from replaybench.engine.loop import Training
-        from replaybench.jobs.devices import DeviceSlot, choose_mode, keep_freed_memory
+        from replaybench.jobs.machine.devices import DeviceSlot, choose_mode, keep_freed_memory
         from replaybench.spec.catalog import DATASETS
         from replaybench.spec.machine import Machine
         from replaybench.spec.resolve import resolve

@@ -54,7 +54,7 @@ def write(form: str, root: Path, count: int) -> None:
 
 
 def import_here(dataset: str, side: int) -> None:
-    from replaybench.jobs.prepare import ensure_store
+    from replaybench.jobs.runner.prepare import ensure_store
     from replaybench.plan.sources import Sources
     from replaybench.spec.project import Project
 

@@ -16,11 +16,11 @@ from pathlib import Path
 
 import numpy as np
 
-from replaybench.jobs.gpus import usable_gpus
-from replaybench.jobs.prepare import ensure_stream
-from replaybench.jobs.priority import cheapest_verdict_first
-from replaybench.jobs.supervisor import supervise, workers_for
-from replaybench.jobs.workplan import WHOLE_QUEUE, WorkPlan
+from replaybench.jobs.machine.gpus import usable_gpus
+from replaybench.jobs.runner.prepare import ensure_stream
+from replaybench.jobs.runner.priority import cheapest_verdict_first
+from replaybench.jobs.runner.supervisor import supervise, workers_for
+from replaybench.jobs.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.plan import estimate
 from replaybench.plan.grid import make_plan
 from replaybench.plan.records import Records, read_record

@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.data.store import write_noise
-from replaybench.jobs.gpus import visible_gpus
+from replaybench.jobs.machine.gpus import visible_gpus
 
 STEP_FLOP = 2 * 3 * 20 * 54_621_760  # of the direct algorithm, whatever a contender uses
 

@@ -6,14 +6,17 @@ import pytest
 import torch
 from support import Lab, Workflow
 
-from replaybench.jobs.prepare import ensure_store
+from replaybench.jobs.runner.prepare import ensure_store
 from replaybench.models.resnet import ResNet
 from replaybench.spec import parts
 
 
 def pytest_collection_modifyitems(items):
     """The longest tests go first, so that no core is left idle at the end."""
-    items.sort(key=lambda item: ("tour" not in item.name, "workflow" not in item.fixturenames))
+    for item in items:
+        if {"workflow", "finished", "built"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    items.sort(key=lambda item: ("tour" not in item.name, not item.get_closest_marker("slow")))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from replaybench.cli import app
+from replaybench.jobs.runner.queue import Queue
+from replaybench.jobs.runner.worker import Worker
 from replaybench.spec import parts
 from replaybench.testing.contract import TINY, Lab, finish, miniature, outcome
 
@@ -22,6 +25,7 @@ __all__ = ["THINNED", "TINY", "Lab", "finish", "outcome"]
 
 ROOT = Path(__file__).resolve().parents[1]
 
+ROLES = "AUTHOR", "COMMITTER"
 THINNED = {"method": "task_replay", "batch_size": 13, "epochs": 2, "task_replay.samples": 6}
 # Beyond a part's own miniature: other learners and streams, to meet more of the code.
 ALSO = {
@@ -60,6 +64,19 @@ def command(*arguments, code=0):
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert result.exit_code == code, result.output
     return result.output
+
+
+def worker_for(project, members, width=1):
+    """`members` are the paths of runs outside any suite."""
+    out = {paths.run.name: paths.folder for paths in members}
+    worker = Worker(Queue.of(project, [paths.run for paths in members], out))
+    worker.width = width or worker.width
+    return worker
+
+
+def train_all(project, members, width=1, stop=None):
+    (worker := worker_for(project, members, width)).run(stop or threading.Event())
+    return worker
 
 
 def plan_row(study, *arguments):
@@ -123,6 +140,7 @@ class Workflow:
             "PATH": path,
             "PYTHONPATH": str(root / "src"),
             "REPLAYBENCH_MLFLOW": "false",
+            **{f"GIT_{who}_{what}": "test" for who in ROLES for what in ("NAME", "EMAIL")},
         }
 
     def study(self, **study):
@@ -155,7 +173,7 @@ class Workflow:
 
     def commit(self):
         self.call("git", "add", "--all")
-        self.call("git", "-c", "user.name=test", "-c", "user.email=", "commit", "-qm", "Save")
+        self.call("git", "commit", "-qm", "Save")
 
     def edit(self, name, old, new):
         text = (self.root / name).read_text()

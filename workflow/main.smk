@@ -4,20 +4,24 @@ import shlex
 import sys
 
 from replaybench.util.console import short_errors
-from replaybench.jobs.call import Call
-from replaybench.jobs.progress import not_run
-from replaybench.jobs.rules import RuleInputs
+from replaybench.jobs.workflow import resources as asks
+from replaybench.jobs.workflow.call import Call
+from replaybench.jobs.workflow.rules import RuleInputs
 
 with short_errors():
-    cores = workflow.resource_settings.cores or workflow.resource_settings.nodes or 1
-    call = Call(config, workflow.remote_exec, cores)
+    call = Call(config, workflow)
     needs = RuleInputs(call)
-    REPORT = needs.targets()
 
-SUITE = call.work.plan.name
+SUITE = call.plan.name
 CALL = str(call.folder)
-GPUS = int(call.work.gpus > 0)  # for each job that can use one
 JOB = f"{shlex.quote(sys.executable)} -m replaybench.jobs"
+STAMPS = f".work/stamps/{SUITE}"
+REPORT = [f"reports/{SUITE}/index.html"] + [f"{STAMPS}/track"] * call.project.machine.mlflow
+
+
+def gpus(wildcards):
+    """For each job that can use one."""
+    return int(call.work.gpus > 0)
 
 
 include: "rules/data.smk"
@@ -25,18 +29,13 @@ include: "rules/train.smk"
 include: "rules/report.smk"
 
 
-if not call.time_box_jobs:  # a time box tells of them when it ends
-    for line in not_run(call.work.plan, {}):
-        logger.warning(line)
-
-
 onstart:
     call.begin()
 
 
 onsuccess:
-    call.succeed()
+    call.end(jobs_succeeded=True)
 
 
 onerror:
-    call.fail()
+    call.end(jobs_succeeded=False)

@@ -126,7 +126,7 @@ def train_one(
     stop: threading.Event | None = None,
 ) -> dict[str, Any]:
     """What `run` and the command of that name share. Empty if `stop` ended the run early."""
-    from replaybench.jobs.paths import RunPaths
+    from replaybench.jobs.runner.queue import Queue
     from replaybench.plan.records import read_record
     from replaybench.plan.runs import make_run
     from replaybench.plan.sources import Sources
@@ -144,15 +144,14 @@ def train_one(
     dataset = sources.dataset(planned.settings.dataset)
     for key, reason in unheeded(resolve_unchecked(settings, dataset)).items():
         log.warning("'%s' %s.", key, reason)
-    paths = RunPaths.in_project(project, planned)
-    if out is not None:
-        paths = RunPaths.in_folder(Path(out).expanduser(), planned)
-        paths.folder.mkdir(parents=True, exist_ok=True)
-    if not paths.deliver():
-        from replaybench.jobs.pack import Pack
+    folders = None if out is None else {planned.name: Path(out).expanduser()}
+    queue = Queue.of(project, [planned], folders)
+    if not queue.paths(planned).deliver():
+        from replaybench.jobs.runner.worker import Worker
 
-        Pack([paths], project).finish(stop)
-    return read_record(paths.result) if paths.result.exists() else {}
+        Worker(queue).run(stop or threading.Event())
+    result = queue.paths(planned).result
+    return read_record(result) if result.exists() else {}
 
 
 def _weights_file(run_id: str) -> Path:

@@ -2,7 +2,11 @@
 
 import difflib
 import errno
+import traceback
 from collections.abc import Iterable
+from pathlib import Path
+
+PACKAGE, STANDARD = (str(Path(file).parent) for file in (__file__, traceback.__file__))
 
 
 class ReplaybenchError(Exception):
@@ -27,9 +31,23 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def explain(error: BaseException) -> str:
+    """In one line. An error that is not ours is given with its kind, and its place in the part."""
     if is_disk_full(error):
         return "the disk is full. Free some space and run again; finished work is kept."
-    return str(error)
+    if isinstance(error, ReplaybenchError | OSError):
+        return str(error)
+    words = str(error).strip().partition("\n")[0][:300]
+    if isinstance(error, SystemExit):
+        said = f"it called sys.exit({words})"
+    else:
+        said = f"{type(error).__name__}: {words}" if words else type(error).__name__
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "-packages" not in frame.filename]
+    own = [frame for frame in own if not frame.filename.startswith((STANDARD, PACKAGE))]
+    places = (
+        f", at line {frame.lineno} of {Path(frame.filename).name}" for frame in (own or frames)[-1:]
+    )
+    return said + "".join(places)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ReplaybenchError:

@@ -5,11 +5,24 @@ rule download:
     """Fetch a dataset's official files and check them."""
     output:
         update("data/downloads/{dataset}/{file}"),
+    wildcard_constraints:
+        dataset=r"(?!pretrained/)\w+",
     log:
-        "logs/download/{dataset}-{file}.log",
+        "logs/download/{dataset}/{file}.log",
     localrule: True
     shell:
-        "{JOB} download {CALL} {wildcards.dataset:q} 2>&1 | tee {log:q}"
+        "{JOB} download {CALL} {wildcards.dataset:q}/{wildcards.file:q} 2>&1 | tee {log:q}"
+
+
+rule pretrained:
+    """Fetch a model's weights into the user's cache, so that a cluster's nodes need no network."""
+    output:
+        update("data/downloads/pretrained/{model}.json"),
+    log:
+        "logs/pretrained/{model}.log",
+    localrule: True
+    shell:
+        "{JOB} pretrained {CALL} {wildcards.model:q} 2>&1 | tee {log:q}"
 
 
 rule store:
@@ -47,17 +60,17 @@ rule features:
         "logs/features/{features}.log",
     threads: 4
     resources:
-        gpu=GPUS,
+        gpu=gpus,
         mem_mb=8000,
-        runtime=min(60 if GPUS else 600, call.project.machine.job_minutes),
+        runtime=lambda wildcards: min(60 if call.work.gpus else 600, call.project.machine.job_minutes),
     shell:
         "{JOB} features {CALL} {wildcards.features:q} 2>&1 | tee {log:q}"
 
 
 rule data:
-    """Target: the stores, streams and features that unfinished runs need."""
+    """Target: all of the suite's stores, streams and features."""
     input:
-        needs.data(),
+        lambda wildcards: needs.data(),
     localrule: True
     shell:
-        "mkdir -p data/stores data/streams data/features"
+        "{JOB} data {CALL}"

@@ -1,45 +1,61 @@
-# A report is drafted in the call's folder, and copied to reports/ once it is whole.
+# Each stage leaves a stamp: a digest of what it read and wrote. A table or figure that the results
+# do not allow is left empty by `touch`, and removed when the call ends.
 
-DRAFT = f"{CALL}/report"
+
+def shown(stage):
+    """Its outputs. `snakemake --report` holds each table and figure, by study."""
+    for file in needs.outputs(stage):
+        folder, name = file.split("/")[-2:]
+        if folder in ("tables", "figures"):
+            study, _, kind = name.rpartition("-")
+            yield report(update(file), category=study, subcategory=folder, labels={"file": kind})
+        else:
+            yield update(file)
 
 
 rule aggregate:
-    """Gather records into results.csv, verdicts.csv, claims.csv and metrics.json."""
+    """Gather records into results.csv, verdicts.csv, claims.csv, curves.csv and metrics.json."""
     input:
-        needs.runs(),
+        lambda wildcards: needs.runs(),
+        needs.unless_current("aggregate"),
     output:
-        f"{DRAFT}/results.csv",
+        *shown("aggregate"),
+        f"{STAMPS}/aggregate",
     log:
-        f"logs/report/{SUITE}-aggregate.log",
+        f"logs/aggregate/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} aggregate {CALL} 2>&1 | tee {log:q}"
+        "{JOB} aggregate {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
 
 
 rule tables:
     """Write the LaTeX tables."""
     input:
-        rules.aggregate.output,
+        f"reports/{SUITE}/results.csv",
+        needs.unless_current("tables"),
     output:
-        directory(f"{DRAFT}/tables"),
+        *shown("tables"),
+        f"{STAMPS}/tables",
     log:
-        f"logs/report/{SUITE}-tables.log",
+        f"logs/tables/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} tables {CALL} 2>&1 | tee {log:q}"
+        "{JOB} tables {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
 
 
 rule figures:
     """Draw the figures, as PDF and PNG."""
     input:
-        rules.aggregate.output,
+        f"reports/{SUITE}/results.csv",
+        needs.unless_current("figures"),
     output:
-        directory(f"{DRAFT}/figures"),
+        *shown("figures"),
+        f"{STAMPS}/figures",
     log:
-        f"logs/report/{SUITE}-figures.log",
+        f"logs/figures/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} figures {CALL} 2>&1 | tee {log:q}"
+        "{JOB} figures {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
 
 
 rule page:
@@ -47,34 +63,26 @@ rule page:
     input:
         rules.tables.output,
         rules.figures.output,
-    output:
-        f"{DRAFT}/index.html",
-    log:
-        f"logs/report/{SUITE}-page.log",
-    localrule: True
-    shell:
-        "{JOB} page {CALL} 2>&1 | tee {log:q}"
-
-
-rule publish:
-    """Bring reports/<suite> up to date."""
-    input:
-        needs.publish(),
+        needs.unless_current("page"),
     output:
         update(f"reports/{SUITE}/index.html"),
+        f"{STAMPS}/page",
+    log:
+        f"logs/page/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} publish {CALL}"
+        "{JOB} page {CALL} {SUITE} 2>&1 | tee {log:q}"
 
 
 rule track:
-    """Send MLflow the runs that it lacks."""
+    """Send MLflow the suite's runs that it lacks."""
     input:
         f"reports/{SUITE}/index.html",
+        needs.unless_current("track"),
     output:
-        touch(f"{CALL}/tracked"),
+        touch(f"{STAMPS}/track"),
     log:
-        f"logs/report/{SUITE}-mlflow.log",
+        f"logs/track/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} track {CALL} 2>&1 | tee {log:q}"
+        "{JOB} track {CALL} {SUITE} 2>&1 | tee {log:q}"

@@ -1,51 +1,85 @@
-# A job's output is an empty ticket. Snakemake deletes a failed job's outputs, and must never
-# delete a record. Workers write each run's log themselves, and `exec` lets a SIGTERM reach them.
+# With update(), Snakemake leaves a record in place while its job runs, and restores it if the job
+# fails. A run that diverges has a note in place of a record, so `touch` gives Snakemake an empty
+# file, which the call removes. Workers write each run's log themselves.
 
-if GPUS:
-    workflow.register_resource("gpu", call.work.gpus)
+RUN = "{dataset}-{method}-b{buffer}{augmentation}-s{seed}-{id}"
+
+
+def name_of(wildcards):
+    return call.run_of(RUN.format(**wildcards)).name
 
 
 rule train:
-    """Train one run: a method, buffer, augmentation and seed."""
+    """Train one run: a method, buffer, augmentation and seed. Its pack may have done so."""
     input:
-        lambda wildcards: needs.train(wildcards.job),
+        lambda wildcards: needs.train(name_of(wildcards)),
     output:
-        touch(f"{CALL}/runs/{{job}}"),
+        update(f"reports/{SUITE}/records/{RUN}.json"),
+    wildcard_constraints:
+        dataset=r"\w+",
+        method=r"[\w-]+?",
+        buffer=r"\d+",
+        augmentation="(-aug)?",
+        seed=r"\d+",
+        id="[0-9a-f-]{21}",
     threads: call.project.machine.threads
     resources:
-        gpu=GPUS,
-        mem_mb=lambda wildcards: needs.megabytes(wildcards.job),
-        runtime=lambda wildcards: needs.minutes(wildcards.job),
+        gpu=lambda wildcards: gpus(wildcards) * (name_of(wildcards) in call.work.jobs),
+        mem_mb=lambda wildcards: asks.megabytes(call, name_of(wildcards)),
+        runtime=lambda wildcards: asks.minutes(call, name_of(wildcards)),
+    params:
+        run=lambda wildcards, output: name_of(wildcards),
+        alone=lambda wildcards, output: name_of(wildcards) in call.work.jobs,
     shell:
-        "exec {JOB} train {CALL} {wildcards.job:q}"
+        "[ {params.alone} = False -a -s {output:q} ] || {JOB} train {CALL} {params.run:q} && touch {output:q}"
 
 
 rule train_pack:
-    """Train short runs, runs that others start from, or runs that share a GPU."""
+    """Train short runs, runs that others wait for, or runs that share a GPU."""
     input:
-        lambda wildcards: needs.train(wildcards.job),
+        lambda wildcards: needs.pack(wildcards.pack),
     output:
-        touch(f"{CALL}/packs/{{job}}"),
-    threads: needs.threads
+        touch(f"{CALL}/packs/{{pack}}"),
+    threads: lambda wildcards: asks.threads(call)
     resources:
-        gpu=GPUS,
-        mem_mb=lambda wildcards: needs.megabytes(wildcards.job),
-        runtime=lambda wildcards: needs.minutes(wildcards.job),
+        gpu=gpus,
+        mem_mb=lambda wildcards: asks.megabytes(call, wildcards.pack),
+        runtime=lambda wildcards: asks.minutes(call, wildcards.pack),
     shell:
-        "exec {JOB} train {CALL} {wildcards.job:q}"
+        "exec {JOB} train {CALL} {wildcards.pack:q}"
+
+
+rule weights:
+    """A run's weights. If they are asked for and missing, it is trained again."""
+    input:
+        lambda wildcards: needs.weights(wildcards.run),
+    output:
+        update("results/runs/{run}/weights.safetensors"),
+    localrule: True
+
+
+rule fetch:
+    """With `minutes`, on a cluster: download all that can be had, before any node needs it."""
+    output:
+        touch(f"{CALL}/fetched"),
+    localrule: True
+    shell:
+        "{JOB} fetch {CALL}"
 
 
 rule train_until_deadline:
     """With `minutes`: take the cheapest verdicts from a shared queue, on one core or GPU."""
+    input:
+        lambda wildcards: needs.fetched(),
     output:
         touch(f"{CALL}/time_box/{{number}}"),
-    threads: needs.threads
+    threads: lambda wildcards: asks.threads(call)
     resources:
-        gpu=GPUS,
-        mem_mb=needs.megabytes("queue"),
-        runtime=needs.minutes(),
+        gpu=gpus,
+        mem_mb=lambda wildcards: asks.megabytes(call, "queue"),
+        runtime=lambda wildcards: asks.minutes(call, "queue"),
     shell:
-        "exec {JOB} train_until_deadline {CALL}"
+        "exec {JOB} train {CALL} queue"
 
 
 rule tune:
@@ -64,7 +98,7 @@ rule tune:
 rule runs:
     """Target: every run of the suite."""
     input:
-        needs.runs(),
+        lambda wildcards: needs.runs(),
     localrule: True
     shell:
-        "mkdir -p results/runs"
+        "{JOB} runs {CALL}"

@@ -1,64 +1,135 @@
 """`replaybench build`: the workflow, with its job lines in a log."""
 
 import contextlib
+import os
+import signal
 import subprocess
 import sys
+import tempfile
+import time
+from pathlib import Path
 
+import psutil
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.progress import not_run
-from replaybench.jobs.workplan import runs_left
+from replaybench.jobs.workflow.call import LAST_WORDS_VARIABLE, Request
+from replaybench.jobs.workflow.stages import track
+from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
-from replaybench.report.contents import contents
+from replaybench.plan.status import not_run
+from replaybench.report import manifest
+from replaybench.util.console import SAVING_SECONDS
+from replaybench.util.files import cache_folder
 
 LOG = "logs/snakemake.log"
 
 
 def build_suite(records: Records, cores: str, minutes: float | None) -> None:
+    """MLflow is sent the runs last, once the user has the report."""
     project, plan = records.project, records.plan
-    command = [
-        sys.executable,
-        "-m",
-        "snakemake",
-        "--cores",
-        cores,
-        "--config",
-        f"suite={plan.name}",
-    ]
-    if minutes:
-        command.append(f"minutes={minutes}")
-    for line in not_run(plan, {}):
-        print(line)
-    (log := project.root / LOG).parent.mkdir(exist_ok=True)
-    with log.open("wb") as file:
-        with subprocess.Popen(command, cwd=project.root, stdout=file, stderr=file) as workflow:
-            try:
-                _follow(workflow, records)
-            except KeyboardInterrupt:  # which the workflow got too
-                workflow.wait()
-    if workflow.returncode:
-        lines = log.read_text(errors="replace").splitlines()
-        causes = [line for line in lines if line.startswith(("Error:", "A run failed."))]
-        advice = f"the workflow stopped; {LOG} has all that it said. Finished runs are kept."
-        raise ReplaybenchError("\n  ".join([advice, *list(dict.fromkeys(causes))[:10]]))
-    _show_first_table(Records(project, plan))
-    print(f"The report is {project.report(plan.name) / 'index.html'}")
-    print("Next: 'replaybench init ../my-project' starts a project for your own method or data.")
+    request = Request.of({"suite": plan.name, "minutes": minutes})
+    if not (cores == "all" or (cores.isdecimal() and int(cores))):
+        raise ReplaybenchError(f"--cores cannot be {cores}. Give a number from 1, or all.")
+    if minutes is None:
+        print(*(f"{line}\n" for line in not_run(plan)), sep="", end="")
+    stale, fault = manifest.stale_stages(records), None
+    if stale - {"track"} or runs_left(records):
+        fault = _run_workflow(records, cores, request)
+        stale = manifest.stale_stages(records := Records(project, plan))
+        if not fault or (minutes and "page" not in stale):
+            _show_first_table(records)
+    if not fault or (minutes and "page" not in stale):
+        print(f"The report is {project.report(plan.name) / 'index.html'}", flush=True)
+        if project.machine.mlflow and "track" in stale:
+            track(records)
+    if fault:
+        raise fault
+    if not plan.own:
+        print(
+            "Next: 'replaybench init ../my-project' starts a project for your own method or data."
+        )
+
+
+def _run_workflow(records: Records, cores: str, request: Request) -> ReplaybenchError | None:
+    root, config = records.project.root, request.model_dump(exclude_none=True)
+    command = [sys.executable, "-m", "snakemake", "--cores", cores, "--config"]
+    command += [f"{key}={value}" for key, value in config.items()]
+    (root / LOG).parent.mkdir(exist_ok=True)
+    with (root / LOG).open("wb") as log, tempfile.TemporaryDirectory() as scratch:
+        last_words = Path(scratch, "last-words")
+        variables = _writable_cache() | {"REPLAYBENCH_MLFLOW": "false"}
+        variables[LAST_WORDS_VARIABLE] = str(last_words)
+        workflow = subprocess.Popen(command, cwd=root, env=variables, stdout=log, stderr=log)
+        before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            _follow(workflow, records)
+        except KeyboardInterrupt:
+            _end_all(workflow)
+            raise
+        finally:
+            signal.signal(signal.SIGTERM, before)
+        lines = last_words.read_text("utf-8").splitlines() if last_words.exists() else []
+    if not workflow.returncode:
+        print(*(f"{line}\n" for line in lines), sep="", end="")
+        return None
+    advice = f"the build failed. Finished runs are kept, and {LOG} has all that was said."
+    return ReplaybenchError("\n  ".join([advice, *lines]))
+
+
+def _writable_cache() -> dict[str, str]:
+    """The environment, with a cache that Snakemake can write. Cached models stay in use."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    models = {"HF_HOME": usual / "huggingface", "TORCH_HOME": usual / "torch"}
+    kept = {name: str(folder) for name, folder in models.items() if os.path.isdir(folder)}
+    return {**kept, **os.environ, "XDG_CACHE_HOME": str(cache_folder().parent)}
+
+
+def _end_all(workflow: subprocess.Popen[bytes]) -> None:
+    """Runs get a moment to be saved, unless there is a second Ctrl-C."""
+    print("Stopping. The same command goes on from here.", file=sys.stderr)
+    started = set[psutil.Process]()
+    try:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            started.add(top := psutil.Process(workflow.pid))
+            top.suspend()  # so that it starts no other job meanwhile
+            started.update(top.children(recursive=True))
+        _signal(started, signal.SIGTERM, signal.SIGCONT)
+        deadline = time.monotonic() + SAVING_SECONDS
+        while time.monotonic() < deadline and any(map(_is_alive, started)):
+            time.sleep(0.05)
+    finally:
+        for process in list(started):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                started.update(process.children(recursive=True))
+        _signal(started, signal.SIGKILL)
+        workflow.wait()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def _signal(processes: set[psutil.Process], *numbers: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for number in numbers:
+                process.send_signal(number)
 
 
 def _follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
     project, total = records.project, len(runs_left(records))
     columns = "{task.description}", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn()
     with Progress(*columns, speed_estimate_period=3600) as progress:
-        task = progress.add_task("Starting", total=total + 1)
+        task, done = progress.add_task("Starting", total=total + 1), 0
         while workflow.poll() is None:
-            done = max(0, total - len(runs_left(Records(project, records.plan))))
-            failed = (project.root / LOG).read_bytes().count(b"\nError in rule ")
+            if done < total:
+                done = max(0, total - len(runs_left(Records(project, records.plan))))
             words = f"{done} of {total} runs" if done < total else f"{total} runs; reporting"
-            words += f", {failed} jobs failed" if failed else ""
             progress.update(task, completed=done, description=words)
             with contextlib.suppress(subprocess.TimeoutExpired):
                 workflow.wait(1 + total / 200)
@@ -67,6 +138,8 @@ def _follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
 
 
 def _show_first_table(records: Records) -> None:
+    from replaybench.report.contents import contents
+
     study = contents(records)[0]
     for layout in list(study.layouts.values())[:1]:
         above = [title.plain for title, width in layout.spans for _ in range(width)]

@@ -12,24 +12,24 @@ from rich.console import Console
 from rich.table import Table
 
 from replaybench.api import check_selection, train_one
+from replaybench.cli import clean as upkeep
 from replaybench.cli.scaffold import write_project
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.jobs import upkeep
-from replaybench.jobs.progress import not_run
-from replaybench.jobs.trials import measured_speed
-from replaybench.jobs.workplan import runs_left
+from replaybench.jobs.machine.trials import measured_speed
 from replaybench.offline import launcher, wheels
+from replaybench.plan.checks import checked_plan
+from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
-from replaybench.plan.status import TOTAL, study_status
+from replaybench.plan.status import TOTAL, not_run, study_status
 from replaybench.plan.studies import adopt_own_parts, load_config
-from replaybench.report.checks import checked_plan
 from replaybench.report.summary import unsettled_claims
 from replaybench.spec import parts, sizes
 from replaybench.spec.catalog import DATASETS
 from replaybench.spec.explain import spelt
 from replaybench.spec.project import Project
 from replaybench.spec.settings import DEFAULTS, is_path
+from replaybench.tracking import versions
 from replaybench.util.console import duration, short_errors, stop_request
 from replaybench.util.yamlfile import parse_yaml
 
@@ -151,12 +151,19 @@ def plan(suite: SuiteName = None) -> None:
     print(f"Hours are estimated at {rate}, and disk from the models' sizes.")
     if (gpu := Speed(machine, "cuda")).is_measured:
         print(f"One GPU here would take {duration(study_status(records, gpu)[TOTAL].seconds)}.")
-    for line in not_run(records.plan, {}):
+    for line in not_run(records.plan):
         print(f"Not counted. {line}")
     for line in unsettled_claims(records):
         print(line)
-    if warning := upkeep.dvc_warning(records.project):
-        print(warning)
+
+
+@app.command(hidden=True)
+def stage(name: Annotated[str, typer.Argument(help="watch or plan.")]) -> None:
+    """One of the first stages of dvc.yaml."""
+    with short_errors():
+        if name not in versions.FIRST_STAGES:
+            raise unknown("stage", name, versions.FIRST_STAGES)
+        versions.FIRST_STAGES[name](_records(None))
 
 
 @app.command()
@@ -171,7 +178,7 @@ def report(suite: SuiteName = None) -> None:
 @app.command()
 def doctor() -> None:
     """Try this machine's devices for a minute, and settle how training will use them."""
-    from replaybench.jobs.doctor import examine
+    from replaybench.jobs.machine.doctor import examine
 
     with short_errors():
         for line in examine(Project.here()):
@@ -264,7 +271,7 @@ def watch(
     once: Annotated[bool, typer.Option("--once", help="Update once, and stop.")] = False,
 ) -> None:
     """Keep MLflow's curves up to date while a suite trains. Ctrl-C ends it."""
-    from replaybench.report.live import refresh
+    from replaybench.tracking.live import refresh
 
     with short_errors(), stop_request() as stop:
         records = _records(suite)
@@ -312,7 +319,7 @@ def select(
         if out.resolve().is_relative_to(folder.resolve()):
             raise ReplaybenchError(f"{out} would become a class of {folder}. Choose another --out.")
         from replaybench.cli.select import select_folder
-        from replaybench.jobs.devices import choose_device
+        from replaybench.jobs.machine.devices import choose_device
         from replaybench.models.encoders import Encoder
 
         model = Encoder(

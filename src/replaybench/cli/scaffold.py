@@ -5,21 +5,25 @@ from pathlib import Path
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.imports import PACKAGE
 from replaybench.spec.project import SHIPPED
+from replaybench.tracking.versions import add_rules
 from replaybench.util.files import write_bytes
+
+TEMPLATE = PACKAGE / "cli" / "template"
 
 
 def write_project(folder: Path) -> list[str]:
-    """Return the files' names. Nothing is written if any of them is there already."""
-    template = PACKAGE / "cli" / "template"
-    files = {file.relative_to(template): file for file in template.rglob("*")}
-    files |= {file.relative_to(SHIPPED): file for file in SHIPPED.glob("profiles/*/*.yaml")}
-    files[Path(".gitignore")] = files.pop(Path("gitignore.in"))  # or Git would obey it there
-    files[Path("dvc.yaml")] = next(SHIPPED.glob("dvc.yaml*"))  # the wheel's ends in .in
+    """Return the files' names. Nothing is written if any of them is there already, except that
+    a .gitignore or .dvcignore gains our rules."""
+    files = {file.relative_to(TEMPLATE): file for file in TEMPLATE.rglob("*")}
+    files |= {file.relative_to(SHIPPED): file for file in SHIPPED.glob("profiles/**/*.*")}
     files = {name: f for name, f in files.items() if f.is_file() and f.suffix != ".pyc"}
-    if (folder / ".gitignore").exists():
-        del files[Path(".gitignore")]
+    # Under their own names, Git and DVC would obey these inside the package.
+    files[Path("dvc.yaml")] = files.pop(Path("dvc.yaml.in"))
+    rules = {f".{kind}": files.pop(Path(f"{kind}.in")) for kind in ("gitignore", "dvcignore")}
     if taken := sorted(str(name) for name in files if (folder / name).exists()):
         raise ReplaybenchError(f"{folder} already has {', '.join(taken)}. Choose another folder.")
     for name, file in files.items():
         write_bytes(folder / name, file.read_bytes())
-    return sorted(map(str, files))
+    for hidden, file in rules.items():
+        add_rules(folder / hidden, file.read_text().splitlines())
+    return sorted([*map(str, files), *rules])

@@ -76,7 +76,7 @@ class CapturingStepper(Stepper):
     def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
         layout, numbers = self.encode(arguments)
         vector = upload(numbers, self.images.device)
-        self.updates += 1
+        self.updates, self.losses = self.updates + 1, self.losses + 1
         name = getattr(loss, "__qualname__", None)
         key = self._key(name, layout, clip)
         if key is None:

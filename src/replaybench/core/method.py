@@ -79,11 +79,6 @@ class Method:
         owners = (self.model, *self._own.values())
         return list(dict.fromkeys(p for owner in owners for p in own_modules.parameters_of(owner)))
 
-    @property
-    def turn(self) -> Position:
-        """Another name for `position`."""
-        return self.position
-
     @classmethod
     def extend_model(cls, model: Classifier, settings: Settings, options: Any) -> None:
         """Change the model's layers. Unlike `setup`, this also runs where an adapter scores the

@@ -27,11 +27,6 @@ class Selector:
         self.settings, self.classes, self.options, self.rng = settings, classes, options, rng
         self.setup()
 
-    @property
-    def learner(self) -> ModelView:
-        """Another name for `model_view`."""
-        return self.model_view
-
     def setup(self) -> None:
         """Create the selector's own state."""
 

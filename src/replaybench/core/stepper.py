@@ -53,6 +53,8 @@ class Stepper:
         self._model, self._images, self.settings = model, images, settings
         self.optimizer = make_optimizer(model, settings)
         self.rng = generator(settings.seed, "augmentation")
+        self.loss_sum, self.losses = torch.zeros((), device=images.device), 0
+        """Of the updates since `mean_loss` was last asked for. A graph adds to it in place."""
 
     @property
     def model(self) -> Classifier:
@@ -74,7 +76,14 @@ class Stepper:
 
     def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
         layout, vector = self.encode(arguments)
+        self.losses += 1
         return self.compute(loss, layout, upload(vector, self.images.device), clip)
+
+    def mean_loss(self) -> Tensor:
+        """It stays on the device, and the next mean starts here."""
+        mean, self.losses = self.loss_sum / self.losses, 0
+        self.loss_sum.zero_()
+        return mean
 
     def begin_segment(self) -> None:
         """The method may have changed whatever its loss reads."""
@@ -147,6 +156,7 @@ class Stepper:
         with autocast(self.settings, self.images.device), attention:
             result = loss(*self.decode(layout, vector))
         value, extra = result if isinstance(result, tuple) else (result, None)
+        self.loss_sum += value.detach().reshape(())
         if value.requires_grad:
             value.backward()
             if clip:

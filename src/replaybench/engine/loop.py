@@ -23,6 +23,7 @@ from replaybench.engine import weights
 from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.engine.assemble import make_method
 from replaybench.engine.evaluate import Evaluator
+from replaybench.engine.loss_curve import LossCurve
 from replaybench.engine.record import Progress, results_of
 from replaybench.engine.start import AlreadyTrained, StartingWeights
 from replaybench.errors import DivergedError
@@ -97,6 +98,7 @@ class Training:
             self.stepper.serve(self.method)
         evaluator = Evaluator if settings.adapter == "none" else AdaptedEvaluator
         self.evaluator = evaluator(self._held_out, stream, settings, self.stepper)
+        self.loss_curve = LossCurve(self.stepper, sum(self.schedule.steps))
         view = View(self.method, stream, train, self._held_out, self._truth)
         self.probes: dict[str, Probe] = {name: probe(view) for name, probe in probe_kinds.items()}
         self.snapshot()  # state that cannot be saved is refused before any training
@@ -149,6 +151,7 @@ class Training:
         schedule.check_spending(self.model.meter, now.segment)
         now.segment_steps += 1
         now.steps += 1
+        self.loss_curve.note(now.steps + now.closing_steps)
         now.samples += schedule.samples_in(batch)
         now.distinct_labels += len(set(batch.labels.tolist()))
         now.train_seconds += self._clock() - buffer.selection_seconds - start
@@ -161,10 +164,12 @@ class Training:
         for _ in self.method.end_segment() or ():
             now.train_seconds += self._clock() - start
             now.closing_steps += 1
+            self.loss_curve.note(now.steps + now.closing_steps)
             yield
             start = self._clock()
             self._reseed("end")
         now.train_seconds += self._clock() - start
+        self.loss_curve.note(now.steps + now.closing_steps, segment_ends=True)
         now.samples += self.schedule.samples_at_end(now.segment)
         self.schedule.check_spending(self.model.meter, now.segment)
         self.check_finite()
@@ -221,11 +226,13 @@ class Training:
             "meter": self.model.meter,
             "dropout": self.model.dropout_seeds,
             "evaluator": self.evaluator,
+            "loss_curve": self.loss_curve,
             **{f"probe.{name}": probe for name, probe in self.probes.items()},
         }
 
     def snapshot(self) -> state.State:
         self.evaluator.settle()
+        self.loss_curve.settle()
         return state.snapshot(self._remembered())
 
     def restore(self, saved: state.State) -> None:
@@ -250,6 +257,7 @@ class Training:
         if self._sharing:
             found |= {"selection_seconds": None, "run_seconds": None}
         return found | {
+            "loss_curve": self.loss_curve.settle(),
             "encoder_seconds": self._features.seconds if self._features else None,
             "weights_sha256": weights.digest_of(self.method, self._rebuilt_by_method),
             "probes": {name: probe.result() for name, probe in self.probes.items()},

@@ -1,7 +1,7 @@
 """python -m replaybench.jobs STAGE CALL [NAME]
 
 CALL is the folder under .work/calls that holds the plan; a failed call leaves it there, so that
-the command which Snakemake prints can be run again by hand. Each stage imports only what it uses.
+the command which Snakemake prints can be run again by hand.
 """
 
 import gc
@@ -9,59 +9,52 @@ import os
 import sys
 from pathlib import Path
 
-from replaybench.jobs import train
-from replaybench.jobs.gpus import one_gpu
-from replaybench.jobs.setbacks import Setbacks
-from replaybench.jobs.tune import tune, tune_finished_searches
-from replaybench.jobs.workplan import WorkPlan
+from replaybench.errors import explain
+from replaybench.jobs.runner.setbacks import FAILED, UNAVAILABLE, Setbacks
+from replaybench.jobs.runner.supervisor import serve
+from replaybench.jobs.runner.workplan import WorkPlan
+from replaybench.jobs.workflow import stages
 from replaybench.plan.records import Records
 from replaybench.spec.project import Project
 from replaybench.util.console import short_errors
 
 
-def main(stage: str, call: str, name: str = "", workers_on_gpu: str = "1") -> None:
-    project, folder = Project(Path.cwd()), Path(call)
-    if stage == "worker":
-        return train.serve(project, folder, name, int(workers_on_gpu))
-    work = WorkPlan.load(folder)
+def main(stage: str, folder: Path, name: str = "") -> None:
+    project, work = Project(Path.cwd()), WorkPlan.load(folder)
     if not work.gpus and project.machine.device == "auto":
         os.environ["REPLAYBENCH_DEVICE"] = "cpu"
         project = Project(project.root)
     if stage == "train":
-        train.train(project, work, folder, name)
-    elif stage == "train_until_deadline":
-        train.train_until_deadline(project, work, folder)
-    elif stage in ("download", "store", "stream", "features"):
-        _prepare(stage, project, work, name)
+        stages.train(project, work, folder, name)
+    elif stage in ("download", "pretrained", "store", "stream", "features", "fetch"):
+        stages.prepare(stage, project, work, folder, name)
     elif stage == "tune":
-        plan = work.plan
-        tune(Records(project, plan), next(s for s in plan.studies if plan.tuning_key(s) == name))
+        stages.settle(project, work, name)
+    elif stage in ("data", "runs"):
+        from replaybench.tracking import versions
+
+        records = stages.collect(project, work, folder) if stage == "runs" else None
+        versions.hand_over(stage, records or Records(project, work.plan))
+    elif stage == "track":
+        stages.track(Records(project, work.plan))
     else:
-        from replaybench.report import stages
+        from replaybench.report.stages import make
 
-        work.plan.skipped.update(Setbacks(folder).unavailable())
-        records = Records(project, work.plan)
-        if stage == "aggregate":
-            tune_finished_searches(records)
-        stages.STAGES[stage](records, folder / "report")
-
-
-def _prepare(stage: str, project: Project, work: WorkPlan, name: str) -> None:
-    from replaybench.jobs import prepare
-
-    runs = work.plan.runs.values()
-    if stage == "download":
-        prepare.ensure_download(project, name)
-    elif stage == "store":
-        prepare.ensure_store(project, next(run.source for run in runs if run.source.key == name))
-    elif stage == "features":
-        with one_gpu(project, work.local_gpus):
-            prepare.ensure_features(project, next(run for run in runs if run.features == name))
-    else:
-        prepare.ensure_stream(project, next(run for run in runs if run.stream == name))
+        work.plan.skipped.update(Setbacks(folder).read(UNAVAILABLE))
+        first = stage == "aggregate"
+        make(stage, stages.collect(project, work, folder) if first else Records(project, work.plan))
 
 
 if __name__ == "__main__":
+    stage, call, *more = sys.argv[1:]
     with short_errors():
-        main(*sys.argv[1:])
+        if stage == "worker":
+            serve(Project(Path.cwd()), Path(call), more[0], int(more[1]))
+        else:
+            try:
+                main(stage, Path(call), *more)
+            except Exception as error:  # for the call's last lines; the name is its log's
+                job = f"{stage}/{more[0] if more else stage}"
+                Setbacks(Path(call)).note(FAILED, job, explain(error))
+                raise
     gc.freeze()  # or Python spends a second at exit on collecting what PyTorch imported

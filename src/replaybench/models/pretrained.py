@@ -1,5 +1,7 @@
 """Where the weights of a pretrained model lie, once they have been downloaded."""
 
+import contextlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import torch
@@ -19,12 +21,28 @@ def snapshot(name: str) -> Path | None:
     if not sizes.from_hub(name):
         import timm
 
-        described = timm.get_pretrained_cfg(name.removeprefix("timm/"))
+        own = name.removeprefix("timm/")
+        described = timm.get_pretrained_cfg(own) if timm.is_model(own) else None
         repository = described.hf_hub_id if described else None
     for file in ("model.safetensors", "pytorch_model.bin"):
         if repository and isinstance(found := try_to_load_from_cache(repository, file), str):
             return Path(found).parent
     return None
+
+
+@contextlib.contextmanager
+def offline_if_cached(name: str) -> Iterator[None]:
+    """The hub's client would first ask for a newer revision, which a cluster's node cannot do."""
+    if not snapshot(name):
+        yield
+        return
+    from huggingface_hub import constants
+
+    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    try:
+        yield
+    finally:
+        constants.HF_HUB_OFFLINE = before
 
 
 def revision(name: str) -> str | None:

@@ -10,13 +10,15 @@ from torch import Tensor, nn
 
 from replaybench.errors import ReplaybenchError, UnavailableError
 from replaybench.models.backbone import Backbone, allow_single_values
+from replaybench.models.pretrained import offline_if_cached
 
 
 @contextlib.contextmanager
 def loading(role: str, name: str, weights: str | None) -> Iterator[None]:
-    """`role` is "encoder" or "backbone"."""
+    """`role` is "encoder" or "backbone". A cached model is read without the network."""
     try:
-        yield
+        with contextlib.nullcontext() if weights else offline_if_cached(name):
+            yield
     except ReplaybenchError:
         raise
     except ModuleNotFoundError as error:

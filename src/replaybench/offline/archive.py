@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.tune import tune_finished_searches
 from replaybench.plan.records import DIVERGENCE_FORMAT, RECORD_FORMAT, Records, record_fault
 from replaybench.plan.runs import Run
+from replaybench.plan.tuning import tune_finished_searches
 from replaybench.spec.project import Project
 from replaybench.spec.settings import is_path
 from replaybench.util.files import check_format, read_json, replacing, write_bytes

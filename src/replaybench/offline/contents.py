@@ -7,15 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from replaybench.errors import UnavailableError
-from replaybench.jobs.commit import EXPORTED, commit_of
-from replaybench.jobs.paths import RunPaths
-from replaybench.jobs.prepare import ensure_store, ensure_stream
-from replaybench.jobs.workplan import QueuedRun
+from replaybench.jobs.runner.commit import EXPORTED, commit_of
+from replaybench.jobs.runner.paths import RunPaths
+from replaybench.jobs.runner.prepare import ensure_pretrained, ensure_store, ensure_stream
 from replaybench.models import pretrained
-from replaybench.models.classifier import Classifier
-from replaybench.models.encoders import Encoder
-from replaybench.offline import residuals
 from replaybench.plan.grid import Plan
+from replaybench.plan.pending import QueuedRun
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import Weights
@@ -103,12 +100,10 @@ class Contents:
         self._add_modules(run)
 
     def _add_backbone(self, run: Run) -> None:
-        s = run.settings
         if run.backbone_weights:
             self._add_weights(run.backbone_weights)
-        elif sizes.is_downloaded(s.backbone) and self._is_new((s.backbone, s.pretrained)):
-            Classifier(s, classes=2)  # which downloads it
-            self._add_model(s.backbone)
+        elif run.backbone_model and self._is_new((run.backbone_model, run.settings.pretrained)):
+            self._add_model(run, run.backbone_model)
 
     def _add_features(self, run: Run) -> None:
         s, folder = run.settings, self.project.features(str(run.features))
@@ -120,11 +115,11 @@ class Contents:
             self.modules.add("timm")
         if run.weights:
             self._add_weights(run.weights)
-        else:
-            Encoder(s.encoder, s.encoder_size, None, "cpu")  # which downloads it
-            self._add_model(s.encoder)
+        elif run.encoder_model:
+            self._add_model(run, run.encoder_model)
 
-    def _add_model(self, name: str) -> None:
+    def _add_model(self, run: Run, name: str) -> None:
+        ensure_pretrained(self.project, run, name)
         self.files |= {f"cache/{k}": file for k, file in pretrained.cached_files(name).items()}
 
     def _add_weights(self, weights: Weights) -> None:
@@ -138,8 +133,7 @@ class Contents:
             self._add_file(file)
 
     def _add_file(self, file: Path) -> None:
-        suffix = residuals.SUFFIX if file.name.endswith("_images.npy") else ""
-        self.files[f"project/{file.relative_to(self.project.root)}{suffix}"] = file
+        self.files[f"project/{file.relative_to(self.project.root)}"] = file
 
     def _add_modules(self, run: Run) -> None:
         if sizes.is_vit(run.settings.backbone) or sizes.from_timm(run.settings.backbone):

@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -9,14 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.jobs.priority import cheapest_verdict_first, seconds_for
-from replaybench.jobs.progress import not_run
-from replaybench.jobs.trials import measured_speed
-from replaybench.jobs.workplan import WHOLE_QUEUE, WorkPlan
+from replaybench.jobs.machine.trials import measured_speed
+from replaybench.jobs.runner.priority import cheapest_verdict_first, seconds_for
+from replaybench.jobs.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.offline import launcher, wheels
 from replaybench.offline.bundle import write_parts
 from replaybench.offline.contents import Contents
 from replaybench.plan.records import Records
+from replaybench.plan.status import not_run
 from replaybench.util.console import duration
 from replaybench.util.files import digest, replacing, write_json
 
@@ -34,7 +35,7 @@ def export(
     records = _narrowed(records, studies)
     speed, contents = measured_speed(records.project.machine), Contents(records)
     queue = [each for each in cheapest_verdict_first(records, speed) if contents.add(each)]
-    lines = not_run(records.plan, contents.unavailable)
+    lines = not_run(records.plan, records.plan.skipped | contents.unavailable)
     if not queue:
         return [
             *lines,
@@ -75,7 +76,8 @@ def export(
         lines.append(f"Included, for Python {', '.join(downloaded)}: {named}")
     else:
         lines.append(f"It also needs these, which are not included: {named}")
-    lines.append(f"There, run: {out}/replaybench work {out} --minutes 60 --out records.zip")
+    command = shlex.join([str(out / "replaybench"), "work", str(out)])
+    lines.append(f"There, run: {command} --minutes 60 --out records.zip")
     return lines
 
 

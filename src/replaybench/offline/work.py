@@ -9,15 +9,17 @@ import uuid
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs import doctor, progress
-from replaybench.jobs.gpus import usable_gpus
-from replaybench.jobs.setbacks import Setbacks
-from replaybench.jobs.supervisor import supervise, workers_for
-from replaybench.jobs.trials import measured_speed
-from replaybench.jobs.workplan import WHOLE_QUEUE, WorkPlan, still_to_do
-from replaybench.offline import residuals
+from replaybench.jobs.machine import doctor
+from replaybench.jobs.machine.gpus import usable_gpus
+from replaybench.jobs.machine.trials import measured_speed
+from replaybench.jobs.runner import summary
+from replaybench.jobs.runner.setbacks import FAILED, UNAVAILABLE, Setbacks
+from replaybench.jobs.runner.supervisor import supervise, workers_for
+from replaybench.jobs.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.offline.archive import outcome_files, write_archive
+from replaybench.plan.pending import still_to_do
 from replaybench.plan.records import Records
+from replaybench.plan.status import not_run
 from replaybench.spec.machine import core_count
 from replaybench.spec.project import Project
 from replaybench.util.console import short_errors, stop_request
@@ -40,14 +42,11 @@ def work(project: Project, out: Path, deadline: float | None) -> None:
             archived[:] = files
 
     archive()
-    with project.lock("residuals"):
-        for file in sorted(project.root.glob(f"data/stores/*/*{residuals.SUFFIX}")):
-            residuals.restore(file)
     queue = still_to_do(Records(project, plan.plan), plan.jobs[WHOLE_QUEUE])
     plan.jobs = {WHOLE_QUEUE: queue}
     plan.deadline = deadline - ARCHIVE_SECONDS if deadline else None
     plan.save(folder)
-    setbacks, all_well = Setbacks(folder), True
+    setbacks = Setbacks(folder)
     with stop_request() as stop:
         if queue:
             gpus, cores = usable_gpus(project.machine), core_count()
@@ -56,19 +55,19 @@ def work(project: Project, out: Path, deadline: float | None) -> None:
             if plan.deadline:
                 speed = measured_speed(project.machine, next(iter(gpus), None))
                 seconds, units = max(0, plan.deadline - time.time()), len(gpus) or len(workers)
-                log.info(progress.forecast(plan.plan, queue, speed, seconds, units))
-            all_well = supervise(workers, folder, WHOLE_QUEUE, plan.deadline, stop, archive)
-        failures = setbacks.failures()
+                log.info(summary.forecast(plan.plan, queue, speed, seconds, units))
+            supervise(workers, folder, WHOLE_QUEUE, plan.deadline, stop, archive)
+        failures = setbacks.read(FAILED)
         files = outcome_files(project, suite)
         write_archive(out, suite, files + [project.log(name) for name in failures])
-    for line in progress.outcome(Records(project, plan.plan), setbacks, queue):
+    log.info(summary.progress(Records(project, plan.plan), queue))
+    for line in not_run(plan.plan, plan.plan.skipped | setbacks.read(UNAVAILABLE)):
         log.info(line)
     log.info("%s has %d runs. At home, run: replaybench import %s", out, len(files), out.name)
+    lines = summary.failures(project, setbacks)
     shutil.rmtree(folder)
-    if not all_well:
-        raise ReplaybenchError("a worker kept dying. Run the export's 'replaybench doctor'.")
-    if failures:
-        raise ReplaybenchError(f"{len(failures)} runs failed. Their logs are in the archive.")
+    if lines:
+        raise ReplaybenchError("\n  ".join(["runs failed. Their logs are in the archive.", *lines]))
 
 
 if __name__ == "__main__":

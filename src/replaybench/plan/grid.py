@@ -220,7 +220,11 @@ def _cell(point: Point, sources: Sources, plan: Plan) -> Cell:
         plan.runs.update((each.name, each) for run in runs for each in (run, *run.ancestors))
         return [run.name for run in runs]
 
-    _check_size(len(plan.runs) + len(seeds) * math.prod(map(len, axes.values())))
+    tried, most_trials = (
+        math.prod(map(len, axes.values())),
+        study.search.seeds if study.search else 0,
+    )
+    _check_size(len(plan.runs) + (len(seeds) + most_trials * (tried > 1)) * tried)
     # Choices that the method ignores are one choice: it is not said to have had more.
     choices, resolved_choices = {}, []
     for choice in product(axes):

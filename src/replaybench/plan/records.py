@@ -1,6 +1,8 @@
 """Which of a plan's runs have a record, and which candidates won their searches."""
 
+import csv
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -8,8 +10,9 @@ from typing import Any
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
 from replaybench.plan.runs import split_name
+from replaybench.spec import parts
 from replaybench.spec.project import SHIPPED, Project
-from replaybench.util.files import digest, read_json
+from replaybench.util.files import digest, has_content, read_json, write_bytes
 
 RECORD_FORMAT = 1
 TUNING_FORMAT = 1
@@ -44,27 +47,28 @@ def checksum(record: dict[str, Any]) -> str:
     return digest({k: v for k, v in record.items() if k not in ("provenance", "checksum")})
 
 
+def _in(folder: Path) -> list[Path]:
+    return list(filter(has_content, folder.glob("*.json")))
+
+
 class Records:
     """Every suite's records count: a run is the same run wherever it was filed."""
 
-    def __init__(self, project: Project, plan: Plan):
-        self.project, self.plan = project, plan
+    def __init__(self, project: Project, plan: Plan, again: Iterable[str] = ()):
+        """The runs named in `again` are taken to have none. A plan with no name has none at all."""
+        self.project, self.plan, self.again = project, plan, set(again)
+        self._own = project.report(plan.name) / "records"
+        folders = [*sorted(project.root.glob("reports/*/records")), self._own] if plan.name else []
         self._filed: dict[str, dict[str, Path]] = {}
-        own = project.report(plan.name) / "records"
-        for folder in [*sorted(project.root.glob("reports/*/records")), own]:
-            for path in folder.glob("*.json"):
-                if names := split_name(path.stem):
-                    self._filed.setdefault(names[0], {})[names[1]] = path
-        shipped = (
-            (SHIPPED / "reports" / "cpu" / "records").glob("*.json")
-            if plan.suite.reuse_baselines
-            else ()
-        )
+        for path in (path for folder in dict.fromkeys(folders[::-1]) for path in _in(folder)):
+            if names := split_name(path.stem):
+                self._filed.setdefault(names[0], {}).setdefault(names[1], path)
+        shipped = _in(SHIPPED / "reports" / "cpu" / "records") if plan.suite.reuse_baselines else ()
         self._shipped = {
             names[0]: path for path in sorted(shipped) if (names := split_name(path.stem))
         }
         self._diverged = {
-            path.stem: path for path in project.root.glob("reports/*/diverged/*.json")
+            path.stem: path for folder in folders for path in _in(folder.with_name("diverged"))
         }
         self._searches: dict[tuple[str, int], dict[str, Any]] = {}
         self._older = functools.cache(self._newest_older)
@@ -73,31 +77,58 @@ class Records:
     def look_again(self, name: str) -> None:
         """Notice if another process has ended this run for the suite since."""
         run = self.plan.runs[name]
-        for code_hash in run.current_hashes:
-            if (record := self.project.record(self.plan.name, run.name_under(code_hash))).exists():
+        for code_hash in run.current_hashes if self.plan.name else ():
+            if has_content(record := self._own / f"{run.name_under(code_hash)}.json"):
                 self._filed.setdefault(run.run_id, {})[code_hash] = record
-        for each in (run, *run.ancestors):
+        for each in (run, *run.ancestors) if self.plan.name else ():
             if (marker := self.project.divergence(self.plan.name, each.name)).exists():
                 self._diverged[each.name] = marker
 
     def divergence(self, name: str) -> Path | None:
         """The file that says that this run diverged, or the one that it starts from."""
+        if not self._diverged or self.find(name):
+            return None
         run = self.plan.runs[name]
-        marked = [self._diverged.get(each.name) for each in (run, *run.ancestors)]
-        return None if self.find(name) else next(filter(None, marked), None)
+        names = [each.name for each in (run, *run.ancestors) if each.name not in self.again]
+        return next(filter(None, map(self._diverged.get, names)), None)
 
     def has_ended(self, name: str) -> bool:
         return bool(self.find(name) or self.divergence(name))
 
     def find(self, name: str) -> Path | None:
+        run, found = self.plan.runs[name], self._find(name)
+        if found is None or name in self.again:
+            return None
+        if found.parent != self._own and (run.run_id, found.stem[-8:]) in self._reported:
+            return None  # the user has deleted this suite's copy, to have it trained again
+        return found
+
+    def _find(self, name: str) -> Path | None:
         run = self.plan.runs[name]
         by_code = self._filed.get(run.run_id, {})
         for code_hash in run.current_hashes:
             if code_hash in by_code:
                 return by_code[code_hash]
-        if run.run_id in self._shipped:
-            return self._shipped[run.run_id]
-        return self._older(name) if self.plan.suite.on_code_change == "keep" else None
+        found = self._shipped.get(run.run_id)
+        if not found and by_code and self.plan.suite.on_code_change == "keep":
+            found = self._older(name)
+        if found and any(map(parts.stands_in, parts.of_run(run.settings))):
+            return None  # other code under this name may be the package's
+        return found
+
+    @functools.cached_property
+    def _reported(self) -> set[tuple[str, str]]:
+        """The runs of the suite's last report, whose records it had then."""
+        if not (table := self._own.with_name("results.csv")).exists() or not self._own.exists():
+            return set()
+        with table.open(encoding="utf-8", newline="") as file:
+            return {(row["run_id"], row.get("code_hash", "")) for row in csv.DictReader(file)}
+
+    def gather_borrowed(self) -> None:
+        """Copy the records that other suites or the package have into this suite's folder."""
+        for found in filter(None, map(self.find, self.plan.runs)):
+            if found.parent != self._own:
+                write_bytes(self._own / found.name, found.read_bytes())
 
     def _newest_older(self, name: str) -> Path | None:
         """An id omits options at their defaults, and older code may have had other defaults."""
@@ -113,7 +144,7 @@ class Records:
         )
 
     def is_shipped(self, name: str) -> bool:
-        return self.plan.runs[name].run_id in self._shipped
+        return self.plan.runs[name].run_id in self._shipped and bool(self.find(name))
 
     def is_stale(self, name: str) -> bool:
         """The run was made, but only by other code."""
@@ -140,7 +171,7 @@ class Records:
         if (study.name, index) not in self._searches:
             cell = study.cells[index]
             if not all(self.has_ended(name) for name in cell.trials):
-                written = self._tuned(study.name)
+                written = self._tuned(study.name) if self.again.isdisjoint(cell.trials) else None
                 return written[index] if written else None
             self._searches[study.name, index] = self._decide(study, cell)
         return self._searches[study.name, index]

@@ -18,7 +18,7 @@ from replaybench.spec.revision import (
     hashes_with_same_behaviour,
 )
 from replaybench.spec.settings import DEFAULTS, UNNAMED, Settings, affecting
-from replaybench.spec.sizes import CACHED
+from replaybench.spec.sizes import CACHED, is_downloaded
 from replaybench.util.files import digest
 
 STREAM_KEYS = affecting("stream")
@@ -56,6 +56,24 @@ class Run:
     @property
     def ancestors(self) -> list["Run"]:
         return [self.parent, *self.parent.ancestors] if self.parent else []
+
+    @property
+    def backbone_model(self) -> str | None:
+        """The pretrained model that it downloads for its backbone, if any."""
+        s = self.settings
+        fetches = is_downloaded(s.backbone) and not (s.backbone_weights or self.parent)
+        return s.backbone if fetches else None
+
+    @property
+    def encoder_model(self) -> str | None:
+        """Likewise, for its features."""
+        s = self.settings
+        fetches = self.features and s.encoder != "pixels" and not s.encoder_weights
+        return s.encoder if fetches else None
+
+    @property
+    def models(self) -> list[str]:
+        return [model for model in (self.backbone_model, self.encoder_model) if model]
 
     @property
     def needs(self) -> set[str]:

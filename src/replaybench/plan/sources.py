@@ -27,7 +27,7 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 2  # raise it when some copy would be read differently
+READERS_REVISION = 3  # raise it when some copy would be read differently
 REMEMBERED = "fingerprint", "classes", "train_images", "timed", "domains", "twins"
 
 
@@ -162,7 +162,7 @@ class Sources:
         """Read a local copy through, unless its files are as they were last time."""
         path = Path(str(source.path))
         if path not in self._stamps:
-            self._stamps[path] = stamp(_files(source))
+            self._stamps[path] = stamp(files_of(source))
         key = digest([asdict(source), self._stamps[path], READERS_REVISION], 24)
         cached = self.project.work / "sources" / f"{key}.json"
         if not cached.exists():
@@ -199,7 +199,7 @@ def _with_name(error: ReplaybenchError, source: Source) -> ReplaybenchError:
     return ReplaybenchError(str(error).replace("{DATASET:", f"{{{json.dumps(source.dataset)}:"))
 
 
-def _files(source: Source) -> Iterator[str]:
+def files_of(source: Source) -> Iterator[str]:
     """For a CSV, itself and then the images that it lists."""
     path = Path(str(source.path))
     if path.is_dir():
@@ -218,6 +218,6 @@ def _is_absent(source: Source) -> bool:
     """A clone may well have a CSV, and none of its images."""
     path = Path(str(source.path))
     if path.is_file() and path.suffix.lower() in spreadsheet.SUFFIXES:
-        listed = list(itertools.islice(_files(source), 1, 101))
+        listed = list(itertools.islice(files_of(source), 1, 101))
         return bool(listed) and not any(map(os.path.exists, listed))
     return not path.exists()

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from replaybench.plan import estimate
-from replaybench.plan.grid import StudyPlan
+from replaybench.plan.grid import Plan, StudyPlan
 from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
 
@@ -65,3 +65,24 @@ def _status(records: Records, runs: set[Needed], speed: Speed) -> Status:
             stores[records.project.store(run.source.key)] = estimate.store_bytes(run)
     status.bytes += sum(size for folder, size in stores.items() if not folder.exists())
     return status
+
+
+def not_run(plan: Plan, unavailable: dict[str, str] | None = None) -> list[str]:
+    """A line for each dataset or model that cannot be had: the studies that wait, and the cure.
+
+    By default, those that were known when the plan was made.
+    """
+    lines = []
+    for needed, cure in (plan.skipped if unavailable is None else unavailable).items():
+        studies = []
+        for study in plan.studies:
+            names = set[str | None]()
+            for cell in study.cells:
+                names |= {cell.settings.dataset, cell.settings.pretrain_dataset}
+                for candidate in cell.candidates:
+                    names |= plan.runs[candidate.finals[0]].needs
+            if needed in names:
+                studies.append(study.name)
+        if studies:
+            lines.append(f"Cells of {', '.join(studies)} cannot run: {cure}")
+    return lines

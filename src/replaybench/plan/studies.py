@@ -5,20 +5,38 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec import parts
 from replaybench.spec.declare import BaseOptions
 from replaybench.spec.project import Project
+from replaybench.spec.settings import DEFAULTS
 from replaybench.spec.validation import validate
 from replaybench.util.yamlfile import read_yaml
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 FEWEST_SEEDS = 3
 """For a verdict."""
+
+
+def dotted(values: Any) -> Any:
+    """`er_ace: {mask: paper}` is `er_ace.mask: paper`, and wins over it: DVC writes only that."""
+    if not isinstance(values, dict):
+        return values
+    nested = {
+        part: own
+        for part, own in values.items()
+        if isinstance(own, dict) and "." not in str(part) and part not in DEFAULTS
+    }
+    plain = {key: value for key, value in values.items() if key not in nested}
+    return plain | {f"{part}.{key}": own[key] for part, own in nested.items() for key in own}
+
+
 Values = dict[str, Any]
-Grid = dict[str, Annotated[list[Any], Field(min_length=1)]]
+Given = Annotated[Values, BeforeValidator(dotted)]
+"""Settings, as a user writes them."""
+Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(dotted)]
 Own = dict[str, list[str]]
 """A project's files, by kind of part."""
 Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
@@ -43,7 +61,7 @@ class Table(BaseOptions):
     columns: list[str] = ["buffer"]
     """Every other setting that varies makes rows."""
     metrics: list[Metric] = ["anytime_acc", "final_acc", "tflops", "memory_mb"]
-    where: Values = {}
+    where: Given = {}
     spread: Literal["se", "sd"] = "se"
     """What follows the mean: the standard error, or the standard deviation over seeds."""
 
@@ -53,7 +71,7 @@ class Figure(BaseOptions):
     name: str | None = Field(default=None, pattern=NAME)
     x: str = "buffer"
     metrics: list[Metric] = ["final_acc"]
-    where: Values = {}
+    where: Given = {}
 
 
 class Claim(BaseOptions):
@@ -62,8 +80,8 @@ class Claim(BaseOptions):
     axis: str = "method"
     """The setting that `method` and `beats` are values of."""
     metric: Metric = "final_acc"
-    where: Values = {}
-    more_than: Values | None = None
+    where: Given = {}
+    more_than: Given | None = None
     """If given, the claim is that the lead is larger than it is with these settings."""
 
     def absent_from(self, values: list[Any]) -> list[Any]:
@@ -89,18 +107,18 @@ class Search(BaseOptions):
 
 
 class Adjustment(BaseOptions):
-    where: Values
-    settings: Values
+    where: Given
+    settings: Given
 
 
 class Study(BaseOptions):
     title: str | None = None
     extends: str | None = None
-    settings: Values = {}
+    settings: Given = {}
     grid: Grid = {}
-    include: list[Values] = []
-    exclude: list[Values] = []
-    overrides: dict[str, Values] = {}
+    include: list[Given] = []
+    exclude: list[Given] = []
+    overrides: dict[str, Given] = {}
     cells: list[Adjustment] = []
     """Settings for the cells that match, where `overrides` by method is not enough."""
     seeds: Seeds = 1
@@ -125,7 +143,7 @@ class Suite(BaseOptions):
 
 class _File(BaseOptions):
     studies: dict[str, Values] | None = None
-    variants: dict[str, Values] | None = None
+    variants: dict[str, Given] | None = None
 
 
 class _Params(_File):

@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from replaybench.plan.grid import Cell
@@ -19,6 +20,7 @@ from replaybench.util.files import inert, write_bytes
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
 CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids diverged".split()
+CURVE_COLUMNS, CURVE_POINTS = ("study", "cell", "step", "acc"), 50
 TUNING_COLUMNS = (
     "study method cell settings_tried choice validation_acc winner run_ids validation_labels "
     "grid at_edge"
@@ -26,11 +28,12 @@ TUNING_COLUMNS = (
 
 
 def aggregate(records: Records, studies: list[StudyResults], folder: Path) -> None:
-    _write(folder / "cells.csv", (row for s in studies for row in _cells(s)), CELL_COLUMNS)
+    _write(folder / "cells.csv", (row for s in studies for row in cell_rows(s)), CELL_COLUMNS)
     _write(folder / "claims.csv", (row for s in studies for row in claims(s)), CLAIM_COLUMNS)
     _write(
         folder / "verdicts.csv", (r for s in studies for r in verdicts(records, s)), VERDICT_COLUMNS
     )
+    _write(folder / "curves.csv", (row for s in studies for row in _curves(s)), CURVE_COLUMNS)
     if searches := [row for study in studies for row in tuning(records, study)]:
         _write(folder / "tuning.csv", searches, TUNING_COLUMNS)
     if board := scoreboard(records, studies):
@@ -80,7 +83,7 @@ def _runs(study: StudyResults) -> Iterable[Row]:
     return rows.values()
 
 
-def _cells(study: StudyResults) -> Iterator[Row]:
+def cell_rows(study: StudyResults) -> Iterator[Row]:
     axes = study.varying(study.results, but=["method"])
     for result in study.results:
         for metric in METRICS:
@@ -99,6 +102,23 @@ def _cells(study: StudyResults) -> Iterator[Row]:
                     "run_ids": result.run_ids,
                     "diverged": result.diverged,
                 }
+
+
+def _curves(study: StudyResults) -> Iterator[Row]:
+    """Each cell's mean over seeds, thinned, for `dvc plots`. Task ends are kept."""
+    axes = study.varying(study.results, but=["method"])
+    for result in (result for result in study.results if result.counted):
+        curves = [record["curve"] for record in result.records]
+        at = describe({key: result.cell.value(key) for key in axes})
+        count = min(len(curve["step"]) for curve in curves)
+        points = {*range(0, count, -(-count // CURVE_POINTS)), *curves[0]["task_end"]}
+        for point in sorted(point for point in points if point < count):
+            yield {
+                "study": study.plan.name,
+                "cell": ", ".join(filter(None, (result.cell.label, at))),
+                "step": round(fmean(curve["step"][point] for curve in curves)),
+                "acc": round(fmean(curve["acc"][point] for curve in curves), 2),
+            }
 
 
 def _headline(study: StudyResults) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 import jinja2
 
 from replaybench.plan.records import Records, read_record
-from replaybench.report import for_papers
+from replaybench.report import for_papers, manifest
 from replaybench.report.contents import Contents
 from replaybench.report.summary import SCOREBOARD_COLUMNS
 from replaybench.report.tables import latex
@@ -60,7 +60,7 @@ def page(records: Records, studies: list[Contents], folder: Path) -> str:
         studies=studies,
         figures=Counter(row["verdict"] for study in studies for row in study.verdicts),
         claims=Counter(row["verdict"] for study in studies for row in study.claims),
-        drawn={file.stem for file in folder.glob("figures/*.png")},
+        drawn={Path(name).stem for name in manifest.listed(folder, "figures")},
         cells=_Cells(records),
         latex=latex.table,
         protocol=for_papers.protocol,

@@ -1,13 +1,12 @@
-"""The stages of a report. Each writes into a draft folder, which `publish` copies to reports/."""
+"""The stages of a report. Each writes a draft, which is copied to reports/ once whole."""
 
-import json
 import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from replaybench.plan.records import Records
-from replaybench.report import for_papers, freshness, tracking
+from replaybench.report import for_papers, manifest
 from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents
 from replaybench.report.stats.results import gather
@@ -17,12 +16,9 @@ from replaybench.report.tables.layout import escape
 from replaybench.util.files import replacing, write_bytes
 
 log = logging.getLogger(__name__)
-PDF = "report.pdf"  # it depends on the machine having TeX, so the manifest leaves it out
-SOURCES = ".sources"  # in a draft: the digest of what it was made from
 
 
 def write_data(records: Records, draft: Path) -> None:
-    write_bytes(draft / SOURCES, freshness.sources_digest(records).encode())
     aggregate(records, gather(records), draft)
 
 
@@ -44,7 +40,7 @@ def write_tables(records: Records, draft: Path) -> None:
 
 def draw_figures(records: Records, draft: Path) -> None:
     if not any(each.study.figures or each.study.published for each in records.plan.studies):
-        return (draft / "figures").mkdir(parents=True, exist_ok=True)
+        return
     from replaybench.report.figures import canvas, summaries  # these are slow to import
     from replaybench.report.figures.drawers import DRAWERS
 
@@ -67,59 +63,31 @@ def draw_figures(records: Records, draft: Path) -> None:
 def write_page(records: Records, draft: Path) -> None:
     from replaybench.report.page import page
 
-    studies, listed = contents(records), []
+    folder, studies, listed = records.project.report(records.plan.name), contents(records), []
+    made = manifest.listed(folder, "figures")
     for study in studies:
         drawn = (f"figures/{name}.pdf" for name in study.figures)
         listed.append([f"tables/{name}" for name in study.layouts])
-        listed[-1] += [file for file in drawn if (draft / file).exists()]
-    latex.write_pdf(latex.document(listed), draft, PDF)
-    write_bytes(draft / "index.html", page(records, studies, draft).encode())
+        listed[-1] += [file for file in drawn if file in made]
+    latex.write_pdf(latex.document(listed), folder, draft / manifest.PDF)
+    write_bytes(draft / "index.html", page(records, studies, folder).encode())
 
 
-def publish(records: Records, draft: Path) -> None:
-    """Of the files already there, only those that an earlier report wrote are ever removed."""
-    project, suite = records.project, records.plan.name
-    target = project.report(suite)
-    files = [path for path in draft.rglob("*") if path.is_file() and path.name[0] != "."]
-    names = sorted(path.relative_to(draft).as_posix() for path in files)
-    with project.lock(f"report-{suite}"):
-        listing = target / "manifest.json"
-        before = _listed(listing)
-        for path in target.rglob("*"):
-            if (name := path.relative_to(target).as_posix()) in before and name not in names:
-                path.unlink()
-        for name in names:
-            write_bytes(target / name, (draft / name).read_bytes())
-        write_bytes(
-            listing, json.dumps([name for name in names if name != PDF], indent=1).encode() + b"\n"
-        )
-        for found in filter(None, map(records.find, records.plan.runs)):
-            if not found.is_relative_to(target):  # borrowed from another suite
-                write_bytes(project.record(suite, found.stem), found.read_bytes())
-        freshness.note_report(records, (draft / SOURCES).read_text())
-    log.info("The report is in reports/%s; open its index.html", suite)
+STAGES: dict[str, Callable[[Records, Path], None]] = dict(
+    zip(manifest.STAGES, (write_data, write_tables, draw_figures, write_page), strict=True)
+)
 
 
-def _listed(manifest: Path) -> list[str]:
-    """What the last report wrote. If that is not known, nothing is removed."""
-    try:
-        names = json.loads(manifest.read_bytes())
-    except (FileNotFoundError, ValueError):
-        return []
-    return [PDF, *names] if "index.html" in names else names
+def make(stage: str, records: Records) -> None:
+    sources = manifest.sources_digest(records)
+    with tempfile.TemporaryDirectory() as draft:
+        STAGES[stage](records, Path(draft))
+        manifest.publish(records, stage, Path(draft), sources)
+    if stage == "page":
+        log.info("The report is in reports/%s; open its index.html", records.plan.name)
 
 
 def whole_report(records: Records) -> None:
-    with tempfile.TemporaryDirectory() as draft:
-        for stage in write_data, write_tables, draw_figures, write_page, publish:
-            stage(records, Path(draft))
-
-
-STAGES: dict[str, Callable[[Records, Path], None]] = {
-    "aggregate": write_data,
-    "tables": write_tables,
-    "figures": draw_figures,
-    "page": write_page,
-    "publish": publish,
-    "track": lambda records, _: tracking.sync(records.project),
-}
+    records.gather_borrowed()
+    for stage in STAGES:
+        make(stage, records)

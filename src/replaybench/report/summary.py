@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 from replaybench.plan import estimate
 from replaybench.plan.grid import make_plan
+from replaybench.plan.published import source_of
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.status import runs_of
 from replaybench.plan.studies import load_config
 from replaybench.report.stats.claims import claims
-from replaybench.report.stats.published import Match, matches, source_of
+from replaybench.report.stats.published import Match, matches
 from replaybench.report.stats.results import ACCURACIES, COSTS, Row, StudyResults, gather
 from replaybench.report.stats.statistics import MOST_SEEDS
 from replaybench.report.stats.verdicts import verdict_of

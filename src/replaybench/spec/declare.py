@@ -72,10 +72,6 @@ class About:
     if its paper has such a convention; otherwise it is what the run really spent."""
     uses: tuple[str, ...] = ()
     """Other methods' files whose options it reads."""
-    budgeted: bool = False
-    """Another way to say `schedule="budgeted"`."""
-    joins_memory: bool = False
-    """Another way to say `schedule="joined"`."""
     stage: bool = False
     """Its options replace the settings of the same names, as a parent's must."""
     predicts_with_head: bool = True
@@ -89,8 +85,6 @@ class About:
     needs_features: bool = False
     """A selector that reads a frozen encoder's features."""
     needs_linear_head: bool = False
-    methods: tuple[str, ...] = ()
-    """The only methods that a selector works with, if there is such a limit."""
 
     _: KW_ONLY
     schedule: Literal["streamed", "budgeted", "joined", "per_task"] = "streamed"
@@ -105,9 +99,6 @@ class About:
     """A scenario whose runs are an upper bound, and no rival of the others."""
     augments: bool = False
     """It augments images itself, so the augmentation's settings act even without `augment`."""
-    yields_name: bool = False
-    """A project's own part may have its name, and then stands in its place. Parts that join the
-    package set this, since some project will have that name already."""
     tiny: dict[str, Any] = field(default_factory=dict)
     """Settings with which `replaybench check` can exercise it within seconds."""
     colour: str | None = None
@@ -121,8 +112,6 @@ class About:
     network and buffer. A cluster job asks for that much more memory."""
 
     def __post_init__(self) -> None:
-        if self.budgeted or self.joins_memory:
-            object.__setattr__(self, "schedule", "budgeted" if self.budgeted else "joined")
         if self.staged and not self.pool:
             object.__setattr__(self, "pool", 2)
 

@@ -51,6 +51,7 @@ class Machine(BaseOptions):
     workers_per_gpu: int = Field(default=4, ge=1, le=64)
     pack_seconds: float = Field(default=60.0, ge=0)
     checkpoint_seconds: float = Field(default=60.0, ge=0)
+    hang_minutes: float = Field(default=60.0, gt=0)
     job_minutes: PositiveInt = 24 * 60
     core_edits: Literal["warn", "retrain", "ignore"] = "warn"
     mlflow: bool = True

@@ -87,12 +87,9 @@ def _import_own(path: Path, version: tuple[bytes, ...]) -> ModuleType:
 
 
 def adopt(root: Path, own: Mapping[str, Sequence[str]]) -> None:
-    """Make a project's files, listed by kind, the parts that are known beside ours."""
+    """Make a project's files, listed by kind, known beside our parts or in their place."""
     found: dict[str, dict[str, Part]] = {}
     taken = {*BUILT_IN, "none"} - {FLATTEN}  # a project may have had that name first
-    if any(own.values()):
-        shipped = (part for kind in FOLDERS for part in _shipped(kind).values())
-        taken |= {part.name for part in shipped if not part.about.yields_name}
     for kinds, files in own.items():
         if kinds not in (known := [f"{kind}s" for kind in FOLDERS]):
             raise unknown("key", f"own.{kinds}", [f"own.{each}" for each in known])
@@ -113,6 +110,11 @@ def adopt(root: Path, own: Mapping[str, Sequence[str]]) -> None:
         _own.update(found)
         for cached in every, option_fields, code_of:
             cached.cache_clear()
+
+
+def stands_in(part: Part) -> bool:
+    """Whether it is a project's own, with the name of one of ours."""
+    return _shipped(part.kind).get(part.name, part) is not part
 
 
 def own_files() -> list[Path]:

@@ -1,5 +1,6 @@
 """Where a project keeps its files, and the settings that belong to one machine."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from replaybench.util.files import cache_folder
 
 SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 """Holds workflow/, profiles/ and reports/: a folder in the wheel, or else the checkout."""
-WEIGHTS = "weights.safetensors"
+WEIGHTS, RESULT = "weights.safetensors", "result.json"
 
 
 def task_file(task: int) -> str:
@@ -57,6 +58,10 @@ class Project:
 
     def features(self, key: str) -> Path:
         return self.root / "data" / "features" / key
+
+    def pretrained(self, model: str) -> Path:
+        """Says that the model's weights are in the user's cache, and at which revision."""
+        return self.downloads("pretrained") / f"{re.sub(r'[^A-Za-z0-9.-]', '_', model)}.json"
 
     @property
     def runs(self) -> Path:

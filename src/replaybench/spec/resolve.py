@@ -139,7 +139,7 @@ def methods_for(selector: str) -> list[str]:
     return [
         name
         for name, method in parts.every("method").items()
-        if set(about.requires) <= set(method.about.provides) and name in (about.methods or [name])
+        if set(about.requires) <= set(method.about.provides)
     ]
 
 

@@ -1,7 +1,7 @@
 """The core's share of a run's code hash: a number that people raise, not a hash of its source.
 
 So moving a file or adding a dataset leaves every record current. CONTRIBUTING.md says when to
-raise it, and `tests/reference_runs.py` holds people to that.
+raise it, and `tools/reference_runs.py` holds people to that.
 """
 
 import contextlib
@@ -27,7 +27,7 @@ CORE_ELSEWHERE = ("data/store.py", "data/features.py", "util/randomness.py")
 CHECKED_SOURCE = Path(__file__).with_name("checked_core.txt")
 """The `core_source` at which the reference runs were last found to hold."""
 SAME_BEHAVIOUR = Path(__file__).with_name("same_behaviour.json")
-"""Earlier code hashes, each with the present one that `tests/same_behaviour.py` found equal."""
+"""Earlier code hashes, each with the present one that `tools/same_behaviour.py` found equal."""
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """What every method, selector, backbone and adapter must satisfy, checked on tiny runs."""
 
 import dataclasses
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,11 @@ from replaybench.core import state
 from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine.loop import Training
-from replaybench.jobs.devices import choose_mode
-from replaybench.jobs.pack import Pack
-from replaybench.jobs.paths import RunPaths
-from replaybench.jobs.prepare import ensure_features, ensure_store, ensure_stream
+from replaybench.jobs.machine.devices import choose_mode
+from replaybench.jobs.runner.paths import RunPaths
+from replaybench.jobs.runner.prepare import ensure_features, ensure_store, ensure_stream
+from replaybench.jobs.runner.queue import Queue
+from replaybench.jobs.runner.worker import Worker
 from replaybench.plan.runs import Run, make_run
 from replaybench.plan.sources import Sources
 from replaybench.spec import parts
@@ -84,7 +86,7 @@ class Lab:
             return None
         paths = RunPaths.in_project(self.project, run.parent, for_weights=True)
         if not paths.finished:
-            Pack([paths], self.project).finish()
+            Worker(Queue.of(self.project, [run.parent])).run(threading.Event())
         return paths.folder
 
     def assemble(

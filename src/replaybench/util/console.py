@@ -2,32 +2,42 @@
 
 import contextlib
 import logging
+import os
+import select
 import signal
 import sys
 import threading
+import time
 from collections.abc import Iterator
+from typing import TextIO
 
 from replaybench.errors import ReplaybenchError, explain
 
+SAVING_SECONDS = 15  # that a process gets to save its runs, once it is asked to stop
 
-def _say(line: str) -> None:
+
+def _say(line: str, stream: TextIO | None = None) -> None:
     """In one write, newline included, or the lines of jobs that share a terminal can join."""
-    sys.stderr.write(f"{line}\n")
-    sys.stderr.flush()
+    (stream or sys.stderr).write(f"{line}\n")
+    (stream or sys.stderr).flush()
 
 
 class _Console(logging.Handler):
-    """Writes to whatever sys.stderr is now, which a notebook may have replaced."""
+    stream: TextIO | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):
-            _say(self.format(record))
+            _say(self.format(record), self.stream)
 
 
-def show_messages() -> None:
-    logger = logging.getLogger("replaybench")
-    if not any(isinstance(handler, _Console) for handler in logger.handlers):
-        logger.addHandler(_Console(logging.INFO))
+_console = _Console(logging.INFO)
+
+
+def show_messages(stream: TextIO | None = None) -> None:
+    """By default on whatever sys.stderr is at the time, which a notebook may have replaced."""
+    logger, _console.stream = logging.getLogger("replaybench"), stream or _console.stream
+    if _console not in logger.handlers:
+        logger.addHandler(_console)
         logger.setLevel(logging.DEBUG)  # run logs take the details
         logger.propagate = False
 
@@ -44,21 +54,45 @@ def short_errors() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def stop_request() -> Iterator[threading.Event]:
-    """An event that SIGTERM and Ctrl-C set. If one came, exit as it asked once the block ends."""
-    stop, received = threading.Event(), []
+def stop_request(when_closed: int | None = None) -> Iterator[threading.Event]:
+    """An event that SIGTERM and Ctrl-C set, and so does the end of the pipe `when_closed`.
 
-    def handle(number: int, _: object) -> None:
-        received.append(number)
-        stop.set()
+    After a signal, the process exits once the block ends. If the block takes too long, or at a
+    second Ctrl-C, a thread ends the process, whatever it is stuck in.
+    """
+    stop, received = threading.Event(), list[int]()
+    signals, wakeup = os.pipe()
+    os.set_blocking(wakeup, False)
+
+    def watch() -> None:
+        pipes, deadline = [signals] if when_closed is None else [signals, when_closed], None
+        while ready := select.select(pipes, [], [], deadline and max(0, deadline - time.time()))[0]:
+            if signals not in ready:
+                pipes.pop()
+            elif not (number := os.read(signals, 1)):
+                return os.close(signals)
+            elif number[0] == signal.SIGINT and signal.SIGINT in received:
+                break
+            elif number[0] in numbers:
+                received.append(number[0])
+            else:
+                continue
+            stop.set()
+            deadline = deadline or time.time() + 2 * SAVING_SECONDS
+        os._exit(128 + [*received, signal.SIGTERM][0])
 
     numbers = signal.SIGTERM, signal.SIGINT
-    before = [signal.signal(number, handle) for number in numbers]
+    before = [signal.signal(number, lambda *_: None) for number in numbers]
+    earlier_wakeup = signal.set_wakeup_fd(wakeup)
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield stop
     finally:
+        signal.set_wakeup_fd(earlier_wakeup)
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler)
+        os.close(wakeup)
+        watcher.join(1)
     if received:
         raise SystemExit(128 + received[0])
 

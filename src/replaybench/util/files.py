@@ -7,7 +7,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterable, Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
@@ -49,6 +49,14 @@ def write_bytes(target: Path, content: bytes) -> None:
             partial.write_bytes(content)
 
 
+def has_content(file: Path) -> bool:
+    """A job leaves an output empty if it has nothing to put there, until its call ends."""
+    try:
+        return file.stat().st_size > 0
+    except FileNotFoundError:
+        return False
+
+
 def write_json(target: Path, value: Any) -> None:
     """Write JSON with a line per top-level key: readable, without a line per number."""
     lines = [f" {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in value.items()]
@@ -80,7 +88,11 @@ def digest(value: Any, length: int = 12) -> str:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replaybench"
+    """In the user's cache; if that cannot be written, in the working folder's scratch."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replaybench"
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if os.access(folder, os.W_OK) else Path.cwd() / ".work" / "cache" / "replaybench"
 
 
 def inert(text: str) -> str:
@@ -106,7 +118,10 @@ def stamp(files: Iterable[str]) -> str:
     return total.hexdigest()
 
 
+def joined(base: Path, text: str) -> str:
+    """A path from a user's file, which may have been written with Windows's backslashes."""
+    return os.path.join(base, os.path.expanduser(PureWindowsPath(text).as_posix()))
+
+
 def locate(text: str, base: Path) -> Path:
-    """A path from a settings file, which may have been written with Windows's backslashes."""
-    paths = [base / os.path.expanduser(each) for each in (text, text.replace("\\", "/"))]
-    return next((path for path in paths if os.path.exists(path)), paths[0]).resolve()
+    return Path(joined(base, text)).resolve()

@@ -15,7 +15,7 @@ from replaybench.data.readers.splits import choose_splits
 from replaybench.data.readers.spreadsheet import Spreadsheet, located
 from replaybench.errors import ReplaybenchError, unknown
 
-WHOLE_NUMBER = re.compile(r"(-?\d+)[.,]0+")  # as pandas writes a column that once had a gap
+WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,0)")  # as pandas writes a column that once had a gap
 
 
 class Entry(NamedTuple):
@@ -54,8 +54,8 @@ def read_listing(
         time = _seconds(row["time"]) if "time" in row else tasks.get(row.get("task", ""))
         if "time" in row and time is None:
             raise ReplaybenchError(
-                f"{file}, line {line}: the time '{row['time']}' cannot be read. Write a number, "
-                "or a date like 2024-12-31."
+                f"{file}, line {line}: the time '{row['time']}' cannot be read. Write a number "
+                "with no comma, like 1200.5, or a date like 2024-12-31."
             )
         path = located(row["path"], file.parent)
         return Entry(file, line, path, row["label"], row.get("split", "train"), time)
@@ -125,7 +125,7 @@ def _near_twins(names: list[str], where: Path) -> list[str]:
 
 def _seconds(text: str) -> float | None:
     try:
-        value = float(text.replace(",", "."))
+        value = float(text)
     except ValueError:
         try:
             moment = datetime.fromisoformat(text)

@@ -11,7 +11,13 @@ from replaybench.data.readers.folders import Files, images_below, subfolders
 from replaybench.data.readers.listings import Entry, listed_copy
 from replaybench.data.readers.pictures import NUMBER, DatasetCopy
 from replaybench.data.readers.splits import TRAIN_NAMES, split_named
-from replaybench.data.readers.spreadsheet import SUFFIXES, Spreadsheet, located, read_text
+from replaybench.data.readers.spreadsheet import (
+    SUFFIXES,
+    NoListError,
+    Spreadsheet,
+    located,
+    read_text,
+)
 from replaybench.errors import ReplaybenchError
 
 CUB_FILES = "images.txt", "image_class_labels.txt", "train_test_split.txt"
@@ -95,10 +101,8 @@ def _place(file: Path, root: Path, split: str, encoding: str | None) -> tuple[Pa
     these images; the reader of class folders then names it as unused."""
     try:
         first = [path for _, path, _ in itertools.islice(_rows(file, encoding), 10)]
-    except ReplaybenchError as error:
-        if "has no column" in str(error):
-            return None
-        raise
+    except NoListError:
+        return None
     folders = file.parent, root, root / "images", root / split, *subfolders(root)
     for folder, suffix in itertools.product(folders, ("", ".jpg", ".png", ".JPEG")):
         if any(os.path.isfile(located(path + suffix, folder)) for path in first):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from replaybench.data.readers.splits import SPLIT_NAMES
 from replaybench.errors import ReplaybenchError
+from replaybench.util.files import joined
 
 SUFFIXES = (".csv", ".tsv")
 HEADINGS = {
@@ -25,6 +26,10 @@ IMAGE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|gif|webp|p[bgp]m)\b", re.IGNORE
 FIRST_ROWS = 50  # these show what the columns are
 
 Line = tuple[int, list[str]]
+
+
+class NoListError(ReplaybenchError):
+    """The table lacks a column of paths, or of labels."""
 
 
 def read_text(file: Path, encoding: str | None) -> str:
@@ -97,7 +102,7 @@ class Spreadsheet:
         if len(rows[0]) < 2 or not re.search(r".\.\w+$", rows[0][0]):
             key = "label" if "path" in _columns_named(rows[0]) else "path"
             found = f"{', '.join(rows[0][:8])!r:.200}"
-            raise ReplaybenchError(f"{self.file} has no column '{key}' among {found}. Name one so.")
+            raise NoListError(f"{self.file} has no column '{key}' among {found}. Name one so.")
         self.columns, self._width = {"path": 0, "label": 1}, len(rows[0])
         self._find_split(rows)
         if spare := [place for place in self._unused() if rows[0][place]]:
@@ -170,7 +175,4 @@ def _columns_named(cells: list[str]) -> dict[str, int]:
 
 
 def located(path: str, folder: Path) -> str:
-    found = os.path.join(folder, os.path.expanduser(path))
-    return os.path.normpath(
-        found if "\\" not in path or os.path.exists(found) else found.replace("\\", "/")
-    )
+    return os.path.normpath(joined(folder, path))

@@ -20,7 +20,6 @@ FAMILY = {
     | {"head": "linear", "freeze_backbone": True, "repeats": 1},
     "schedule": "per_task",
     "tiny": {"backbone": "features", "encoder": "pixels", "encoder_size": 4, "augment": False},
-    "yields_name": True,
 }
 
 

@@ -18,7 +18,6 @@ ABOUT = About(
     needs_images=True,
     work=lambda s, samples: samples * (12 + 4 * s.options["dual_view.candidates"] / s.batch_size),
     tiny={"dual_view.candidates": 12},
-    yields_name=True,
     colour="#332288",
 )
 

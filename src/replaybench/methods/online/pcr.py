@@ -17,7 +17,6 @@ ABOUT = About(
     fixed={"head": "cosine"},
     needs_images=True,
     work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),
-    yields_name=True,
     colour="#882255",
 )
 HEAD_SCALE = 10  # what the cosine head multiplies by

@@ -25,7 +25,6 @@ ABOUT = About(
         "normalize": "unit",
     },
     tiny={"repeats": 2},
-    yields_name=True,
     colour="#999933",
 )
 

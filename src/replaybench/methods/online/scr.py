@@ -33,7 +33,6 @@ ABOUT = About(
     refuse=refuse,
     work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),
     tiny={"replay_batch_size": 10},
-    yields_name=True,
     colour="#117733",
 )
 

@@ -18,7 +18,6 @@ FAMILY = {
     "needs_tasks": True,
     "needs_images": True,
     "tiny": {"replay_batch_size": 8, "lr": 1e-3},
-    "yields_name": True,
 }
 CURRENT_ITEMS = 22
 """The most buffer items of the current task that join the incoming samples."""

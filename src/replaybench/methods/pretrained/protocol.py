@@ -46,6 +46,5 @@ def prompt_host(label: str, defaults: dict[str, Any], tiny: dict[str, Any], **ow
         provides=("prompts",),
         needs_images=True,
         passes=4,
-        yields_name=True,
         **own,
     )

@@ -1,21 +1,17 @@
-"""The papers' figures, and which of a study's cells each one is compared with."""
+"""Which of a study's cells each published figure is compared with."""
 
-import csv
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
-from replaybench.errors import unknown
 from replaybench.plan.grid import Cell, Plan, StudyPlan
+from replaybench.plan.published import rows_of
 from replaybench.plan.studies import Published
 from replaybench.report.stats.results import COSTS
 from replaybench.spec.catalog import DATASETS
 from replaybench.spec.project import Project
 from replaybench.spec.resolve import resolve
 from replaybench.spec.settings import affecting
-from replaybench.util.yamlfile import read_yaml
 
 
 @dataclass(frozen=True)
@@ -34,30 +30,6 @@ class Match:
     relative_to: str | None = None
     """The figure is a mean relative gain over the method of this label."""
     source: str = ""
-
-
-def source_of(project: Project, name: str) -> tuple[list[dict[str, str]], dict[str, Any]]:
-    """A paper's figures, and the key to their words."""
-    sources = {file.stem: file for file in project.workflow_files("published")}
-    if name not in sources:
-        raise unknown("published source", name, sources)
-    return _read(sources[name])
-
-
-def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]], dict[str, Any]]:
-    """Those of one table."""
-    rows, key = source_of(project, reference.source)
-    if not (own := [row for row in rows if row["table"] == reference.table]):
-        raise unknown("published table", reference.table, {row["table"] for row in rows})
-    if reference.dataset and reference.dataset not in key["datasets"].values():
-        raise unknown("published dataset", reference.dataset, key["datasets"].values())
-    return own, key
-
-
-@functools.cache
-def _read(stem: Path) -> tuple[list[dict[str, str]], dict[str, Any]]:
-    with stem.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file)), read_yaml(stem.with_suffix(".yaml"))
 
 
 def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:

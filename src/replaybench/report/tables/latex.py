@@ -92,7 +92,7 @@ def document(studies: Sequence[Sequence[str]]) -> str:
     return "\n".join([*lines, r"\end{document}"]) + "\n"
 
 
-def write_pdf(source: str, folder: Path, name: str) -> bool:
+def write_pdf(source: str, folder: Path, target: Path) -> bool:
     """Compile a document whose files are in `folder`, if TeX is installed."""
     if not shutil.which("pdflatex"):
         return False
@@ -114,7 +114,9 @@ def write_pdf(source: str, folder: Path, name: str) -> bool:
             cause = re.search(
                 r"^! (.*)", told.read_text(errors="replace") if told.exists() else "", re.M
             )
-            log.warning("There is no %s, as pdflatex failed: %s", name, cause[1] if cause else "")
+            log.warning(
+                "There is no %s, as pdflatex failed: %s", target.name, cause[1] if cause else ""
+            )
         elif made.exists():
-            write_bytes(folder / name, made.read_bytes())
+            write_bytes(target, made.read_bytes())
         return not done.returncode and made.exists()

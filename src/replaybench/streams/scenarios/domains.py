@@ -4,7 +4,7 @@ from replaybench.spec.declare import About
 from replaybench.spec.settings.stream import DOMAINS, SEGMENTS
 from replaybench.streams.scenarios.timed import Timed
 
-ABOUT = About("domains", provides=(SEGMENTS, DOMAINS), needs_times=True, yields_name=True)
+ABOUT = About("domains", provides=(SEGMENTS, DOMAINS), needs_times=True)
 
 
 class Domains(Timed):

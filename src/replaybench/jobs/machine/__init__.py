@@ -1,0 +1,1 @@
+"""This machine: its GPUs, how a run executes on it, and how fast it is."""

@@ -1,0 +1,1 @@
+"""The one queue, and the workers that train its runs."""

@@ -1,0 +1,190 @@
+"""One run inside a process: start or resume it, advance it, save it, finish it."""
+
+import itertools
+import logging
+import time
+from dataclasses import asdict, replace
+from typing import Any
+
+import torch
+
+from replaybench.core import state
+from replaybench.data.features import Features
+from replaybench.data.store import Store
+from replaybench.engine.loop import Training
+from replaybench.errors import ReplaybenchError
+from replaybench.jobs.machine.devices import DeviceSlot, Mode, choose_mode
+from replaybench.jobs.runner.paths import RunPaths
+from replaybench.jobs.runner.prepare import ensure_features, ensure_store, ensure_stream
+from replaybench.jobs.runner.provenance import now, provenance
+from replaybench.plan.records import RECORD_FORMAT, checksum, read_record
+from replaybench.plan.runs import code_of
+from replaybench.spec import parts
+from replaybench.spec.project import RESULT, WEIGHTS, Project, task_file
+from replaybench.streams.stream import Stream
+from replaybench.util.console import duration
+from replaybench.util.files import write_json
+
+log = logging.getLogger(__name__)
+PROGRESS_SECONDS = 30
+FEWEST_TIMED_STEPS = 50
+
+
+class RunSession:
+    def __init__(self, paths: RunPaths, project: Project, sharing: bool = False):
+        """`sharing` says that other runs use the GPU, if there is one."""
+        self.paths, self.project = paths, project
+        self.folder, self.ended = paths.training_folder(project), False
+        run = paths.run
+        if code_of(run.settings, run.core) != run.code_hash:
+            raise ReplaybenchError("the code changed after this run was planned. Run again.")
+        store = Store(ensure_store(project, run.source))
+        stream = Stream.load(ensure_stream(project, run))
+        features = Features(ensure_features(project, run)) if run.features else None
+        parent = RunPaths.in_project(project, run.parent).folder if run.parent else None
+        saved, about = self._read_checkpoint()
+        earlier = Mode(**about["mode"]) if saved else None
+        mode = choose_mode(project.machine, run.settings, earlier)
+        self.slot = DeviceSlot(mode)
+        try:
+            with self.slot.entered():
+                self.training = Training(
+                    mode.apply(run.located),
+                    store,
+                    stream,
+                    torch.device(mode.device),
+                    mode.execution,
+                    features=features,
+                    parent=parent,
+                    sharing=sharing and mode.device == "cuda",
+                )
+                if saved:
+                    self.training.restore(saved)
+        except BaseException:
+            self.slot.release()
+            raise
+        self.provenance = provenance(run, self.mode, store.content, project.root)
+        if features:
+            self.provenance["encoder"] = features.made_with
+        if parent:
+            made = read_record(parent / RESULT)
+            self.provenance["parent"] = {
+                key: made[key] for key in ("run_id", "code_hash", "weights_sha256")
+            }
+        if run.settings.task_checkpoints:
+            self.training.on_task_end = lambda task: self._save_weights(task_file(task))
+        self._first_step = self.training.progress.steps
+        if earlier:
+            self.provenance["started"] = about["provenance"]["started"]
+            resumed = {"step": self._first_step, **asdict(earlier)}
+            self.provenance["resumed"] = [*about["provenance"]["resumed"], resumed]
+            if earlier != self.mode:
+                log.warning(
+                    "It began as %s and goes on as %s; rounding differs", earlier, self.mode
+                )
+        unit, self._done_before, _ = self.place
+        verb = f"resumed at {unit} {self._done_before}" if saved else "started"
+        log.info("%s: %s (%s, %s)", run.name, verb, self.mode.device, self.mode.execution)
+        self.busy_seconds = 0.0
+        self._steps_tell_the_work = not parts.find("method", run.settings.method).about.final_only
+        self._steps = iter(self.training)
+        self._began = self._saved = self._shown = time.monotonic()
+
+    @property
+    def mode(self) -> Mode:
+        return replace(self.slot.mode, execution=self.training.execution)
+
+    @property
+    def place(self) -> tuple[str, int, int]:
+        """The unit of progress, how many are done, and of how many. Some runs take no steps."""
+        now, steps = self.training.progress, self.training.schedule.steps
+        return ("step", now.steps, sum(steps)) if any(steps) else ("task", now.segment, len(steps))
+
+    @property
+    def share_done(self) -> float:
+        _, done, total = self.place
+        return done / total
+
+    @property
+    def share_timed(self) -> float:
+        """Of the run's work, what `busy_seconds` paid for; 0 if its steps do not tell."""
+        if self._done_before == 0 and self.ended:
+            return 1
+        steps = self.training.progress.steps - self._first_step
+        if steps < FEWEST_TIMED_STEPS or not self._steps_tell_the_work:
+            return 0
+        return steps / sum(self.training.schedule.steps)
+
+    def advance(self, steps: int = 1) -> bool:
+        """Take this many steps. Return whether the run has ended."""
+        start = time.monotonic()
+        with self.slot.entered():
+            ended = len(list(itertools.islice(self._steps, steps))) < steps
+            clock = time.monotonic()
+            self.busy_seconds += clock - start
+            if ended:
+                self._finish()
+                return True
+        if clock - self._saved >= self.project.machine.checkpoint_seconds:
+            self.save()
+        if clock - self._shown >= PROGRESS_SECONDS:
+            self._show_progress(clock)
+        return False
+
+    def save(self) -> None:
+        run = self.paths.run
+        about = {"run_id": run.run_id, "code_hash": run.code_hash, "mode": asdict(self.mode)}
+        with self.slot.entered():
+            self.training.check_finite()
+            snapshot = self.training.snapshot()
+        state.save(snapshot, about | {"provenance": self.provenance}, self.paths.checkpoint)
+        self._saved = time.monotonic()
+
+    def close(self) -> None:
+        """Free the run's graphs now, and not whenever the collector finds them."""
+        with self.slot.entered():
+            self.training.stepper.release()
+        self.slot.release()
+
+    def _read_checkpoint(self) -> tuple[state.State | None, dict[str, Any]]:
+        try:
+            saved, about = state.load(self.paths.checkpoint)
+        except FileNotFoundError:
+            return None, {}
+        except state.DAMAGE as error:
+            log.warning("%s is damaged (%s); starting afresh", self.paths.checkpoint, error)
+            return None, {}
+        self.paths.check_same(about["run_id"], about["code_hash"])
+        ended = int(saved["progress/segment"]) if self.paths.run.settings.task_checkpoints else 0
+        if not all((self.folder / task_file(task)).exists() for task in range(ended)):
+            log.warning("%s lacks its earlier tasks' weights; starting afresh", self.folder)
+            return None, {}
+        return saved, about
+
+    def _show_progress(self, clock: float) -> None:
+        self._shown = clock
+        unit, done, total = self.place
+        rate = (done - self._done_before) / (clock - self._began)
+        left = f"{duration((total - done) / rate)} left" if rate and done < total else "finishing"
+        log.info("%s: %s %d of %d, %s", self.paths.run.name, unit, done, total, left)
+
+    def _save_weights(self, name: str) -> None:
+        self.training.save_weights(self.folder / name, self.paths.run.settings)
+
+    def _finish(self) -> None:
+        run, training = self.paths.run, self.training
+        self._save_weights(WEIGHTS)
+        ending = {"captured_share": training.captured_share, "finished": now()}
+        record = {
+            "format": RECORD_FORMAT,
+            "run_id": run.run_id,
+            "code_hash": run.code_hash,
+            "settings": run.settings.flat(),
+            "provenance": self.provenance | asdict(self.mode) | ending,
+            **training.results(),
+        }
+        write_json(self.folder / RESULT, record | {"checksum": checksum(record)})
+        self.paths.keep(self.project)
+        self.ended = True
+        taken = duration(time.monotonic() - self._began)
+        log.info("%s: accuracy %.1f%%, after %s", run.name, record["final_acc"], taken)

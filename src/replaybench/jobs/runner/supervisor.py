@@ -1,0 +1,129 @@
+"""Keep worker processes going on a machine's GPUs or cores, and end them in time."""
+
+import logging
+import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from replaybench.errors import ReplaybenchError
+from replaybench.jobs.runner.queue import Queue
+from replaybench.jobs.runner.setbacks import FAILED, Setbacks
+from replaybench.jobs.runner.watch import NAME_BYTES, Watchdog
+from replaybench.jobs.runner.workplan import WorkPlan
+from replaybench.spec.machine import MOST_STREAMS, Machine
+from replaybench.spec.project import Project
+from replaybench.util.console import SAVING_SECONDS, stop_request
+
+log = logging.getLogger(__name__)
+MOST_DEATHS = 3  # of one worker's processes, while they have no run in hand
+CAUTIOUS = {"REPLAYBENCH_EXECUTION": "eager", "REPLAYBENCH_RUNS_PER_GPU": "1"}
+
+
+@dataclass(eq=False)
+class WorkerProcess:
+    """It works for as long as its standard input is open, so it ends if the supervisor does."""
+
+    gpu: str | None
+    workers_on_gpu: int = 1
+    cautious: bool = False
+    deaths: int = 0
+
+    def start(self, folder: Path, job: str) -> None:
+        variables = {"REPLAYBENCH_DEVICE": "cpu"}
+        if self.gpu is not None:
+            variables = {"CUDA_VISIBLE_DEVICES": self.gpu, "OMP_NUM_THREADS": "1"}
+            variables |= CAUTIOUS if self.cautious else {}
+        self.in_hand = folder / f"worker-{uuid.uuid4().hex[:8]}"
+        self.in_hand.write_bytes(b" " * NAME_BYTES)
+        command = [sys.executable, "-m", "replaybench.jobs", "worker", str(self.in_hand), job]
+        self.process = subprocess.Popen(
+            [*command, str(self.workers_on_gpu)], stdin=subprocess.PIPE, env=os.environ | variables
+        )
+
+    def goes_on(self, setbacks: Setbacks) -> bool:
+        """Its process has ended. If it died, the run in its hand has failed; but on a GPU, only
+        once the worker has also died alone and without CUDA graphs."""
+        name, status = self.in_hand.read_text().strip(), self.process.returncode
+        how = f"{signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
+        if not name:
+            self.deaths += status != 0
+            if self.deaths == MOST_DEATHS:
+                raise ReplaybenchError(f"a worker keeps dying ({how}). Run 'replaybench doctor'.")
+            return status != 0
+        if name not in setbacks.read(FAILED):
+            self.cautious = self.gpu is not None and not self.cautious
+            if self.cautious:
+                log.warning("A worker died (%s), and goes on eagerly, a run at a time.", how)
+            else:
+                hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
+                setbacks.note(FAILED, name, f"its process died ({how}){hint}")
+        return True
+
+
+def workers_for(machine: Machine, gpus: list[str], cores: int) -> list[WorkerProcess]:
+    """Several for each GPU, since one Python thread cannot feed a large one; else one a core."""
+    if not gpus:
+        return [WorkerProcess(None) for _ in range(max(1, cores // machine.threads))]
+    each = min(machine.workers_per_gpu, machine.runs_per_gpu, max(1, cores // len(gpus)))
+    each = max(each, math.ceil(machine.runs_per_gpu / MOST_STREAMS))
+    return [WorkerProcess(gpu, each) for _ in range(each) for gpu in gpus]
+
+
+def supervise(
+    workers: list[WorkerProcess],
+    folder: Path,
+    job: str,
+    deadline: float | None,
+    stop: threading.Event,
+    meanwhile: Callable[[], None] = lambda: None,
+) -> None:
+    """Return once all workers have ended, by the deadline at the latest. One that has to be killed
+    loses only what it did since its last checkpoint."""
+    deadline = deadline or math.inf
+    saving = min(SAVING_SECONDS, max(0, deadline - time.time()) / 10)
+    running: list[WorkerProcess] = []
+    try:
+        for worker in workers:
+            worker.start(folder, job)
+            running.append(worker)
+        while running and time.time() < deadline - saving and not stop.wait(0.05):
+            meanwhile()
+            for worker in list(running):
+                if worker.process.poll() is None or stop.wait(
+                    0.2 * bool(worker.process.returncode)
+                ):
+                    continue  # a signal that is meant for all may reach the worker first
+                if worker.goes_on(Setbacks(folder)):
+                    worker.start(folder, job)
+                else:
+                    running.remove(worker)
+    finally:
+        deadline = min(deadline, time.time() + SAVING_SECONDS)
+        for worker in running:
+            assert worker.process.stdin
+            worker.process.stdin.close()
+        for worker in running:
+            try:
+                worker.process.wait(max(0, deadline - time.time()))
+            except subprocess.TimeoutExpired:
+                worker.process.kill()
+                worker.process.wait()
+
+
+def serve(project: Project, in_hand: Path, job: str, workers_on_gpu: int) -> None:
+    """What a worker's process runs."""
+    work, setbacks = WorkPlan.load(in_hand.parent), Setbacks(in_hand.parent)
+    with stop_request(when_closed=sys.stdin.fileno()) as stop:
+        from replaybench.jobs.runner.worker import Worker  # only a worker loads torch
+
+        queue = Queue(work.records(project), work.queued(job), setbacks)
+        watchdog = Watchdog(in_hand, setbacks, project.machine.hang_minutes)
+        Worker(queue, work.deadline, workers_on_gpu, watchdog).run(stop)

@@ -1,0 +1,132 @@
+"""Train what a queue hands out: one run at a time on a CPU, several interleaved on a GPU."""
+
+import contextlib
+import gc
+import logging
+import math
+import threading
+import time
+from collections.abc import Iterator
+
+import torch
+
+from replaybench.errors import ReplaybenchError, explain
+from replaybench.jobs.machine.devices import GPU_STEPS_PER_TURN, choose_device, keep_freed_memory
+from replaybench.jobs.runner.paths import RunPaths
+from replaybench.jobs.runner.queue import Queue
+from replaybench.jobs.runner.session import RunSession
+from replaybench.jobs.runner.watch import Watch
+from replaybench.plan.speed import Speed
+from replaybench.spec.machine import MOST_STREAMS
+
+log = logging.getLogger(__name__)
+RETRY_SECONDS = 0.5  # before a queue that had nothing ready is asked again
+
+
+class Worker:
+    """Runs share the data and nothing else. One that fails does not stop the others."""
+
+    def __init__(
+        self,
+        queue: Queue,
+        deadline: float | None = None,
+        workers_on_gpu: int = 1,
+        watch: Watch | None = None,
+    ):
+        self.queue, self.deadline, self.workers_on_gpu = queue, deadline, workers_on_gpu
+        self.watch, machine = watch or Watch(), queue.project.machine
+        self.on_gpu = choose_device(machine) == "cuda"
+        at_once = machine.runs_per_gpu if self.on_gpu else 1
+        self.width = min(math.ceil(at_once / workers_on_gpu), MOST_STREAMS)
+        self.sharing = at_once > 1 and (len(queue.left) > 1 or workers_on_gpu > 1)
+        self.speed = Speed(machine, "cuda" if self.on_gpu else "cpu")
+        self.active: dict[str, RunSession] = {}
+        self._asked_in_vain = -math.inf
+
+    def run(self, stop: threading.Event) -> None:
+        """Until nothing is left to do; or until `stop` is set, and then save what is under way."""
+        keep_freed_memory()
+        threads, random_state = torch.get_num_threads(), torch.get_rng_state()
+        try:
+            while (self.active or self.queue.left) and not stop.is_set():
+                if not self.turn() and self.queue.left:
+                    stop.wait(RETRY_SECONDS)
+            for name, session in list(self.active.items()):
+                with self._guarded(session.paths):
+                    session.save()
+                    log.info("%s: saved at %s %d; run again to resume", name, *session.place[:2])
+        finally:
+            for name in list(self.active):
+                self._close(name)
+                self.queue.release(name)
+            torch.set_num_threads(threads)
+            torch.set_rng_state(random_state)
+        if isinstance(error := self.queue.error, SystemExit):
+            raise ReplaybenchError(f"the run failed: {explain(error)}.")
+        if error:
+            raise error
+
+    def turn(self) -> bool:
+        """Start a run if there is room, and advance each one. Return whether there was any."""
+        if paths := self._take():
+            with self._guarded(paths, watched=False):  # it may wait for data
+                self.active[paths.run.name] = RunSession(paths, self.queue.project, self.sharing)
+        sessions = list(self.active.items())
+        for name, session in sessions:
+            with self._guarded(session.paths):
+                if session.advance(GPU_STEPS_PER_TURN if self.on_gpu else 1):
+                    self._close(name)
+                    self.queue.finish(name)
+        return bool(paths or sessions)
+
+    def _take(self) -> RunPaths | None:
+        asked_lately = time.monotonic() - self._asked_in_vain < RETRY_SECONDS
+        if len(self.active) >= self.width or (self.active and asked_lately):
+            return None
+        if paths := self.queue.claim_next():
+            if self._has_time_for(self.speed.seconds(paths.run)):
+                return paths
+            self.queue.release(paths.run.name)
+        self._asked_in_vain = time.monotonic()
+        return None
+
+    def _has_time_for(self, seconds: float) -> bool:
+        """Runs on a GPU slow each other, so none is added that would leave them all unfinished."""
+        if self.deadline is None or not self.active:
+            return True
+        for session in self.active.values():
+            seconds += self.speed.seconds(session.paths.run) * (1 - session.share_done)
+        return time.time() + seconds * self.workers_on_gpu < self.deadline
+
+    def _close(self, name: str) -> None:
+        if session := self.active.pop(name, None):
+            session.close()
+            seconds = session.busy_seconds / self.workers_on_gpu
+            self.speed.add(session.paths.run, session.share_timed, seconds)
+
+    @contextlib.contextmanager
+    def _guarded(self, paths: RunPaths, watched: bool = True) -> Iterator[None]:
+        """Keep a run's failure from the others."""
+        name, width = paths.run.name, self.width
+        with self.watch.on(paths, watched):
+            try:
+                yield
+            except KeyboardInterrupt:
+                if name not in self.active:
+                    self.queue.release(name)
+                raise
+            except BaseException as error:  # such as a method's `sys.exit`
+                if self.on_gpu:
+                    torch.cuda.synchronize()  # raises if the fault has ruined the whole process
+                self._close(name)
+                if isinstance(error, torch.OutOfMemoryError) and self.active:
+                    self.width = len(self.active)
+                    self.queue.release(name)  # it resumes from its last checkpoint
+                    log.warning("Out of memory; going on with %d runs at a time", self.width)
+                else:
+                    expected = isinstance(error, ReplaybenchError)
+                    log.debug("%s failed: %s", name, error, exc_info=not expected)
+                    self.queue.fail(paths, error)
+        if self.width < width:
+            gc.collect()
+            torch.cuda.empty_cache()

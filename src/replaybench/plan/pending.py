@@ -1,0 +1,58 @@
+"""The runs of a plan that are still to be made."""
+
+from dataclasses import dataclass
+
+from replaybench.plan.grid import StudyPlan
+from replaybench.plan.records import Records
+
+
+@dataclass(frozen=True)
+class QueuedRun:
+    """A run to make: the only option, or the one that wins a cell's search."""
+
+    options: list[str]
+    study: str | None = None
+    cell: int = 0
+    for_weights: bool = False
+
+
+def cell_runs(
+    records: Records, study: StudyPlan, index: int
+) -> tuple[list[QueuedRun], list[QueuedRun | None]]:
+    """What a cell still needs: its trials; and its run for each seed, None where that has ended."""
+
+    def unless_ended(name: str) -> QueuedRun | None:
+        return None if records.has_ended(name) else QueuedRun([name])
+
+    cell = study.cells[index]
+    if chosen := records.chosen(study, index):
+        return [], [unless_ended(name) for name in chosen.finals]
+    by_seed = zip(*(candidate.finals for candidate in cell.candidates), strict=True)
+    trials = [queued for name in cell.trials if (queued := unless_ended(name))]
+    return trials, [QueuedRun(list(options), study.name, index) for options in by_seed]
+
+
+def without_repeats(runs: list[QueuedRun]) -> list[QueuedRun]:
+    return list({(*each.options, each.study, each.cell): each for each in runs}.values())
+
+
+def runs_left(records: Records) -> list[QueuedRun]:
+    left: list[QueuedRun] = []
+    for study in records.plan.studies:
+        for index in range(len(study.cells)):
+            trials, finals = cell_runs(records, study, index)
+            left += [*trials, *filter(None, finals)]
+    return without_repeats(left)
+
+
+def still_to_do(records: Records, queue: list[QueuedRun]) -> list[QueuedRun]:
+    """Those of an earlier list that have not ended since."""
+    studies = {study.name: study for study in records.plan.studies}
+
+    def has_ended(queued: QueuedRun) -> bool:
+        if queued.study is None:
+            return records.has_ended(queued.options[0])
+        outcome = records.search(studies[queued.study], queued.cell)
+        return outcome is not None and records.has_ended(queued.options[outcome["winner"]])
+
+    return [queued for queued in queue if not has_ended(queued)]

@@ -1,0 +1,1 @@
+"""What DVC versions, and what MLflow shows."""

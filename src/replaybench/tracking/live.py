@@ -1,0 +1,76 @@
+"""Show unfinished runs in MLflow, from their checkpoints. Training never waits for this."""
+
+import json
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+from replaybench.plan.records import Records
+from replaybench.report.stats.results import gather
+from replaybench.tracking import view
+from replaybench.tracking.view import LIVE_TAG
+
+log = logging.getLogger(__name__)
+
+
+def refresh(records: Records) -> None:
+    """Extend the curves of runs in training. A finished run's record takes its curve's place."""
+    project = records.project
+    with view.connected(project) as client:
+        shown = view.View(client, project)
+        for study in gather(records):
+            shown.show(study.plan.name, view.finished(study), supersede=False)
+            cells = study.plan.cells
+            variants = {n: c.variant for c in cells for each in c.candidates for n in each.finals}
+            curves = {
+                name: found
+                for name in variants
+                if not records.find(name)
+                and (found := _curves(project.work / "checkpoints" / f"{name}.safetensors"))
+            }
+            if not curves:
+                continue
+            experiment = shown.experiment(study.plan.name)
+            live = {run.data.tags[LIVE_TAG]: run for run in shown.runs_with(experiment, LIVE_TAG)}
+            for name, own in curves.items():
+                title = view.run_name(variants[name], records.plan.runs[name].settings.flat())
+                run = live.get(name) or client.create_run(experiment, None, {LIVE_TAG: name}, title)
+                _extend(client, run, own)
+
+
+def _curves(checkpoint: Path) -> dict[str, dict[int, float]]:
+    """Accuracy and loss, by step. Only the file's header is read."""
+    try:
+        with safetensors.safe_open(checkpoint, "numpy") as file:
+            plain = json.loads(file.metadata()["replaybench"])["plain"]
+        points, steps, losses = (
+            json.loads(plain[key])
+            for key in ("evaluator/points", "loss_curve/step", "loss_curve/loss")
+        )
+    except (OSError, ValueError, KeyError, safetensors.SafetensorError):  # not begun, or just ended
+        return {}
+    accuracy = {}
+    for point in points:
+        tasks = zip(point["correct"], point["images"], point["begun"], strict=True)
+        shares = [100 * right / images for right, images, begun in tasks if begun and images]
+        accuracy[point["step"]] = round(sum(shares) / len(shares), 3)
+    return {"acc": accuracy, "loss": dict(zip(steps, losses, strict=True))}
+
+
+def _extend(client: Any, run: Any, curves: dict[str, dict[int, float]]) -> None:
+    from mlflow.entities import Metric
+
+    sent, now = run.data.metrics.get("steps", -1), int(1000 * time.time())
+    new = [
+        Metric(name, value, now, step)
+        for name, curve in curves.items()
+        for step, value in curve.items()
+        if step > sent and value is not None
+    ]
+    if new:
+        last = max(metric.step for metric in new)
+        view.log_metrics(client, run.info.run_id, [*new, Metric("steps", last, now, last)])
+        log.info("%s: step %d", run.data.tags[LIVE_TAG], last)

@@ -1,0 +1,222 @@
+"""Show the records in MLflow. Its database is only a view of them."""
+
+import contextlib
+import json
+import logging
+import os
+import socket
+from collections.abc import Collection, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from replaybench.errors import ReplaybenchError
+from replaybench.plan.records import Records, read_record
+from replaybench.report.aggregate import cell_rows
+from replaybench.report.manifest import note_tracking
+from replaybench.report.stats.results import StudyResults, gather
+from replaybench.spec.explain import spelt
+from replaybench.spec.project import Project
+from replaybench.util.files import digest, replacing, write_json
+
+log = logging.getLogger(__name__)
+KEY_TAG = "replaybench.record"
+LIVE_TAG = "replaybench.live"
+OWNER_TAG = "replaybench.project"
+SUPERSEDED, OLD_NAME = "superseded", " (superseded)"
+SERVED, RECORD = "mlflow-artifacts:/", "record.json"
+BATCH = 1000  # MLflow's limit
+
+
+@contextlib.contextmanager
+def connected(project: Project) -> Iterator[Any]:
+    os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+    os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    from mlflow import MlflowClient, MlflowException
+    from sqlalchemy.exc import SQLAlchemyError
+
+    remote, database = os.environ.get("MLFLOW_TRACKING_URI"), project.root / "mlflow.db"
+    try:
+        with project.lock("mlflow"):  # two processes creating one database would corrupt it
+            if not remote and not database.exists():  # MLflow cannot finish one that is half made
+                database.with_suffix(".db-journal").unlink(missing_ok=True)
+                with replacing(database, project.work) as partial:
+                    MlflowClient(f"sqlite:///{partial}")
+            yield MlflowClient(remote or f"sqlite:///{database}")
+    except (MlflowException, SQLAlchemyError) as error:
+        cause = str(error).partition("\n")[0][:300]
+        cure = "Check MLFLOW_TRACKING_URI" if remote else "Delete mlflow.db, which is rebuilt,"
+        raise ReplaybenchError(
+            f"MLflow failed: {cause}. {cure} and run again. No result is lost."
+        ) from error
+
+
+Shown = dict[str, tuple[str, dict[str, Any]]]
+"""By the key of each run: its variant's name, and its record."""
+
+
+def sync(records: Records) -> None:
+    """For each study of the suite: an experiment of its runs, its means and its search."""
+    project, added = records.project, 0
+    with connected(project) as client:
+        for study in gather(records):
+            name, view = study.plan.name, View(client, project)
+            added += view.show(name, finished(study))
+            view.show(f"{name} (search)", _trials(records, study))
+            view.show_means(f"{name} (means)", _means(study))
+    note_tracking(records)
+    log.info("MLflow: added %d runs", added)
+
+
+def key_of(record: dict[str, Any]) -> str:
+    """A run that is trained again is another run here, even if its code is the same."""
+    return "-".join([record["run_id"], record["code_hash"], record["provenance"]["finished"]])
+
+
+def finished(study: StudyResults) -> Shown:
+    pairs = ((r.cell.variant, record) for r in study.results for _, record in r.finished)
+    return {key_of(record): (variant, record) for variant, record in pairs}
+
+
+def _trials(records: Records, study: StudyResults) -> Shown:
+    paths = ((cell, records.find(name)) for cell in study.plan.cells for name in cell.trials)
+    pairs = ((cell.variant, read_record(path)) for cell, path in paths if path)
+    return {key_of(record): (variant, record) for variant, record in pairs}
+
+
+def _means(study: StudyResults) -> dict[str, dict[str, float]]:
+    """By the name of each cell: its means and standard errors."""
+    cells: dict[str, dict[str, float]] = {}
+    for row in (row for row in cell_rows(study) if row["mean"] is not None):
+        cell = cells.setdefault(f"{row['method']} {row['cell']}".strip(), {})
+        cell |= {row["metric"]: row["mean"], "seeds": row["runs"]}
+        cell |= {f"{row['metric']}_se": row["se"]} if row["se"] is not None else {}
+    return cells
+
+
+class View:
+    """A run that the suite no longer uses stays, with the tag `superseded`."""
+
+    def __init__(self, client: Any, project: Project):
+        self.client, self.project = client, project
+        self.is_shared = bool(os.environ.get("MLFLOW_TRACKING_URI"))
+        self.owner = digest([socket.gethostname(), str(project.root)])
+
+    def show(self, name: str, runs: Shown, supersede: bool = True) -> int:
+        if not runs and not self.client.get_experiment_by_name(name):
+            return 0
+        experiment = self.experiment(name)
+        missing = self._missing(experiment, runs.keys(), supersede)
+        for key in missing:
+            self._send(experiment, key, *runs[key])
+        for run in self.runs_with(experiment, LIVE_TAG):
+            if any(key.startswith(run.data.tags[LIVE_TAG][-21:]) for key in runs):
+                self.client.delete_run(run.info.run_id)
+        return len(missing)
+
+    def show_means(self, name: str, cells: dict[str, dict[str, float]]) -> None:
+        from mlflow.entities import Metric
+
+        experiment, names = self.experiment(name), {digest(cell): cell[0] for cell in cells.items()}
+        for key in self._missing(experiment, names.keys()):
+            run = self.client.create_run(experiment, None, self._tags(key), names[key]).info.run_id
+            values = cells[names[key]].items()
+            log_metrics(self.client, run, [Metric(k, value, 0, 0) for k, value in values])
+            self.client.set_terminated(run)
+
+    def experiment(self, name: str) -> str:
+        if found := self.client.get_experiment_by_name(name):
+            if found.lifecycle_stage == "deleted":
+                self.client.restore_experiment(found.experiment_id)
+            return found.experiment_id
+        # The default location is an absolute path, which moving the project would break.
+        location = None if self.is_shared else f"{SERVED}{name.replace(' ', '_')}"
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return self.client.create_experiment(name, location, kind)
+
+    def runs_with(self, experiment: str, tag: str) -> list[Any]:
+        found, token = [], None
+        while True:
+            page = self.client.search_runs(
+                [experiment], f"tags.`{tag}` LIKE '%'", max_results=BATCH, page_token=token
+            )
+            found += page
+            if not (token := page.token):
+                return found
+
+    def _tags(self, key: str) -> dict[str, str]:
+        return {KEY_TAG: key, OWNER_TAG: self.owner, SUPERSEDED: "false"}
+
+    def _missing(self, experiment: str, keys: Collection[str], supersede: bool = True) -> list[str]:
+        """Mark the runs that are there. On a lab's server, a colleague's are left alone."""
+        there = set()
+        for run in self.runs_with(experiment, KEY_TAG):
+            tags, number = run.data.tags, run.info.run_id
+            if self.is_shared and tags.get(OWNER_TAG) != self.owner:
+                there |= {tags[KEY_TAG]} if tags.get(SUPERSEDED) == "false" else set()
+            elif run.info.status != "FINISHED":  # cut short
+                self.client.delete_run(number)
+            else:
+                there.add(tags[KEY_TAG])
+                old = tags[KEY_TAG] not in keys
+                if (supersede or not old) and tags.get(SUPERSEDED) != spelt(old):
+                    name = run.info.run_name.removesuffix(OLD_NAME) + OLD_NAME * old
+                    self.client.set_tag(number, SUPERSEDED, spelt(old))
+                    self.client.update_run(number, name=name)
+        return [key for key in keys if key not in there]
+
+    def _send(self, experiment: str, key: str, variant: str, record: dict[str, Any]) -> None:
+        from mlflow.entities import Dataset, DatasetInput, InputTag, Param
+
+        client, settings, made = self.client, record["settings"], record["provenance"]
+        start, end = (
+            int(1000 * datetime.fromisoformat(made[k]).timestamp()) for k in ("started", "finished")
+        )
+        tags = {"mlflow.source.name": "replaybench", "mlflow.source.git.commit": made["commit"]}
+        tags |= {name: record[name] for name in ("run_id", "code_hash", "weights_sha256")}
+        tags |= {name: made[name] for name in ("commit", "device", "execution")}
+        tags = {name: value for name, value in tags.items() if value} | self._tags(key)
+        info = client.create_run(experiment, start, tags, run_name(variant, settings)).info
+        params = [Param(k, str(value)) for k, value in (settings | {"variant": variant}).items()]
+        for first in range(0, len(params), 100):  # MLflow's limit
+            client.log_batch(info.run_id, params=params[first : first + 100])
+        log_metrics(client, info.run_id, _metrics(record, end))
+        name, fingerprint = Path(settings["dataset"]).name, made["data"]["fingerprint"]
+        data = Dataset(name, fingerprint, "local", json.dumps({"uri": settings["dataset"]}))
+        client.log_inputs(
+            info.run_id, [DatasetInput(data, [InputTag("mlflow.data.context", "train")])]
+        )
+        if self.is_shared:
+            client.log_dict(info.run_id, record, RECORD)
+        else:  # where `mlflow ui` looks; a client can only write there through a server
+            folder = self.project.root / "mlartifacts" / info.artifact_uri.removeprefix(SERVED)
+            write_json(folder / RECORD, record)
+        client.set_terminated(info.run_id, end_time=end)
+
+
+def run_name(variant: str, settings: dict[str, Any]) -> str:
+    words = [variant, *{settings["selector"]} - {"reservoir", variant}]
+    words += [*{settings.get("adapter", "none")} - {"none"}, f"buffer={settings['buffer']}"]
+    if settings["augment"]:
+        words.append("aug")
+    return " ".join([*words, f"seed={settings['seed']}", Path(settings["dataset"]).name])
+
+
+def log_metrics(client: Any, run: str, metrics: list[Any]) -> None:
+    for first in range(0, len(metrics), BATCH):
+        client.log_batch(run, metrics[first : first + BATCH])
+
+
+def _metrics(record: dict[str, Any], time: int) -> list[Any]:
+    from mlflow.entities import Metric
+
+    curve, losses = record["curve"], record.get("loss_curve", {"step": [], "loss": []})
+    scalars = (pair for pair in record.items() if isinstance(pair[1], int | float))
+    points = [(name, value, record["steps"]) for name, value in scalars if name != "format"]
+    for name, series in ("acc", curve), ("loss", losses):
+        points += [(name, *pair) for pair in zip(series[name], series["step"], strict=True)]
+    for point, row in zip(curve["task_end"], record["acc_matrix"], strict=True):
+        points += [(f"task_acc/{n}", value, curve["step"][point]) for n, value in enumerate(row, 1)]
+    return [Metric(name, value, time, step) for name, value, step in points if value is not None]

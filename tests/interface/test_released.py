@@ -1,0 +1,61 @@
+"""A project that the first release made, with its own parts, goes on working as it is."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from support import ROOT, Workflow, trained_in
+
+import replaybench
+from replaybench.data.features import Features
+from replaybench.data.integrity import is_whole
+from replaybench.streams.stream import Stream
+
+RELEASED = ROOT / "tests" / "released_project"
+RECORDS = {
+    record["run_id"]: record
+    for record in (json.loads(f.read_text()) for f in RELEASED.glob("reports/mine/records/*"))
+}
+OUTPUTS = json.loads((RELEASED / "outputs.json").read_text())
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    shutil.copytree(RELEASED, root := tmp_path / "project")
+    monkeypatch.chdir(root)
+    return root
+
+
+def test_its_stores_streams_and_features_open():
+    assert {is_whole(folder) for folder in RELEASED.glob("data/stores/*")} == {True}
+    assert {len(Stream.load(file).ids) > 0 for file in RELEASED.glob("data/streams/*")} == {True}
+    assert {Features(folder).vectors.ndim for folder in RELEASED.glob("data/features/*")} == {2}
+
+
+def test_its_weights_give_the_outputs_that_they_gave(released):
+    x = torch.linspace(-1, 1, 243).view(1, 3, 9, 9)
+    for run_id, expected in OUTPUTS.items():
+        found = replaybench.load_model(run_id)(x)
+        assert found.flatten().tolist() == pytest.approx(expected, abs=1e-4)
+
+
+def test_its_records_fill_the_same_table_with_no_training(released):
+    before = replaybench.load_results("mine")
+    assert trained_in(Workflow(released, copy=False).snakemake()) == []
+    after = replaybench.load_results("mine")
+    assert after[["run_id", "final_acc"]].equals(before[["run_id", "final_acc"]])
+    assert set(before.columns) <= set(after.columns)
+
+
+def test_its_own_parts_train_as_they_did(released):
+    shutil.rmtree(released / "results")
+    Workflow(released, copy=False).edit(
+        "parts/far_out.py", ".learner.", ".model_view."
+    )  # CHANGELOG.md
+    for run_id, record in RECORDS.items():
+        again = replaybench.run(**record["settings"])
+        assert again["run_id"] == run_id
+        for key in "steps", "kept_per_class":
+            assert again[key] == record[key]
+        assert again["final_acc"] == pytest.approx(record["final_acc"], abs=10)

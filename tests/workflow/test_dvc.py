@@ -1,0 +1,86 @@
+"""DVC's stages, in a new project with its own method and its own images."""
+
+import json
+import shutil
+
+import pytest
+from support import ROOT, TINY, Workflow, command, noise, trained_in, write_images
+
+from replaybench.cli.scaffold import TEMPLATE
+
+OWN = "methods/margin_replay.py"
+
+
+def test_the_checkouts_stages_are_those_of_a_new_project():
+    assert (ROOT / "dvc.yaml").read_text() == (TEMPLATE / "dvc.yaml.in").read_text()
+
+
+def test_init_adds_its_rules_to_a_gitignore_that_is_there(tmp_path):
+    (tmp_path / ".gitignore").write_bytes(b"notes.txt\r\n/logs/")
+    command("init", str(tmp_path))
+    rules = (tmp_path / ".gitignore").read_text().splitlines()
+    assert rules[0] == "notes.txt" and rules.count("/logs/") == rules.count("/data/stores") == 1
+
+
+@pytest.mark.slow
+def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
+    command("init", str(root := tmp_path / "my project"))
+    project = Workflow(root, copy=False)
+    if zsh := shutil.which("zsh"):
+        project.variables["SHELL"] = zsh
+    project.variables["SNAKEMAKE_ARGS"] = "--cores 1"
+    write_images(root / "my photos", noise(40, 12), [0, 1, 2, 3] * 10, "abcd")
+    settings = TINY | {"dataset": "my photos", "selector": "cares", "encoder": "pixels"}
+    study = {"settings": settings, "grid": {"method": ["er", "margin_replay"]}, "figures": []}
+    params = {"suite": "mine", "suites": {"mine": ["tiny"]}, "studies": {"tiny": study}}
+    (root / "params.yaml").write_text(json.dumps(params | {"own": {"methods": [OWN]}}))
+    (abandoned := root / "data/stores/abandoned-0/private").parent.mkdir(parents=True)
+    abandoned.write_text("an earlier try")
+    project.call("git", "init", "--quiet")
+    project.call("dvc", "init", "--quiet")
+
+    def changed():
+        status = json.loads(project.call("dvc", "status", "--json"))
+        return {
+            name for change in status.get("plan", ()) for name in change["changed deps"]
+        }, status
+
+    assert trained_in(project.call("dvc", "repro")) == [("er", 0), ("margin_replay", 0)]
+    assert changed() == (set(), {})
+    project.edit(OWN, "old - handicap", "old - 2 * handicap")
+    write_images(root / "my photos", noise(1, 12, seed=1), [0], "a", ".bmp")
+    assert changed()[0] == {".work/watched/my photos", f".work/watched/{OWN}"}
+    (root / "my photos/a/0.bmp").unlink()
+
+    project.commit()
+    option = "+studies.tiny.settings.margin_replay.margin=3"
+    assert trained_in(project.call("dvc", "exp", "run", "-S", option)) == [("margin_replay", 0)]
+    assert changed() == (set(), {})
+    (newest,) = (r for r in project.records() if r["settings"].get("margin_replay.margin") == 3)
+    plots = json.loads(project.call("dvc", "plots", "show", "--json"))["data"]
+    points = plots["reports/mine/curves.csv"][0]["content"]["data"]["values"]
+    assert float(points[-1]["acc"]) == round(newest["final_acc"], 2)
+    assert {point["cell"] for point in points} == {"ER", "Margin replay"}
+
+    (newer := root / "results/runs/newer/weights.safetensors").parent.mkdir()
+    newer.write_text("trained since")
+    project.call("dvc", "checkout", "--force")
+    assert newer.exists() and abandoned.exists()
+
+    project.call("dvc", "remote", "add", "--default", "shelf", str(tmp_path / "shelf"))
+    project.call("dvc", "push")
+    assert "my photos" not in project.call("git", "ls-files")  # even after `git add --all`
+    project.call("git", "rm", "-r", "--cached", "--force", "--quiet", ".")
+    (root / "notes.txt").touch()
+    project.call("git", "add", "--pathspec-from-file=.work/to-commit")
+    project.call("git", "commit", "-qm", "Share")
+    project.call("git", "clone", "--quiet", ".", str(tmp_path / "clone"))
+    clone = Workflow(tmp_path / "clone", copy=False)
+    clone.call("dvc", "pull")
+    assert not (clone.root / "notes.txt").exists()
+    counts = {"data/stores/*/*": 5, "data/streams/*": 1, "data/features/*/*": 2}
+    for pattern, count in (counts | {"results/runs/*/*": 4, "reports/mine/records/*": 2}).items():
+        files = [file.relative_to(clone.root) for file in clone.root.glob(pattern)]
+        assert len(files) == count
+        assert all((clone.root / f).read_bytes() == (root / f).read_bytes() for f in files)
+    assert trained_in(clone.call("dvc", "repro", "train")) == []

@@ -1,0 +1,102 @@
+"""A failure is named, and costs one run. Ctrl-C ends all that the command started."""
+
+import json
+import os
+import re
+import signal
+import time
+
+import psutil
+import pytest
+from support import TINY, wait_for
+
+from replaybench.jobs.machine.devices import choose_mode
+from replaybench.spec.machine import Machine
+from replaybench.spec.settings import Settings
+
+METHOD = """
+import os, sys, time
+from replaybench.declare import About
+from replaybench.methods.online.er import ER
+ABOUT = About("Faulty")
+class Faulty(ER):
+    def learn(self, batch):
+        print("my own words", flush=True)
+        {}
+        return super().learn(batch)
+"""
+FAULTS = {
+    "crash": ("os.abort()", "its process died (Aborted)"),
+    "leave": ("sys.exit(0)", "it called sys.exit(0), at line 9 of leave.py"),
+    "hang": ("time.sleep(9999)", "it hung"),
+    "slip": ("{}['alpha']", "KeyError: 'alpha', at line 9 of slip.py"),
+}
+
+
+def with_methods(workflow, names, **study):
+    workflow.study(grid={"method": [*names, "er"]}, **study)
+    params = json.loads((workflow.root / "params.yaml").read_text())
+    for name in names:
+        (workflow.root / f"{name}.py").write_text(METHOD.format(FAULTS[name][0]))
+    params["own"] = {"methods": [f"{name}.py" for name in names]}
+    (workflow.root / "params.yaml").write_text(json.dumps(params))
+
+
+def check_last_lines(workflow, output, names):
+    for name in names:
+        line = next(line for line in output.splitlines()[-len(names) - 6 :] if f"-{name}-" in line)
+        assert f"failed: {FAULTS[name][1]}" in line
+        log = (workflow.root / line.rpartition("Its log: ")[2]).read_text()
+        assert "my own words" in log and re.search(rf'{name}.py", line 9', log)
+
+
+def test_a_crash_an_exit_a_hang_and_an_error_stop_no_other_run(workflow):
+    with_methods(workflow, FAULTS, search={"methods": {"er": {"lr": [0.01, 0.02]}}, "seeds": 1})
+    command = "replaybench", "build", "--cores", "1"
+    output = workflow.call(*command, fails=True, REPLAYBENCH_HANG_MINUTES="1")
+    check_last_lines(workflow, output, FAULTS)
+    assert sorted(r["settings"]["split"] for r in workflow.records()) == [
+        "test",
+        *["validation"] * 2,
+    ]
+    assert not (workflow.root / "reports" / "mine" / "results.csv").exists()
+
+
+@pytest.mark.parametrize("limit", [[], ["--config", "minutes=9"]], ids=["jobs", "time box"])
+def test_a_failed_run_fails_the_call(workflow, limit):
+    with_methods(workflow, ["slip"])
+    output = workflow.snakemake(*limit, fails=True, REPLAYBENCH_PACK_SECONDS="0")
+    check_last_lines(workflow, output, ["slip"])
+    assert [record["settings"]["method"] for record in workflow.records()] == ["er"]
+    table = workflow.root / "reports/mine/tables/tiny-results.tex"
+    assert "missing" in table.read_text() if limit else not table.exists()
+
+
+@pytest.mark.parametrize("verb", ["run", "build"])
+def test_ctrl_c_twice_ends_a_run_that_hangs_and_leaves_no_process(workflow, verb):
+    with_methods(workflow, ["hang"], exclude=[{"method": "er"}])
+    settings = [f"{key}={value}" for key, value in (TINY | {"method": "hang"}).items()]
+    process = workflow.start("replaybench", verb, *(settings if verb == "run" else ()))
+    logs = workflow.root / "logs"
+    wait_for(lambda: any("started" in f.read_text() for f in logs.glob("digits-*.log")), process)
+    time.sleep(1)
+    started = psutil.Process(process.pid).children(recursive=True)
+    for _ in range(2):
+        os.kill(process.pid, signal.SIGINT)  # a terminal would tell the others too
+        time.sleep(0.5)
+    process.communicate(timeout=60)
+    assert process.returncode == 130 and len(started) >= 3 * (verb == "build")
+    alive = psutil.wait_procs(started, timeout=5)[1]
+    assert {each.status() for each in alive} <= {psutil.STATUS_ZOMBIE}
+
+
+def test_a_build_needs_no_home_folder_that_it_can_write(workflow):
+    workflow.study()
+    (home := workflow.root.parent / "home").write_text("no folder can be made below a file")
+    output = workflow.call("replaybench", "build", HOME=str(home), XDG_CACHE_HOME="")
+    (record,) = workflow.records()
+    assert (
+        "The report is" in output
+        and record["provenance"]["execution"]
+        == choose_mode(Machine(device="cpu"), Settings()).execution
+    )

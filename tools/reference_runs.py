@@ -1,0 +1,126 @@
+"""A run per part that learns enough for a change in behaviour to show. See CONTRIBUTING.md.
+
+They are in float64. In float32 the rounding of another processor flips a ReLU, and the weights
+soon differ by more than a real fault would move them.
+"""
+
+import contextlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from pytest import approx
+
+from replaybench.spec import revision
+from replaybench.util.files import write_json
+
+TESTS = Path(__file__).resolve().parents[1] / "tests"
+sys.path.insert(0, str(TESTS))
+from support import CONTRACTS, Lab, finish  # noqa: E402
+
+FILE = TESTS / "reference_runs.json"
+CHANCE = 100 / 6
+LEARNS = {"classes": 6, "tasks": 3, "train_per_class": 40, "test_per_class": 10, "image_size": 9}
+LEARNS |= {"backbone": "narrow_resnet10", "lr": 0.05, "buffer": 30, "crop_padding": 0}
+LEARNS |= {"stop_after_task": None}
+TRANSFORMER = {"backbone": "vit_nano", "image_size": 12, "lr": 3e-3}
+NO_EXEMPLARS = {"lr": 1e-3, "head_lr": 0.03, "crop_area": 0.8, "first_task.lr": 3e-3}
+FROZEN = {"lr": 0.1, "epochs": 2, "freeze_backbone": False}
+TWO_TASKS = {"train_per_class": 26, "stop_after_task": 2}
+CHANGES = {
+    "er_adam_epochs": {"lr": 0.003, "train_per_class": 20},
+    "gdumb": {"gdumb.epochs": 8},
+    "l2p": TRANSFORMER | {"lr": 0.03, "epochs": 3},
+    "linear_host": FROZEN,
+    "replay_host": FROZEN,
+    "mae": TRANSFORMER,
+    "dual_prompt": TRANSFORMER | {"lr": 0.03, "epochs": 3},
+    "coda_prompt": TRANSFORMER | {"lr": 0.03, "epochs": 3},
+    "gsa": {"lr": 0.003, "train_per_class": 20},
+    "mose": {"lr": 0.003, "train_per_class": 15},
+    "randumb": {"backbone": "flatten"},
+    **{name: {"backbone": "features"} for name in ("simple_cil", "slda", "ranpac", "fecam")},
+    "task_replay": {"batch_size": 20, "epochs": 2},
+    "gss": {"train_per_class": 25},
+    "ocs": TWO_TASKS,
+    "bcsr": TWO_TASKS,
+}
+
+
+def settings_of(name):
+    given = CONTRACTS[name] | LEARNS
+    if "budget_steps" in given:
+        given |= TRANSFORMER | {"budget_steps": 12, "batch_size": 24}
+    if "first_task.epochs" in given:
+        given |= NO_EXEMPLARS
+    if "adapter" in given:
+        given["adapter_lr"] = 0.01
+    return given | CHANGES.get(name, {})
+
+
+@contextlib.contextmanager
+def in_float64():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def rounded(values):
+    return [float(f"{value:.7g}") for value in values]
+
+
+def results_of(lab, name):
+    """How far each layer moved, what was kept, each accuracy, and each class's mean probability
+    at each evaluation. The last is taken after any adapter or a method's own `predict`."""
+    probabilities = []
+    with in_float64():
+        training = lab.training("eager", **settings_of(name))
+        count = training.evaluator._count
+
+        def watched(*arguments):
+            probabilities.extend(arguments[-1].softmax(1).mean(0).tolist())
+            return count(*arguments)
+
+        training.evaluator._count = watched
+        layers = [weight.detach() for weight in training.model.parameters() if weight.ndim > 1]
+        before = [weight.clone() for weight in layers]
+        results = finish(training).results()
+    return {
+        "final_acc": round(results["final_acc"], 4),
+        "learning_acc": round(results["learning_acc"] or results["final_acc"], 4),
+        "steps": results["steps"],
+        "passes": training.model.meter.passes,
+        "buffer": training.method.memory().ids.tolist(),
+        "moved": rounded((a - b).norm() for a, b in zip(layers, before, strict=True)),
+        "probabilities": [round(value, 7) for value in probabilities],
+    }
+
+
+def differences(found, stored):
+    return [key for key in found if found[key] != approx(stored[key], rel=1e-4, abs=1e-6)]
+
+
+def store_again(lab, names):
+    """A result may change only with its code hash: that of its part, or the core's revision."""
+    stored, refused = json.loads(FILE.read_text()), []
+    for name in names or CONTRACTS:
+        found, code_hash = results_of(lab, name), lab.run(**settings_of(name)).code_hash
+        changed = differences(found, stored[name]) if name in stored else list(found)
+        if changed and stored.get(name, {}).get("code_hash") == code_hash:
+            refused.append(f"{name}: {', '.join(changed)}")
+        stored[name] = (found if changed else stored[name]) | {"code_hash": code_hash}
+    if refused:
+        sys.exit("\n".join(["These changed. If that is meant, raise CORE_REVISION.", *refused]))
+    write_json(FILE, {name: stored[name] for name in CONTRACTS if name in stored})
+    if not names:
+        revision.CHECKED_SOURCE.write_text(f"{revision.core_source()}\n")
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        store_again(Lab(Path(folder)), sys.argv[1:])
