@@ -15,6 +15,7 @@ from replaybench.data.store import Store
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run
+from replaybench.spec.settings import as_stored
 from replaybench.streams.stream import Stream
 
 
@@ -102,7 +103,7 @@ def test_the_committed_records_open_and_their_settings_still_give_their_ids(lab)
     records = [read_record(file) for file in (ROOT / "reports" / "cpu" / "records").iterdir()]
     assert records
     for record in records:
-        assert make_run(record["settings"], lab.sources).run_id == record["run_id"]
+        assert make_run(as_stored(record["settings"]), lab.sources).run_id == record["run_id"]
 
 
 @pytest.mark.parametrize(

@@ -268,3 +268,14 @@ def test_evaluation_and_selection_forward_bounded_chunks(lab, given):
     )
     finish(training)
     assert max(sizes) == 40
+
+
+def test_the_loss_curve_is_the_mean_loss_of_each_stretch(lab):
+    training = lab.training(epochs=40, stop_after_task=2)
+    method, values = training.method, iter(range(1, 1000))
+    method.loss = lambda new, old: (0 * method.model(new.x).sum() + next(values), None)
+    results = finish(training).results()
+    curve = results["loss_curve"]
+    assert curve["step"][-1] == results["steps"] > len(curve["step"]) > 50
+    stretches = zip([0, *curve["step"]], curve["step"], strict=False)
+    assert curve["loss"] == [(start + 1 + end) / 2 for start, end in stretches]

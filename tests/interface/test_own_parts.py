@@ -112,15 +112,14 @@ def test_in_a_notebook_an_edit_to_a_file_beside_the_method_is_a_new_run(mine):
     ("own", "source", "message"),
     [
         ({"methods": ["absent.py"]}, METHOD, "absent.py is not a file"),
-        ({"methods": ["er.py"]}, METHOD, "a name that no other part has"),
+        ({"methods": ["mine.py"], "selectors": ["mine.py"]}, METHOD, "that no other part has"),
         ({"metods": ["mine.py"]}, METHOD, "Did you mean 'own.methods'"),
         ({"methods": ["mine.py"]}, "x = 1", "sets no ABOUT"),
         ({"methods": ["mine.py"]}, "def f(:", "must be valid Python"),
     ],
 )
 def test_a_bad_part_is_refused_by_name(project, own, source, message):
-    for name in "er.py", "mine.py":
-        (project / name).write_text(source)
+    (project / "mine.py").write_text(source)
     (project / "params.yaml").write_text(json.dumps({"own": own}))
     with pytest.raises(ReplaybenchError, match=message):
         adopt_own_parts(project)
@@ -149,6 +148,7 @@ def test_a_params_file_from_windows_finds_its_files(mine):
                 key: list(range(1, 100)) for key in ("buffer", "epochs", "batch_size", "max_steps")
             }
         },
+        {"search": {"grid": {"lr": [0.1, 0.2]}, "seeds": 60_000}},
     ],
 )
 def test_a_plan_beyond_the_limit_is_refused_at_once(project, study):

@@ -41,7 +41,6 @@ def own_cache(tmp_path, monkeypatch):
     kernels = cache_folder() / "kernels"
     kernels.mkdir(parents=True, exist_ok=True)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    cache_folder().mkdir(parents=True)
     (cache_folder() / "kernels").symlink_to(kernels)
 
 
@@ -223,6 +222,7 @@ def test_a_time_box_ends_an_endless_run_reports_what_exists_and_the_next_goes_on
     assert "0 runs have ended, and 3 are left" in output
     rows = (workflow.root / "reports/mine/tables/tiny-results.tex").read_text().splitlines()
     assert ["missing" in row for row in rows if row.startswith("ER")] == [True, False]
+    assert "rule train:" in workflow.snakemake("--dry-run")
     until(lambda: any("resumed at step" in f.read_text() for f in workflow.root.glob("logs/*.log")))
 
 

@@ -192,11 +192,14 @@ def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
             assert (match.obstacles, match.notes) == ([], [])
 
 
+ONE_POINT = {"step": [1], "acc": [30.0], "task_end": [0]}
+
+
 @needs_tex
 def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
     report = Report(tmp_path)
     report.plan = paper[1]
-    report.file(lambda s: 30.0 + s.seed % 7 * len(s.method), curve={})
+    report.file(lambda s: 30.0 + s.seed % 7 * len(s.method), curve=ONE_POINT)
     for study in report.plan.studies:
         if study.study.search:
             tune(Records(report.project, report.plan), study)

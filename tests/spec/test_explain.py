@@ -23,6 +23,7 @@ OTHER = {  # where no other value follows from the setting's type
     "scenario": "mixed",
     "backbone": "narrow_resnet10",
     "encoder": "pixels",
+    "encoder_resize": "bilinear",
     "adapter": "tent",
     "probes": ["drift"],
     "class_order": "shuffled",

@@ -88,5 +88,5 @@ def test_pretrained_weights_are_fetched_by_a_local_rule_before_what_needs_them(w
     cells = [{"backbone": "timm/resnet18.a1_in1k"}, {"selector": "cares", "encoder": "no/model"}]
     workflow.study(include=cells)
     found = edges(workflow.snakemake("--rulegraph"))
-    assert {("pretrained", "features"), ("pretrained", "train_pack")} <= found
+    assert {("pretrained", "features"), ("pretrained", "train")} <= found
     assert workflow.snakemake("--dry-run").count("localrule pretrained:") == 2

@@ -7,16 +7,17 @@ import urllib.request
 
 import pytest
 from made_up import Report
-from replaybench.report.tracking import sync
 from support import ROOT, Workflow, command, wait_for, write_study
 
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.session import RunSession
 from replaybench.plan.grid import make_plan
+from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.spec.project import Project
+from replaybench.tracking.view import connected, sync
 
 
 @pytest.fixture(scope="module")

@@ -147,7 +147,7 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     assert output.count("mini_imagenet has no stable download") == 1
     on_cpus = jobs(output)
     assert on_cpus["download"] == 3 + 2 * 4  # three archives, and two MNISTs of four files
-    assert on_cpus["pretrained"] == 8
+    assert on_cpus["pretrained"] == 6  # three ViTs, two ResNets and Inception
     assert (on_cpus["tune"], on_cpus["tables"]) == (7, 1)
     on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", cores=2, REPLAYBENCH_DEVICE="auto"))
     assert on_gpus["train"] == on_cpus["train"] > 1000 > on_cpus["train_pack"]

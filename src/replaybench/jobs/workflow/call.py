@@ -80,11 +80,12 @@ class Call:
         """A file that is newer than any output."""
         if not (file := self.folder / "now").exists():
             write_bytes(file, self.folder.name.encode())
-            atexit.register(lambda: (self.folder / "plan.json").exists() or self._remove_folder())
+            atexit.register(self._remove_unless_begun)
         return str(file)
 
-    def _remove_folder(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+    def _remove_unless_begun(self) -> None:
+        if not (self.folder / "plan.json").exists():
+            shutil.rmtree(self.folder, ignore_errors=True)
 
     @cached_property
     def _by_id(self) -> dict[str, Run]:
@@ -200,7 +201,7 @@ class Call:
         for line in lines:
             log.warning(line)
         if jobs_succeeded and not failed:
-            return self._remove_folder()
+            return shutil.rmtree(self.folder, ignore_errors=True)
         log.error("Finished runs are kept; the same command goes on from here.")
         if jobs_succeeded:
             raise SystemExit(1)

@@ -15,7 +15,7 @@ from snakemake.io import ancient
 from replaybench.jobs.workflow.call import Call
 from replaybench.jobs.workflow.packs import lacks_weights, shared_parent
 from replaybench.plan.grid import StudyPlan
-from replaybench.plan.pending import QueuedRun
+from replaybench.plan.pending import QueuedRun, runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.report import manifest
@@ -29,6 +29,8 @@ class RuleInputs:
         self._root = f"{self.project.root}{os.sep}"
         self._searches = [study for study in self.plan.studies if study.study.search]
         self.stale = manifest.stale_stages(self.records)
+        if runs_left(self.records):  # or Snakemake would be content with a time box's report
+            self.stale.add("aggregate")
 
     def _path(self, path: Path) -> str:
         return str(path).removeprefix(self._root)

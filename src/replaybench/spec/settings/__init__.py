@@ -77,6 +77,11 @@ MEANINGS = {
 UNNAMED = {key: meaning.unnamed for key, meaning in MEANINGS.items()}
 
 
+def as_stored(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """A record's settings, with what its run did about those that were added later."""
+    return {key: value for key, value in UNNAMED.items() if value != DEFAULTS[key]} | dict(flat)
+
+
 def affecting(*kinds: Affects) -> set[str]:
     return {key for key, meaning in MEANINGS.items() if meaning.affects in kinds}
 
