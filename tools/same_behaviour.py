@@ -16,6 +16,12 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import torch
+
+from replaybench.spec.machine import machine_folder
+from replaybench.spec.revision import SAME_BEHAVIOUR
+from replaybench.util.files import digest, write_json
+
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 from support import ROOT, noise, write_images
 
@@ -48,7 +54,7 @@ def miniature(settings):
     small |= {key: min(settings[key], most) for key, most in AT_MOST.items() if settings.get(key)}
     if "classes" not in settings:
         small["tasks"] = 5
-    if settings.get("encoder_size"):
+    if "encoder" in settings:  # what an encoder gives is FEATURES_REVISION's matter
         small["encoder"] = "pixels"
     if settings["scenario"] == "domains":
         small["dataset"] = "styles"
@@ -85,6 +91,16 @@ def trained(commit, miniatures):
     return json.loads(done.stdout.splitlines()[-1])
 
 
+def trained_earlier(commit, miniatures):
+    """An old commit gives the same on this machine every time, so its results are kept."""
+    folder = machine_folder() / "miniatures" / torch.__version__ / commit
+    files = [folder / f"{digest(each)}.json" for each in miniatures]
+    new = {file: each for file, each in zip(files, miniatures, strict=True) if not file.exists()}
+    for file, record in zip(new, trained(commit, [*new.values()]) if new else (), strict=True):
+        write_json(file, record)
+    return [json.loads(file.read_text()) for file in files]
+
+
 def differences(old, new):
     left_out = ("code_hash", "provenance", "checksum", "settings", "curve")
     keys = [key for key in old if key not in left_out and "second" not in key]
@@ -99,9 +115,6 @@ def is_known_to_differ(commit, settings):
 
 
 def main():
-    from replaybench.spec.revision import SAME_BEHAVIOUR
-    from replaybench.util.files import write_json
-
     cases = defaultdict(dict)  # by commit; one for each hash and path through the code
     for file in sorted(ROOT.glob("reports/cpu*/records/*.json")):
         record = json.loads(file.read_text())
@@ -111,9 +124,8 @@ def main():
 
     def compare(commit):
         miniatures = list(cases[commit].values())
-        return zip(
-            cases[commit], trained(commit, miniatures), trained(None, miniatures), strict=True
-        )
+        old = trained_earlier(commit, miniatures)
+        return zip(cases[commit], old, trained(None, miniatures), strict=True)
 
     same = {}
     refused = {
