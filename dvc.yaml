@@ -39,14 +39,22 @@ stages:
       - results/runs: {persist: true}
       - reports/${suite}/records: {cache: false, persist: true}
   report:
-    cmd: sh -c 'snakemake $SNAKEMAKE_ARGS'
+    cmd: sh -c 'snakemake $SNAKEMAKE_ARGS && mkdir -p reports/${suite}/figures'
     params:
       - params.yaml:
     deps:
       - reports/${suite}/plan/report.json
       - reports/${suite}/records
     outs:
+      - reports/${suite}/results.csv: {cache: false, persist: true}
+      - reports/${suite}/cells.csv: {cache: false, persist: true}
+      - reports/${suite}/claims.csv: {cache: false, persist: true}
+      - reports/${suite}/verdicts.csv: {cache: false, persist: true}
       - reports/${suite}/curves.csv: {cache: false, persist: true}
+      - reports/${suite}/tables: {cache: false, persist: true}
+      - reports/${suite}/figures: {cache: false, persist: true}
+      - reports/${suite}/protocols: {cache: false, persist: true}
+      - reports/${suite}/manifest.json: {cache: false, persist: true}
       - reports/${suite}/index.html: {cache: false, persist: true}
     metrics:
       - reports/${suite}/metrics.json: {cache: false, persist: true}

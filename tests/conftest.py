@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from own_project import OwnProject
 from support import Lab, Workflow
 
 from replaybench.jobs.runner.prepare import ensure_store
@@ -79,3 +80,10 @@ def store(lab):
 @pytest.fixture
 def workflow(tmp_path, store):
     return Workflow(tmp_path / "a project", store=store)
+
+
+@pytest.fixture
+def own(tmp_path, store, monkeypatch):
+    made = OwnProject(tmp_path / "mine", store)
+    monkeypatch.chdir(made.root)
+    return made

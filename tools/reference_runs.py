@@ -108,7 +108,7 @@ def store_again(lab, names):
     """A result may change only with its code hash: that of its part, or the core's revision."""
     stored, refused = json.loads(FILE.read_text()), []
     for name in names or CONTRACTS:
-        found, code_hash = results_of(lab, name), lab.run(**settings_of(name)).code_hash
+        found, code_hash = results_of(lab, name), lab.run(**settings_of(name)).made_from["parts"]
         changed = differences(found, stored[name]) if name in stored else list(found)
         if changed and stored.get(name, {}).get("code_hash") == code_hash:
             refused.append(f"{name}: {', '.join(changed)}")
@@ -117,7 +117,7 @@ def store_again(lab, names):
         sys.exit("\n".join(["These changed. If that is meant, raise CORE_REVISION.", *refused]))
     write_json(FILE, {name: stored[name] for name in CONTRACTS if name in stored})
     if not names:
-        revision.CHECKED_SOURCE.write_text(f"{revision.core_source()}\n")
+        revision.note_core_as_checked()
 
 
 if __name__ == "__main__":

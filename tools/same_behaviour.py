@@ -101,8 +101,12 @@ def trained_earlier(commit, miniatures):
     return [json.loads(file.read_text()) for file in files]
 
 
+def parts_hash(record):
+    return record.get("made_from", {}).get("parts", record["code_hash"])
+
+
 def differences(old, new):
-    left_out = ("code_hash", "provenance", "checksum", "settings", "curve")
+    left_out = ("code_hash", "made_from", "provenance", "checksum", "settings", "curve")
     keys = [key for key in old if key not in left_out and "second" not in key]
     found = [key for key in keys if old[key] != new.get(key)]
     return found if found or old["curve"]["acc"] == new["curve"]["acc"] else ["curve"]
@@ -120,7 +124,7 @@ def main():
         record = json.loads(file.read_text())
         small = miniature(record["settings"])
         path = json.dumps({key: value for key, value in small.items() if key not in SEARCHED})
-        cases[record["provenance"]["commit"]].setdefault((record["code_hash"], path), small)
+        cases[record["provenance"]["commit"]].setdefault((parts_hash(record), path), small)
 
     def compare(commit):
         miniatures = list(cases[commit].values())
@@ -136,12 +140,12 @@ def main():
     }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for (code_hash, _), old, new in (each for own in pool.map(compare, cases) for each in own):
-            faults = differences(old, new) if old["code_hash"] == code_hash else ["its code's hash"]
+            faults = differences(old, new) if parts_hash(old) == code_hash else ["its code's hash"]
             if faults:
                 print(code_hash, "differs in", ", ".join(faults), old.get("error", ""))
                 refused.add(code_hash)
-            elif code_hash != new["code_hash"]:
-                same[code_hash] = new["code_hash"]
+            elif code_hash != parts_hash(new):
+                same[code_hash] = parts_hash(new)
     write_json(SAME_BEHAVIOUR, {old: same[old] for old in sorted(same.keys() - refused)})
     print(f"{len(same.keys() - refused)} hashes behave as today's code, and {len(refused)} do not.")
 

@@ -14,7 +14,7 @@ with short_errors():
 
 SUITE = call.plan.name
 CALL = str(call.folder)
-JOB = f"{shlex.quote(sys.executable)} -m replaybench.jobs"
+JOB = f"{shlex.quote(sys.executable)} -P -m replaybench.jobs"
 STAMPS = f".work/stamps/{SUITE}"
 REPORT = [f"reports/{SUITE}/index.html"] + [f"{STAMPS}/track"] * call.project.machine.mlflow
 

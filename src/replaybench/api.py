@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import difflib
 import logging
 import numbers
 import os
 import threading
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from replaybench.errors import ReplaybenchError, unknown
+from replaybench.errors import ReplaybenchError
 from replaybench.util.console import show_messages
 
 if TYPE_CHECKING:
@@ -50,19 +50,18 @@ def load_results(suite: str) -> pd.DataFrame:
     return frame.replace("^'", "", regex=True)  # what keeps a spreadsheet from running a name
 
 
-def load_model(run_id: str | os.PathLike[str]) -> nn.Module:
-    """A finished run's model, in eval mode, by run id or by the folder that `out` named.
+def load_model(run_id: str | os.PathLike[str] | Mapping[str, Any]) -> nn.Module:
+    """A finished run's model, in eval mode: by its id, its record, or the folder that `out` named.
 
     It takes images [n, 3, side, side], normalised as in the run (2 * pixel / 255 - 1 by default),
     and its outputs follow the dataset's labels, whatever the class order was. A class that
     the run could not predict scores minus infinity.
     """
     from replaybench.engine import weights
-    from replaybench.plan.studies import adopt_own_parts
-    from replaybench.spec.project import Project
+    from replaybench.plan.lookup import folder_of
+    from replaybench.spec.project import WEIGHTS, Project
 
-    adopt_own_parts(Project.here().root)
-    return weights.load(_weights_file(str(run_id)))
+    return weights.load(folder_of(Project.here(), run_id) / WEIGHTS)
 
 
 def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4) -> np.ndarray:
@@ -146,37 +145,15 @@ def train_one(
         log.warning("'%s' %s.", key, reason)
     folders = None if out is None else {planned.name: Path(out).expanduser()}
     queue = Queue.of(project, [planned], folders)
+    result = queue.paths(planned).result
     if not queue.paths(planned).deliver():
         from replaybench.jobs.runner.worker import Worker
+        from replaybench.plan.freeze import frozen
 
-        Worker(queue).run(stop or threading.Event())
-    result = queue.paths(planned).result
+        with frozen(queue.records, project.work / "calls" / uuid.uuid4().hex[:8]):
+            Worker(queue).run(stop or threading.Event())
+            result = queue.paths(planned).result
     return read_record(result) if result.exists() else {}
-
-
-def _weights_file(run_id: str) -> Path:
-    from replaybench.plan.runs import split_name
-    from replaybench.spec.project import Project
-
-    if (direct := Path(run_id).expanduser() / "weights.safetensors").is_file():
-        return direct
-    project = Project.here()
-    files = sorted(project.runs.glob("*/weights.safetensors"), key=os.path.getmtime)
-    known = {names[0]: file for file in files if (names := split_name(file.parent.name))}
-    known |= {file.parent.name: file for file in files if file.parent.name == run_id}
-    if run_id in known:
-        return known[run_id]
-    if any(run_id in path.name for path in project.root.glob("reports/*/records/*.json")):
-        raise ReplaybenchError(
-            f"run {run_id} has a record, but its weights are not in {project.runs}. Fetch them "
-            "with 'dvc pull', or train them with replaybench.run(**record['settings'])."
-        )
-    if difflib.get_close_matches(run_id, known, n=1):
-        raise unknown("run id", run_id, known)
-    raise ReplaybenchError(
-        f"no run in {project.runs} has the id '{run_id}'. Give a record's 'run_id', or the folder "
-        "that 'out' named."
-    )
 
 
 def _plain(value: Any) -> Any:

@@ -25,6 +25,9 @@ class UnavailableError(ReplaybenchError):
 class DivergedError(ReplaybenchError):
     """Training left weights that are not finite. The same run would do so again."""
 
+    made_from: dict[str, str | None]
+    """As a record would have it."""
+
 
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
@@ -36,6 +39,8 @@ def explain(error: BaseException) -> str:
         return "the disk is full. Free some space and run again; finished work is kept."
     if isinstance(error, ReplaybenchError | OSError):
         return str(error)
+    if isinstance(error.__cause__, StopIteration):  # which the loop's generators turn into this
+        error = error.__cause__
     words = str(error).strip().partition("\n")[0][:300]
     if isinstance(error, SystemExit):
         said = f"it called sys.exit({words})"

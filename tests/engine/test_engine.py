@@ -9,7 +9,6 @@ from pytest import approx
 from support import finish, flat_weights, outcome
 from torch.nn import functional
 
-from replaybench.core import state
 from replaybench.core.augment import policy_of
 from replaybench.core.batches import Batch
 from replaybench.engine import metrics
@@ -222,13 +221,6 @@ def test_bf16_trains_and_is_part_of_the_runs_identity(lab):
 def test_divergence_is_an_error_not_a_result(lab):
     with pytest.raises(ReplaybenchError, match=r"diverged.*Lower 'lr'"):
         lab.trained(lr=1e30)
-
-
-def test_state_that_cannot_be_saved_is_named(lab):
-    method = lab.training().method
-    method.counts = {3: 1}
-    with pytest.raises(ReplaybenchError, match="method/counts cannot be saved"):
-        state.snapshot({"method": method})
 
 
 def test_another_seed_changes_the_weights_the_stream_and_the_replay(lab):

@@ -97,17 +97,6 @@ def test_the_tutorials_parts_keep_the_contract(project, kind, name, source, chec
     assert replaybench.load_model(record["run_id"])(torch.zeros(1, 3, 12, 12)).shape == (1, 10)
 
 
-def test_in_a_notebook_an_edit_to_a_file_beside_the_method_is_a_new_run(mine):
-    (helper := mine / "methods" / "my_weights.py").write_text("WEIGHT = 1")
-    edit(mine / "methods" / "margin_replay.py", "- handicap", "- my_weights.WEIGHT * handicap")
-    edit(mine / "methods" / "margin_replay.py", "from pydantic", "import my_weights\nfrom pydantic")
-    first = replaybench.run(**TINY, method="margin_replay")
-    helper.write_text("WEIGHT = 30")
-    second = replaybench.run(**TINY, method="margin_replay")
-    assert first["run_id"] == second["run_id"] and first["code_hash"] != second["code_hash"]
-    assert first["weights_sha256"] != second["weights_sha256"]
-
-
 @pytest.mark.parametrize(
     ("own", "source", "message"),
     [

@@ -55,8 +55,10 @@ def test_a_damaged_store_is_built_again(project, name, damage):
 
 
 def test_a_checkpoint_with_one_wrong_bit_is_not_resumed(project, lab):
-    paths = RunPaths.in_folder(project / "out", make_run(TINY, Sources(Project(project))))
-    session = RunSession(paths, Project(project))
+    paths = RunPaths.in_folder(
+        Project(project), project / "out", make_run(TINY, Sources(Project(project)))
+    )
+    session = RunSession(paths)
     session.advance(), session.save()
     flip_a_bit(paths.checkpoint)
     record = replaybench.run(out="out", **TINY)

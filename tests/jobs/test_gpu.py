@@ -23,7 +23,7 @@ def train(tmp_path, monkeypatch):
 
     def train(folder, *members):
         runs = [lab.run(**given | LONGER) for given in members]
-        runs = [RunPaths.in_folder(tmp_path / folder / run.name, run) for run in runs]
+        runs = [RunPaths.in_folder(lab.project, tmp_path / folder / run.name, run) for run in runs]
         train_all(Project(tmp_path), runs, width=None)
         return [json.loads(paths.result.read_text()) for paths in runs]
 

@@ -29,7 +29,8 @@ MEMBERS = [{"method": "er_ace", "augment": True}, {"method": "mir", "seed": 1}, 
 
 def runs(lab, folder, members=MEMBERS):
     return [
-        RunPaths.in_folder(folder / str(n), lab.run(**given)) for n, given in enumerate(members)
+        RunPaths.in_folder(lab.project, folder / str(n), lab.run(**given))
+        for n, given in enumerate(members)
     ]
 
 

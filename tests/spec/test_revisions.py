@@ -49,15 +49,35 @@ def test_only_an_edit_to_a_part_changes_its_runs_hash(workflow):
 
     with (source / "core/losses.py").open("a") as file:
         file.write("\n\ndef hinge(x):\n    return (1 - x).relu()\n")
-    kept, told = hashes(workflow)
-    assert kept == second and "put 'core_edits: retrain' in local.yaml" in told
-    retrained, told = hashes(workflow, REPLAYBENCH_CORE_EDITS="retrain")
-    assert not set(retrained.values()) & set(second.values()) and told == ""
+    retrained, told = hashes(workflow)
+    assert not set(retrained.values()) & set(second.values()) and "(core/losses.py)" in told
+
+
+def test_a_record_of_an_unchecked_core_counts_only_under_that_core(own, monkeypatch):
+    def build(edits, setting="retrain"):
+        monkeypatch.setenv("REPLAYBENCH_CORE_EDITS", setting)
+        monkeypatch.setattr(revision, "core_hashes", lambda: checked | edits)
+        revision.core_edits.cache_clear()
+        own.build()
+        return len(own.trained), own.results[0].older_code
+
+    checked, edit = revision.core_hashes(), {"spec/sizes.py": "doubled"}
+    assert edit.keys() <= checked.keys()
+    own.study([], {"on_code_change": "keep"}, grid={"method": ["er"]})
+    try:
+        assert [build(edit, "warn"), build({}, "ignore"), build(edit)] == [(1, False)] * 2 + [
+            (0, False)
+        ]
+        own.study([], grid={"method": ["er"]})
+        other = {"spec/sizes.py": "halved"}
+        assert [build(other, "warn"), build(other)] == [(0, True), (1, False)]
+    finally:
+        revision.core_edits.cache_clear()
 
 
 def test_the_core_is_the_one_that_the_reference_runs_were_checked_on():
     """After any edit to the core: python tools/reference_runs.py"""
-    assert not revision.core_is_edited()
+    assert not revision.core_edits()
 
 
 def test_a_reference_run_that_changes_with_no_revision_is_refused(tmp_path, monkeypatch):

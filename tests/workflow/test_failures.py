@@ -29,15 +29,20 @@ FAULTS = {
     "crash": ("os.abort()", "its process died (Aborted)"),
     "leave": ("sys.exit(0)", "it called sys.exit(0), at line 9 of leave.py"),
     "hang": ("time.sleep(9999)", "it hung"),
+    "stop": ("next(iter([]))", "StopIteration, at line 9 of stop.py"),
+    "keys": ("raise KeyboardInterrupt", "KeyboardInterrupt, at line 9 of keys.py"),
     "slip": ("{}['alpha']", "KeyError: 'alpha', at line 9 of slip.py"),
 }
+
+
+SPIN = "import subprocess; subprocess.run([sys.executable, '-c', 'while True: pass', 'spinning'])"
 
 
 def with_methods(workflow, names, **study):
     workflow.study(grid={"method": [*names, "er"]}, **study)
     params = json.loads((workflow.root / "params.yaml").read_text())
     for name in names:
-        (workflow.root / f"{name}.py").write_text(METHOD.format(FAULTS[name][0]))
+        (workflow.root / f"{name}.py").write_text(METHOD.format(FAULTS.get(name, [SPIN])[0]))
     params["own"] = {"methods": [f"{name}.py" for name in names]}
     (workflow.root / "params.yaml").write_text(json.dumps(params))
 
@@ -70,6 +75,19 @@ def test_a_failed_run_fails_the_call(workflow, limit):
     assert [record["settings"]["method"] for record in workflow.records()] == ["er"]
     table = workflow.root / "reports/mine/tables/tiny-results.tex"
     assert "missing" in table.read_text() if limit else not table.exists()
+
+
+def test_a_busy_hang_gets_half_a_time_box_and_its_children_end_with_it(workflow):
+    with_methods(workflow, ["spin"])
+    workflow.edit("src/replaybench/jobs/runner/watch.py", "time.time()) / 2", "time.time()) / 1000")
+    workflow.edit("src/replaybench/jobs/runner/watch.py", "SECONDS = 10", "SECONDS = 6")
+    output = workflow.snakemake("--config", "minutes=9", fails=True)
+    assert re.search(r"-spin-\S+ failed: it hung", output) and len(workflow.records()) == 1
+    assert not [
+        each
+        for each in psutil.process_iter(["cmdline"])
+        if "spinning" in (each.info["cmdline"] or ())
+    ]
 
 
 @pytest.mark.parametrize("verb", ["run", "build"])

@@ -17,7 +17,7 @@ rule aggregate:
     """Gather records into results.csv, verdicts.csv, claims.csv, curves.csv and metrics.json."""
     input:
         lambda wildcards: needs.runs(),
-        needs.unless_current("aggregate"),
+        lambda wildcards: needs.unless_current("aggregate"),
     output:
         *shown("aggregate"),
         f"{STAMPS}/aggregate",

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from filelock import Timeout
 
+from replaybench.jobs.runner.paths import RunPaths
 from replaybench.plan.grid import make_plan
 from replaybench.plan.records import Records
 from replaybench.plan.runs import split_name
@@ -42,9 +43,14 @@ def unused(project: Project) -> Unused:
     for suite in config.suites:
         records = Records(project, make_plan(config, sources, suite))
         for run in records.plan.runs.values():
-            used.update(map(run.name_under, run.current_hashes))
+            used.update(map(run.name_under, run.known_hashes))
+            used.add(RunPaths.in_project(project, run).folder.name)
             used.update((run.source.key, run.stream, run.features))
-        used |= {path.stem for path in map(records.find, records.plan.runs) if path}
+        used |= {
+            path.stem
+            for path in (records.find(n) or records.divergence(n) for n in records.plan.runs)
+            if path
+        }
         unplanned |= records.plan.skipped.keys()
     found = Unused()
     for pattern in RUN_FILES:

@@ -1,9 +1,11 @@
 """The `replaybench` command."""
 
 import inspect
+import math
 import os
 import shlex
 import sys
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -89,7 +91,7 @@ def explain(
     settings: Annotated[list[str] | None, typer.Argument(help="Such as method=er_ace.")] = None,
     study: Annotated[str | None, typer.Option(help="Explain its cells that match instead.")] = None,
 ) -> None:
-    """Show a run's resolved settings, where each came from, and which do not act."""
+    """Show a run's settings and where each came from, and why runs would be trained again."""
     from replaybench.cli.explain import explain_run, explain_study
 
     with short_errors():
@@ -146,7 +148,7 @@ def plan(suite: SuiteName = None) -> None:
         shipped = sum(map(records.is_shipped, records.plan.runs))
         print(f"The package has the records of {shipped} runs, which are used as they are.")
         fate += ", but for the package's"
-    print(f"Stale runs were made by other code, and are {fate}.")
+    print(f"Stale runs were made by other code, and are {fate}. 'replaybench explain' says why.")
     rate = "this machine's measured rate" if speed.is_measured else "a nominal rate"
     print(f"Hours are estimated at {rate}, and disk from the models' sizes.")
     if (gpu := Speed(machine, "cuda")).is_measured:
@@ -231,13 +233,54 @@ def import_(archive: Annotated[Path, typer.Argument(help="What 'work' wrote.")])
         print(f"Filed {len(result.filed)} runs in reports/{suite}; {len(result.known)} were known.")
         if result.other_code:
             fate = "marked" if records.plan.suite.on_code_change == "keep" else "trained again"
-            print(f"The code has changed since: {len(result.other_code)} of them will be {fate}.")
+            cause = next(iter(result.other_code.values()))
+            print(f"Here, {cause}: {len(result.other_code)} of them will be {fate}.")
         if result.filed:
             print(f"For the report, run: replaybench report {suite}")
         if result.refused:
             lines = [f"  {name}: {cause.rstrip('.')}." for name, cause in result.refused.items()]
             cure = "Restore the study and data that were exported, or copy the archive again."
             raise ReplaybenchError("\n".join(["these were refused:", *lines, cure]))
+
+
+@app.command()
+def verify(
+    suite: SuiteName = None,
+    study: Annotated[list[str] | None, typer.Option(help="Only this one; may be repeated.")] = None,
+    run: Annotated[list[str] | None, typer.Option(help="Only this id; may be repeated.")] = None,
+    minutes: Annotated[float | None, typer.Option(help="Stop within this time.")] = None,
+) -> None:
+    """Train finished runs again, cheapest first, and compare them with their records."""
+    from replaybench.review.comparison import Outcome
+    from replaybench.review.verify import verify
+
+    with short_errors():
+        if minutes is not None and not 0 < minutes < math.inf:
+            raise ReplaybenchError(f"--minutes cannot be {minutes}. Give more than 0.")
+        findings = list(verify(_records(suite), study or (), run or (), minutes))
+        findings.sort(key=lambda finding: finding.outcome == Outcome.MISMATCH)
+        left = Counter(each.words for each in findings if each.outcome == Outcome.NOT_TRAINED)
+        for words, count in left.items():
+            print(f"{Outcome.NOT_TRAINED:<14}{count} runs: {words.rstrip('.')}.")
+        for name, outcome, words in findings:
+            if outcome != Outcome.NOT_TRAINED:
+                print(f"{outcome:<14}{name}: {words.rstrip('.')}.")
+        counts = Counter(finding.outcome for finding in findings)
+        print("; ".join(f"{outcome}: {count}" for outcome, count in counts.items()) + ".")
+        if left.total() == len(findings):
+            raise ReplaybenchError("no run could be trained, so nothing has been verified.")
+    raise typer.Exit(Outcome.MISMATCH in counts)
+
+
+@app.command()
+def supplement(
+    out: Annotated[Path, typer.Option(help="The zip file to write.")], suite: SuiteName = None
+) -> None:
+    """Write an anonymous archive from which reviewers can rebuild the tables and verify runs."""
+    from replaybench.review.supplement import write_supplement
+
+    with short_errors():
+        print(write_supplement(_records(suite), out.expanduser()))
 
 
 @app.command()

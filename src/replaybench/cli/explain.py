@@ -1,16 +1,21 @@
 """`replaybench explain`: a run's settings, and where each came from."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.grid import make_plan
+from replaybench.plan.grid import Plan, make_plan
+from replaybench.plan.origin import counted_in
+from replaybench.plan.records import Records
 from replaybench.plan.runs import identify
 from replaybench.plan.sources import Sources
+from replaybench.plan.status import runs_of
 from replaybench.plan.studies import Suite, adopt_own_parts, load_config
+from replaybench.plan.why import why_again
 from replaybench.spec.explain import origins, spelt, unheeded, without_effect
-from replaybench.spec.project import Project
+from replaybench.spec.project import RESULT, Project
 from replaybench.spec.resolve import check_keys, refuse_conflicts, resolve_unchecked
 from replaybench.spec.settings import DEFAULTS, Settings
 
@@ -24,7 +29,16 @@ def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
     refuse_conflicts(resolution)
     yield from _table(resolution.settings, origins(resolution), without_effect(resolution))
     yield from (f"'{key}' {reason}." for key, reason in unheeded(resolution).items())
-    yield f"The run's id is {identify(resolution.settings, sources).run_id}."
+    run = identify(resolution.settings, sources)
+    yield f"The run's id is {run.run_id}."
+    records = Records(project, Plan("-", Suite(studies=[""]), {}, runs={run.name: run}))
+    if records.has_ended(run.name) or counted_in(project.runs, run, project, f"/{RESULT}"):
+        yield "It has been trained."
+    elif cause := why_again(records, run):
+        yield f"It would be trained again: {cause}."
+    if not given and (project.root / "params.yaml").exists():
+        if (config := load_config(project.root)).suite in config.suites:
+            yield from _reasons(Records(project, make_plan(config, sources)))
 
 
 def explain_study(project: Project, name: str, wanted: dict[str, Any]) -> Iterator[str]:
@@ -32,8 +46,13 @@ def explain_study(project: Project, name: str, wanted: dict[str, Any]) -> Iterat
     if name not in config.studies:
         raise unknown("study", name, config.studies)
     check_keys(wanted)
-    alone = replace(config, suites={name: Suite(studies=[name])})
-    (study,) = make_plan(alone, Sources(project), name).studies
+    holding = (key for key in (config.suite, *config.suites) if key in config.suites)
+    suite = next((key for key in holding if name in config.suites[key].studies), name)
+    narrowed = config.suites.get(suite, Suite(studies=[name])).model_copy(
+        update={"studies": [name]}
+    )
+    plan = make_plan(replace(config, suites={suite: narrowed}), Sources(project), suite)
+    (study,) = plan.studies
     if not (cells := [cell for cell in study.cells if cell.matches(wanted)]):
         raise ReplaybenchError(f"no cell of {name} has those settings. Give fewer.")
     for cell in cells:
@@ -42,6 +61,23 @@ def explain_study(project: Project, name: str, wanted: dict[str, Any]) -> Iterat
         yield from _table(cell.settings, cell.origins | searched, cell.idle)
         yield from (f"'{key}' {reason}." for key, reason in cell.notices.items())
         yield ""
+    yield from _reasons(Records(project, plan), wanted)
+
+
+def _reasons(records: Records, wanted: dict[str, Any] | None = None) -> Iterator[str]:
+    """A line for each study, method and cause."""
+    counts = Counter[tuple[str, str, str]]()
+    for study in records.plan.studies:
+        for index, cell in enumerate(study.cells):
+            for needed in runs_of(records, study, index) if cell.matches(wanted or {}) else ():
+                if not records.has_ended(needed.name):
+                    cause = why_again(records, records.plan.runs[needed.name])
+                    counts[study.name, cell.variant, cause] += 1
+    for (name, method, cause), count in counts.items():
+        runs = f"{name}: {count} run{'s' * (count > 1)} of {method}"
+        yield f"{runs} would be trained again: {cause}." if cause else f"{runs} would be new."
+    if not counts:
+        yield f"Nothing of {'these' if wanted is not None else records.plan.name} is left to train."
 
 
 def _table(settings: Settings, sources: dict[str, str], idle: Iterable[str]) -> Iterator[str]:

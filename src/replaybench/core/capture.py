@@ -35,7 +35,6 @@ class CapturingStepper(Stepper):
     """Falls back to eager steps, for good, if a capture fails or differs from an eager step."""
 
     record: Callable[[Work, Tensor], Work] = staticmethod(cuda_graph)
-    _method: object
 
     def __init__(self, *arguments: Any):
         super().__init__(*arguments)
@@ -53,9 +52,9 @@ class CapturingStepper(Stepper):
         """A graph would fix the learning rates, so it stops short of the optimiser."""
         self.updates = self.replayed = 0
 
-    def serve(self, method: object) -> None:
-        """Name the object whose state an update may change."""
-        self._method = method
+    def serve(self, changing: dict[str, Any], baseline: state.Baseline) -> None:
+        """Name the objects whose state an update may change."""
+        self._changing, self._baseline = changing, baseline
 
     def begin_segment(self) -> None:
         self.met, self.rates, self.rates_vary = {}, [], False
@@ -146,14 +145,14 @@ class CapturingStepper(Stepper):
     def _checked(self, key: str, name: str | None, work: Work, vector: Tensor) -> Tensor | None:
         """Take the step both ways from one state. The replay stands if the two agree."""
         meter = self.model.meter
-        moving = {"method": self._method, "stepper": self, "meter": meter}
-        before, reading = state.snapshot(moving), replace(meter)
+        moving = self._changing
+        before, reading = state.snapshot(moving, self._baseline), replace(meter)
         outcome, obstacle = (work(vector), None) if key in self._graphs else rehearse(work, vector)
         result = self._finish(outcome)
         if obstacle:
             self._fall_back(obstacle)
             return result
-        after, cost = state.snapshot(moving), meter.since(reading)
+        after, cost = state.snapshot(moving, self._baseline), meter.since(reading)
         try:
             if key not in self._graphs:
                 state.restore(moving, before, vector.device)
@@ -163,7 +162,7 @@ class CapturingStepper(Stepper):
             graph = self._graphs[key]
             replayed = self._finish(graph.replay(vector))
             meter.add(cost)
-            if changed := first_difference(before, after, state.snapshot(moving)):
+            if changed := first_difference(before, after, state.snapshot(moving, self._baseline)):
                 raise RuntimeError(f"a replay left {changed} unlike an eager step")
         except torch.OutOfMemoryError:
             raise
@@ -193,7 +192,9 @@ def first_difference(before: state.State, wanted: state.State, got: state.State)
     for name, value in wanted.items():
         if not isinstance(value, Tensor):
             same = got.get(name) == value
-        elif value.is_floating_point() and name in before:
+        elif not isinstance(got.get(name), Tensor) or got[name].shape != value.shape:
+            same = False
+        elif value.is_floating_point() and getattr(before.get(name), "shape", None) == value.shape:
             rounding = torch.finfo(value.dtype).eps * value.norm()
             allowed = TOLERANCE * (value - before[name]).norm() + rounding
             same = bool((got[name] - value).norm() <= allowed)

@@ -37,6 +37,7 @@ def _on_gpu(store: Store, split: str, device: torch.device) -> Tensor:
 
 
 class Inputs:
+    _unsaved = True
     device: torch.device
     chunk: int
     """Inputs per forward pass where no gradient is needed."""

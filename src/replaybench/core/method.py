@@ -25,7 +25,7 @@ from replaybench.util.randomness import generator
 class Method:
     """Override `learn`: decide on the host, then hand a loss and its inputs to `update`.
 
-    Create its attributes in `setup`. They are saved in checkpoints. Modules and parameters among
+    Its attributes are saved in checkpoints. Modules and parameters among
     them are moved to the device and, unless frozen, trained, clipped, costed and saved as the
     model is.
     """
@@ -36,6 +36,7 @@ class Method:
     """Copies of the model that count as memory."""
     other_bytes = 0
     """What else counts as memory, beside parameters and the buffer."""
+    _unsaved = "_stepper", "_about", "segment", "position"
     segment: Segment
     position: Position
 

@@ -32,6 +32,7 @@ class Chunk(NamedTuple):
 
 @dataclass(frozen=True)
 class ModelView:
+    _unsaved = True
     model: Classifier
     images: Inputs
     settings: Settings

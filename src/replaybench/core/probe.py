@@ -15,6 +15,7 @@ from replaybench.streams.stream import Stream
 
 @dataclass(frozen=True)
 class View:
+    _unsaved = True
     method: Method
     stream: Stream
     train: Inputs

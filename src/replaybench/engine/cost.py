@@ -21,7 +21,7 @@ def multiply_adds(
     """Of one image's forward pass, in convolutions, linear layers and attention."""
     own = parts.every("backbone").get(settings.backbone)  # which may be edited in a notebook
     unseeded = settings.model_copy(update={"seed": 0}).model_dump_json()
-    return _count(unseeded, classes, json.dumps(shape), masked, own and own.sources())
+    return _count(unseeded, classes, json.dumps(shape), masked, own and parts.user_files())
 
 
 @functools.cache

@@ -1,12 +1,15 @@
 """The one training loop. It knows no method: it follows a schedule, and calls the parts' hooks."""
 
+import functools
 import logging
+import random
 import time
 import zlib
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import numpy as np
 import torch
 
 from replaybench.core import own_modules, state
@@ -28,10 +31,26 @@ from replaybench.engine.record import Progress, results_of
 from replaybench.engine.start import AlreadyTrained, StartingWeights
 from replaybench.errors import DivergedError
 from replaybench.spec import parts
+from replaybench.spec.own.observer import Observer
 from replaybench.spec.settings import Settings
 from replaybench.streams.stream import Stream
 
 log = logging.getLogger(__name__)
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def observed(
+    function: Callable[Concatenate["Training", P], R],
+) -> Callable[Concatenate["Training", P], R]:
+    """For each way into the parts' code."""
+
+    @functools.wraps(function)
+    def entering(self: "Training", /, *arguments: P.args, **named: P.kwargs) -> R:
+        with self.observer.entered():
+            return function(self, *arguments, **named)
+
+    return entering
 
 
 class Training:
@@ -51,7 +70,9 @@ class Training:
         features: Features | None = None,
         parent: Path | None = None,
         sharing: bool = False,
+        observer: Observer | None = None,
     ):
+        self.observer = observer or parts.observer_for(parts.of_run(settings))
         self.settings, self.stream, self.device = settings, stream, device
         self._truth, self._features, self._sharing = store.labels["train"], features, sharing
         alone_on_gpu = device.type == "cuda" and not sharing
@@ -59,7 +80,15 @@ class Training:
         self.progress = Progress()
         self.on_task_end: Callable[[int], None] | None = None
         self._named_idle: set[str] = set()
+        self._baseline = state.Baseline()
+        self._set_up(store, execution, parent)
 
+    @observed
+    def _set_up(self, store: Store, execution: str, parent: Path | None) -> None:
+        settings, stream, device, features = self.settings, self.stream, self.device, self._features
+        self._reseed("setup")
+        for scope in list(self.observer.scopes.values()):
+            scope.load()
         part = parts.find("method", settings.method)
         self.start = StartingWeights(settings, parent, len(stream.segment_ends))
         if self.start.inherited and not self.start.from_host:
@@ -94,14 +123,16 @@ class Training:
             observed=self.method.observed,
             encoded=features.vectors if features else None,
         )
-        if isinstance(self.stepper, CapturingStepper):
-            self.stepper.serve(self.method)
         evaluator = Evaluator if settings.adapter == "none" else AdaptedEvaluator
         self.evaluator = evaluator(self._held_out, stream, settings, self.stepper)
         self.loss_curve = LossCurve(self.stepper, sum(self.schedule.steps))
         view = View(self.method, stream, train, self._held_out, self._truth)
         self.probes: dict[str, Probe] = {name: probe(view) for name, probe in probe_kinds.items()}
+        self._namespaces = state.namespaces_of(self.observer)
         self.snapshot()  # state that cannot be saved is refused before any training
+        if isinstance(self.stepper, CapturingStepper):
+            changing = {"method": self.method, "stepper": self.stepper, **self._namespaces}
+            self.stepper.serve(changing, self._baseline)
 
     @property
     def execution(self) -> str:
@@ -116,6 +147,15 @@ class Training:
 
     def __iter__(self) -> Iterator[None]:
         """Train, pausing wherever a snapshot would be whole."""
+        steps = self._steps()
+        while self._advance(steps):
+            yield
+
+    @observed
+    def _advance(self, steps: Iterator[None]) -> bool:
+        return next(steps, False) is None
+
+    def _steps(self) -> Iterator[None]:
         now, schedule = self.progress, self.schedule
         while now.segment < len(schedule.steps):
             self.method.segment = schedule.segment(now.segment)
@@ -123,6 +163,8 @@ class Training:
                 self._begin_segment()
             while now.segment_steps < schedule.steps[now.segment]:
                 self._step()
+                if now.segment_steps == 1:
+                    self._try_saving()
                 if schedule.is_anytime_point(now.segment, now.segment_steps):
                     self._evaluate(task_end=False)
                 yield
@@ -138,6 +180,12 @@ class Training:
         self.stepper.begin_segment()
         self.method.begin_segment()
         self.progress.begun = True
+        self._try_saving()
+
+    def _try_saving(self) -> None:
+        """A user's part that has made what cannot be saved is stopped now, and on every machine."""
+        if self.observer.scopes:
+            self.snapshot()
 
     def _step(self) -> None:
         now, schedule, buffer = self.progress, self.schedule, self.method.buffer
@@ -191,6 +239,9 @@ class Training:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+        if self.observer.scopes:  # our own parts use neither
+            random.seed(seed)
+            np.random.seed(seed)
 
     def _evaluate(self, task_end: bool) -> None:
         now, start = self.progress, self._clock()
@@ -223,21 +274,29 @@ class Training:
             "method": self.method,
             "stepper": self.stepper,
             "schedule": self.schedule,
-            "meter": self.model.meter,
-            "dropout": self.model.dropout_seeds,
             "evaluator": self.evaluator,
             "loss_curve": self.loss_curve,
             **{f"probe.{name}": probe for name, probe in self.probes.items()},
+            **self._namespaces,
         }
 
+    @observed
     def snapshot(self) -> state.State:
         self.evaluator.settle()
         self.loss_curve.settle()
-        return state.snapshot(self._remembered())
+        return state.snapshot(self._remembered(), self._baseline, bool(self.observer.scopes))
 
+    @observed
     def restore(self, saved: state.State) -> None:
-        state.restore(self._remembered(), saved, self.device)
+        """The run may have begun on another device, or with other kernels."""
+        flags = {
+            "compiled": self._execution == "compiled",
+            "capturable": self.device.type == "cuda",
+        }
+        without = [flag for flag, possible in flags.items() if not possible]
+        state.restore(self._remembered(), saved, self.device, without)
 
+    @observed
     def save_weights(self, file: Path, settings: Settings) -> None:
         """For `load_model`, and for runs that start from this one. `settings` are as given."""
         about = {
@@ -246,10 +305,11 @@ class Training:
             "dataset_classes": int(self._truth.max()) + 1,
         }
         sample = torch.from_numpy(self.stream.scored_ids[:8]).to(self.device)
-        weights.save(
-            self.method, self._rebuilt_by_method, about, self._held_out.gather(sample), file
-        )
+        held = {"method": self.method, **self._namespaces} if self._rebuilt_by_method else {}
+        attributes = state.snapshot(held, self._baseline)
+        weights.save(self.method, attributes, about, self._held_out.gather(sample), file)
 
+    @observed
     def results(self) -> dict[str, Any]:
         found = results_of(
             self.method, self.schedule, self.progress, self.evaluator.settle(), self._truth

@@ -6,6 +6,7 @@ Most runs need only the model: a backbone and a head. A method with its own modu
 
 import hashlib
 import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +19,7 @@ from replaybench.core import own_modules, state
 from replaybench.core.batches import Segment
 from replaybench.core.inputs import Inputs
 from replaybench.core.method import Method
+from replaybench.core.state import format2
 from replaybench.core.stepper import Stepper
 from replaybench.engine.assemble import make_method
 from replaybench.errors import ReplaybenchError
@@ -42,41 +44,61 @@ def needs_its_method(method: Method, plain_layers: list[tuple[str, nn.Module]]) 
 
 
 def model_part(weights: state.State) -> state.State:
-    return {key: value for key, value in weights.items() if not key.startswith(METHOD)}
+    """Its keys, unlike those of a method's state, have no slash or colon."""
+    return {
+        key: value
+        for key, value in weights.items()
+        if isinstance(value, Tensor) and not re.search("[/:]", key)
+    }
 
 
-def _model_weights(method: Method, with_method: bool) -> state.State:
-    """The head's rows are in the stream's class order."""
-    return state.snapshot((method.model if with_method else method.export()).state_dict())
+def _tensors(owner: nn.Module | nn.Parameter, name: str = "") -> state.State:
+    named = (
+        {name: owner} if isinstance(owner, Tensor) else owner.state_dict(prefix=name and f"{name}/")
+    )
+    return {
+        key: tensor.detach().cpu().clone(memory_format=torch.contiguous_format)
+        for key, tensor in named.items()
+        if isinstance(tensor, Tensor)
+    }
 
 
 def digest_of(method: Method, with_method: bool) -> str:
-    own = state.snapshot({f"{METHOD}{name}": value for name, value in method.own_modules.items()})
+    tensors = _tensors(method.model if with_method else method.export())
+    for name, value in method.own_modules.items():
+        tensors |= _tensors(value, f"{METHOD}{name}")
     digest = hashlib.sha256()
-    for name, tensor in sorted((_model_weights(method, with_method) | own).items()):
-        digest.update(name.encode() + tensor.numpy().tobytes())
+    for name, tensor in sorted(tensors.items()):
+        digest.update(name.encode() + tensor.flatten().view(torch.uint8).numpy().tobytes())
     return digest.hexdigest()
 
 
-def save(method: Method, with_method: bool, about: dict[str, Any], x: Tensor, file: Path) -> None:
-    """`x` is a few held-out inputs, on which a method's saved state is tried."""
-    weights = _model_weights(method, with_method)
+def _in_snapshot(key: str) -> str:
+    return MODEL + key.replace(".", "/")
+
+
+def save(
+    method: Method, attributes: state.State, about: dict[str, Any], x: Tensor, file: Path
+) -> None:
+    """`attributes` is a snapshot of the method, if loading needs it. It is tried on `x`, a few
+    held-out inputs. The head's rows are in the stream's class order."""
+    weights = _tensors(method.model if attributes else method.export())
     about = about | {"shape": method.model.shape, "seen": method.seen.tolist()}
-    if not with_method:
-        return state.save(weights, about, file)
-    attributes = state.snapshot({"method": method}).items()
-    weights |= {key: value for key, value in attributes if not key.startswith(MODEL)}
+    if not attributes:
+        return state.save(weights, about, file, version=1)
+    twice = set(map(_in_snapshot, weights))
+    weights |= {key: value for key, value in attributes.items() if key not in twice}
     about["segment"] = {"index": method.segment.index, "classes": method.segment.classes.tolist()}
     if fault := _fault_in_loading(method, weights, about, x):
         log.warning("%s cannot be loaded back: %s", method.settings.method, fault)
         about["fault"] = fault
-    state.save(weights, about, file, version=2)
+    state.save(weights, about, file)
 
 
 def _fault_in_loading(
     method: Method, weights: state.State, about: dict[str, Any], x: Tensor
 ) -> str | None:
-    cure = "Keep all that `predict` reads in attributes whose names start with no underscore."
+    cure = "Keep all that `predict` reads in attributes."
     with method.observed():
         scored = method.predict(x).float().cpu().nan_to_num()
     try:
@@ -104,11 +126,17 @@ def _plain_model(about: dict[str, Any]) -> Classifier:
 
 
 def _rebuilt(weights: state.State, about: dict[str, Any]) -> Method:
-    settings = Settings.from_flat(about["settings"])
-    kind = parts.find("method", settings.method).load(Method)
-    method = make_method(kind, Stepper(_plain_model(about), _NoImages(), settings))
-    model = {f"{MODEL}{key}": value for key, value in model_part(weights).items()}
-    state.restore({"method": method}, weights | model, _NoImages.device)
+    settings, of_model = Settings.from_flat(about["settings"]), model_part(weights).items()
+    with (observer := parts.observer_for(parts.of_run(settings))).entered():
+        kind = parts.find("method", settings.method).load(Method)
+        method = make_method(kind, Stepper(_plain_model(about), _NoImages(), settings))
+        method.buffer.selector.model_view = None  # type: ignore[assignment]
+        if about.get("format") == 2:
+            format2.restored("method", method, weights | {MODEL + k: v for k, v in of_model})
+        else:
+            whole = {_in_snapshot(key): value for key, value in of_model} | weights
+            held = {"method": method, **state.namespaces_of(observer)}
+            state.restore(held, whole, _NoImages.device, without=["compiled", "capturable"])
     index, classes = about["segment"]["index"], np.array(about["segment"]["classes"])
     method.segment = Segment(index, classes, last=True, samples=None)
     return method

@@ -49,7 +49,7 @@ if __name__ == "__main__":
     stage, call, *more = sys.argv[1:]
     with short_errors():
         if stage == "worker":
-            serve(Project(Path.cwd()), Path(call), more[0], int(more[1]))
+            serve(Path(call), more[0], int(more[1]))
         else:
             try:
                 main(stage, Path(call), *more)

@@ -61,6 +61,8 @@ def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial
         earlier = read_json(listing, "progress file", FORMAT, f"Delete {partial} and run again.")
     if earlier and earlier.get("precision", "fp32") != encoder.precision:  # begun on other hardware
         earlier = {}
+    if earlier.get("revision", encoder.revision) != encoder.revision:
+        earlier = {}
     about |= earlier
     partial.mkdir(parents=True, exist_ok=True)
     rows, count = np.arange(len(images)), len(images)

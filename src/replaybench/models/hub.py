@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from replaybench.models.pretrained import PINNED
 from replaybench.models.vit import ViT
 from replaybench.spec.sizes import VITS, ViTSize
 
@@ -54,7 +55,7 @@ class Checkpoint:
             return Path(self.weights).with_name(file)
         from huggingface_hub import hf_hub_download
 
-        return Path(hf_hub_download(self.name, file))
+        return Path(hf_hub_download(self.name, file, revision=PINNED.get(self.name)))
 
     def size(self) -> ViTSize:
         """One without a decoder gets the dimensions of ViT-B's."""

@@ -9,6 +9,8 @@ import torch
 from replaybench.spec import sizes
 
 TORCHVISION_ENCODER = "inception_v3"
+PINNED: dict[str, str | None] = {}
+"""The hub's commit at which each model is to be loaded; without one, whichever is at hand."""
 
 
 def snapshot(name: str) -> Path | None:
@@ -25,7 +27,9 @@ def snapshot(name: str) -> Path | None:
         described = timm.get_pretrained_cfg(own) if timm.is_model(own) else None
         repository = described.hf_hub_id if described else None
     for file in ("model.safetensors", "pytorch_model.bin"):
-        if repository and isinstance(found := try_to_load_from_cache(repository, file), str):
+        if repository and isinstance(
+            found := try_to_load_from_cache(repository, file, revision=PINNED.get(name)), str
+        ):
             return Path(found).parent
     return None
 

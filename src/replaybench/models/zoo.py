@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from replaybench.errors import ReplaybenchError, UnavailableError
 from replaybench.models.backbone import Backbone, allow_single_values
-from replaybench.models.pretrained import offline_if_cached
+from replaybench.models.pretrained import PINNED, offline_if_cached
 
 
 @contextlib.contextmanager
@@ -40,7 +40,7 @@ def timm_model(
     """Without its classifier."""
     import timm
 
-    name = name.removeprefix("timm/")
+    revision, name = PINNED.get(name), name.removeprefix("timm/")
     if not timm.is_model(name):
         known = timm.list_models(pretrained=True)
         if role == "encoder":
@@ -50,6 +50,8 @@ def timm_model(
     options: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
     if weights:
         options["pretrained_cfg_overlay"] = {"file": weights}
+    elif revision and (repository := getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)):
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
     if side and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         options["img_size"] = side
     model = timm.create_model(name, **options)

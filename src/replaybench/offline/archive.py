@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.records import DIVERGENCE_FORMAT, RECORD_FORMAT, Records, record_fault
+from replaybench.plan.origin import RECORD_FORMAT, origin_of
+from replaybench.plan.records import DIVERGENCE_FORMAT, Records, record_fault
 from replaybench.plan.runs import Run
 from replaybench.plan.tuning import tune_finished_searches
+from replaybench.plan.why import in_words
 from replaybench.spec.project import Project
 from replaybench.spec.settings import is_path
 from replaybench.util.files import check_format, read_json, replacing, write_bytes
@@ -53,8 +55,8 @@ class Imported:
     filed: list[str] = field(default_factory=list)
     known: list[str] = field(default_factory=list)
     """The project had these already, and keeps its own."""
-    other_code: list[str] = field(default_factory=list)
-    """Those of `filed` that the project's present code did not make."""
+    other_code: dict[str, str] = field(default_factory=dict)
+    """Those of `filed` that were made from something else than is here, and what that is."""
     refused: dict[str, str] = field(default_factory=dict)
     """Why, by name."""
 
@@ -78,10 +80,10 @@ def import_archive(archive: Path, records: Records) -> Imported:
             if any(project.root.glob(f"reports/*/{kind}/*-{run.run_id}-{code_hash}.json")):
                 result.known.append(name)
                 continue
-            write_bytes(project.report(suite) / kind / f"{name}.json", content)
+            write_bytes(file := project.report(suite) / kind / f"{name}.json", content)
             result.filed.append(name)
-            if code_hash not in run.current_hashes:
-                result.other_code.append(name)
+            if changes := origin_of(file).changes(run, project):
+                result.other_code[name] = in_words(changes, origin_of(file), run)
     tune_finished_searches(Records(project, records.plan))
     return result
 

@@ -1,24 +1,29 @@
 """The files that a queue needs on a machine that has nothing."""
 
-import json
 import logging
+import os
+import re
 import sys
 from dataclasses import replace
 from pathlib import Path
 
 from replaybench.errors import UnavailableError
-from replaybench.jobs.runner.commit import EXPORTED, commit_of
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.prepare import ensure_pretrained, ensure_store, ensure_stream
 from replaybench.models import pretrained
+from replaybench.plan.freeze import commit_of, observed_files
 from replaybench.plan.grid import Plan
 from replaybench.plan.pending import QueuedRun
+from replaybench.plan.raw import raw_data
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import Weights
 from replaybench.spec import parts, sizes
 from replaybench.spec.codehash import files_used, modules_imported
 from replaybench.spec.imports import PACKAGE
+from replaybench.spec.own.copying import nearby, small_ones
+from replaybench.spec.own.files import Copy
+from replaybench.util.files import digest
 
 log = logging.getLogger(__name__)
 EARLIER = "earlier"
@@ -31,10 +36,10 @@ class Contents:
 
     def __init__(self, records: Records):
         self.records, self.project, self.plan = records, records.project, records.plan
-        self.files: dict[str, Path | bytes] = {
-            "project/params.yaml": b"",
-            f"project/{EXPORTED}": json.dumps(commit_of(self.project.root)).encode(),
-        }
+        self.files: dict[str, Path | bytes] = {"project/params.yaml": b""}
+        self.copy = Copy(
+            place=parts.user_files().state("place"), commit=commit_of(self.project.root)
+        )
         self.unavailable: dict[str, str] = {}
         self.modules: set[str] = set()
         """What the runs import beyond the standard library and the package."""
@@ -68,13 +73,49 @@ class Contents:
     def portable_plan(self) -> Plan:
         """The plan with the user's own files named by their places in the export."""
         own: dict[str, list[str]] = {}
-        for number, (kind, path) in enumerate(parts.own_files_by_kind()):
-            own.setdefault(f"{kind}s", []).append(f"own/{number}/{path.name}")
-            for file in files_used(path):
-                if not file.is_relative_to(PACKAGE):
-                    self.files[f"project/own/{number}/{file.relative_to(path.parent)}"] = file
+        for kind, path in parts.own_files_by_kind():
+            own.setdefault(f"{kind}s", []).append(os.path.relpath(self._place(path), "project"))
+        for path in self._users_files() if own else ():
+            self.files.setdefault(self._place(path), path)
         runs = {name: _portable(run) for name, run in self.plan.runs.items()}
         return replace(self.plan, own=own, runs=runs, skipped=self.plan.skipped | self.unavailable)
+
+    def _users_files(self) -> list[Path]:
+        """The small ones near the parts; and any other that a run has used or that code names."""
+        files, known = parts.user_files(), observed_files(self.records)
+        paths, _ = nearby(files, known, raw_data(self.plan.runs.values(), self.project.root))
+        small = set(small_ones(paths))
+        options = [run.settings.options for run in self.plan.runs.values()]
+        text = os.fsdecode(b"".join(p.read_bytes() for p in small if p.suffix == ".py")) + repr(
+            options
+        )
+        large = [path for path in paths if path in known or path.name in text]
+        self.modules -= {name for name, top in files.anchors.items() if top}
+        self.modules -= {
+            each.stem
+            for path in paths
+            for each in (path, *path.parents)
+            if path.suffix == ".py"
+            and each.parent in (files.root, *(p.parent for p in files.parts.values()))
+        }
+        ours = {self.project.root / name for name in ("local.yaml", "params.yaml")}
+        return sorted({*small, *large} - ours)
+
+    def _place(self, path: Path) -> str:
+        """Where a file goes, so that it has the same name in a record there as here."""
+        files = parts.user_files()
+        name = files.name_of(path)
+        if anchored := re.fullmatch(r"<(\w+)>/?(.*)", name):
+            owner, inside = anchored.groups()
+            top = (
+                f"parts/{owner}"
+                if owner in files.parts
+                else f"code/{Path(str(files.anchors[owner])).name}"
+            )
+            return Path(top, inside).as_posix()
+        if name.startswith(("/", "~")):
+            self.copy.files[str(path)] = f"../elsewhere/{digest(name)}/{path.name}"
+        return os.path.normpath(f"project/{self.copy.files.get(str(path), name)}")
 
     def _is_new(self, key: object) -> bool:
         new = key not in self._seen
@@ -120,6 +161,8 @@ class Contents:
 
     def _add_model(self, run: Run, name: str) -> None:
         ensure_pretrained(self.project, run, name)
+        if self.project.pin(name).exists():
+            self._add_file(self.project.pin(name))
         self.files |= {f"cache/{k}": file for k, file in pretrained.cached_files(name).items()}
 
     def _add_weights(self, weights: Weights) -> None:
@@ -145,8 +188,7 @@ class Contents:
                 continue
             beside = files_used(part.path)
             names = {name.partition(".")[0] for file in beside for name in modules_imported(file)}
-            local = {"", "replaybench", *(file.stem for file in part.path.parent.iterdir())}
-            self.modules |= names - sys.stdlib_module_names - local
+            self.modules |= names - sys.stdlib_module_names - {"", "replaybench"}
 
 
 def _moved(weights: Weights) -> Weights:

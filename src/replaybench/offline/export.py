@@ -41,7 +41,7 @@ def export(
             *lines,
             f"{records.plan.name} has no run that is left to do, so nothing was written.",
         ]
-    work = WorkPlan(contents.portable_plan(), jobs={WHOLE_QUEUE: queue})
+    work = WorkPlan(contents.portable_plan(), jobs={WHOLE_QUEUE: queue}, copy=contents.copy)
     files = contents.files | {"project/plan.json.gz": gzip.compress(work.to_json(), mtime=0)}
 
     required = wheels.requirements(contents.modules)

@@ -14,6 +14,7 @@ MODULES = {  # each with its distribution
     "annotated_types": "annotated-types",
     "filelock": "filelock",
     "packaging": "packaging",
+    "psutil": "psutil",
     "pydantic": "pydantic",
     "pydantic_core": "pydantic-core",
     "ruamel": "ruamel.yaml",

@@ -125,12 +125,13 @@ class Plan:
 
     def tuning_key(self, study: StudyPlan) -> str:
         """Names a study's search; it changes when the trials do."""
-        keep = self.suite.on_code_change == "keep"
+
+        def named(run: Run) -> str:
+            keep = self.suite.on_code_change == "keep"
+            return run.run_id if keep else run.name_under(str(run.made_from["parts"]))
+
         trials = [
-            [
-                [self.runs[name].run_id if keep else name for name in c.trials]
-                for c in cell.candidates
-            ]
+            [[named(self.runs[name]) for name in each.trials] for each in cell.candidates]
             for cell in study.cells
         ]
         search = study.study.search

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 from statistics import fmean
@@ -9,12 +10,13 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
-from replaybench.plan.runs import split_name
-from replaybench.spec import parts
+from replaybench.plan.origin import RECORD_FORMAT, Origin, counted_in, counts, filed_in, origin_of
+from replaybench.plan.runs import Run, kind_of, split_name
+from replaybench.spec.own.files import OBSERVED
 from replaybench.spec.project import SHIPPED, Project
+from replaybench.spec.revision import core_edits
 from replaybench.util.files import digest, has_content, read_json, write_bytes
 
-RECORD_FORMAT = 1
 TUNING_FORMAT = 1
 DIVERGENCE_FORMAT = 1
 NEEDED = ("run_id", "code_hash", "settings", "provenance", "final_acc", "curve", "probes")
@@ -47,8 +49,13 @@ def checksum(record: dict[str, Any]) -> str:
     return digest({k: v for k, v in record.items() if k not in ("provenance", "checksum")})
 
 
-def _in(folder: Path) -> list[Path]:
-    return list(filter(has_content, folder.glob("*.json")))
+def _by_id(folders: Iterable[Path]) -> dict[str, list[Path]]:
+    found: dict[str, list[Path]] = defaultdict(list)
+    for folder in folders:
+        for run_id, names in filed_in(folder).items():
+            if files := list(filter(has_content, (folder / f"{name}.json" for name in names))):
+                found[run_id] += files
+    return dict(found)
 
 
 class Records:
@@ -58,63 +65,108 @@ class Records:
         """The runs named in `again` are taken to have none. A plan with no name has none at all."""
         self.project, self.plan, self.again = project, plan, set(again)
         self._own = project.report(plan.name) / "records"
-        folders = [*sorted(project.root.glob("reports/*/records")), self._own] if plan.name else []
-        self._filed: dict[str, dict[str, Path]] = {}
-        for path in (path for folder in dict.fromkeys(folders[::-1]) for path in _in(folder)):
-            if names := split_name(path.stem):
-                self._filed.setdefault(names[0], {}).setdefault(names[1], path)
-        shipped = _in(SHIPPED / "reports" / "cpu" / "records") if plan.suite.reuse_baselines else ()
-        self._shipped = {
-            names[0]: path for path in sorted(shipped) if (names := split_name(path.stem))
-        }
-        self._diverged = {
-            path.stem: path for folder in folders for path in _in(folder.with_name("diverged"))
-        }
+        folders = [self._own, *sorted(project.home.glob("reports/*/records"), reverse=True)]
+        folders = list(dict.fromkeys(folders)) if plan.name else []
+        self._filed = _by_id(folders)
+        self._diverged = _by_id(folder.with_name("diverged") for folder in folders)
+        self._shipped = _by_id([SHIPPED / "reports/cpu/records"] * plan.suite.reuse_baselines)
+        self._current: dict[str, Path | None] = {}
         self._searches: dict[tuple[str, int], dict[str, Any]] = {}
-        self._older = functools.cache(self._newest_older)
+        self._older = functools.cache(self._older_version)
         self._tuned = functools.cache(self._read_tuning_file)
 
     def look_again(self, name: str) -> None:
         """Notice if another process has ended this run for the suite since."""
         run = self.plan.runs[name]
-        for code_hash in run.current_hashes if self.plan.name else ():
-            if has_content(record := self._own / f"{run.name_under(code_hash)}.json"):
-                self._filed.setdefault(run.run_id, {})[code_hash] = record
+        if self.plan.name and (found := counted_in(self._own, run, self.project)):
+            self._current[name] = found
         for each in (run, *run.ancestors) if self.plan.name else ():
-            if (marker := self.project.divergence(self.plan.name, each.name)).exists():
-                self._diverged[each.name] = marker
+            if note := counted_in(self._own.with_name("diverged"), each, self.project):
+                self._diverged[each.run_id] = [note]
 
     def divergence(self, name: str) -> Path | None:
         """The file that says that this run diverged, or the one that it starts from."""
         if not self._diverged or self.find(name):
             return None
         run = self.plan.runs[name]
-        names = [each.name for each in (run, *run.ancestors) if each.name not in self.again]
-        return next(filter(None, map(self._diverged.get, names)), None)
+        runs = (each for each in (run, *run.ancestors) if each.name not in self.again)
+        notes = (self._counted(self._diverged, each) for each in runs)
+        return next(filter(None, notes), None)
 
     def has_ended(self, name: str) -> bool:
         return bool(self.find(name) or self.divergence(name))
 
     def find(self, name: str) -> Path | None:
-        run, found = self.plan.runs[name], self._find(name)
-        if found is None or name in self.again:
+        run = self.plan.runs[name]
+        found = self._older(run.cell).get(name) if self._takes_older else None
+        if name in self.again or not (found := found or self.current(name)):
             return None
         if found.parent != self._own and (run.run_id, found.stem[-8:]) in self._reported:
             return None  # the user has deleted this suite's copy, to have it trained again
         return found
 
-    def _find(self, name: str) -> Path | None:
-        run = self.plan.runs[name]
-        by_code = self._filed.get(run.run_id, {})
-        for code_hash in run.current_hashes:
-            if code_hash in by_code:
-                return by_code[code_hash]
-        found = self._shipped.get(run.run_id)
-        if not found and by_code and self.plan.suite.on_code_change == "keep":
-            found = self._older(name)
-        if found and any(map(parts.stands_in, parts.of_run(run.settings))):
-            return None  # other code under this name may be the package's
-        return found
+    def current(self, name: str) -> Path | None:
+        """The record that was made from all that the run is made from now."""
+        if name not in self._current:
+            run = self.plan.runs[name]
+            found = self._counted(self._filed, run) or self._counted(self._shipped, run)
+            self._current[name] = found
+        return self._current[name]
+
+    def _counted(self, files: dict[str, list[Path]], run: Run) -> Path | None:
+        return next((f for f in files.get(run.run_id, ()) if counts(f, run, self.project)), None)
+
+    def earlier(self, run: Run) -> list[Path]:
+        """Every record under its id, whatever that was made from."""
+        return self._filed.get(run.run_id, [])
+
+    def observed(self) -> list[str]:
+        """What the plan's runs have been seen to use, beyond what planning knows."""
+        runs = [run for run in self.plan.runs.values() if run.own_parts]
+        files = (f for run in runs for f in self.earlier(run) + self._diverged.get(run.run_id, []))
+        return sorted({entry for file in files for entry in origin_of(file).entries(*OBSERVED)})
+
+    @functools.cached_property
+    def _takes_older(self) -> bool:
+        lenient = self.project.machine.core_edits != "retrain" and core_edits()
+        return bool(self.plan.suite.on_code_change == "keep" or self._shipped or lenient)
+
+    @functools.cached_property
+    def cells(self) -> dict[str, list[Run]]:
+        cells = defaultdict(list)
+        for run in self.plan.runs.values():
+            cells[run.cell].append(run)
+        return cells
+
+    def _older_version(self, cell: str) -> dict[str, Path]:
+        """If the cell lacks a current record: the newest version that has all of its seeds."""
+        runs = self.cells[cell]
+        if all(self.current(run.name) for run in runs) or self.again & {r.name for r in runs}:
+            return {}
+        versions: dict[str, dict[str, Path]] = defaultdict(dict)
+        for run in runs:
+            for file in filter(functools.partial(self._may_keep, run), self._all_of(run)):
+                versions[origin_of(file).version].setdefault(run.name, file)
+        whole = [files for files in versions.values() if len(files) == len(runs)]
+        return max(
+            whole, key=lambda files: max(origin_of(f).finished for f in files.values()), default={}
+        )
+
+    def _all_of(self, run: Run) -> list[Path]:
+        return self.earlier(run) + self._shipped.get(run.run_id, [])
+
+    def _may_keep(self, run: Run, file: Path) -> bool:
+        """Never a record of an unchecked core, of another owner's part, or of other options."""
+        origin = origin_of(file)
+        changed = {kind_of(entry) for entry in origin.changes(run, self.project)}
+        if "option" in changed or not origin.has_parts_of(run):
+            return False
+        if origin.entries("core") not in ({}, core_edits()):
+            return False
+        if self.plan.suite.on_code_change == "keep":
+            return True
+        lenient = self.project.machine.core_edits != "retrain" and changed == {"core"}
+        return lenient or file.name in {each.name for each in self._shipped.get(run.run_id, ())}
 
     @functools.cached_property
     def _reported(self) -> set[tuple[str, str]]:
@@ -130,28 +182,16 @@ class Records:
             if found.parent != self._own:
                 write_bytes(self._own / found.name, found.read_bytes())
 
-    def _newest_older(self, name: str) -> Path | None:
-        """An id omits options at their defaults, and older code may have had other defaults."""
-        run = self.plan.runs[name]
-        older = {path: read_record(path) for path in self._filed.get(run.run_id, {}).values()}
-        alike = [
-            path
-            for path, record in older.items()
-            if all(record["settings"].get(k, v) == v for k, v in run.settings.options.items())
-        ]
-        return max(
-            alike, key=lambda path: older[path]["provenance"].get("finished", ""), default=None
-        )
-
     def is_shipped(self, name: str) -> bool:
         return self.plan.runs[name].run_id in self._shipped and bool(self.find(name))
 
     def is_stale(self, name: str) -> bool:
         """The run was made, but only by other code."""
-        run = self.plan.runs[name]
         if found := self.find(name):
-            return not found.stem.endswith(run.current_hashes)
-        return run.run_id in self._filed
+            return found != self.current(name) and not counts(
+                found, self.plan.runs[name], self.project
+            )
+        return bool(self.earlier(self.plan.runs[name]))
 
     def tuning_file(self, study: StudyPlan) -> Path:
         return (
@@ -177,8 +217,8 @@ class Records:
         return self._searches[study.name, index]
 
     def _read_tuning_file(self, name: str) -> list[dict[str, Any]] | None:
-        file = self.tuning_file(next(study for study in self.plan.studies if study.name == name))
-        if not file.exists():
+        study = next(study for study in self.plan.studies if study.name == name)
+        if not (file := self.tuning_file(study)).exists():
             return None
         cure = "Delete it and run again."
         written = read_json(file, "tuning file", TUNING_FORMAT, cure)
@@ -186,6 +226,12 @@ class Records:
             written
         ):
             raise ReplaybenchError(f"tuning file {file} is damaged (it fails its checksum). {cure}")
+        if self.plan.suite.on_code_change != "keep":
+            for run in (self.plan.runs[trial] for cell in study.cells for trial in cell.trials):
+                listed = written.get("made_from", {}).get(run.run_id)
+                origin = Origin(listed or {"parts": run.made_from["parts"]}, {}, "", bool(listed))
+                if origin.changes(run, self.project) or (not listed and self.is_stale(run.name)):
+                    return None
         return written["cells"]
 
     def _decide(self, study: StudyPlan, cell: Cell) -> dict[str, Any]:

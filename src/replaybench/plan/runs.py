@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from replaybench.plan.sources import Sources, Weights
@@ -14,7 +14,7 @@ from replaybench.spec.resolve import resolve
 from replaybench.spec.revision import (
     CORE_REVISION,
     FEATURES_REVISION,
-    core_version,
+    core_edits,
     hashes_with_same_behaviour,
 )
 from replaybench.spec.settings import DEFAULTS, UNNAMED, Settings, affecting
@@ -22,6 +22,8 @@ from replaybench.spec.sizes import CACHED, is_downloaded
 from replaybench.util.files import digest
 
 STREAM_KEYS = affecting("stream")
+MadeFrom = dict[str, str | None]
+"""See `origin.py`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,13 +38,32 @@ class Run:
     backbone_weights: Weights | None = None
     parent: "Run | None" = None
     """The run whose weights this one starts from."""
-    core: str = str(CORE_REVISION)
-    """What stands for the core in `code_hash`."""
+    made_from: MadeFrom = field(default_factory=dict)
+    """As far as planning knows. `code_hash` is the hash of this."""
+    mode: dict[str, Any] | None = None
+    """How an earlier run was executed, if this one is to repeat it."""
 
     @functools.cached_property
-    def current_hashes(self) -> tuple[str, ...]:
-        """Its code hash, and any earlier ones whose behaviour has been shown to be the same."""
-        return self.code_hash, *hashes_with_same_behaviour(self.code_hash)
+    def known_hashes(self) -> tuple[str, ...]:
+        """Under which its record may be filed, unless more was observed than planning knew."""
+        alike = hashes_with_same_behaviour(str(self.made_from["parts"]))
+        hashes = [hash_of(self.made_from | {"parts": each}) for each in alike]
+        return tuple(dict.fromkeys([*hashes, *alike]))
+
+    @functools.cached_property
+    def own_parts(self) -> list[parts.Part]:
+        has_any = any(kind_of(entry) == "part" for entry in self.made_from)
+        return [part for part in parts.of_run(self.settings) if part.is_own] if has_any else []
+
+    @property
+    def shipped_parts_hash(self) -> str:
+        """What `parts` would be if none of the user's stood in for one of ours."""
+        return parts_hash(self.settings, tuple(map(parts.as_shipped, parts.of_run(self.settings))))
+
+    @functools.cached_property
+    def cell(self) -> str:
+        """The same for runs that differ only in their seeds."""
+        return self.settings.model_copy(update={"seed": 0}).model_dump_json()
 
     def name_under(self, code_hash: str) -> str:
         return self.name.removesuffix(self.code_hash) + code_hash
@@ -120,18 +141,21 @@ def identify(settings: Settings, sources: Sources) -> Run:
     if settings.pretrain_dataset:
         earlier = sources.source(settings.pretrain_dataset, settings.image_size)
         changed["pretrain_dataset"] = earlier.fingerprint
-    core, given = core_version(sources.project.machine.core_edits), parent_settings(settings)
+    given = parent_settings(settings)
+    parent = make_run(given, sources) if given else None
+    made_from = planned_origin(settings, parent)
+    core = f"{CORE_REVISION}+{digest(core_edits())}" if core_edits() else str(CORE_REVISION)
     return Run(
         run_id=digest(changed),
-        code_hash=code_of(settings, core),
+        code_hash=hash_of(made_from),
         stream=_stream_name(settings, source, changed, core),
         settings=settings,
         source=source,
         features=_features_name(settings, source, changed, core),
         weights=files.get("encoder_weights"),
         backbone_weights=files.get("backbone_weights"),
-        parent=make_run(given, sources) if given else None,
-        core=core,
+        parent=parent,
+        made_from=made_from,
     )
 
 
@@ -169,9 +193,30 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
     }
 
 
-def code_of(settings: Settings, core: str) -> str:
+def planned_origin(settings: Settings, parent: Run | None) -> MadeFrom:
+    used, ancestors = tuple(parts.of_run(settings)), [parent, *parent.ancestors] if parent else []
+    parents = {f"parent {number}": run.run_id for number, run in enumerate(ancestors, 1)}
+    return {
+        "parts": parts_hash(settings, used),
+        **parts.own_code_of(used),
+        **core_edits(),
+        **parents,
+    }
+
+
+def parts_hash(settings: Settings, used: tuple[parts.Part, ...]) -> str:
     features = FEATURES_REVISION if _needs_features(settings) else None
-    return digest([core, features, parts.code_of(tuple(parts.of_run(settings)))], 8)
+    return digest([str(CORE_REVISION), features, parts.code_of(used)], 8)
+
+
+def kind_of(entry: str) -> str:
+    return entry.partition(" ")[0]
+
+
+def hash_of(made_from: MadeFrom) -> str:
+    """A project has one revision of a model at a time, so that need not tell records apart."""
+    named = {entry: value for entry, value in made_from.items() if kind_of(entry) != "model"}
+    return digest(named, 8) if len(named) > 1 else str(named["parts"])
 
 
 def _needs_features(settings: Settings) -> bool:

@@ -1,7 +1,6 @@
 """Know each dataset's fingerprint before planning: pinned, or computed once and cached."""
 
 import csv
-import hashlib
 import io
 import itertools
 import json
@@ -14,6 +13,7 @@ from pathlib import Path
 from replaybench.data.readers import spreadsheet
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
 from replaybench.spec.catalog import DATASETS, OWN_SIDE, Dataset, Source
+from replaybench.spec.own.files import content_hash
 from replaybench.spec.project import Project
 from replaybench.util.files import (
     digest,
@@ -28,7 +28,7 @@ from replaybench.util.files import (
 
 log = logging.getLogger(__name__)
 READERS_REVISION = 3  # raise it when some copy would be read differently
-REMEMBERED = "fingerprint", "classes", "train_images", "timed", "domains", "twins"
+REMEMBERED = "fingerprint", "classes", "train_images", "timed", "domains", "twins", "variant"
 
 
 class NoCopyError(UnavailableError):
@@ -84,10 +84,16 @@ class Sources:
 
     def weights(self, key: str, name: str) -> Weights:
         if name not in self._weights:
-            if not (path := self._path(name)).is_file():
+            path, memo = self._path(name), self.project.dataset_memo(f"weights-{digest(name)}")
+            if path.is_file():
+                fingerprint = content_hash(path)
+                if (self.project.root / "params.yaml").exists():
+                    write_json(memo, {"format": 1, "fingerprint": fingerprint})
+            elif memo.exists():
+                self._tell(f"{path} is not here, so its records stand for it")
+                fingerprint = read_json(memo, "file", 1, "Delete it.")["fingerprint"]
+            else:
                 raise ReplaybenchError(f"'{key}': {path} is not a file. Correct the path.")
-            with path.open("rb") as file:
-                fingerprint = hashlib.file_digest(file, "sha256").hexdigest()[:16]
             self._weights[name] = Weights(str(path), fingerprint)
         return self._weights[name]
 
@@ -103,12 +109,12 @@ class Sources:
         )
         if local := self.project.machine.sources.get(name):
             path = self._path(local)
-            if not path.exists():
+            copy = self._as_told(replace(source, path=str(path), side=dataset.side))
+            if not (found := self._survey(copy) if path.exists() else self._remembered(copy)):
                 raise ReplaybenchError(
                     f"the source of {name}, {path}, does not exist. Correct it in local.yaml or "
                     f"REPLAYBENCH_SOURCE_{name.upper()}."
                 )
-            found = self._survey(self._as_told(replace(source, path=str(path), side=dataset.side)))
             if dataset.exact and found.classes != dataset.classes:
                 raise ReplaybenchError(
                     f"{path} has {found.classes} classes, but {name} has {dataset.classes}. Point "
@@ -124,19 +130,23 @@ class Sources:
     def _own(self, name: str, side: int) -> Source:
         path = self._path(name)
         source = self._as_told(Source(dataset=name, path=str(path), side=side))
-        memo = self.project.dataset_memo(f"{source.label}-{digest([name, side])}")
-        if memo.exists() and _is_absent(source):
-            self._tell(f"{path} is not here, so its store and records stand for it")
-            known = read_json(memo, "file", 1, "Delete it, and plan where the data is.")
-            return replace(source, **{key: known[key] for key in REMEMBERED})
+        if _is_absent(source) and (known := self._remembered(source)):
+            return known
         if not path.exists():
             if any(mark in name for mark in "/\\."):
                 raise ReplaybenchError(f"'dataset': {path} does not exist. Correct the path.")
             raise unknown("dataset", name, DATASETS)
         found = self._survey(source)
         if (self.project.root / "params.yaml").exists():
-            write_json(memo, {"format": 1} | {key: getattr(found, key) for key in REMEMBERED})
+            remember(self.project, found)
         return found
+
+    def _remembered(self, source: Source) -> Source | None:
+        if not (memo := memo_of(self.project, source)).exists():
+            return None
+        self._tell(f"{source.path} is not here, so its store and records stand for it")
+        known = read_json(memo, "file", 1, "Delete it, and plan where the data is.")
+        return replace(source, **{key: known[key] for key in REMEMBERED if key in known})
 
     def _as_told(self, source: Source) -> Source:
         for name, reading in self.project.machine.reading.items():
@@ -192,6 +202,15 @@ class Sources:
             f"{len(twins)} test images are also training images at {source.side} px, such as "
             f"{twins[0][0]}. They are kept, and listed in {file}"
         ]
+
+
+def memo_of(project: Project, source: Source) -> Path:
+    return project.dataset_memo(f"{source.label}-{digest([source.dataset, source.side])}")
+
+
+def remember(project: Project, source: Source) -> None:
+    known = {key: getattr(source, key) for key in REMEMBERED if key != "variant" or source.variant}
+    write_json(memo_of(project, source), {"format": 1} | known)
 
 
 def _with_name(error: ReplaybenchError, source: Source) -> ReplaybenchError:

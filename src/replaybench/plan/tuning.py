@@ -1,7 +1,10 @@
 """Write down each cell's winner, once all of a study's trials have ended."""
 
+from typing import Any
+
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.grid import StudyPlan
+from replaybench.plan.origin import origin_of
 from replaybench.plan.records import TUNING_FORMAT, Records, checksum
 from replaybench.util.files import write_json
 
@@ -10,7 +13,13 @@ def tune(records: Records, study: StudyPlan) -> None:
     cells = [records.search(study, index) for index in range(len(study.cells))]
     if None in cells:
         raise ReplaybenchError(f"a trial of {study.name} has no record. Run the workflow again.")
-    content = {"format": TUNING_FORMAT, "cells": cells}
+    trials = {name: records.find(name) for cell in study.cells for name in cell.trials}
+    if records.tuning_file(study).exists() and not all(map(records.has_ended, trials)):
+        return  # it stands for the trials whose records are gone
+    content: dict[str, Any] = {"format": TUNING_FORMAT, "cells": cells}
+    origins = {records.plan.runs[name].run_id: origin_of(f) for name, f in trials.items() if f}
+    listed = {k: o.made_from for k, o in origins.items() if o.complete and len(o.made_from) > 1}
+    content |= {"made_from": listed} if listed else {}
     write_json(records.tuning_file(study), content | {"checksum": checksum(content)})
 
 

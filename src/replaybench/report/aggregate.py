@@ -75,7 +75,7 @@ def _runs(study: StudyResults) -> Iterable[Row]:
                 **scalars,
                 **{key: metric_of(record, key) for key in ("drift_task2", "probe_acc")},
                 "parent_run_id": made.get("parent", {}).get("run_id"),
-                "older_code": record["code_hash"] not in run.current_hashes,
+                "older_code": result.older_code,
                 "data_fingerprint": made["data"]["fingerprint"],
                 "data_variant": made["data"]["variant"],
                 **{key: made[key] for key in ("commit", "device", "execution")},

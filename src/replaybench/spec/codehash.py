@@ -45,12 +45,17 @@ def file_hash(path: Path) -> str:
     return _file_hash(path, source_of(path))
 
 
+def forget_helpers() -> None:
+    """A file that an import names may have appeared, or gone."""
+    _helpers.cache_clear()
+
+
 def modules_imported(path: Path) -> set[str]:
-    return {module for module, _ in _imports(_acting(path, source_of(path)), path)}
+    return {module for module, _ in _imports(acting(path, source_of(path)), path)}
 
 
 def python_hash(source: bytes | str, path: Path = Path("part.py")) -> str:
-    tree = _acting(path, source if isinstance(source, bytes) else source.encode())
+    tree = acting(path, source if isinstance(source, bytes) else source.encode())
     imports = sorted({_import_key(module, alias) for module, alias in _imports(tree, path)})
     return digest([_plain(tree), imports] if imports else _plain(tree), 32)
 
@@ -68,13 +73,13 @@ def _file_hash(path: Path, source: bytes) -> str:
 @functools.cache
 def _helpers(path: Path, source: bytes) -> list[Path]:
     files = []
-    for module, alias in _imports(_acting(path, source), path):
+    for module, alias in _imports(acting(path, source), path):
         files += [file_of(module, path), file_of(f"{module}.{alias.name}", path)]
     return [file for file in files if file]
 
 
 @functools.cache
-def _acting(path: Path, source: bytes) -> ast.Module:
+def acting(path: Path, source: bytes) -> ast.Module:
     """The file less its ABOUT, and less the functions that only ABOUT names."""
     body = parse(path, source).body
     abouts = [statement for statement in body if _sets_about(statement)]

@@ -19,9 +19,21 @@ FOLDERS = {
 _PART_PACKAGES = tuple(f"replaybench.{folder.replace('/', '.')}." for folder in FOLDERS.values())
 
 
+class Disk:
+    def source(self, path: Path) -> bytes:
+        return path.read_bytes()
+
+    def kind_of(self, path: Path) -> str | None:
+        return "file" if path.is_file() else None
+
+
+users_disk = Disk()
+"""`parts.adopt` replaces it with the user's files as they were planned."""
+
+
 def source_of(path: Path) -> bytes:
-    """The package is as this process first saw it; a user's file may be edited in a notebook."""
-    return _first_read(path) if path.is_relative_to(PACKAGE) else path.read_bytes()
+    """The package is as this process first saw it."""
+    return _first_read(path) if path.is_relative_to(PACKAGE) else users_disk.source(path)
 
 
 _first_read = functools.cache(Path.read_bytes)
@@ -44,13 +56,13 @@ def module_of(node: ast.ImportFrom, importer: Path) -> str:
 def file_of(module: str, importer: Path) -> Path | None:
     """The file, if it is among the package's parts or lies beside a user's."""
     if module.startswith(_PART_PACKAGES):
-        candidates = [PACKAGE.parent / f"{module.replace('.', '/')}.py"]
-    elif importer.is_relative_to(PACKAGE) or module.partition(".")[0] == "replaybench":
+        file = PACKAGE.parent / f"{module.replace('.', '/')}.py"
+        return file if file.is_file() else None
+    if importer.is_relative_to(PACKAGE) or module.partition(".")[0] == "replaybench":
         return None
-    else:
-        stem = importer.parent / module.replace(".", "/")
-        candidates = [Path(f"{stem}.py"), stem / "__init__.py"]
-    return next((file for file in candidates if file.is_file()), None)
+    stem = importer.parent / module.replace(".", "/")
+    candidates = Path(f"{stem}.py"), stem / "__init__.py"
+    return next((file for file in candidates if users_disk.kind_of(file) == "file"), None)
 
 
 def names_read(node: ast.AST) -> set[str]:

@@ -53,7 +53,7 @@ class Machine(BaseOptions):
     checkpoint_seconds: float = Field(default=60.0, ge=0)
     hang_minutes: float = Field(default=60.0, gt=0)
     job_minutes: PositiveInt = 24 * 60
-    core_edits: Literal["warn", "retrain", "ignore"] = "warn"
+    core_edits: Literal["warn", "retrain", "ignore"] = "retrain"
     mlflow: bool = True
 
 

@@ -2,24 +2,29 @@
 
 import functools
 import importlib
+import os
 import re
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.spec.codehash import code_hash, files_used
+from replaybench.spec import imports
+from replaybench.spec.codehash import code_hash, files_used, forget_helpers
 from replaybench.spec.declare import About, BaseOptions
 from replaybench.spec.imports import FOLDERS, PACKAGE, source_of
+from replaybench.spec.own.files import Copy, UserFiles
+from replaybench.spec.own.observer import Observer
+from replaybench.spec.own.stricthash import strict_hash
 from replaybench.spec.reader import read_names
 from replaybench.spec.settings import Settings
 from replaybench.spec.sizes import BUILT_IN, FLATTEN
 from replaybench.util.files import digest, locate
 
 _own: dict[str, dict[str, "Part"]] = {}
+imports.users_disk = UserFiles(Path(os.sep), {})
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +43,9 @@ class Part:
             steps = self.path.relative_to(PACKAGE.parent).with_suffix("").parts
             module = importlib.import_module(".".join(steps))
         else:
-            module = _import_own(self.path, self.sources())
+            serving = Observer.active if Observer.active else observer_for([self])
+            with serving.entered():
+                module = serving.scope_of(self.path).load()
         self._check_declarations(module)
         for value in reversed(vars(module).values()):
             if isinstance(value, type) and issubclass(value, base):
@@ -46,8 +53,14 @@ class Part:
                     return value
         raise ReplaybenchError(f"{self.path} defines no subclass of {base.__name__}. Add one.")
 
-    def sources(self) -> tuple[bytes, ...]:
-        return tuple(source_of(file) for file in sorted(files_used(self.path)))
+    @property
+    def is_own(self) -> bool:
+        return self is _own.get(self.kind, {}).get(self.name)
+
+    @property
+    def stands_in(self) -> bool:
+        """Whether it is a project's own, with the name of one of ours."""
+        return _shipped(self.kind).get(self.name, self) is not self
 
     def options_for(self, loaded: type, settings: Settings) -> Any:
         """The part's options; if it has none, those of the part whose class it derives from."""
@@ -72,49 +85,48 @@ def _defaults(options: type[BaseOptions]) -> dict[str, Any]:
     return {key: field.default for key, field in options.model_fields.items()}
 
 
-@functools.cache
-def _import_own(path: Path, version: tuple[bytes, ...]) -> ModuleType:
-    """Afresh for each version of its code. It may import files that lie beside it."""
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    for file in files_used(path):
-        if getattr(sys.modules.get(file.stem), "__file__", None) == str(file):
-            del sys.modules[file.stem]
-    module = sys.modules[f"own_{path.stem}"] = ModuleType(f"own_{path.stem}")
-    module.__file__ = str(path)
-    exec(compile(path.read_bytes(), path, "exec"), vars(module))
-    return module
+def user_files() -> UserFiles:
+    assert isinstance(imports.users_disk, UserFiles)
+    return imports.users_disk
 
 
-def adopt(root: Path, own: Mapping[str, Sequence[str]]) -> None:
-    """Make a project's files, listed by kind, known beside our parts or in their place."""
+def observer_for(parts: Iterable[Part]) -> Observer:
+    return Observer(user_files(), [part.path for part in parts if part.is_own])
+
+
+def adopt(root: Path, own: Mapping[str, Sequence[str]], copy: Copy | None = None) -> None:
+    """Make a project's files, listed by kind, known beside our parts or in their place. They are
+    read once, from `copy` if there is one."""
+    if Observer.active:  # a part is using our functions, and its run keeps its files
+        return
+    paths = (locate(file, root) for files in own.values() for file in files)
+    disk = imports.users_disk = UserFiles(root, {path.stem: path for path in paths}, copy)
+    if own:
+        forget_helpers()
     found: dict[str, dict[str, Part]] = {}
     taken = {*BUILT_IN, "none"} - {FLATTEN}  # a project may have had that name first
     for kinds, files in own.items():
         if kinds not in (known := [f"{kind}s" for kind in FOLDERS]):
             raise unknown("key", f"own.{kinds}", [f"own.{each}" for each in known])
         for path in (locate(file, root) for file in files):
-            if not path.is_file():
+            if disk.kind_of(path) != "file":
                 raise ReplaybenchError(f"'own.{kinds}': {path} is not a file. Correct the path.")
             if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*\.py", path.name) or path.stem in taken:
                 raise ReplaybenchError(
                     f"{path} would be named '{path.stem}'. Give the file a name that no other part "
                     "has, of letters, digits and '_', ending in .py."
                 )
-            if not (part := _read(kinds.removesuffix("s"), path)) or not part.listed:
+            with Observer(disk, [path]).entered():
+                part = _read(kinds.removesuffix("s"), path)
+            if not part or not part.listed:
                 raise ReplaybenchError(f'{path} sets no ABOUT. Add: ABOUT = About("Its name")')
             found.setdefault(kinds.removesuffix("s"), {})[part.name] = part
             taken.add(part.name)
     if found or _own:
         _own.clear()
         _own.update(found)
-        for cached in every, option_fields, code_of:
+        for cached in every, option_fields, code_of, own_code_of:
             cached.cache_clear()
-
-
-def stands_in(part: Part) -> bool:
-    """Whether it is a project's own, with the name of one of ours."""
-    return _shipped(part.kind).get(part.name, part) is not part
 
 
 def own_files() -> list[Path]:
@@ -176,6 +188,24 @@ def code_of(parts: tuple[Part, ...]) -> str:
     """The hash of what these parts and their helpers do."""
     declared = {part.name: part.about.behaviour for part in parts}
     return digest([code_hash(*(part.path for part in parts)), declared])
+
+
+@functools.cache
+def own_code_of(parts: tuple[Part, ...]) -> dict[str, str]:
+    """For each of the user's: its file and the helpers that it names, as entries of `made_from`."""
+    return {
+        f"part {part.name}/{file.relative_to(part.path.parent).as_posix()}": strict_hash(
+            file, source_of(file)
+        )
+        for part in parts
+        if part.is_own
+        for file in sorted(files_used(part.path))
+        if not file.is_relative_to(PACKAGE)
+    }
+
+
+def as_shipped(part: Part) -> Part:
+    return _shipped(part.kind).get(part.name, part)
 
 
 @functools.cache

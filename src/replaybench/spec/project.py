@@ -9,9 +9,9 @@ from filelock import FileLock, Timeout
 
 from replaybench.spec.imports import PACKAGE
 from replaybench.spec.machine import Machine, read_machine
-from replaybench.util.files import cache_folder
+from replaybench.util.files import cache_folder, read_json
 
-SHIPPED = PACKAGE / "shipped" if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
+SHIPPED = (PACKAGE / "shipped").resolve() if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 """Holds workflow/, profiles/ and reports/: a folder in the wheel, or else the checkout."""
 WEIGHTS, RESULT = "weights.safetensors", "result.json"
 
@@ -24,6 +24,12 @@ def task_file(task: int) -> str:
 @dataclass(frozen=True)
 class Project:
     root: Path
+    apart: Path | None = None
+    """A folder for all that is made from the stores, so that nothing earlier is used or changed."""
+
+    @property
+    def home(self) -> Path:
+        return self.apart or self.root
 
     @classmethod
     def here(cls) -> "Project":
@@ -38,7 +44,7 @@ class Project:
     @property
     def work(self) -> Path:
         """Scratch: unfinished runs, locks and caches. Neither Git nor DVC sees it."""
-        return self.root / ".work"
+        return self.home / ".work"
 
     def workflow_files(self, kind: str) -> list[Path]:
         """The YAML of "studies" or "published": the package's, unless the project has that name."""
@@ -54,21 +60,30 @@ class Project:
         return self.root / "data" / "stores" / key
 
     def stream(self, key: str) -> Path:
-        return self.root / "data" / "streams" / f"{key}.npz"
+        return self.home / "data" / "streams" / f"{key}.npz"
 
     def features(self, key: str) -> Path:
-        return self.root / "data" / "features" / key
+        return self.home / "data" / "features" / key
 
     def pretrained(self, model: str) -> Path:
-        """Says that the model's weights are in the user's cache, and at which revision."""
-        return self.downloads("pretrained") / f"{re.sub(r'[^A-Za-z0-9.-]', '_', model)}.json"
+        """Says that the model's weights are in the user's cache."""
+        return self.downloads("pretrained") / self.pin(model).name
+
+    def pin(self, model: str) -> Path:
+        """Names the revision of the model that the project first used, and goes on using."""
+        return self.root / "reports" / "_models" / f"{re.sub(r'[^A-Za-z0-9.-]', '_', model)}.json"
+
+    def pinned_revision(self, model: str) -> str | None:
+        if not (file := self.pin(model)).exists():
+            return None
+        return read_json(file, "file", 1, "Delete it.", ["revision"])["revision"]
 
     @property
     def runs(self) -> Path:
-        return self.root / "results" / "runs"
+        return self.home / "results" / "runs"
 
     def report(self, suite: str) -> Path:
-        return self.root / "reports" / suite
+        return self.home / "reports" / suite
 
     def record(self, suite: str, name: str) -> Path:
         return self.report(suite) / "records" / f"{name}.json"
@@ -82,7 +97,7 @@ class Project:
         return self.root / "reports" / "_datasets" / f"{key}.json"
 
     def log(self, name: str) -> Path:
-        return self.root / "logs" / f"{name}.log"
+        return self.root / "logs" / ("verify" if self.apart else "") / f"{name}.log"
 
     def lock(self, name: str) -> FileLock:
         """A lock that the system drops when its process dies."""

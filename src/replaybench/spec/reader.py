@@ -20,6 +20,7 @@ from replaybench.spec.imports import (
     parse,
     source_of,
 )
+from replaybench.spec.own.importing import Scope
 
 LIGHT_MODULES = ("typing", "pydantic", "replaybench.declare")  # whose `import *` is followed
 
@@ -32,6 +33,8 @@ def read_names(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
 def _read(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
     statements, needed = _statements_for(parse(path, source_of(path)).body, wanted)
     namespace: dict[str, Any] = {"__name__": __name__, "__file__": str(path)}
+    if Scope.active and not path.is_relative_to(PACKAGE):
+        namespace["__builtins__"] = Scope.active.builtins
     for statement in statements:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             for alias in statement.names:

@@ -1,7 +1,7 @@
-"""The core's share of a run's code hash: a number that people raise, not a hash of its source.
+"""The core's share of what a run is made from.
 
-So moving a file or adding a dataset leaves every record current. CONTRIBUTING.md says when to
-raise it, and `tools/reference_runs.py` holds people to that.
+A checked core counts as a number that people raise, so that work on it leaves records current.
+CONTRIBUTING.md says when to raise it. A file that differs from the checked one counts by its hash.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from pathlib import Path
 
 from replaybench.spec.codehash import file_hash
 from replaybench.spec.imports import PACKAGE
-from replaybench.util.files import cache_folder, digest, write_bytes
+from replaybench.util.files import cache_folder, digest, write_json
 
 log = logging.getLogger(__name__)
 
@@ -22,53 +22,67 @@ CORE_REVISION = 1
 FEATURES_REVISION = "fc95b991"
 """Change it when an encoder's output changes. Stored features are named after it."""
 
-CORE = ("core/*.py", "engine/*.py", "models/*.py", "models/kernels/*.*", "streams/*.py")
-CORE_ELSEWHERE = ("data/store.py", "data/features.py", "util/randomness.py")
-CHECKED_SOURCE = Path(__file__).with_name("checked_core.txt")
-"""The `core_source` at which the reference runs were last found to hold."""
+CORE = """core/**/*.py engine/*.py models/**/*.py models/kernels/*.[ch] streams/*.py data/store.py
+    data/features.py data/variations.py spec/sizes.py spec/parents.py spec/settings/*.py extend.py
+    util/randomness.py jobs/runner/session.py jobs/runner/prepare.py jobs/machine/devices.py"""
+CHECKED = Path(__file__).with_name("checked_core.txt")
+"""Each file's hash when the reference runs last held. Blank lines let two branches merge."""
 SAME_BEHAVIOUR = Path(__file__).with_name("same_behaviour.json")
-"""Earlier code hashes, each with the present one that `tools/same_behaviour.py` found equal."""
+"""Earlier hashes of parts, each with the present one that `tools/same_behaviour.py` found equal."""
 
 
 @functools.cache
-def core_source() -> str:
-    """The hash of the core's code. Taking it is slow, so it is kept under that of the bytes."""
-    files = sorted(file for pattern in CORE + CORE_ELSEWHERE for file in PACKAGE.glob(pattern))
-    files = [
-        file for file in files if file.suffix in (".py", ".c", ".h") and file.stem != "__init__"
-    ]
-    hasher = Path(__file__).with_name("codehash.py")
-    raw = hashlib.sha256(b"".join(file.read_bytes() for file in [*files, hasher])).hexdigest()
-    kept = cache_folder() / "core" / raw[:24]
-    if kept.exists():
-        return kept.read_text()
-    found = digest(sorted(map(file_hash, files)), 16)
+def core_hashes() -> dict[str, str]:
+    """By file. Taking them is slow, so they are kept under the hash of the bytes."""
+    found = sorted({file for pattern in CORE.split() for file in PACKAGE.glob(pattern)})
+    files = {file.relative_to(PACKAGE).as_posix(): file for file in found}
+    raw = hashlib.sha256(" ".join(files).encode())
+    for file in *found, Path(__file__).with_name("codehash.py"):
+        raw.update(file.read_bytes())
+    if (kept := cache_folder() / "core" / f"{raw.hexdigest()[:24]}.json").exists():
+        return json.loads(kept.read_bytes())
+    hashes = {name: file_hash(file)[:16] for name, file in files.items()}
     with contextlib.suppress(OSError):  # a home folder may be read-only
-        write_bytes(kept, found.encode())
-    return found
+        write_json(kept, hashes)
+    return hashes
 
 
-def core_is_edited() -> bool:
-    return core_source() != CHECKED_SOURCE.read_text().strip()
+def core_source() -> str:
+    return digest(core_hashes(), 16)
 
 
-def core_version(core_edits: str) -> str:
-    """What stands for the core in a code hash, given the machine's setting of that name."""
-    if core_edits == "retrain" and core_is_edited():
-        return f"{CORE_REVISION}+{core_source()}"
-    return str(CORE_REVISION)
+@functools.cache
+def core_edits() -> dict[str, str]:
+    """As entries of `made_from`."""
+    checked = dict(line.split() for line in CHECKED.read_text().splitlines() if line)
+    edited = ((name, now) for name, now in core_hashes().items() if checked.get(name) != now)
+    return {f"core {name}": now for name, now in edited}
 
 
-def warn_of_core_edits(core_edits: str) -> None:
-    if core_edits == "warn" and core_is_edited():
+def note_core_as_checked() -> None:
+    CHECKED.write_text("\n".join(f"{name} {now}\n" for name, now in core_hashes().items()))
+
+
+def warn_of_core_edits(setting: str) -> None:
+    """`setting` is the machine's `core_edits`."""
+    if setting != "ignore" and core_edits():
+        fate = "are trained again" if setting == "retrain" else "count as older code"
         log.warning(
-            "replaybench's core has been edited, and finished runs are kept as they are. If the "
-            "edit can change results, put 'core_edits: retrain' in local.yaml."
+            "replaybench's core has been edited (%s), so runs made without that edit %s. If it "
+            "changes no result, run: python tools/reference_runs.py",
+            ", ".join(name.removeprefix("core ") for name in list(core_edits())[:3]),
+            fate,
         )
 
 
-def hashes_with_same_behaviour(code_hash: str) -> tuple[str, ...]:
-    return tuple(old for old, new in _same_behaviour().items() if new == code_hash)
+@functools.cache
+def hashes_with_same_behaviour(parts_hash: str) -> tuple[str, ...]:
+    """The hash itself, and then earlier ones."""
+    return parts_hash, *(old for old, new in _same_behaviour().items() if new == parts_hash)
+
+
+def latest_with_same_behaviour(parts_hash: str) -> str:
+    return _same_behaviour().get(parts_hash, parts_hash)
 
 
 @functools.cache

@@ -117,8 +117,8 @@ def _samples_in(value: Any, side: int, depth: int = 4) -> tuple[set[int], int]:
 
 
 def loads_as_scored(lab: Lab, settings: Values) -> list[str]:
-    """`load_model` must give the model that was scored. Keep all that `predict` reads in
-    attributes whose names start with no underscore."""
+    """`load_model` must give the model that was scored. Keep what `predict` reads in
+    attributes."""
     run = lab.run(**{"classes": 4, "tasks": 2, "class_order": "shuffled"} | settings)
     store, stream = lab.inputs(run)
     training = finish(lab.assemble(run, store, stream, "eager"))

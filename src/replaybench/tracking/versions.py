@@ -6,7 +6,6 @@ can stand for something that is absent.
 """
 
 import io
-import itertools
 import os
 import re
 import shutil
@@ -16,25 +15,26 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from replaybench.errors import ReplaybenchError
+from replaybench.plan.freeze import observed_files
 from replaybench.plan.grid import Plan
+from replaybench.plan.raw import raw_data
 from replaybench.plan.records import Records
-from replaybench.plan.sources import files_of
 from replaybench.report import manifest
 from replaybench.spec import parts
-from replaybench.spec.catalog import Source
-from replaybench.spec.codehash import files_used
 from replaybench.spec.imports import PACKAGE
+from replaybench.spec.own.copying import code_files
 from replaybench.spec.project import SHIPPED, Project
 from replaybench.util.files import digest, write_bytes, write_json
 
 WATCHED = ".work/watched"
 MARK = "# Written by replaybench: DVC versions only what is listed here.\n"
+WEIGHTS_FILES = "backbone_weights", "encoder_weights"
 PROJECT_FILES = """params.yaml Snakefile profiles workflow .gitignore dvc.yaml dvc.lock .dvc
     .dvcignore data/.dvcignore results/.dvcignore"""
 
 
 def watch(records: Records) -> None:
-    _link(records.project, _inputs(records.project, records.plan))
+    _link(records.project, _inputs(records))
     _keep_out_of_git(records.project, records.plan)
 
 
@@ -42,13 +42,14 @@ def write_plan(records: Records) -> None:
     """Each later stage depends on one of these files."""
     project, plan = records.project, records.plan
     names = {
-        "data": {"watched": sorted(_inputs(project, plan)), "data": _data_of(plan)},
+        "data": {"watched": sorted(_inputs(records, observed=False)), "data": _data_of(plan)},
         "runs": {
             study.name: [
                 [each.trials, each.finals] for cell in study.cells for each in cell.candidates
             ]
             for study in plan.studies
-        },
+        }
+        | {"(observed)": {entry: parts.user_files().state(entry) for entry in records.observed()}},
         "report": {"digest": digest([manifest.design_digest(project), _labels(plan)])},
     }
     for name, content in names.items():
@@ -69,12 +70,15 @@ def hand_over(stage: str, records: Records) -> None:
     if stage == "data":
         _show_only(project.root / "data", ("stores", "streams", "features"), _data_of(plan))
         return _lock_what_is_watched(project)
-    names = {run.name_under(each) for run in plan.runs.values() for each in run.current_hashes}
+    names = {run.name_under(each) for run in plan.runs.values() for each in run.known_hashes}
     found = [path for path in map(records.find, plan.runs) if path]
     folders = [f"runs/{name}" for name in sorted(names | {path.stem for path in found})]
     _show_only(project.runs.parent, ["runs"], folders)
     (project.report(plan.name) / "records").mkdir(exist_ok=True)
     _list_for_git(records)
+    if records.observed():
+        _link(project, _inputs(records))
+        _lock_what_is_watched(project)
 
 
 def _data_of(plan: Plan) -> list[str]:
@@ -100,35 +104,22 @@ def _show_only(top: Path, folders: Iterable[str], names: Iterable[str]) -> None:
     write_bytes(file, "".join([re.sub(r"(?<=.)\Z", "\n", users), MARK, *lines]).encode())
 
 
-def _own_code() -> list[Path]:
-    return sorted(f for f in files_used(*parts.own_files()) if not f.is_relative_to(PACKAGE))
+def _own_code(records: Records) -> list[Path]:
+    """With what its runs have read. A file that they missed is watched through its folder."""
+    root, found = records.project.root, set(code_files(parts.user_files()))
+    for path in observed_files(records):
+        place = next(each for each in (path, *path.parents) if each.exists())
+        found |= set() if root.is_relative_to(place) else {place}
+    return sorted(found)
 
 
-def _raw_data(project: Project, plan: Plan) -> set[Path]:
-    """Each local copy, the folders of the images that a list names, and files of weights."""
-    sources = {run.source.path: run.source for run in plan.runs.values() if run.source.path}
-    files = (each for run in plan.runs.values() for each in (run.weights, run.backbone_weights))
-    found = {Path(each.path) for each in files if each}
-    return found.union(*(_places(source, project.root) for source in sources.values()))
-
-
-def _places(source: Source, root: Path) -> set[Path]:
-    path = Path(str(source.path))
-    listed = list(itertools.islice(files_of(source), 1, None)) if path.is_file() else []
-    if not listed:
-        return {path}
-    if not root.is_relative_to(top := Path(os.path.commonpath(listed))):
-        return {path, top}
-    holding = {root, *root.parents}
-    steps = ((*reversed(Path(file).parents), Path(file)) for file in listed)
-    return {path, *(next(step for step in each if step not in holding) for each in steps)}
-
-
-def _inputs(project: Project, plan: Plan) -> dict[str, Path]:
+def _inputs(records: Records, observed: bool = True) -> dict[str, Path]:
     """By the names of their links."""
+    project, plan = records.project, records.plan
+    own = _own_code(records) if observed else code_files(parts.user_files())
     found = {"replaybench": PACKAGE, "local.yaml": project.root / "local.yaml"}
     found |= {"replaybench-workflow": SHIPPED / "workflow", "workflow": project.root / "workflow"}
-    for path in sorted({*_own_code(), *_raw_data(project, plan)}):
+    for path in sorted({*own, *raw_data(plan.runs.values(), project.root)}):
         inside = path.is_relative_to(project.root)
         name = path.relative_to(project.root).as_posix() if inside else f"elsewhere/{path.name}"
         if not any(map(path.is_relative_to, found.values())):
@@ -174,7 +165,11 @@ def _lock_what_is_watched(project: Project) -> None:
 
 def _keep_out_of_git(project: Project, plan: Plan) -> None:
     """As `dvc add` does, so that not even `git add --all` takes raw data."""
-    inside = (p for p in sorted(_raw_data(project, plan)) if p.is_relative_to(project.root))
+    inside = (
+        p
+        for p in sorted(raw_data(plan.runs.values(), project.root))
+        if p.is_relative_to(project.root)
+    )
     names = (path.relative_to(project.root).as_posix() for path in inside)
     add_rules(
         project.root / ".gitignore", ["/" + re.sub(r"([*?\[\\ ])", r"\\\1", name) for name in names]
@@ -195,13 +190,16 @@ def _list_for_git(records: Records) -> None:
     paths = [project.root / name for name in PROJECT_FILES.split()]
     for label in sorted({run.source.label for run in plan.runs.values()}):
         paths += sorted(project.root.glob(f"reports/_datasets/{label}-*.json"))
+    given = {getattr(run.settings, key) for run in plan.runs.values() for key in WEIGHTS_FILES}
+    paths += sorted(project.dataset_memo(f"weights-{digest(name)}") for name in given if name)
+    paths += sorted({project.pin(model) for run in plan.runs.values() for model in run.models})
     used = {records.find(name) or records.divergence(name) for name in plan.runs}
     used |= {records.tuning_file(study) for study in plan.studies if study.study.search}
     kept = (f for kind in ("records", "diverged", "tuning") for f in report.glob(f"{kind}/*.json"))
     lines = [
         f":({magic}){path.relative_to(project.root)}\n"
         for magic, own in [
-            ("literal", [*paths, *_own_code(), report]),
+            ("literal", [*paths, *filter(Path.is_file, _own_code(records)), report]),
             ("literal,exclude", sorted(set(kept) - used)),
         ]
         for path in own

@@ -63,11 +63,15 @@ def write_json(target: Path, value: Any) -> None:
     write_bytes(target, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
-def read_json(path: Path, kind: str, newest: int, cure: str) -> dict[str, Any]:
+def read_json(
+    path: Path, kind: str, newest: int, cure: str, needed: Iterable[str] = ()
+) -> dict[str, Any]:
     """Read a JSON file that carries a `format` number."""
     try:
         value = json.loads(path.read_bytes())
         check_format(value["format"], newest, f"{kind} {path}")
+        if lacking := [key for key in needed if key not in value]:
+            raise ValueError(f"it has no {', '.join(lacking)}")
     except (ValueError, KeyError, TypeError) as error:
         raise ReplaybenchError(f"{kind} {path} is damaged ({error}). {cure}") from error
     return value

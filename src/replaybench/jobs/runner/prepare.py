@@ -1,20 +1,22 @@
 """Make a run's store, stream and features, unless another process already has."""
 
+import contextlib
 import logging
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from replaybench.data.download import download
 from replaybench.data.integrity import is_whole
 from replaybench.data.store import Store
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import UnavailableError
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import NoCopyError
 from replaybench.spec.catalog import DATASETS, Source
 from replaybench.spec.project import Project
 from replaybench.spec.sizes import CACHED
 from replaybench.streams.build import build_stream
-from replaybench.util.files import stamp, walk, write_bytes, write_json
+from replaybench.streams.stream import Stream
+from replaybench.util.files import read_json, stamp, walk, write_bytes, write_json
 
 log = logging.getLogger(__name__)
 
@@ -31,13 +33,30 @@ def ensure_pretrained(project: Project, run: Run, model: str) -> None:
     """`model` is one of the run's. Building it downloads it."""
     from replaybench.models.classifier import Classifier
     from replaybench.models.encoders import Encoder
-    from replaybench.models.pretrained import revision
 
-    if model == run.backbone_model:
-        Classifier(run.settings, classes=2)
-    else:
-        Encoder(model, run.settings.encoder_size, None, "cpu")
-    write_json(project.pretrained(model), {"model": model, "revision": revision(model)})
+    with pinned(project, model):
+        if model == run.backbone_model:
+            Classifier(run.settings, classes=2)
+        else:
+            Encoder(model, run.settings.encoder_size, None, "cpu")
+    write_json(project.pretrained(model), {"model": model})
+
+
+@contextlib.contextmanager
+def pinned(project: Project, model: str | None) -> Iterator[None]:
+    """Within this, the model loads at the project's revision. Its first use fixes that."""
+    from replaybench.models import pretrained
+
+    if model:
+        pretrained.PINNED[model] = project.pinned_revision(model)
+    yield
+    if model:
+        _pin(project, model, pretrained.revision(model))
+
+
+def _pin(project: Project, model: str, revision: str | None) -> None:
+    if revision and not project.pin(model).exists():
+        write_json(project.pin(model), {"format": 1, "model": model, "revision": revision})
 
 
 def fetch_all(project: Project, run: Run) -> None:
@@ -51,6 +70,7 @@ def fetch_all(project: Project, run: Run) -> None:
 
 def ensure_store(project: Project, source: Source) -> Path:
     folder = project.store(source.key)
+    project = Project(project.root) if project.apart else project
     checked = project.work / "checked" / source.key
     with project.lock(source.key):
         if not _is_sound(folder, checked):
@@ -58,8 +78,9 @@ def ensure_store(project: Project, source: Source) -> Path:
 
             origin = Path(source.path) if source.path else ensure_download(project, source.dataset)
             if source.path and not origin.exists():
-                raise ReplaybenchError(
-                    f"neither {origin} nor its store is here. Run 'dvc pull', or restore the data."
+                cure = "Run 'dvc pull', or restore the data."
+                raise UnavailableError(
+                    source.dataset, f"neither {origin} nor its store is here. {cure}"
                 )
             log.info("Building the store %s", source.key)
             build_store(source, origin, folder, project.work)
@@ -81,43 +102,50 @@ def _is_sound(folder: Path, checked: Path) -> bool:
     return False
 
 
+def stream_for(run: Run, store: Store) -> Stream:
+    return build_stream(run.settings, store.labels["train"], store.labels["test"], store.times)
+
+
 def ensure_stream(project: Project, run: Run) -> Path:
     file = project.stream(run.stream)
     if not file.exists():
-        store = Store(ensure_store(project, run.source))
-        stream = build_stream(
-            run.settings, store.labels["train"], store.labels["test"], store.times
-        )
-        stream.save(file, project.work)
+        stream_for(run, Store(ensure_store(project, run.source))).save(file, project.work)
     return file
 
 
 def ensure_features(project: Project, run: Run) -> Path:
-    folder, settings = project.features(str(run.features)), run.settings
+    folder, model = project.features(str(run.features)), run.encoder_model
     with project.lock(folder.name):
-        if not (folder / "features.json").exists():
-            from replaybench.jobs.machine.devices import choose_device, keep_freed_memory
-            from replaybench.models.encoders import Encoder
-            from replaybench.models.extract import Chosen, extract
-
-            keep_freed_memory()
-            weights, device = (
-                run.weights.path if run.weights else None,
-                choose_device(project.machine),
-            )
-            encoder = Encoder(
-                settings.encoder,
-                settings.encoder_size,
-                weights,
-                device,
-                precision=settings.encoder_precision,
-                normalize=settings.encoder_normalize,
-                resize=settings.encoder_resize,
-                crop=settings.encoder_crop,
-            )
-            store = Store(ensure_store(project, run.source))
-            images: Any = store.images["train"]
-            if settings.backbone == CACHED:
-                images = Chosen(store, settings.train_per_class, settings.test_per_class)
-            extract(images, encoder, folder, project.work / "features" / folder.name)
+        if (about := folder / "features.json").exists():
+            made_with = read_json(about, "features", 1, f"Delete {folder}.").get("revision")
+            if not (model and made_with):
+                return folder
+            _pin(project, model, made_with)
+            if made_with == project.pinned_revision(model):
+                return folder
+        _extract(project, run, folder)
     return folder
+
+
+def _extract(project: Project, run: Run, folder: Path) -> None:
+    from replaybench.jobs.machine.devices import choose_device, keep_freed_memory
+    from replaybench.models.encoders import Encoder
+    from replaybench.models.extract import Chosen, extract
+
+    keep_freed_memory()
+    s = run.settings
+    with pinned(project, run.encoder_model):
+        encoder = Encoder(
+            s.encoder,
+            s.encoder_size,
+            run.weights.path if run.weights else None,
+            choose_device(project.machine),
+            precision=s.encoder_precision,
+            normalize=s.encoder_normalize,
+            resize=s.encoder_resize,
+            crop=s.encoder_crop,
+        )
+    store = Store(ensure_store(project, run.source))
+    chosen = Chosen(store, s.train_per_class, s.test_per_class) if s.backbone == CACHED else None
+    images = chosen or store.images["train"]
+    extract(images, encoder, folder, project.work / "features" / folder.name)

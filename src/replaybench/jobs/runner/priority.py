@@ -15,15 +15,17 @@ def cheapest_verdict_first(records: Records, speed: Speed) -> list[QueuedRun]:
     In each round, cells that a published figure or a claim waits for go before those that only
     fill a table, and cheap cells before dear ones. A worker trains parents as it comes to them.
     """
-    ranked = []
-    for study in records.plan.studies:
+    project, plan, ranked = records.project, records.plan, []
+    for study in plan.studies:
         judged = _cells_with_verdicts(records, study)
         for index in range(len(study.cells)):
             trials, finals = cell_runs(records, study, index)
             first = [*trials, *filter(None, finals[:FEWEST_SEEDS])]
             later = [[queued] if queued else [] for queued in finals[FEWEST_SEEDS:]]
             for number, runs in enumerate([first, *later]):
-                rank = number, index not in judged, seconds_for(records, speed, runs)
+                names = (queued.options[0] for queued in runs)
+                hung = any(RunPaths.in_project(project, plan.runs[n]).hung.exists() for n in names)
+                rank = hung, number, index not in judged, seconds_for(records, speed, runs)
                 ranked.append((rank, runs))
     ranked.sort(key=lambda pair: pair[0])
     return without_repeats([queued for _, runs in ranked for queued in runs])

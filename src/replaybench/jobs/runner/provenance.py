@@ -3,16 +3,14 @@
 import platform
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from replaybench.jobs.machine.devices import Mode
-from replaybench.jobs.runner.commit import commit_of
-from replaybench.models.pretrained import revision
 from replaybench.plan.runs import Run
+from replaybench.spec import parts
 from replaybench.spec.machine import processor_name
 from replaybench.spec.revision import core_source
 from replaybench.util.version import VERSION
@@ -22,11 +20,11 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def provenance(run: Run, mode: Mode, content: str, root: Path) -> dict[str, Any]:
+def provenance(run: Run, mode: Mode, content: str) -> dict[str, Any]:
     source = run.source
     return {
         "started": now(),
-        **commit_of(root),
+        **parts.user_files().copy.commit,
         "core_source": core_source(),
         "data": {"fingerprint": source.fingerprint, "content": content, "variant": source.variant},
         "stream": run.stream,
@@ -39,10 +37,5 @@ def provenance(run: Run, mode: Mode, content: str, root: Path) -> dict[str, Any]
             "torch": torch.__version__,
             "numpy": np.__version__,
         },
-        "backbone_revision": _backbone_revision(run),
         "resumed": [],
     }
-
-
-def _backbone_revision(run: Run) -> str | None:
-    return revision(run.backbone_model) if run.backbone_model and run.settings.pretrained else None

@@ -75,7 +75,9 @@ class Queue:
             self.error = self.error or error
         if isinstance(error, UnavailableError):
             self.setbacks.note(UNAVAILABLE, error.needed, str(error))
-        elif isinstance(error, DivergedError) and paths.note_divergence(str(error)):
+        elif isinstance(error, DivergedError) and paths.note_divergence(
+            str(error), error.made_from
+        ):
             log.warning("%s: %s", name, error)
             return self.finish(name)
         else:
@@ -84,7 +86,7 @@ class Queue:
 
     def paths(self, run: Run, for_weights: bool = True) -> RunPaths:
         if self.out and run.name in self.out:
-            return RunPaths.in_folder(self.out[run.name], run)
+            return RunPaths.in_folder(self.project, self.out[run.name], run)
         return RunPaths.in_project(self.project, run, self.records.plan.name, for_weights)
 
     def _decided(self, queued: QueuedRun) -> Run | None:

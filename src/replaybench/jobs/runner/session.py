@@ -1,8 +1,10 @@
 """One run inside a process: start or resume it, advance it, save it, finish it."""
 
+import contextlib
 import itertools
 import logging
 import time
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,15 +14,24 @@ from replaybench.core import state
 from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine.loop import Training
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import DivergedError, ReplaybenchError
 from replaybench.jobs.machine.devices import DeviceSlot, Mode, choose_mode
 from replaybench.jobs.runner.paths import RunPaths
-from replaybench.jobs.runner.prepare import ensure_features, ensure_store, ensure_stream
+from replaybench.jobs.runner.prepare import (
+    ensure_features,
+    ensure_store,
+    ensure_stream,
+    pinned,
+    stream_for,
+)
 from replaybench.jobs.runner.provenance import now, provenance
-from replaybench.plan.records import RECORD_FORMAT, checksum, read_record
-from replaybench.plan.runs import code_of
+from replaybench.plan.origin import RECORD_FORMAT, Origin, origin_of
+from replaybench.plan.records import checksum, read_record
+from replaybench.plan.runs import MadeFrom, hash_of, kind_of, planned_origin
+from replaybench.plan.why import in_words
 from replaybench.spec import parts
-from replaybench.spec.project import RESULT, WEIGHTS, Project, task_file
+from replaybench.spec.own.files import OBSERVED
+from replaybench.spec.project import RESULT, WEIGHTS, task_file
 from replaybench.streams.stream import Stream
 from replaybench.util.console import duration
 from replaybench.util.files import write_json
@@ -31,23 +42,32 @@ FEWEST_TIMED_STEPS = 50
 
 
 class RunSession:
-    def __init__(self, paths: RunPaths, project: Project, sharing: bool = False):
+    def __init__(self, paths: RunPaths, sharing: bool = False):
         """`sharing` says that other runs use the GPU, if there is one."""
+        run, project = paths.run, paths.project
         self.paths, self.project = paths, project
-        self.folder, self.ended = paths.training_folder(project), False
-        run = paths.run
-        if code_of(run.settings, run.core) != run.code_hash:
+        self.folder, self.ended = paths.training_folder, False
+        if planned_origin(run.settings, run.parent) != run.made_from:
             raise ReplaybenchError("the code changed after this run was planned. Run again.")
+        self.observer = parts.observer_for(run.own_parts)
         store = Store(ensure_store(project, run.source))
-        stream = Stream.load(ensure_stream(project, run))
+        if any(part.kind == "scenario" for part in run.own_parts):
+            with self.observer.entered():  # a stored stream would not say what it was made from
+                stream = stream_for(run, store)
+        else:
+            stream = Stream.load(ensure_stream(project, run))
         features = Features(ensure_features(project, run)) if run.features else None
         parent = RunPaths.in_project(project, run.parent).folder if run.parent else None
         saved, about = self._read_checkpoint()
+        self._inherited = about.get("made_from", {})
+        if parent:
+            self._inherited |= origin_of(parent / RESULT).entries("model", *OBSERVED)
         earlier = Mode(**about["mode"]) if saved else None
-        mode = choose_mode(project.machine, run.settings, earlier)
+        asked = Mode(**run.mode) if run.mode else None
+        mode = choose_mode(project.machine, run.settings, earlier or asked)
         self.slot = DeviceSlot(mode)
         try:
-            with self.slot.entered():
+            with self.slot.entered(), pinned(project, run.backbone_model):
                 self.training = Training(
                     mode.apply(run.located),
                     store,
@@ -57,13 +77,16 @@ class RunSession:
                     features=features,
                     parent=parent,
                     sharing=sharing and mode.device == "cuda",
+                    observer=self.observer,
                 )
                 if saved:
                     self.training.restore(saved)
         except BaseException:
             self.slot.release()
             raise
-        self.provenance = provenance(run, self.mode, store.content, project.root)
+        used = [run.encoder_model, run.backbone_model if run.settings.pretrained else None]
+        self._inherited |= {f"model {m}": project.pinned_revision(m) for m in used if m}
+        self.provenance = provenance(run, self.mode, store.content)
         if features:
             self.provenance["encoder"] = features.made_with
         if parent:
@@ -95,6 +118,14 @@ class RunSession:
         return replace(self.slot.mode, execution=self.training.execution)
 
     @property
+    def made_from(self) -> MadeFrom:
+        """So far."""
+        found = self._inherited | self.observer.entries()
+        if any(kind_of(entry) in OBSERVED for entry in found):
+            found |= self.observer.places_of_parts()
+        return self.paths.run.made_from | dict(sorted(found.items()))
+
+    @property
     def place(self) -> tuple[str, int, int]:
         """The unit of progress, how many are done, and of how many. Some runs take no steps."""
         now, steps = self.training.progress, self.training.schedule.steps
@@ -118,7 +149,7 @@ class RunSession:
     def advance(self, steps: int = 1) -> bool:
         """Take this many steps. Return whether the run has ended."""
         start = time.monotonic()
-        with self.slot.entered():
+        with self._entered():
             ended = len(list(itertools.islice(self._steps, steps))) < steps
             clock = time.monotonic()
             self.busy_seconds += clock - start
@@ -131,13 +162,22 @@ class RunSession:
             self._show_progress(clock)
         return False
 
+    @contextlib.contextmanager
+    def _entered(self) -> Iterator[None]:
+        try:
+            with self.slot.entered():
+                yield
+        except DivergedError as error:
+            error.made_from = self.made_from
+            raise
+
     def save(self) -> None:
-        run = self.paths.run
-        about = {"run_id": run.run_id, "code_hash": run.code_hash, "mode": asdict(self.mode)}
-        with self.slot.entered():
+        with self._entered():
             self.training.check_finite()
             snapshot = self.training.snapshot()
-        state.save(snapshot, about | {"provenance": self.provenance}, self.paths.checkpoint)
+        about = {"run_id": self.paths.run.run_id, "made_from": self.made_from}
+        about |= {"mode": asdict(self.mode), "provenance": self.provenance}
+        state.save(snapshot, about, self.paths.checkpoint)
         self._saved = time.monotonic()
 
     def close(self) -> None:
@@ -154,12 +194,22 @@ class RunSession:
         except state.DAMAGE as error:
             log.warning("%s is damaged (%s); starting afresh", self.paths.checkpoint, error)
             return None, {}
-        self.paths.check_same(about["run_id"], about["code_hash"])
+        if about["run_id"] != self.paths.run.run_id:
+            raise self.paths.taken("settings")
+        if "made_from" not in about or (changed := self._changes(about["made_from"])):
+            cause = changed if "made_from" in about else "replaybench has been upgraded"
+            log.warning("Since its checkpoint, %s; starting afresh", cause)
+            return None, {}
         ended = int(saved["progress/segment"]) if self.paths.run.settings.task_checkpoints else 0
         if not all((self.folder / task_file(task)).exists() for task in range(ended)):
             log.warning("%s lacks its earlier tasks' weights; starting afresh", self.folder)
             return None, {}
         return saved, about
+
+    def _changes(self, made_from: MadeFrom) -> str:
+        parts.user_files().state.cache_clear()
+        origin, run = Origin(made_from, {}), self.paths.run
+        return in_words(origin.changes(run, self.project), origin, run)
 
     def _show_progress(self, clock: float) -> None:
         self._shown = clock
@@ -174,17 +224,21 @@ class RunSession:
     def _finish(self) -> None:
         run, training = self.paths.run, self.training
         self._save_weights(WEIGHTS)
+        results, made_from = training.results(), self.made_from
         ending = {"captured_share": training.captured_share, "finished": now()}
         record = {
             "format": RECORD_FORMAT,
             "run_id": run.run_id,
-            "code_hash": run.code_hash,
+            "code_hash": hash_of(made_from),
+            "made_from": made_from,
             "settings": run.settings.flat(),
             "provenance": self.provenance | asdict(self.mode) | ending,
-            **training.results(),
+            **results,
         }
         write_json(self.folder / RESULT, record | {"checksum": checksum(record)})
-        self.paths.keep(self.project)
+        self.paths.keep(hash_of(made_from))
+        if changed := self._changes(made_from):  # the record is true, but not of the planned run
+            raise ReplaybenchError(f"{changed} after this run was planned. Run again.")
         self.ended = True
         taken = duration(time.monotonic() - self._began)
         log.info("%s: accuracy %.1f%%, after %s", run.name, record["final_acc"], taken)

@@ -39,6 +39,7 @@ def failures(project: Project, setbacks: Setbacks) -> list[str]:
     lines = []
     for (_, cause), (name, *others) in by_cause.items():
         more = f" and {len(others)} more" if others else ""
-        log = project.log(name).relative_to(project.root)
-        lines.append(f"{name}{more} failed: {cause.rstrip('.')}. Its log: {log}")
+        log = project.log(name)
+        where = f" Its log: {log.relative_to(project.root)}" if log.exists() else ""
+        lines.append(f"{name}{more} failed: {cause.rstrip('.')}.{where}")
     return lines

@@ -21,6 +21,7 @@ from replaybench.jobs.runner.workplan import WorkPlan
 from replaybench.spec.machine import MOST_STREAMS, Machine
 from replaybench.spec.project import Project
 from replaybench.util.console import SAVING_SECONDS, stop_request
+from replaybench.util.processes import end_now, kill_descendants
 
 log = logging.getLogger(__name__)
 MOST_DEATHS = 3  # of one worker's processes, while they have no run in hand
@@ -43,7 +44,7 @@ class WorkerProcess:
             variables |= CAUTIOUS if self.cautious else {}
         self.in_hand = folder / f"worker-{uuid.uuid4().hex[:8]}"
         self.in_hand.write_bytes(b" " * NAME_BYTES)
-        command = [sys.executable, "-m", "replaybench.jobs", "worker", str(self.in_hand), job]
+        command = [sys.executable, "-P", "-m", "replaybench.jobs", "worker", str(self.in_hand), job]
         self.process = subprocess.Popen(
             [*command, str(self.workers_on_gpu)], stdin=subprocess.PIPE, env=os.environ | variables
         )
@@ -114,16 +115,20 @@ def supervise(
             try:
                 worker.process.wait(max(0, deadline - time.time()))
             except subprocess.TimeoutExpired:
+                kill_descendants(worker.process.pid)
                 worker.process.kill()
                 worker.process.wait()
 
 
-def serve(project: Project, in_hand: Path, job: str, workers_on_gpu: int) -> None:
+def serve(in_hand: Path, job: str, workers_on_gpu: int) -> None:
     """What a worker's process runs."""
     work, setbacks = WorkPlan.load(in_hand.parent), Setbacks(in_hand.parent)
+    project = Project(Path.cwd(), work.apart)
     with stop_request(when_closed=sys.stdin.fileno()) as stop:
         from replaybench.jobs.runner.worker import Worker  # only a worker loads torch
 
         queue = Queue(work.records(project), work.queued(job), setbacks)
-        watchdog = Watchdog(in_hand, setbacks, project.machine.hang_minutes)
+        watchdog = Watchdog(in_hand, setbacks, project.machine.hang_minutes, work.deadline)
         Worker(queue, work.deadline, workers_on_gpu, watchdog).run(stop)
+    sys.stdout.flush()
+    end_now(0)

@@ -3,8 +3,8 @@
 import contextlib
 import faulthandler
 import logging
+import math
 import mmap
-import os
 import sys
 import threading
 import time
@@ -12,11 +12,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+import psutil
+
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.setbacks import FAILED, Setbacks
 from replaybench.util.console import duration, show_messages
+from replaybench.util.files import write_bytes
+from replaybench.util.processes import end_now
 
 NAME_BYTES = 256
+LEAST_SECONDS = 10
 ASLEEP_SHARE = 1 / 60  # of `hang_minutes`, after which a run that uses no processor has hung
 
 
@@ -49,41 +54,41 @@ class Watchdog(Watch):
     """For a worker that nobody sits at. The log takes a method's prints and the place of a crash,
     the file `in_hand` tells the supervisor whose crash it was, and a hang ends the process."""
 
-    def __init__(self, in_hand: Path, setbacks: Setbacks, hang_minutes: float):
+    def __init__(self, in_hand: Path, setbacks: Setbacks, minutes: float, deadline: float | None):
+        """One step may take `minutes`, and half of a time box."""
         super().__init__()
         show_messages(sys.stderr)
         with in_hand.open("r+b") as file:
             self._in_hand = mmap.mmap(file.fileno(), NAME_BYTES)
-        self._turn: tuple[str, float] | None = None
-        threading.Thread(target=self._patrol, args=(setbacks, hang_minutes), daemon=True).start()
+        self._turn: tuple[RunPaths, float] | None = None
+        share = max(LEAST_SECONDS, (deadline - time.time()) / 2) if deadline else math.inf
+        limits = setbacks, min(60 * minutes, share), max(2, 60 * minutes * ASLEEP_SHARE)
+        threading.Thread(target=self._patrol, args=limits, daemon=True).start()
 
     @contextlib.contextmanager
     def on(self, paths: RunPaths, watched: bool) -> Iterator[None]:
         with super().on(paths, watched):
             assert self._log
             self._in_hand[:] = paths.run.name.encode().ljust(NAME_BYTES)
-            self._turn = (paths.run.name, time.monotonic()) if watched else None
+            self._turn = (paths, time.monotonic()) if watched else None
             faulthandler.enable(self._log, all_threads=False)
             with contextlib.redirect_stdout(self._log), contextlib.redirect_stderr(self._log):
                 yield
             faulthandler.disable()
             self._in_hand[:], self._turn = b" " * NAME_BYTES, None
 
-    def _patrol(self, setbacks: Setbacks, minutes: float) -> None:
+    def _patrol(self, setbacks: Setbacks, most_stuck: float, most_asleep: float) -> None:
         """It counts its own rounds, and not the clock, which goes on while a laptop sleeps."""
         turn, stuck, asleep = None, 0, 0
-        while stuck <= 60 * minutes and asleep <= max(2, 60 * minutes * ASLEEP_SHARE):
+        while stuck <= most_stuck and asleep <= most_asleep:
             turn, used = self._turn, time.process_time()
             time.sleep(1)
             stuck = stuck + 1 if turn and turn is self._turn else 0
-            idle = stuck and time.process_time() - used < 0.002 and not _has_children()
+            idle = stuck and time.process_time() - used < 0.002 and not psutil.Process().children()
             asleep = asleep + 1 if idle else 0
         assert turn and self._log
         cause = f"it hung: a step did not end in {duration(stuck)}. If it is only slow, raise "
-        setbacks.note(FAILED, turn[0], cause + "'hang_minutes' in local.yaml")
+        setbacks.note(FAILED, turn[0].run.name, cause + "'hang_minutes', and any time box")
+        write_bytes(turn[0].hung, b"")
         faulthandler.dump_traceback(self._log)
-        os._exit(1)
-
-
-def _has_children() -> bool:
-    return any(file.read_text() for file in Path("/proc/self/task").glob("*/children"))
+        end_now(1)

@@ -4,10 +4,12 @@ import contextlib
 import gc
 import logging
 import math
+import random
 import threading
 import time
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 
 from replaybench.errors import ReplaybenchError, explain
@@ -15,7 +17,7 @@ from replaybench.jobs.machine.devices import GPU_STEPS_PER_TURN, choose_device, 
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.session import RunSession
-from replaybench.jobs.runner.watch import Watch
+from replaybench.jobs.runner.watch import Watch, Watchdog
 from replaybench.plan.speed import Speed
 from replaybench.spec.machine import MOST_STREAMS
 
@@ -47,6 +49,7 @@ class Worker:
         """Until nothing is left to do; or until `stop` is set, and then save what is under way."""
         keep_freed_memory()
         threads, random_state = torch.get_num_threads(), torch.get_rng_state()
+        others = random.getstate(), np.random.get_state()
         try:
             while (self.active or self.queue.left) and not stop.is_set():
                 if not self.turn() and self.queue.left:
@@ -61,6 +64,8 @@ class Worker:
                 self.queue.release(name)
             torch.set_num_threads(threads)
             torch.set_rng_state(random_state)
+            random.setstate(others[0])
+            np.random.set_state(others[1])
         if isinstance(error := self.queue.error, SystemExit):
             raise ReplaybenchError(f"the run failed: {explain(error)}.")
         if error:
@@ -70,7 +75,7 @@ class Worker:
         """Start a run if there is room, and advance each one. Return whether there was any."""
         if paths := self._take():
             with self._guarded(paths, watched=False):  # it may wait for data
-                self.active[paths.run.name] = RunSession(paths, self.queue.project, self.sharing)
+                self.active[paths.run.name] = RunSession(paths, self.sharing)
         sessions = list(self.active.items())
         for name, session in sessions:
             with self._guarded(session.paths):
@@ -111,11 +116,11 @@ class Worker:
         with self.watch.on(paths, watched):
             try:
                 yield
-            except KeyboardInterrupt:
-                if name not in self.active:
-                    self.queue.release(name)
-                raise
             except BaseException as error:  # such as a method's `sys.exit`
+                if isinstance(error, KeyboardInterrupt) and not isinstance(self.watch, Watchdog):
+                    if name not in self.active:
+                        self.queue.release(name)
+                    raise
                 if self.on_gpu:
                     torch.cuda.synchronize()  # raises if the fault has ruined the whole process
                 self._close(name)

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from replaybench.plan.freeze import copy_package, copy_user_files
 from replaybench.plan.grid import Plan
 from replaybench.plan.pending import QueuedRun
 from replaybench.plan.records import Records
 from replaybench.spec import parts
+from replaybench.spec.own.files import Copy
 from replaybench.spec.project import Project
 from replaybench.util.files import write_bytes
 
@@ -31,6 +33,17 @@ class WorkPlan:
     """When training must have stopped, in seconds since 1970."""
     again: set[str] = field(default_factory=set)
     """The runs that are trained even if they have finished."""
+    copy: Copy = field(default_factory=Copy)
+    """Of the user's code and files."""
+    apart: Path | None = None
+    """As in `Project`."""
+
+    def freeze(self, records: Records, folder: Path) -> None:
+        """Save it, with a copy of all the code that its jobs will run."""
+        if self.jobs:
+            self.copy = copy_user_files(records, folder)
+            copy_package(folder)
+        self.save(folder)
 
     def records(self, project: Project) -> Records:
         return Records(project, self.plan, self.again)
@@ -48,5 +61,5 @@ class WorkPlan:
     @classmethod
     def load(cls, folder: Path) -> "WorkPlan":
         work = TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
-        parts.adopt(Path.cwd(), work.plan.own)
+        parts.adopt(Path.cwd(), work.plan.own, work.copy)
         return work

@@ -172,7 +172,7 @@ class Call:
 
     def begin(self) -> None:
         work = self.work
-        work.save(self.folder)
+        work.freeze(self.records, self.folder)
         if work.deadline is not None:
             seconds, queue = max(0, work.deadline - time.time()), work.jobs[WHOLE_QUEUE]
             log.info(summary.forecast(work.plan, queue, self.speed, seconds, self.time_box_jobs))

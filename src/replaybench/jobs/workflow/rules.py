@@ -29,7 +29,7 @@ class RuleInputs:
         self._root = f"{self.project.root}{os.sep}"
         self._searches = [study for study in self.plan.studies if study.study.search]
         self.stale = manifest.stale_stages(self.records)
-        if runs_left(self.records):  # or Snakemake would be content with a time box's report
+        if runs_left(self.records):
             self.stale.add("aggregate")
 
     def _path(self, path: Path) -> str:
@@ -197,7 +197,8 @@ class RuleInputs:
         return [f"{self.call.folder}/fetched"] if self.call.workflow.non_local_exec else []
 
     def unless_current(self, stage: str) -> list[str]:
-        return [self.call.now] if stage in self.stale else []
+        trains = stage == "aggregate" and self.call.work.jobs
+        return [self.call.now] if trains or stage in self.stale else []
 
     def outputs(self, stage: str) -> list[str]:
         """Until a stage is current, all that it might make."""

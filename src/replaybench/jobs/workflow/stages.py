@@ -9,8 +9,10 @@ from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.setbacks import FAILED, UNAVAILABLE, Setbacks
 from replaybench.jobs.runner.supervisor import supervise, workers_for
 from replaybench.jobs.runner.workplan import WorkPlan
+from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.tuning import tune, tune_finished_searches
+from replaybench.plan.why import why_again
 from replaybench.spec.machine import core_count
 from replaybench.spec.project import Project
 from replaybench.util.console import stop_request
@@ -73,6 +75,9 @@ def collect(project: Project, work: WorkPlan, folder: Path) -> Records:
         raise SystemExit("Error: some runs could not be made.")
     Records(project, work.plan).gather_borrowed()
     tune_finished_searches(records := Records(project, work.plan))
+    if work.deadline is None and (left := runs_left(records)):
+        cause = why_again(records, work.plan.runs[left[0].options[0]])
+        raise ReplaybenchError(f"{cause or 'a record was deleted'} during the build. Run it again.")
     return records
 
 

@@ -10,7 +10,7 @@ from replaybench.report.wording import describe
 
 CLAIM_COLUMNS = (
     "study method beats cell metric seeds advantage low high p p_holm verdict "
-    "run_ids other_run_ids note seeds_to_settle"
+    "run_ids other_run_ids note seeds_to_settle older_code"
 ).split()
 
 
@@ -65,6 +65,7 @@ def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
                 "run_ids": " ".join(first.run_ids for first, _ in found),
                 "other_run_ids": " ".join(second.run_ids for _, second in found),
                 "note": "; ".join(unequal_treatment(found, [claim.axis])),
+                "older_code": any(result.older_code for pair in found for result in pair),
             }
             if any(result.diverged for pair in found for result in pair):
                 row["verdict"] = "diverged"

@@ -53,6 +53,8 @@ class Result:
     leading: int = 0
     """How many of its seeds have finished, counting from the first and stopping at a gap."""
     diverged: int = 0
+    older_code: bool = False
+    """If so, one older version made all of its runs."""
 
     @property
     def complete(self) -> bool:
@@ -78,10 +80,6 @@ class Result:
     @property
     def run_ids(self) -> str:
         return " ".join(run.run_id for run, _ in self.counted or self.finished)
-
-    @property
-    def older_code(self) -> bool:
-        return any(record["code_hash"] not in run.current_hashes for run, record in self.finished)
 
     def by_seed(self, metric: str) -> dict[int, float]:
         """Empty unless every run that counts has the metric."""
@@ -141,6 +139,7 @@ def gather(records: Records) -> list[StudyResults]:
             planned = len(cell.candidates[0].finals) if cell.candidates else 0
             leading = len(list(itertools.takewhile(loaded.__contains__, names)))
             diverged = sum(records.divergence(name) is not None for name in names)
-            results.append(Result(cell, planned, finished, leading, diverged))
+            older = any(records.is_stale(run.name) for run, _ in finished)
+            results.append(Result(cell, planned, finished, leading, diverged, older))
         studies.append(StudyResults(study, results))
     return studies

@@ -84,9 +84,9 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
         if row["p"] is not None:
             advantage = figures(f"{row['advantage']:+.{decimals}f}").of(runs)
             p = figures("<0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}")
-        words = f"{row['method']} beats {row['beats']}", row["cell"], name, str(row["seeds"])
         cells = [
-            *map(text, words),
+            marked(f"{row['method']} beats {row['beats']}", row["older_code"]),
+            *map(text, (row["cell"], name, str(row["seeds"]))),
             advantage,
             _interval(row, decimals),
             p,
@@ -98,6 +98,8 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
     notes = [raised(str(number)) + f"{remark}." for remark, number in remarks.items()]
     if remarks:
         caption += " Notes name the settings in which the two sides were treated unequally."
+    if any(row["older_code"] for row in rows):
+        notes.append(OLDER + "Includes runs made by older code.")
     head = map(text, ("Claim", "Cell", "Metric", "Seeds", "Advantage", "Interval"))
     return _layout(joined([caption, *notes, note]), "lllccccl", [*head, P, text("Verdict")], body)
 

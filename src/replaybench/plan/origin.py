@@ -1,0 +1,132 @@
+"""A record lists what it was made from, and counts while all of that is unchanged.
+
+`made_from` maps entries to their hashes. Planning knows these kinds: `parts`, the run's parts and
+the helpers that they name; `part`, each such file of the user's, more strictly; `core`, each edited
+file of the core; and `parent`. Training adds each pretrained `model`, and all that it observed.
+"""
+
+import functools
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from replaybench.plan.runs import MadeFrom, Run, kind_of, split_name
+from replaybench.spec import parts
+from replaybench.spec.own.files import OBSERVED
+from replaybench.spec.project import Project
+from replaybench.spec.revision import latest_with_same_behaviour
+from replaybench.util.files import digest, has_content, read_json
+
+RECORD_FORMAT = 1
+SETTLED_SECONDS = 0.05  # after which a folder's date tells whether its listing has changed
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a record, or a note of divergence, says of how its run was made."""
+
+    made_from: MadeFrom
+    options: dict[str, Any]
+    finished: str = ""
+    complete: bool = True
+    """The earliest records list only their parts, parent and models."""
+
+    @classmethod
+    def of(cls, record: Mapping[str, Any]) -> "Origin":
+        settings, made = record["settings"], record.get("provenance", {})
+        options = {key: value for key, value in settings.items() if "." in key}
+        if "made_from" in record:
+            return cls(record["made_from"], options, made.get("finished", ""))
+        listed = {
+            "parts": record["code_hash"],
+            "parent 1": made.get("parent", {}).get("run_id"),
+            f"model {settings.get('backbone')}": made.get("backbone_revision"),
+            f"model {settings.get('encoder')}": made.get("encoder", {}).get("revision"),
+        }
+        made_from: MadeFrom = {entry: value for entry, value in listed.items() if value}
+        return cls(made_from, options, made.get("finished", ""), complete=False)
+
+    def entries(self, *kinds: str) -> MadeFrom:
+        return {entry: value for entry, value in self.made_from.items() if kind_of(entry) in kinds}
+
+    @property
+    def version(self) -> str:
+        """The same for seeds that the same code and files made."""
+        parts_hash = latest_with_same_behaviour(str(self.made_from["parts"]))
+        return digest([parts_hash, self.entries("part", "core", *OBSERVED)])
+
+    def changes(self, run: Run, project: Project) -> list[str]:
+        """The entries that are not as they were. With none, the record is this run's."""
+        then = self.made_from | {"parts": latest_with_same_behaviour(str(self.made_from["parts"]))}
+        now, files = dict(run.made_from), parts.user_files()
+        if not self.complete:
+            now = {e: value for e, value in now.items() if e in then or kind_of(e) == "core"}
+        now |= {entry: files.state(entry) for entry in self.entries(*OBSERVED)}
+        for entry, revision in self.entries("model").items():
+            now[entry] = project.pinned_revision(entry.removeprefix("model ")) or revision
+        found = [entry for entry in now | then if now.get(entry) != then.get(entry)]
+        if self.entries(*OBSERVED):
+            places = (f"path {files.name_of(part.path)}" for part in run.own_parts)
+            found += [entry for entry in places if entry not in then]
+        defaults = run.settings.options.items()  # which an id leaves out
+        return found + [f"option {k}" for k, v in defaults if self.options.get(k, v) != v]
+
+    def has_parts_of(self, run: Run) -> bool:
+        """Whether each part that made it was the user's if the run's is, and ours otherwise."""
+        if not self.complete:
+            return not any(part.stands_in for part in run.own_parts) or (
+                self.made_from["parts"] == run.made_from["parts"] != run.shipped_parts_hash
+            )
+        owners = {entry.removeprefix("part ").partition("/")[0] for entry in self.entries("part")}
+        return owners == {part.name for part in run.own_parts}
+
+
+def origin_of(file: Path) -> Origin:
+    state = file.stat()
+    return _read(file, state.st_size, state.st_mtime_ns, state.st_ctime_ns)
+
+
+@functools.lru_cache(200_000)
+def _read(file: Path, *version: int) -> Origin:
+    needed = "code_hash", "settings"
+    return Origin.of(read_json(file, "record", RECORD_FORMAT, "Delete it and run again.", needed))
+
+
+def counts(file: Path, run: Run, project: Project) -> bool:
+    """For a record or note that is filed under the run's id."""
+    if len(run.made_from) == 1 and not run.models:  # its name tells, and reading takes time
+        if names := split_name(file.stem) or split_name(file.parent.name):
+            return names[1] in run.known_hashes
+    origin = origin_of(file)
+    return origin.has_parts_of(run) and not origin.changes(run, project)
+
+
+def counted_in(folder: Path, run: Run, project: Project, ending: str = ".json") -> Path | None:
+    """The run's record in this folder, under whatever name. `ending` follows the name."""
+    names = [run.name_under(code_hash) for code_hash in run.known_hashes]
+    if run.own_parts:  # whose names also depend on what was observed
+        names += filed_in(folder).get(run.run_id, ())
+    files = (folder / f"{name}{ending}" for name in dict.fromkeys(names))
+    return next((file for file in files if has_content(file) and counts(file, run, project)), None)
+
+
+def filed_in(folder: Path) -> dict[str, list[str]]:
+    """The names of the runs that have a file or folder here, by their ids."""
+    try:
+        changed = folder.stat().st_mtime
+    except FileNotFoundError:
+        return {}
+    age = time.time() - changed
+    return _listing(folder, changed, age > SETTLED_SECONDS or age)
+
+
+@functools.lru_cache(64)
+def _listing(folder: Path, *version: object) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for name in sorted(name.removesuffix(".json") for name in os.listdir(folder)):
+        if names := split_name(name):
+            found.setdefault(names[0], []).append(name)
+    return found

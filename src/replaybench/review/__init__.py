@@ -1,0 +1,1 @@
+"""What a reviewer is given, and how they check it."""
