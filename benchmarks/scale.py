@@ -48,6 +48,7 @@ def measure(root: Path, runs: int) -> list[float]:
     plan = make_plan(load_config(root), Sources(project))
     assert len(plan.runs) == runs
     record = read_record(min(ROOT.glob("reports/cpu/records/*-er-*.json")))
+    record.pop("checksum", None)
     for number, run in enumerate(plan.runs.values()):
         own = {"run_id": run.run_id, "code_hash": run.code_hash, "final_acc": 20 + number % 13}
         write_json(project.record("big", run.name), record | own)
