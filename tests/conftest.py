@@ -1,11 +1,17 @@
+import contextlib
+import functools
 import gc
 import os
+import socket
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import pytest
 import torch
 from own_project import OwnProject
-from support import Lab, Workflow
+from support import WARM, Lab, Workflow
 
 from replaybench.jobs.runner.prepare import ensure_store
 from replaybench.models.resnet import ResNet
@@ -39,6 +45,28 @@ def isolated(tmp_path_factory):
         torch.set_num_threads(1)
         gc.freeze()  # collections need not walk the libraries' objects again and again
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def warm_server(isolated):
+    """See warm/server.py. It ends when its input is closed."""
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listening:
+        listening.bind(address := f"{folder}/socket")
+        listening.listen(50)
+        Workflow.warm = functools.cache(lambda: start_server(listening, address, servers))
+        with contextlib.ExitStack() as servers:
+            yield
+
+
+def start_server(listening, address, servers):
+    command = [sys.executable, "-P", WARM / "server.py", str(listening.fileno())]
+    options = {
+        "stdin": subprocess.PIPE,
+        "pass_fds": [listening.fileno()],
+        "start_new_session": True,
+    }
+    servers.enter_context(subprocess.Popen(command, **options))
+    return address
 
 
 @pytest.fixture(autouse=True)

@@ -40,6 +40,7 @@ class Report:
         template.pop("checksum", None)
         for run in self.plan.runs.values():
             own = {"run_id": run.run_id, "code_hash": code or run.code_hash}
+            own["made_from"] = run.made_from | ({"parts": code} if code else {})
             own |= {"settings": run.settings.flat(), "final_acc": score(run.settings)}
             name = run.name.replace(run.code_hash, own["code_hash"])
             write_json(self.project.record("mine", name), template | own | more)

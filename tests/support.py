@@ -24,7 +24,7 @@ from replaybench.testing.contract import TINY, Lab, finish, miniature, outcome
 __all__ = ["THINNED", "TINY", "Lab", "finish", "outcome"]
 
 ROOT = Path(__file__).resolve().parents[1]
-
+WARM = ROOT / "tests" / "warm"
 ROLES = "AUTHOR", "COMMITTER"
 THINNED = {"method": "task_replay", "batch_size": 13, "epochs": 2, "task_replay.samples": 6}
 # Beyond a part's own miniature: other learners and streams, to meet more of the code.
@@ -138,10 +138,16 @@ class Workflow:
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         self.variables = {
             "PATH": path,
-            "PYTHONPATH": str(root / "src"),
+            "PYTHONPATH": os.pathsep.join([str(root / "src"), str(WARM)]),
+            "WARM_SERVER": Workflow.warm(),
             "REPLAYBENCH_MLFLOW": "false",
             **{f"GIT_{who}_{what}": "test" for who in ROLES for what in ("NAME", "EMAIL")},
         }
+
+    def cold(self):
+        """For a test of processes themselves: each is started as a user's would be."""
+        del self.variables["WARM_SERVER"]
+        return self
 
     def study(self, **study):
         """The first study comes with its store, if one was given: building it takes seconds."""

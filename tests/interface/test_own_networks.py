@@ -16,6 +16,7 @@ from replaybench.spec.settings import Settings
 from replaybench.testing import contract, soundness
 
 TEMPLATE = """
+import threading
 import numpy as np
 import torch
 from torch import nn
@@ -121,22 +122,22 @@ def test_a_loaded_model_scores_as_the_record_says_on_the_datasets_labels(project
         (
             soundness.loads_as_scored,
             {
-                "setup": "self._shift = torch.zeros(len(self.seen))",
-                "learn": "self._shift[batch.labels] += 9",
-                "more": "    def predict(self, x):\n        return self.model(x) + self._shift",
+                "setup": "self._shift = threading.local(); self._shift.by = torch.zeros(4)",
+                "learn": "self._shift.by[batch.labels] += 9",
+                "more": "    def predict(self, x):\n        return self.model(x) + self._shift.by",
             },
             "gives other scores",
         ),
         (
             contract.repeatable,
-            {"learn": "self.update(self.loss, batch[np.random.permutation(len(batch))[:5]])"},
+            {"learn": "self.update(self.loss, batch[np.random.default_rng().integers(6, size=5)])"},
             "a change in",
         ),
         (
             contract.resumable,
             {
-                "setup": "self._n = 0",
-                "learn": "self._n += 1; self.scale_rates(1 / self._n); " + PLAIN["learn"],
+                "setup": "self._c = threading.local(); self._c.n = 0",
+                "learn": "self._c.n += 1; self.scale_rates(1 / self._c.n); " + PLAIN["learn"],
             },
             "a change in",
         ),

@@ -38,5 +38,5 @@ def test_it_keeps_the_contract(request, monkeypatch, name):
 def test_the_reference_run_is_reproduced(own_lab, name):
     """After a deliberate change, or for a new part: python tools/reference_runs.py"""
     assert differences(found := results_of(own_lab, name), STORED[name]) == []
-    assert own_lab.run(**settings_of(name)).code_hash == STORED[name]["code_hash"]
+    assert own_lab.run(**settings_of(name)).made_from["parts"] == STORED[name]["code_hash"]
     assert max(found["final_acc"], found["learning_acc"]) > CHANCE or name == "mae"

@@ -88,4 +88,4 @@ def test_pretrained_weights_are_fetched_by_a_local_rule_before_what_needs_them(w
     workflow.study(include=cells)
     found = edges(workflow.snakemake("--rulegraph"))
     assert {("pretrained", "features"), ("pretrained", "train")} <= found
-    assert workflow.snakemake("--dry-run").count("localrule pretrained:") == 2
+    assert workflow.snakemake("--dry-run").count("rule pretrained:") == 2

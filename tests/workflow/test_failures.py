@@ -92,7 +92,7 @@ def test_a_busy_hang_gets_half_a_time_box_and_its_children_end_with_it(workflow)
 
 @pytest.mark.parametrize("verb", ["run", "build"])
 def test_ctrl_c_twice_ends_a_run_that_hangs_and_leaves_no_process(workflow, verb):
-    with_methods(workflow, ["hang"], exclude=[{"method": "er"}])
+    with_methods(workflow.cold(), ["hang"], exclude=[{"method": "er"}])
     settings = [f"{key}={value}" for key, value in (TINY | {"method": "hang"}).items()]
     process = workflow.start("replaybench", verb, *(settings if verb == "run" else ()))
     logs = workflow.root / "logs"
@@ -109,7 +109,7 @@ def test_ctrl_c_twice_ends_a_run_that_hangs_and_leaves_no_process(workflow, verb
 
 
 def test_a_build_needs_no_home_folder_that_it_can_write(workflow):
-    workflow.study()
+    workflow.cold().study()
     (home := workflow.root.parent / "home").write_text("no folder can be made below a file")
     output = workflow.call("replaybench", "build", HOME=str(home), XDG_CACHE_HOME="")
     (record,) = workflow.records()

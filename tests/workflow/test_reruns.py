@@ -27,7 +27,7 @@ def pairs(settings):
 def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
     workflow, lab, number, variables, seeds
 ):
-    workflow.study(settings=LONG, seeds=seeds)
+    workflow.cold().study(settings=LONG, seeds=seeds)
     command = "snakemake", "runs", "--cores", "1"
     process = workflow.start(*command, REPLAYBENCH_CHECKPOINT_SECONDS="0.2", **variables)
     wait_for(lambda: any(workflow.root.glob(".work/checkpoints/*.safetensors")), process)
@@ -47,7 +47,7 @@ def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
 
 def test_on_sigterm_a_run_saves_and_another_process_ends_it_with_the_same_weights(workflow, lab):
     command = "replaybench", "run", *pairs(LONG), "--out", "out"
-    process = workflow.start(*command)
+    process = workflow.cold().start(*command)
     wait_for((workflow.root / "out" / "run.log").exists, process)
     process.terminate()
     (step,) = re.findall(r"saved at step (\d+)", process.communicate()[0])

@@ -2,6 +2,7 @@
 addresses, which captured graphs rely on. What the run made later is made anew."""
 
 import collections
+import itertools
 import json
 import types
 from collections.abc import Collection, Mapping
@@ -176,7 +177,8 @@ class Restorer:
             return base.__new__(kind, self._items(path, node["items"], live))
         is_module = isinstance(live, nn.Module)
         was = parametrize.type_before_parametrizations(live) if is_module else type(live)
-        made = self._take(live, given or was is kind)
+        shared = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
+        made = self._take(live, given or (was is kind and not shared))
         if made is None:
             made = _blank(kind, node)
         self._made[path] = made
@@ -184,7 +186,13 @@ class Restorer:
         if "module" in node:
             self._fill_module(path, node["module"], made)
         else:
-            self._fill_attributes(path, node["names"], made, exactly="state_dict" not in node)
+            before = kinds.attributes(live if was is kind else made)
+            for name in node["names"]:
+                _set(made, name, self.get(f"{path}/{name}", before.get(name, ABSENT)))
+            if "state_dict" not in node and kinds.scope_of(type(made)):
+                for name in kinds.attributes(made).keys() - node["names"]:
+                    if not is_skipped(made, name):
+                        object.__delattr__(made, name)
         if "state_dict" in node:
             made.load_state_dict(self.value(f"{path}/state_dict()", node["state_dict"], ABSENT))
         return made
@@ -192,7 +200,9 @@ class Restorer:
     def _fill_items(self, path: str, node: Node, made: Any) -> None:
         if "keys" in node:
             keys = self._items(f"{path}/key", node["keys"], ABSENT)
-            items = self._items(path, node["items"], [dict.get(made, k, ABSENT) for k in keys])
+            in_place = itertools.chain(made.values(), itertools.repeat(ABSENT))  # hooks' ids vary
+            lives = [dict.get(made, key, other) for key, other in zip(keys, in_place, strict=False)]
+            items = self._items(path, node["items"], lives)
             base: Any = (
                 collections.OrderedDict if isinstance(made, collections.OrderedDict) else dict
             )
@@ -203,17 +213,6 @@ class Restorer:
             items = self._items(path, node["items"], made)
             made.clear()
             (made.update if isinstance(made, set) else made.extend)(items)
-
-    def _fill_attributes(self, path: str, names: list[str], made: Any, exactly: bool) -> None:
-        before = kinds.attributes(made)
-        for name in names:
-            value = self.get(f"{path}/{name}", before.get(name, ABSENT))
-            if value is not before.get(name, ABSENT):
-                _set(made, name, value)
-        if exactly and kinds.scope_of(type(made)):
-            for name in before.keys() - names:
-                if not is_skipped(made, name):
-                    object.__delattr__(made, name)
 
     def _fill_module(self, path: str, nodes: dict[str, Node], made: nn.Module) -> None:
         names, were = vars(made), set(getattr(made, "parametrizations", ()))
