@@ -1,5 +1,6 @@
 """download -> store -> stream, features -> train (-> tune -> train) -> aggregate -> report."""
 
+import inspect
 import shlex
 import sys
 

@@ -5,14 +5,17 @@
 RUN = "{dataset}-{method}-b{buffer}{augmentation}-s{seed}-{id}"
 
 
-def name_of(wildcards):
-    return call.run_of(RUN.format(**wildcards)).name
+def of_run(function):
+    """Snakemake asks for a function's signature at each of its many calls."""
+    ask = lambda wildcards, output=None: function(call.run_of(RUN.format(**wildcards)).name)
+    ask.__signature__ = inspect.signature(ask)
+    return ask
 
 
 rule train:
     """Train one run: a method, buffer, augmentation and seed. Its pack may have done so."""
     input:
-        lambda wildcards: needs.train(name_of(wildcards)),
+        of_run(needs.train),
     output:
         update(f"reports/{SUITE}/records/{RUN}.json"),
     wildcard_constraints:
@@ -24,12 +27,12 @@ rule train:
         id="[0-9a-f-]{21}",
     threads: call.project.machine.threads
     resources:
-        gpu=lambda wildcards: gpus(wildcards) * (name_of(wildcards) in call.work.jobs),
-        mem_mb=lambda wildcards: asks.megabytes(call, name_of(wildcards)),
-        runtime=lambda wildcards: asks.minutes(call, name_of(wildcards)),
+        gpu=of_run(lambda name: gpus(name) * (name in call.work.jobs)),
+        mem_mb=of_run(lambda name: asks.megabytes(call, name)),
+        runtime=of_run(lambda name: asks.minutes(call, name)),
     params:
-        run=lambda wildcards, output: name_of(wildcards),
-        alone=lambda wildcards, output: name_of(wildcards) in call.work.jobs,
+        run=of_run(lambda name: name),
+        alone=of_run(lambda name: name in call.work.jobs),
     shell:
         "[ {params.alone} = False -a -s {output:q} ] || {JOB} train {CALL} {params.run:q} && touch {output:q}"
 

@@ -8,7 +8,7 @@ from typing import Any
 from replaybench.errors import unknown
 from replaybench.plan.studies import Published
 from replaybench.spec.project import Project
-from replaybench.util.yamlfile import read_yaml
+from replaybench.util.yamlfile import read_yaml_kept
 
 
 def source_of(project: Project, name: str) -> tuple[list[dict[str, str]], dict[str, Any]]:
@@ -32,4 +32,4 @@ def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]
 @functools.cache
 def _read(stem: Path) -> tuple[list[dict[str, str]], dict[str, Any]]:
     with stem.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file)), read_yaml(stem.with_suffix(".yaml"))
+        return list(csv.DictReader(file)), read_yaml_kept(stem.with_suffix(".yaml"))

@@ -13,7 +13,7 @@ from replaybench.spec.declare import BaseOptions
 from replaybench.spec.project import Project
 from replaybench.spec.settings import DEFAULTS
 from replaybench.spec.validation import validate
-from replaybench.util.yamlfile import read_yaml
+from replaybench.util.yamlfile import read_yaml, read_yaml_kept
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 FEWEST_SEEDS = 3
@@ -180,7 +180,7 @@ def load_config(root: Path) -> Config:
     variants: dict[str, Values] = {}
     local: set[tuple[str, str]] = set()  # only a name from the installed package may be replaced
     for path in [*files, root / "params.yaml"]:
-        file = validate(_File, read_yaml(path)) if path in files else params
+        file = validate(_File, read_yaml_kept(path)) if path in files else params
         for kind, known, new in (
             ("study", written, file.studies),
             ("variant", variants, file.variants),

@@ -1,7 +1,8 @@
 """Read YAML as DVC does: version 1.2, where `1e-3` is a number and a repeated key is an error."""
 
-import copy
-import functools
+import contextlib
+import hashlib
+import json
 import re
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ruamel.yaml.nodes import MappingNode, Node, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from replaybench.errors import ReplaybenchError
+from replaybench.util.files import cache_folder, write_bytes
 
 MOST_BYTES = 2_000_000
 MOST_LEVELS = 50
@@ -27,12 +29,19 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return value or {}
 
 
+def read_yaml_kept(path: Path) -> dict[str, Any]:
+    """For the papers' files, which every command reads and which take half a second to parse."""
+    kept = cache_folder() / "yaml" / f"{hashlib.sha256(path.read_bytes()).hexdigest()[:24]}.json"
+    with contextlib.suppress(OSError, ValueError):
+        return json.loads(kept.read_bytes())
+    value = read_yaml(path)
+    with contextlib.suppress(OSError, TypeError):
+        if json.loads(text := json.dumps(value)) == value:
+            write_bytes(kept, text.encode())
+    return value
+
+
 def parse_yaml(content: str | bytes, where: str) -> Any:
-    return copy.deepcopy(_parsed(content, where))
-
-
-@functools.lru_cache(maxsize=64)  # the papers' studies take a third of a second to parse
-def _parsed(content: str | bytes, where: str) -> Any:
     yaml = YAML(typ="safe", pure=True)
     try:
         if (root := yaml.compose(content)) is None:

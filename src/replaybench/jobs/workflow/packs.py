@@ -7,6 +7,7 @@ from typing import Any
 
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.plan.grid import Plan
+from replaybench.plan.origin import filed_in
 from replaybench.plan.pending import QueuedRun
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
@@ -64,8 +65,9 @@ def shared_parent(plan: Plan, queued: QueuedRun) -> Run | None:
 
 
 def lacks_weights(records: Records, run: Run, for_weights: bool = True) -> bool:
-    paths = RunPaths.in_project(records.project, run, for_weights=for_weights)
-    return run.name in records.again or not paths.finished
+    if run.name in records.again or run.run_id not in filed_in(records.project.runs):
+        return True
+    return not RunPaths.in_project(records.project, run, for_weights=for_weights).finished
 
 
 def _with_parents(records: Records, left: Collection[QueuedRun]) -> list[QueuedRun]:
