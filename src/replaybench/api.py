@@ -19,17 +19,22 @@ if TYPE_CHECKING:
     import pandas as pd
     from torch import nn
 
+    from replaybench.plan.lookup import Asked
+    from replaybench.report.finished import FinishedRun
+
 log = logging.getLogger(__name__)
 
 
-def run(out: str | os.PathLike[str] | None = None, **settings: Any) -> dict[str, Any]:
-    """Train one run, unless it is already done, and return its record.
+def run(
+    out: str | os.PathLike[str] | None = None, *, again: bool = False, **settings: Any
+) -> dict[str, Any]:
+    """Train one run, unless it is done and `again` is false, and return its record.
 
     Its files go to `out`, or else under results/runs. Give a part's own options by dotted key:
     `run(method="er_ace", **{"er_ace.mask": "paper"})`.
     """
     show_messages()
-    return train_one({key: _plain(value) for key, value in settings.items()}, out)
+    return train_one({key: _plain(value) for key, value in settings.items()}, out, again=again)
 
 
 def load_results(suite: str) -> pd.DataFrame:
@@ -50,18 +55,53 @@ def load_results(suite: str) -> pd.DataFrame:
     return frame.replace("^'", "", regex=True)  # what keeps a spreadsheet from running a name
 
 
-def load_model(run_id: str | os.PathLike[str] | Mapping[str, Any]) -> nn.Module:
+def load_model(run_id: Asked) -> nn.Module:
     """A finished run's model, in eval mode: by its id, its record, or the folder that `out` named.
 
-    It takes images [n, 3, side, side], normalised as in the run (2 * pixel / 255 - 1 by default),
-    and its outputs follow the dataset's labels, whatever the class order was. A class that
-    the run could not predict scores minus infinity.
+    It takes images [n, 3, side, side] of the dataset's side or its own, normalised as in the run:
+    (pixel / 255 - model.mean) / model.std. Its outputs follow the dataset's labels, whatever the
+    class order was. A class that the run could not predict scores minus infinity.
     """
     from replaybench.engine import weights
     from replaybench.plan.lookup import folder_of
     from replaybench.spec.project import WEIGHTS, Project
 
     return weights.load(folder_of(Project.here(), run_id) / WEIGHTS)
+
+
+def load_record(run_id: Asked) -> dict[str, Any]:
+    """A run's whole record. Like those below, it takes whatever `load_model` does."""
+    return _finished(run_id).record
+
+
+def load_predictions(run_id: Asked, probabilities: bool = False) -> pd.DataFrame:
+    """A row for each held-out image: `image`, `task`, `label`, `predicted` and `confidence`; and,
+    if asked, a column of probabilities for each label."""
+    run = _finished(run_id)
+    return run.predictions.join(run.probabilities) if probabilities else run.predictions
+
+
+def load_buffer(run_id: Asked, pixels: bool = False) -> pd.DataFrame:
+    """A row for each image in the final buffer: `image`, `label` and `true_label`; and, if asked,
+    its `pixels`."""
+    frame = (run := _finished(run_id)).buffer
+    if not pixels:
+        return frame
+    images = run.store.images["train"]
+    return frame.assign(pixels=list(images[frame["image"].to_numpy() % len(images)]))
+
+
+def load_log(run_id: Asked) -> pd.DataFrame:
+    """`step`, `loss`, and a column for each name that the method gave to `self.log`."""
+    return _finished(run_id).log
+
+
+def _finished(run_id: Asked) -> FinishedRun:
+    from replaybench.plan.lookup import record_file
+    from replaybench.report.finished import FinishedRun
+    from replaybench.spec.project import Project
+
+    return FinishedRun.at(project := Project.here(), record_file(project, run_id))
 
 
 def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4) -> np.ndarray:
@@ -123,6 +163,7 @@ def train_one(
     settings: Mapping[str, Any],
     out: str | os.PathLike[str] | None,
     stop: threading.Event | None = None,
+    again: bool = False,
 ) -> dict[str, Any]:
     """What `run` and the command of that name share. Empty if `stop` ended the run early."""
     from replaybench.jobs.runner.queue import Queue
@@ -145,15 +186,17 @@ def train_one(
         log.warning("'%s' %s.", key, reason)
     folders = None if out is None else {planned.name: Path(out).expanduser()}
     queue = Queue.of(project, [planned], folders)
-    result = queue.paths(planned).result
-    if not queue.paths(planned).deliver():
+    (paths := queue.paths(planned)).require_own_folder()
+    result = paths.result
+    if not paths.deliver() or again:
+        queue.records.again.update([planned.name] * again)
         from replaybench.jobs.runner.worker import Worker
         from replaybench.plan.freeze import frozen
 
         with frozen(queue.records, project.work / "calls" / uuid.uuid4().hex[:8]):
             Worker(queue).run(stop or threading.Event())
             result = queue.paths(planned).result
-    return read_record(result) if result.exists() else {}
+    return read_record(result) if result.exists() and not (stop and stop.is_set()) else {}
 
 
 def _plain(value: Any) -> Any:

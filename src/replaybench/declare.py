@@ -2,5 +2,16 @@
 
 from replaybench.spec.declare import GROWING, NO_BUFFER, About, BaseOptions, OnlyIf
 from replaybench.spec.settings import Settings
+from replaybench.spec.settings.stream import BOUNDARIES, CLASS_TASKS, SEGMENTS
 
-__all__ = ["GROWING", "NO_BUFFER", "About", "BaseOptions", "OnlyIf", "Settings"]
+__all__ = [
+    "BOUNDARIES",
+    "CLASS_TASKS",
+    "GROWING",
+    "NO_BUFFER",
+    "SEGMENTS",
+    "About",
+    "BaseOptions",
+    "OnlyIf",
+    "Settings",
+]

@@ -28,6 +28,7 @@ def test_it_keeps_the_contract(request, monkeypatch, name):
     checks = list(CHECKS)
     if name in METHODS:
         checks += [soundness.trains_every_parameter, soundness.loads_as_scored]
+        checks += [soundness.keeps_what_is_frozen]
     if name in METHODS | SELECTORS:
         checks.append(soundness.keeps_within_its_buffer)
     faults = {check.__name__: check(lab, LIGHT | CONTRACTS[name]) for check in checks}
@@ -39,4 +40,4 @@ def test_the_reference_run_is_reproduced(own_lab, name):
     """After a deliberate change, or for a new part: python tools/reference_runs.py"""
     assert differences(found := results_of(own_lab, name), STORED[name]) == []
     assert own_lab.run(**settings_of(name)).made_from["parts"] == STORED[name]["code_hash"]
-    assert max(found["final_acc"], found["learning_acc"]) > CHANCE or name == "mae"
+    assert max(found["final_acc"], found["learning_acc"]) > CHANCE + 5 or name == "mae"

@@ -88,18 +88,21 @@ def test_changing_any_setting_gives_another_run_or_a_message(method, more):
         assert acts or key in unheeded(changed) or wanted == DEFAULTS.get(key), key
 
 
+REFUSED = {}
+
+
 @pytest.mark.parametrize("key", sorted(DEFAULTS.keys() - affecting("watching") - {"dataset"}))
 def test_a_setting_that_gets_no_message_changes_the_results(lab, key):
     """`precision` is left out: tf32 is a GPU's, and the record says what was used."""
     base = {"augment": True, "stop_after_task": 2, "backbone": "narrow_resnet10", "epochs": 2}
     base["backbone"] = "tiny_resnet18" if key == "backbone" else base["backbone"]
     values = base | {key: other_value(key, lab.run(**base).settings.flat()[key])}
-    try:
+    if key in REFUSED:
+        with pytest.raises(ReplaybenchError, match=REFUSED[key]):
+            lab.trained(**values)
+    else:
         told = key in unheeded(resolved(TINY | values))
-        changed = told or outcome(lab.trained(**values)) != lab.reference(base)
-    except ReplaybenchError:
-        changed = True
-    assert changed or key == "precision"
+        assert told or outcome(lab.trained(**values)) != lab.reference(base) or key == "precision"
 
 
 def test_explain_shows_each_value_and_its_source(project):

@@ -48,7 +48,3 @@ caveats:
     reason: derived from other rows
   - when: {metric: gain_over_10}
     reason: only a lower bound is given; read it against the study's table
-
-unjudged:
-  - when: {note: second-hand}
-    reason: third-party, from readers' notes on the paper

@@ -67,3 +67,7 @@ caveats:
     reason: read it against the sweep's table
   - when: {table: GCR abstract}
     reason: a headline claim, not a table cell
+
+marked:
+  - when: {}
+    reason: read in a summary of the paper

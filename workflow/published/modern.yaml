@@ -42,11 +42,13 @@ settings:
   10 tasks; width 64; replay 64: &ten {<<: *wide, tasks: 10}
   10 tasks; ResNet-18; replay 64; Adam: {<<: *ten, optimizer: adam, lr: 1e-3}
   10 tasks: *ten
-  20 tasks; augreg_in21k; bicubic 256 centre 224: {tasks: 20, class_order: 1993, encoder_crop: 0.875}
-  10 tasks; augreg_in21k; bicubic 224: &stored {tasks: 10, class_order: 1993}
+  20 tasks; augreg_in21k; bicubic 256 centre 224:
+    {tasks: 20, class_order: 1993, encoder_crop: 0.875, encoder_normalize: unit}
+  10 tasks; augreg_in21k; bicubic 224: &stored {tasks: 10, class_order: 1993, encoder_normalize: unit}
   10 tasks; augreg_in21k; bilinear 224: {<<: *stored, encoder_resize: bilinear}
   augreg_in21k; bicubic 224: *stored
-  10 tasks; augreg_in21k_ft_in1k; bilinear 224: &prompts {tasks: 10, class_order: shuffled}
+  10 tasks; augreg_in21k_ft_in1k; bilinear 224: &prompts
+    {tasks: 10, class_order: shuffled, normalize: unit, resize: bilinear}
   10 tasks; original ImageNet-21k weights; 256 centre 224: *prompts
   pixels: {}
   pixels; D 25000: {}
@@ -72,4 +74,3 @@ unjudged:
   - {when: {table: PDFK}, reason: *other}
   - {when: {table: SPIN}, reason: *other}
   - {when: {table: S6MOD}, reason: "quoted at second hand, without its protocol"}
-  - {when: {table: Avalanche baselines}, reason: "a third party's port"}

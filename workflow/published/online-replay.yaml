@@ -95,5 +95,12 @@ caveats:
   - when: {method: ER-AML, metric: TFLOPs, table: Table 1}
     reason: published for pairs drawn from the batch first, which the authors' code leaves off
 
-# `unjudged`, of the same form, lists rows that are uncertain or third-party: they earn no verdict.
+# These spreads cannot be what they are said to be. Each row is judged with its own and with ours.
+odd_spreads:
+  - when: {metric: AAA}
+    reason: the printed standard errors of AAA imply four times our deviation between seeds
+
+# `unjudged`, of the same form, lists rows that earn no verdict. Nor does a row whose note says
+# "third-party" or "second-hand", unless it says "second-hand, corroborated". Such a row, and those
+# that `marked` lists, are judged, but counted apart from the first-hand ones.
 # A method that `methods` lacks is shown for context only.

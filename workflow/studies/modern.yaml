@@ -94,7 +94,7 @@ studies:
 
   modern_frozen:
     title: Stored ViT-B/16 features of CIFAR-100
-    settings: {dataset: cifar100, class_order: 1993}
+    settings: {dataset: cifar100, class_order: 1993, encoder_normalize: unit}  # as their code feeds it
     grid: {method: [simple_cil, slda, lda_oas, ranpac_unprojected, ranpac, fecam], tasks: [10]}
     include: [{method: simple_cil, tasks: 20}]
     overrides: {fecam: {encoder_resize: bilinear}}  # each method gets its authors' inputs
@@ -120,7 +120,7 @@ studies:
 
   modern_prompts:
     title: Prompts on ViT-B/16, with and without ARC, on CIFAR-100
-    settings: {dataset: cifar100, tasks: 10, class_order: shuffled}
+    settings: {dataset: cifar100, tasks: 10, class_order: shuffled, normalize: unit, resize: bilinear}
     grid: {method: [dual_prompt, coda_prompt], adapter: [none, arc]}
     cells:
       - where: {adapter: arc}

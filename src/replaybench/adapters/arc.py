@@ -15,12 +15,12 @@ from torch.nn import functional
 from replaybench.core.adapter import Adapter, Arrival, Outcome
 from replaybench.core.losses import entropy
 from replaybench.spec.declare import About, BaseOptions, OnlyIf
-from replaybench.spec.parts import find
+from replaybench.spec.parts import method_of
 from replaybench.spec.settings import Settings
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
-    prompted = settings.prompt_pool or "prompts" in find("method", settings.method).about.provides
+    prompted = settings.prompt_pool or "prompts" in method_of(settings).about.provides
     if settings.options["arc.adapt_prompts"] and not prompted:
         return "'arc.adapt_prompts' needs a host with prompts. Use a method with a 'prompt_pool'."
     return None

@@ -20,6 +20,7 @@ from replaybench.jobs.workflow.stages import track
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.status import not_run
+from replaybench.plan.why import why_again
 from replaybench.report import manifest
 from replaybench.util.console import SAVING_SECONDS
 from replaybench.util.files import cache_folder
@@ -39,7 +40,9 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
     if stale - {"track"} or runs_left(records):
         fault = _run_workflow(records, cores, request)
         stale = manifest.stale_stages(records := Records(project, plan))
-        if not fault or (minutes and "page" not in stale):
+        if not fault and not minutes and (cause := _changed_since(records)):
+            print(f"The report is of the project as it was planned. Since then, {cause}.")
+        elif not fault or (minutes and "page" not in stale):
             _show_first_table(records)
     if not fault or (minutes and "page" not in stale):
         print(f"The report is {project.report(plan.name) / 'index.html'}", flush=True)
@@ -51,6 +54,12 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
         print(
             "Next: 'replaybench init ../my-project' starts a project for your own method or data."
         )
+
+
+def _changed_since(records: Records) -> str:
+    """Why runs that have just been trained no longer count."""
+    runs = (records.plan.runs[each.options[0]] for each in runs_left(records))
+    return next((why_again(records, run) for run in runs if records.earlier(run)), "")
 
 
 def _run_workflow(records: Records, cores: str, request: Request) -> ReplaybenchError | None:

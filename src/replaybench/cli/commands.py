@@ -73,13 +73,14 @@ def run(
     device: Annotated[str | None, typer.Option(help="auto, cpu or cuda.")] = None,
     execution: Annotated[str | None, typer.Option(help="auto or eager.")] = None,
     threads: Annotated[int | None, typer.Option(help="CPU threads; 1 by default.")] = None,
+    again: Annotated[bool, typer.Option("--again", help="Even if it has finished.")] = False,
 ) -> None:
     """Train one run, without Snakemake. The same command resumes it."""
     for key, value in {"DEVICE": device, "EXECUTION": execution, "THREADS": threads}.items():
         if value is not None:
             os.environ[f"REPLAYBENCH_{key}"] = str(value)
     with short_errors(), stop_request() as stop:
-        record = train_one(_parse(settings or []), out, stop)
+        record = train_one(_parse(settings or []), out, stop, again)
     print(f"run_id: {record['run_id']}")
     for key in ("final_acc", "anytime_acc", "forgetting"):
         if record[key] is not None:
@@ -285,15 +286,13 @@ def supplement(
 
 @app.command()
 def check(
-    name: Annotated[str, typer.Argument(help="A method, selector, backbone or adapter.")],
+    name: Annotated[str, typer.Argument(help="A method, or any other part.")],
     settings: Annotated[list[str] | None, typer.Argument(help="Changes to the tiny runs.")] = None,
 ) -> None:
     """Try a part on tiny runs: it must learn, repeat, resume and be blind to test data."""
     with short_errors():
         adopt_own_parts(Project.here().root)
-        kinds = {
-            n: k for k in ("backbone", "adapter", "selector", "method") for n in parts.every(k)
-        }
+        kinds = {each: kind for kind in reversed(parts.FOLDERS) for each in parts.every(kind)}
         if name not in kinds:
             raise unknown("part", name, kinds)
         from replaybench.testing.examine import examine
@@ -332,8 +331,8 @@ def clean(
         found = upkeep.unused(project := Project.here())
         for name, paths in found.runs.items():
             print(f"{upkeep.size(paths) / 1e6:9.1f} MB  {name}")
-        for path in found.data:
-            print(f"{upkeep.size([path]) / 1e6:9.1f} MB  {path.relative_to(project.root)}")
+        for path, files in found.data.items():
+            print(f"{upkeep.size(files) / 1e6:9.1f} MB  {path.relative_to(project.root)}")
         if delete:
             print(f"Deleted {upkeep.delete(project, found)} of {len(found.runs)} unused runs.")
         else:

@@ -23,6 +23,10 @@ from replaybench.spec.settings import DEFAULTS, Settings
 def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
     adopt_own_parts(project.root)
     sources = Sources(project)
+    if not given and (project.root / "params.yaml").exists():
+        if (config := load_config(project.root)).suite in config.suites:
+            yield from _reasons(Records(project, make_plan(config, sources)))
+            return
     resolution = resolve_unchecked(
         given, sources.dataset(given.get("dataset", DEFAULTS["dataset"]))
     )
@@ -36,9 +40,6 @@ def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
         yield "It has been trained."
     elif cause := why_again(records, run):
         yield f"It would be trained again: {cause}."
-    if not given and (project.root / "params.yaml").exists():
-        if (config := load_config(project.root)).suite in config.suites:
-            yield from _reasons(Records(project, make_plan(config, sources)))
 
 
 def explain_study(project: Project, name: str, wanted: dict[str, Any]) -> Iterator[str]:

@@ -15,7 +15,8 @@ from replaybench.data.readers.folders import read_folder
 from replaybench.data.readers.pictures import square
 from replaybench.errors import ReplaybenchError
 from replaybench.models.encoders import Encoder
-from replaybench.util.files import inert, write_bytes
+from replaybench.util.files import inert
+from replaybench.util.owned import replace_files, require_free
 
 log = logging.getLogger(__name__)
 THUMBNAIL = 96
@@ -24,6 +25,7 @@ PER_SHEET = 400
 
 def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out: Path) -> int:
     """Write selection.csv and each class's contact sheet. Images under test/ are left out."""
+    require_free(out, ["selection.csv"])
     copy = read_folder(folder)
     for note in copy.notes:
         log.warning(note)
@@ -38,9 +40,7 @@ def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out
     ]
     rows = select_exemplars(np.concatenate(features), [label for label, _ in items], budget, gamma)
 
-    if (out / "selection.csv").exists():  # an earlier selection, whose sheets would mislead
-        for sheet in out.glob("[0-9]*-*.png"):
-            sheet.unlink()
+    written = {}
     listing = io.StringIO()
     writer = csv.writer(listing, lineterminator="\n")
     writer.writerow(["path", "label", "rank"])
@@ -52,8 +52,8 @@ def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out
         )
         if files:
             stem = re.sub(r"[^\w.-]+", "_", name)[:80]
-            write_bytes(out / f"{label}-{stem}.png", _contact_sheet(files[:PER_SHEET]))
-    write_bytes(out / "selection.csv", listing.getvalue().encode())
+            written[f"{label}-{stem}.png"] = _contact_sheet(files[:PER_SHEET])
+    replace_files(out, written | {"selection.csv": listing.getvalue().encode()})
     return len(rows)
 
 

@@ -12,10 +12,11 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from replaybench.core import randaugment
+from replaybench.core.resampling import SAMPLED, resample
 from replaybench.errors import ReplaybenchError, unknown
+from replaybench.spec import parts
 from replaybench.spec.settings import Settings
 
 CROP_TRIES = 10
@@ -29,6 +30,7 @@ class Policy:
     side: int
     """The side that the model takes."""
     flip: bool
+    kernel: str = SAMPLED
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """[k, count]: the numbers that decide each image's view."""
@@ -67,7 +69,7 @@ class CropFlip(Policy):
 
     def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
         if self._scales:
-            return resample(source.index_select(0, ids), self.side, *draws[:5].long())
+            return resample(source.index_select(0, ids), self.side, self.kernel, *draws[:5].long())
         return _shifted(source, ids, *draws[:3].long())
 
 
@@ -157,6 +159,32 @@ class RandAugment(CropFlip):
         return x.movedim(1, 3).contiguous()
 
 
+class Augmentation:
+    """The user's own. It follows the crop and flip, and draws its random numbers from torch."""
+
+    def __init__(self, settings: Settings, options: Any):
+        self.settings, self.options = settings, options
+
+    def apply(self, x: Tensor) -> Tensor:
+        """Images [n, 3, side, side] from 0 to 1, to the same."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Own(CropFlip):
+    capturable: ClassVar[bool] = False
+    augmentation: Augmentation
+
+    def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
+        x = super().apply(source, ids, draws).movedim(3, 1).to(torch.get_default_dtype()) / 255
+        if (changed := self.augmentation.apply(x)).shape != x.shape:
+            raise ReplaybenchError(
+                f"{type(self.augmentation).__name__} turns images of {list(x.shape)} into "
+                f"{list(changed.shape)}. It must keep their shape."
+            )
+        return 255 * changed.movedim(1, 3).contiguous()
+
+
 POLICIES: dict[str, tuple[type[CropFlip], dict[str, Any]]] = {
     "crop_flip": (CropFlip, {}),
     "simclr": (
@@ -170,9 +198,12 @@ POLICIES: dict[str, tuple[type[CropFlip], dict[str, Any]]] = {
 def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = False) -> Policy:
     """The run's policy, or the one that `Batch.view` named."""
     name, options = json.loads(view) if view else (settings.augmentation, {})
-    if name not in POLICIES:
-        raise unknown("augmentation", name, POLICIES)
-    kind, usual = POLICIES[name]
+    if name not in POLICIES and name not in parts.every("augmentation"):
+        raise unknown("augmentation", name, [*POLICIES, *parts.every("augmentation")])
+    kind, usual = POLICIES.get(name, (Own, {}))
+    if kind is Own:
+        part = parts.find("augmentation", name)
+        usual = {"augmentation": part.load(Augmentation)(settings, part.options_for(settings))}
     values: dict[str, Any] = {
         "flip": settings.flip,
         "padding": settings.crop_padding,
@@ -184,7 +215,9 @@ def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = Fa
     values |= {"shared": False, "times": 1} if kind is SimCLR else {}
     if odd := sorted(options.keys() - values.keys()):
         raise ReplaybenchError(f"{name} has no option '{odd[0]}'. Use {', '.join(values)}.")
-    return kind(stored=settings.image_size, side=settings.side, **values | options)
+    return kind(
+        stored=settings.image_size, side=settings.side, kernel=settings.resize, **values | options
+    )
 
 
 def _shifted(source: Tensor, ids: Tensor, down: Tensor, right: Tensor, flip: Tensor) -> Tensor:
@@ -196,33 +229,6 @@ def _shifted(source: Tensor, ids: Tensor, down: Tensor, right: Tensor, flip: Ten
     near_rows, near_columns = rows.clamp(0, side - 1), columns.clamp(0, side - 1)
     inside = (rows == near_rows) & (columns == near_columns)
     return source[ids[:, None, None], near_rows, near_columns] * inside[..., None]
-
-
-def resample(
-    pixels: Tensor,
-    side: int,
-    top: Tensor,
-    left: Tensor,
-    flip: Tensor,
-    height: Tensor,
-    width: Tensor,
-) -> Tensor:
-    """Each image's box, padded with black, scaled bilinearly to [side, side, 3]."""
-    kind = torch.get_default_dtype()
-    if len(pixels) == 0:
-        return pixels.new_zeros(0, side, side, 3, dtype=kind)
-    middles = (torch.arange(side, device=pixels.device, dtype=kind) + 0.5) / side
-
-    def along(start: Tensor, length: Tensor, shares: Tensor) -> Tensor:
-        places = (shares * length[:, None]).clamp(min=0.5).minimum(length[:, None] - 0.5)
-        return 2 * (start[:, None] + places) / pixels.shape[1] - 1
-
-    x = along(left, width, torch.where(flip[:, None] == 1, 1 - middles, middles))
-    grid = torch.stack(
-        torch.broadcast_tensors(x[:, None], along(top, height, middles)[..., None]), 3
-    )
-    scaled = functional.grid_sample(pixels.movedim(3, 1).to(kind), grid, align_corners=False)
-    return scaled.movedim(1, 3).contiguous()
 
 
 def _crop_sizes(count: int, side: int, least: float, rng: np.random.Generator) -> np.ndarray:

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from replaybench.errors import ReplaybenchError
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -75,10 +77,19 @@ class Segment:
     classes: np.ndarray
     """A mask over all classes: those of this segment."""
     last: bool
-    samples: Batch | None
+    given: Batch | None
     """All its samples, where the schedule or the method's `About` allows several passes."""
     unlabelled: Batch = NOTHING
     """Likewise, those whose labels are hidden. They read -1."""
+
+    @property
+    def samples(self) -> Batch:
+        if self.given is None:
+            raise ReplaybenchError(
+                "in a single pass, a method is not shown its segment's samples. If yours needs "
+                "them, say so: About(..., sees_segment=True)."
+            )
+        return self.given
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ class Buffer:
         selector: Selector,
         rng: np.random.Generator,
         clock: Callable[[], float] = time.perf_counter,
+        uncounted: Callable[[], Any] = contextlib.nullcontext,
     ):
         self.selector = selector
         self.rng = rng
@@ -29,7 +31,7 @@ class Buffer:
         self.weights = np.ones(slots)
         self.logits: Tensor | None = None
         self.selection_seconds = 0.0
-        self._clock = clock
+        self._clock, self._uncounted = clock, uncounted
 
     def __len__(self) -> int:
         return self.selector.replayable(self)
@@ -41,7 +43,8 @@ class Buffer:
     def selecting(self) -> Iterator[Selector]:
         """Count this time as selection, not training."""
         start = self._clock()
-        yield self.selector
+        with self._uncounted():
+            yield self.selector
         self.selection_seconds += self._clock() - start
 
     def offer(self, batch: Batch, segment: int, logits: Tensor | None = None) -> None:

@@ -15,6 +15,7 @@ from replaybench.core.graphs import Work, cuda_graph, rehearse
 from replaybench.core.inputs import upload
 from replaybench.core.stepper import Layout, Loss, Stepper
 from replaybench.models.backbone import Meter
+from replaybench.models.counting import Counter
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +76,7 @@ class CapturingStepper(Stepper):
     def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
         layout, numbers = self.encode(arguments)
         vector = upload(numbers, self.images.device)
-        self.updates, self.losses = self.updates + 1, self.losses + 1
+        self.updates += 1
         name = getattr(loss, "__qualname__", None)
         key = self._key(name, layout, clip)
         if key is None:
@@ -125,7 +126,11 @@ class CapturingStepper(Stepper):
 
     def _key(self, name: str | None, layout: Layout, clip: float | None) -> str | None:
         """Everything that a graph fixes; None if this step is to run eagerly."""
-        if not self.capturing or not all(_can_be_fixed(detail) for _, _, detail in layout):
+        if (
+            Counter.active
+            or not self.capturing
+            or not all(_can_be_fixed(detail) for _, _, detail in layout)
+        ):
             return None
         rates = [group["lr"] for group in self.optimizer.param_groups]
         self.rates_vary |= bool(self.rates) and rates != self.rates

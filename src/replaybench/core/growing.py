@@ -28,7 +28,6 @@ class Growing(Method):
     @property
     def samples(self) -> Batch:
         """The task's labelled images. The method's `About` must ask to see them."""
-        assert self.segment.samples is not None
         return self.segment.samples
 
     @property

@@ -1,17 +1,22 @@
 """A model's inputs on the device: gathering, augmenting and normalising whole batches."""
 
 import weakref
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from replaybench.core.augment import Policy, resample
+from replaybench.core.augment import Policy
+from replaybench.core.resampling import unaugmented
 from replaybench.data.features import Features
 from replaybench.data.store import Store
+from replaybench.models.zoo import loading
 from replaybench.spec.catalog import IMAGENET_MEAN, IMAGENET_STD
+from replaybench.spec.model_inputs import model_input
 from replaybench.spec.settings import Settings
+from replaybench.spec.settings.inputs import OWN
 from replaybench.spec.sizes import CACHED
 
 GPU_SHARE = 0.25  # a larger store stays on disk, and each batch is read from there
@@ -41,6 +46,8 @@ class Inputs:
     device: torch.device
     chunk: int
     """Inputs per forward pass where no gradient is needed."""
+    moments: Sequence[Sequence[float]] = ()
+    """The mean and the deviation by which each channel is normalised, from 0 to 1."""
     resident = True
     """They are on the device, so gathering them never waits for it."""
 
@@ -75,13 +82,8 @@ class Images(Inputs):
             )
             if self.resident:
                 self.pixels = _on_gpu(store, split, device)
-        mean, std = {
-            "symmetric": ([0.5] * 3, [0.5] * 3),
-            "unit": ([0.0] * 3, [1.0] * 3),
-            "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
-            "dataset": (store.mean, [max(value, 1e-3) for value in store.std]),
-        }[settings.normalize]
-        self.mean, self.std = 255 * torch.tensor([mean, std], device=device)
+        self.moments = _moments(settings, store)
+        self.mean, self.std = 255 * torch.tensor(self.moments, device=device)
 
     def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
         """Float [n, 3, side, side], channels last."""
@@ -92,13 +94,31 @@ class Images(Inputs):
             policy, draws = view
             pixels = policy.apply(source, ids, draws)
         else:
-            pixels = source.index_select(0, ids)
-            margin = round(s.image_size * (1 - s.center_crop) / 2)
-            if margin or s.input_size:
-                size = max(1, s.image_size - 2 * margin)
-                box = [ids.new_full(ids.shape, value) for value in (margin, margin, 0, size, size)]
-                pixels = resample(pixels, s.side, *box)
+            pixels = unaugmented(source.index_select(0, ids), s.side, s.resize, s.center_crop)
         return ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
+
+
+def _moments(s: Settings, store: Store) -> tuple[Sequence[float], Sequence[float]]:
+    if s.normalize == OWN:
+        with loading("backbone", s.backbone, s.backbone_weights):
+            return (own := model_input(s.backbone, s.backbone_weights)).mean, own.std
+    return {
+        "symmetric": ([0.5] * 3, [0.5] * 3),
+        "unit": ([0.0] * 3, [1.0] * 3),
+        "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
+        "dataset": (store.mean, [max(value, 1e-3) for value in store.std]),
+    }[s.normalize]
+
+
+def with_own_input(s: Settings) -> Settings:
+    """The settings, with the size and the interpolation that `own` stands for."""
+    found: dict[str, object] = {"resize": "bilinear"} if s.resize == OWN else {}
+    if s.input_size == OWN or (s.resize == OWN and s.is_pretrained):
+        with loading("backbone", s.backbone, s.backbone_weights):
+            own = model_input(s.backbone, s.backbone_weights)
+        found |= {"input_size": own.side} if s.input_size == OWN else {}
+        found |= {"resize": "bicubic"} if (s.resize, own.interpolation) == (OWN, "bicubic") else {}
+    return s.model_copy(update=found)
 
 
 def inputs(

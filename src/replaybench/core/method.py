@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,8 +15,10 @@ from replaybench.core.batches import Batch, Examples, Position, Segment
 from replaybench.core.buffer import Buffer
 from replaybench.core.losses import cross_entropy
 from replaybench.core.nearest_mean import NearestMean
+from replaybench.core.state.kinds import scope_of
 from replaybench.core.stepper import Loss, Stepper, make_optimizer
 from replaybench.errors import ReplaybenchError
+from replaybench.models.backbone import Backbone, Meter
 from replaybench.models.classifier import Classifier
 from replaybench.spec.declare import About
 from replaybench.spec.settings import Settings
@@ -31,44 +34,82 @@ class Method:
     """
 
     executions: tuple[str, ...] = ("eager", "compiled", "captured")
-    """Leave out "compiled" if the loss needs second derivatives or `torch.func`."""
-    models_kept = 1
-    """Copies of the model that count as memory."""
+    """Those of the fast paths that may be tried."""
     other_bytes = 0
-    """What else counts as memory, beside parameters and the buffer."""
-    _unsaved = "_stepper", "_about", "segment", "position"
+    """Memory that it needs and does not hold as tensors or arrays."""
     segment: Segment
     position: Position
+    _bookkeeping = "_own", "_adopted", "_left_out", "_held"
+    _unsaved = "_stepper", "_about", "_own", "_adopted", "_meter", "segment", "position"
 
     def __init__(self, stepper: Stepper, buffer: Buffer, options: Any, about: About):
-        self._stepper, self._about = stepper, about
+        self._stepper, self._about, self._meter = stepper, about, stepper.model.meter
         self.settings, self.options = stepper.settings, options
         self.model, self.buffer = stepper.model, buffer
         self.rng = generator(self.settings.seed, "method")
         self.seen = np.zeros(self.model.head.out_features, bool)
         """A mask of the classes met so far, the incoming batch's included."""
-        self._chose_groups = False
-        self._own: dict[str, nn.Module | nn.Parameter] = {}
-        if self.settings.repeats > 1 and type(self).step is not Method.step:
-            raise ReplaybenchError(f"{self.settings.method} takes its own steps. Remove 'repeats'.")
+        self._repeats = self.settings.repeats
+        self._own: dict[str, own_modules.Network] = {}
+        self._learned: list[str] = []
+        self._adopted: list[tuple[nn.Parameter, bool]] = []
+        self._left_out: list[Tensor] = []
+        self._held: dict[Tensor, tuple[Tensor, Tensor]] = {}
+        self._is_users = scope_of(type(self)) is not None
+        if (self.settings.repeats > 1 or self.settings.compute) and type(
+            self
+        ).step is not Method.step:
+            key = "compute" if self.settings.compute else "repeats"
+            raise ReplaybenchError(f"{self.settings.method} takes its own steps. Remove '{key}'.")
         if self.settings.predictor == "nearest_mean":
             self.class_means = NearestMean(len(self.seen), self.model.backbone.dimension)
         self.setup()
-        self._adopt_own_modules()
-
-    def _adopt_own_modules(self) -> None:
-        device = self._stepper.images.device
-        self._stepper.replace_model(self.model)
-        for value in (self.model, *own_modules.network_attributes(self).values()):
-            own_modules.move_to(value, device)
-        self._own = own_modules.learning_attributes(self)
-        for value in self._own.values():
+        self.adopt_modules()
+        for value in self._own.values() if not self._is_users else ():  # a user's are measured
             if isinstance(value, nn.Module):
-                own_modules.count_work(value, self.model.meter)
-        moved = own_modules.optimised(self)
-        left_out = [p for p in self.parameters() if p.requires_grad and p not in moved]
-        if left_out and not self._chose_groups:
-            self.optimizer.add_param_group({"params": left_out, "peak": self.settings.lr})
+                own_modules.count_work(value, self._meter)
+
+    def adopt_modules(self) -> None:
+        """Take up the layers that have been added or replaced. The loop calls this."""
+        if not isinstance(self.model, Classifier) or not isinstance(self.model.backbone, Backbone):
+            raise ReplaybenchError(
+                f"{self.settings.method} has replaced the model, or its backbone, by another kind "
+                "of module. Change the model's layers instead, or derive from Backbone."
+            )
+        held = own_modules.network_attributes(self)
+        every = (
+            p for each in (self.model, *held.values()) for p in own_modules.parameters_of(each)
+        )
+        now = [(parameter, parameter.requires_grad) for parameter in every]
+        if [(id(p), free) for p, free in now] == [(id(p), free) for p, free in self._adopted]:
+            return
+        self._stepper.replace_model(self.model)
+        for layer in self.model.backbone.modules():  # only the outermost counts a pass
+            if isinstance(layer, Backbone) and layer.meter is self._meter:
+                layer.meter = Meter()
+        self.model.backbone.meter = self._meter
+        for value in (self.model, *held.values()):
+            own_modules.move_to(value, self._stepper.images.device)
+        self._learned += [
+            k for k in own_modules.learning_attributes(self) if k not in self._learned
+        ]
+        self._own = {name: value for name, value in held.items() if name in self._learned}
+        own_modules.forget(self.optimizer, {p for p, _ in self._adopted} - {p for p, _ in now})
+        self._adopted = now
+        self._optimise_new_parameters()
+
+    def _optimise_new_parameters(self) -> None:
+        known, head = (
+            own_modules.optimised(self).union(self._left_out),
+            set(self.model.head.parameters()),
+        )
+        new = [p for p in self.parameters() if p.requires_grad and p not in known]
+        first, s = self.optimizer.param_groups[0], self.settings
+        factor = first["lr"] / first["peak"] if first["peak"] else 1
+        for in_head in False, True:
+            if group := [parameter for parameter in new if (parameter in head) == in_head]:
+                peak = (in_head and s.head_lr) or s.lr
+                self.optimizer.add_param_group({"params": group, "lr": peak * factor, "peak": peak})
 
     @property
     def own_modules(self) -> dict[str, nn.Module | nn.Parameter]:
@@ -94,17 +135,25 @@ class Method:
     def step(self, batch: Batch) -> None:
         """Learn from a batch, and only then offer it to the buffer."""
         self.seen[batch.labels] = True
-        if self.settings.warm_first_task and self.segment.index == 0:
-            logits = self.update(self.plain_loss, batch)
-        else:
-            for _ in range(self.settings.repeats):
-                logits = self.learn(batch)
+        warm, logits = self.settings.warm_first_task and self.segment.index == 0, None
+        for _ in range(1 if warm and not self.settings.compute else self._repeats):
+            logits = self.update(self.plain_loss, batch) if warm else self.learn(batch)
+        if not self._repeats and self.buffer.logits is not None:
+            with torch.no_grad():
+                logits = torch.cat([self.model(each.x) for each in self.chunks(batch, None, True)])
         if self.position.epoch == 0 or not self.buffer.selector.once:
             self.buffer.offer(batch, self.segment.index, logits)
 
     def learn(self, batch: Batch) -> Tensor | None:
         """Update the model. Return the batch's logits if the buffer keeps them."""
         raise NotImplementedError
+
+    def extra_loss(self, batches: list[Examples]) -> Tensor | float:
+        """Added to every loss, a host's included. `batches` are those that the loss was given."""
+        return 0.0
+
+    def after_update(self) -> None:
+        """The optimiser has just taken a step."""
 
     def end_segment(self) -> Iterator[None] | None:
         """The segment has ended. For long work, make this a generator: the run may be saved at
@@ -166,7 +215,38 @@ class Method:
 
         Each `Batch` arrives as `Examples`, freshly augmented, and each array as a tensor.
         """
-        return self._stepper.update(loss, arguments, clip)
+        if self._is_users:
+            self.adopt_modules()
+        if type(self).extra_loss is not Method.extra_loss:
+            loss = self._with_extra(loss)
+        result = self._stepper.update(loss, arguments, clip)
+        for parameter, (mask, values) in self._held.items():
+            parameter.detach().copy_(torch.where(mask, values, parameter.detach()))
+        self.after_update()
+        return result
+
+    def _with_extra(self, loss: Loss) -> Loss:
+        @functools.wraps(loss)
+        def both(*arguments: Any) -> Any:
+            result = loss(*arguments)
+            extra = self.extra_loss([a for a in arguments if isinstance(a, Examples) and len(a.y)])
+            return (result[0] + extra, result[1]) if isinstance(result, tuple) else result + extra
+
+        return both
+
+    def hold(self, parameter: Tensor, mask: Tensor | np.ndarray) -> None:
+        """Keep these entries as they are now, whatever the optimiser does, until the parameter is
+        held again. `mask` covers its first axes."""
+        mask = torch.as_tensor(mask, dtype=torch.bool, device=parameter.device)
+        mask = mask.reshape(*mask.shape, *[1] * (parameter.ndim - mask.ndim)).clone()
+        self._held[parameter] = mask, parameter.detach().clone()
+
+    def log(self, **values: Any) -> None:
+        """Add to the run's curves of these names. It does not wait for the device."""
+        for name, value in values.items():
+            if name in ("loss", "step", "acc") or not name.replace("/", "_").isidentifier():
+                raise ReplaybenchError(f"'{name}' cannot be logged. Choose another name.")
+            self._stepper.log(name, value)
 
     def plain_loss(self, incoming: Examples) -> tuple[Tensor, Tensor]:
         (logits,) = self.model.logits_apart(incoming)
@@ -190,9 +270,12 @@ class Method:
         return self._stepper.optimizer
 
     def optimize(self, groups: list[dict[str, Any]], **options: Any) -> None:
-        """In `setup`: give the optimiser these groups of parameters, and no others."""
-        self._chose_groups = True
+        """Start a new optimiser with these groups, and with no other parameter that exists now."""
+        self.adopt_modules()
         self._stepper.optimizer = make_optimizer(self.model, self.settings, groups, **options)
+        chosen = own_modules.optimised(self)
+        self._left_out = [parameter for parameter, _ in self._adopted if parameter not in chosen]
+        self._adopted = []
 
     def scale_rates(self, factor: float) -> None:
         """Set each learning rate to this multiple of the one that it started at."""
@@ -202,13 +285,15 @@ class Method:
     @contextlib.contextmanager
     def observed(self) -> Iterator[None]:
         """Look at the model without changing it or adding to its cost."""
-        modules = [self.model, *(m for m in self._own.values() if isinstance(m, nn.Module))]
-        modes = [module.training for module in modules]
+        held = (self.model, *own_modules.network_attributes(self).values())
+        layers = [layer for each in held if isinstance(each, nn.Module) for layer in each.modules()]
+        learning = [layer for layer in layers if layer.training]
         try:
-            with torch.no_grad(), self.model.meter.paused():
-                for module in modules:
-                    module.eval()
+            with torch.no_grad(), self._meter.paused():
+                for each in held:
+                    if isinstance(each, nn.Module):
+                        each.eval()
                 yield
         finally:
-            for module, training in zip(modules, modes, strict=True):
-                module.train(training)
+            for layer in learning:
+                layer.training = True

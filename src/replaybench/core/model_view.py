@@ -33,13 +33,17 @@ class Chunk(NamedTuple):
 @dataclass(frozen=True)
 class ModelView:
     _unsaved = True
-    model: Classifier
+    present: Callable[[], Classifier]
     images: Inputs
     settings: Settings
     competing: Callable[[np.ndarray], np.ndarray]
     observed: Callable[[], Any]
     encoded: np.ndarray | None
     """The frozen encoder's features, a row per training image."""
+
+    @property
+    def model(self) -> Classifier:
+        return self.present()
 
     def proxy(self, kernels: bool = False) -> Classifier:
         """A copy in eval mode, on PyTorch's own operators, so that any derivative can be taken.

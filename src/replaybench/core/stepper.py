@@ -53,8 +53,8 @@ class Stepper:
         self._model, self._images, self.settings = model, images, settings
         self.optimizer = make_optimizer(model, settings)
         self.rng = generator(settings.seed, "augmentation")
-        self.loss_sum, self.losses = torch.zeros((), device=images.device), 0
-        """Of the updates since `mean_loss` was last asked for. A graph adds to it in place."""
+        self.logged: dict[str, Tensor] = {}
+        """The sum and the count of each quantity's latest values, which a graph adds to."""
 
     @property
     def model(self) -> Classifier:
@@ -76,14 +76,16 @@ class Stepper:
 
     def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
         layout, vector = self.encode(arguments)
-        self.losses += 1
         return self.compute(loss, layout, upload(vector, self.images.device), clip)
 
-    def mean_loss(self) -> Tensor:
-        """It stays on the device, and the next mean starts here."""
-        mean, self.losses = self.loss_sum / self.losses, 0
-        self.loss_sum.zero_()
-        return mean
+    def log(self, name: str, value: Any) -> None:
+        if (totals := self.logged.get(name)) is None:
+            totals = self.logged[name] = torch.zeros(2, device=self.images.device)
+        if isinstance(value, Tensor):
+            value = value.detach().float().mean() if value.ndim else value.detach()
+        total, count = totals.unbind()
+        total += value if isinstance(value, Tensor) else float(np.mean(value))
+        count += 1
 
     def begin_segment(self) -> None:
         """The method may have changed whatever its loss reads."""
@@ -131,7 +133,9 @@ class Stepper:
             values = whole[span].view(shape)
             if kind == "batch":
                 view = (detail, vector[span].view(shape)[3:]) if detail else None
-                yield Examples(self.images.gather(values[0], view), values[1], values[2])
+                with self.model.meter.paused():
+                    x = self.images.gather(values[0], view)
+                yield Examples(x, values[1], values[2])
             elif detail == "f":
                 yield vector[span].view(shape).to(self.model.head.weight.dtype)
             else:
@@ -156,7 +160,7 @@ class Stepper:
         with autocast(self.settings, self.images.device), attention:
             result = loss(*self.decode(layout, vector))
         value, extra = result if isinstance(result, tuple) else (result, None)
-        self.loss_sum += value.detach().reshape(())
+        self.log("loss", value)
         if value.requires_grad:
             value.backward()
             if clip:

@@ -8,7 +8,7 @@ import tarfile
 import tempfile
 import zipfile
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,15 +16,17 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from replaybench.data import splitting
 from replaybench.data.download import passes_checksum
-from replaybench.data.integrity import fingerprint, moments
+from replaybench.data.integrity import fingerprint, moments, with_held
 from replaybench.data.readers import spreadsheet
 from replaybench.data.readers.archives import unpacked
 from replaybench.data.readers.arrays import read_arrays
+from replaybench.data.readers.groups import question_of_groups
 from replaybench.data.readers.layouts import read_digits, read_layout
 from replaybench.data.readers.listings import read_listing
 from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, square
-from replaybench.data.store import FORMAT, SPLITS
+from replaybench.data.store import FORMAT, HELD, SPLITS
 from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError, is_disk_full
 from replaybench.spec.catalog import DATASETS, MOST_CLASSES, Source
@@ -55,6 +57,10 @@ class Index:
     notes: list[str]
     twins: list[tuple[str, str]]
     """Each test image whose pixels a training image also has, and that image."""
+    held: list[int] | None
+    """The training rows for validation, if the last tenth of each class would leak."""
+    suspect: str | None
+    largest_side: int
 
 
 def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
@@ -77,6 +83,8 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
         timed=bool(index.times),
         domains=len(set(index.times.get("train", ()))),
         twins=len(twins),
+        suspect=index.suspect,
+        largest_side=index.largest_side,
     )
     return surveyed, index.notes, twins
 
@@ -91,11 +99,17 @@ def build_store(source: Source, path: Path, target: Path, staging: Path) -> None
                 np.save(folder / f"{split}_labels.npy", np.array(index.labels[split], np.int64))
                 if index.times:
                     np.save(folder / f"{split}_times.npy", np.array(index.times[split]))
+            if index.held is not None:
+                np.save(folder / HELD, np.array(index.held, np.int64))
             mean, std = moments(
                 _written(unsorted, index.places["train"], source.side, folder, "train")
             )
             deque(_written(unsorted, index.places["test"], source.side, folder, "test"), 0)
-        about = {"format": FORMAT, "fingerprint": source.fingerprint, "content": index.fingerprint}
+        about = {
+            "format": 1 if index.held is None else FORMAT,
+            "fingerprint": source.fingerprint,
+            "content": index.fingerprint,
+        }
         about |= {"class_names": index.class_names, "mean": mean, "std": std}
         about["timed"] = bool(index.times)
         write_json(folder / "store.json", about)
@@ -133,11 +147,11 @@ def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
     if (suffix := path.suffix.lower()) == ".parquet":
         from replaybench.data.readers.parquet import read_parquet
 
-        yield read_parquet(path, [path], class_names)
+        yield read_parquet(path, [path], class_names, source.group)
     elif suffix == ".npz":
         yield read_arrays(path, class_names)
     elif suffix in spreadsheet.SUFFIXES:
-        yield read_listing(path, class_names, source.encoding, source.task_column)
+        yield read_listing(path, source, class_names)
     else:
         with unpacked(path) as folder:
             yield read_layout(folder, source, class_names)
@@ -146,6 +160,7 @@ def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
 def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Index:
     rows: dict[str | None, list[Row]] = {"train": [], "test": [], None: []}
     names, faults, blank, brightest = [], [], [], 0
+    sizes = Counter[tuple[int, int]]()
     try:
         with _opened(source, path) as copy:
             if source.dataset in DATASETS and DATASETS[source.dataset].variation:
@@ -157,7 +172,7 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
                 )
             for place, (split, label, picture) in enumerate(copy.items):
                 try:
-                    keep(pixels := square(picture, source.side))
+                    keep(pixels := square(picture, source.side, sizes))
                 except BadPictureError as error:
                     faults.append(error.fault)
                     continue
@@ -176,10 +191,12 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         copy.notes.append(f"{len(blank)} images are blank at {source.side} px, such as {blank[0]}")
 
     was_split = not rows[None]
-    rank = [0] * len(copy.class_names)
-    for row in sorted(rows.pop(None)):  # no ready split: every fifth of a class is for testing
-        rank[row[0]] += 1
-        rows["test" if rank[row[0]] % 5 == 0 else "train"].append(row)
+    if drawn := sorted(rows.pop(None)):
+        if copy.groups.suspect:
+            raise ReplaybenchError(question_of_groups(copy.groups.suspect, path))
+        tested = splitting.for_testing([row[0] for row in drawn], _units(drawn, copy))
+        for number, row in enumerate(drawn):
+            rows["test" if number in tested else "train"].append(row)
     for split in SPLITS:
         rows[split].sort()
         _check_classes(copy, {row[0] for row in rows[split]}, split, path)
@@ -195,6 +212,12 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
     trained = {row[1]: row[3] for row in rows["train"]}
     twins = [(names[row[3]], names[trained[row[1]]]) for row in rows["test"] if row[1] in trained]
     whole = fingerprint((split, len(rows[split]), content(split)) for split in SPLITS)
+    named, held = DATASETS.get(source.dataset), None
+    if not (
+        named and (whole == named.fingerprint or (source.side != named.side and not source.variant))
+    ):
+        held = _held(rows["train"], copy)  # the official data's validation split is a protocol
+    whole = with_held(whole, held)
     times = column(2) if copy.times else {}
     return Index(
         layout=copy.layout,
@@ -203,10 +226,38 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         places=column(3),
         times=times,
         fingerprint=whole,
-        understood=_understood(path, copy, column(0), was_split),
+        understood=_understood(path, copy, column(0), was_split) + _scaling(sizes, source.side),
         notes=copy.notes,
         twins=twins,
+        held=held,
+        suspect=copy.groups.suspect,
+        largest_side=max(map(min, sizes)),
     )
+
+
+def _units(rows: list[Row], copy: DatasetCopy) -> list[list[int]]:
+    groups = [[copy.groups.names[row[3]] for row in rows]] if copy.groups.names else []
+    return splitting.units([row[1] for row in rows], *groups)
+
+
+def _held(rows: list[Row], copy: DatasetCopy) -> list[int] | None:
+    labels, together = [row[0] for row in rows], _units(rows, copy)
+    usual = splitting.for_validation(labels, [[number] for number in range(len(rows))])
+    if all(len(usual.intersection(unit)) in (0, len(unit)) for unit in together):
+        return None
+    return sorted(splitting.for_validation(labels, together))
+
+
+def _scaling(sizes: Counter[tuple[int, int]], side: int) -> str:
+    shorter = sorted(map(min, sizes))
+    own = " to ".join(map(str, dict.fromkeys([shorter[0], shorter[-1]])))
+    words = f" Images of {own} px are stored at {side} px."
+    if cut := {size: count for size, count in sizes.items() if size[0] != size[1]}:
+        most = max(1 - min(size) / max(size) for size in cut)
+        words += (
+            f" {sum(cut.values())} are not square, and lose their ends: up to {most:.0%} of one."
+        )
+    return words
 
 
 def _check_pictures(path: Path, faults: list[str], brightest: int) -> None:
@@ -226,7 +277,7 @@ def _understood(path: Path, copy: DatasetCopy, labels: dict[str, list[int]], spl
     train, test = (np.bincount(labels[name], minlength=len(copy.class_names)) for name in SPLITS)
     classes = [f"{name} {train[n]} + {test[n]}" for n, name in enumerate(copy.class_names[:LISTED])]
     more = ", ..." if len(train) > LISTED else ""
-    origin = f"is from {copy.split_from}" if split else "is drawn here: every fifth of a class"
+    origin = f"is from {copy.split_from}" if split else "is drawn here: a fifth of each class"
     return (
         f"{path} has {len(train)} classes, with {train.sum()} training + {test.sum()} test images: "
         f"{', '.join(classes)}{more}. The split {origin}."
@@ -243,7 +294,7 @@ def _check_classes(copy: DatasetCopy, present: set[int], split: str, path: Path)
     if empty and not (copy.times and split == "test" and present):
         raise ReplaybenchError(
             f"{path} has no {split} image of {', '.join(empty[:8])}. Add some (5 per class "
-            "if there is no ready split), or remove those classes."
+            "if there is no ready split, not all alike or of one group), or remove those classes."
         )
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from replaybench.data.store import SPLITS, Store
 from replaybench.errors import ReplaybenchError
+from replaybench.util.files import digest
 
 
 def fingerprint(
@@ -22,6 +23,11 @@ def fingerprint(
             when = b"" if time is None else struct.pack("<d", time)
             whole.update(int(label).to_bytes(4, "little", signed=True) + pixel_hash + when)
     return whole.hexdigest()[:16]
+
+
+def with_held(fingerprint: str, held: list[int] | None) -> str:
+    """A store that names its own validation rows is other data."""
+    return fingerprint if held is None else digest([fingerprint, held], 16)
 
 
 def is_whole(folder: Path) -> bool:
@@ -41,7 +47,8 @@ def is_whole(folder: Path) -> bool:
         found = fingerprint((split, len(store.labels[split]), rows(split)) for split in SPLITS)
     except (ValueError, OverflowError):
         return False
-    return found == store.content and np.allclose(
+    held = None if store.held is None else store.held.tolist()
+    return with_held(found, held) == store.content and np.allclose(
         moments(store.images["train"]), [store.mean, store.std], rtol=0, atol=1e-7
     )
 

@@ -4,12 +4,14 @@ from pathlib import Path
 
 import numpy as np
 
+from replaybench.data.splitting import VALIDATION_SHARE
 from replaybench.errors import ReplaybenchError
 from replaybench.util.files import read_json, write_json
 
-FORMAT = 1
+FORMAT = 2
+"""A store has it only if it has the file HELD."""
+HELD = "train_held.npy"
 SPLITS = ("train", "test")
-VALIDATION_SHARE = 10
 
 
 class Store:
@@ -30,6 +32,8 @@ class Store:
             self.times = {
                 s: np.load(folder / f"{s}_times.npy") for s in SPLITS if about.get("timed")
             }
+            self.held: np.ndarray | None = np.load(folder / HELD) if about["format"] > 1 else None
+            """The training rows for validation, unless they are each class's last tenth."""
         except (OSError, ValueError, EOFError) as error:
             raise ReplaybenchError(f"store {folder} is damaged ({error}). {cure}") from error
 
@@ -41,7 +45,7 @@ def write_noise(folder: Path, train_images: int, test_images: int) -> Store:
         images = rng.integers(256, size=(count, 32, 32, 3), dtype=np.uint8)
         np.save(folder / f"{split}_images.npy", images)
         np.save(folder / f"{split}_labels.npy", np.arange(count) * 10 // count)
-    about = {"format": FORMAT, "content": "noise", "class_names": list("0123456789")}
+    about = {"format": 1, "content": "noise", "class_names": list("0123456789")}
     write_json(folder / "store.json", about | {"mean": [0.5] * 3, "std": [0.29] * 3})
     return Store(folder)
 
@@ -53,6 +57,8 @@ def by_label(labels: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:
     return [rows[start:end] for start, end in zip(starts, ends, strict=True)]
 
 
-def held_out(rows: np.ndarray) -> np.ndarray:
-    """Of one class's training rows, those for validation: the last tenth."""
+def held_out(rows: np.ndarray, held: np.ndarray | None = None) -> np.ndarray:
+    """Of one class's training rows, those for validation. `held` is the store's."""
+    if held is not None:
+        return np.intersect1d(rows, held)
     return rows[-max(1, len(rows) // VALIDATION_SHARE) :]

@@ -31,7 +31,7 @@ class AdaptedEvaluator(Evaluator):
         part = parts.find("adapter", s.adapter)
         rng = generator(s.seed, "adapter", len(ends))
         kind = part.load(Adapter)
-        adapter = kind(model, ends, s, part.options_for(kind, s), rng)
+        adapter = kind(model, ends, s, part.options_for(s), rng)
 
         rows, start = self._order(begun), time.perf_counter()
         if s.test_mode == "held_out":
@@ -48,7 +48,9 @@ class AdaptedEvaluator(Evaluator):
         truth = upload(stream.scored_labels[rows], scores.device)
         for name, fired in flags.items():
             measures |= _precision(name, fired, adapter.detectors[name](scores, truth, ends))
-        counts = self._count(upload(self._facts(method, rows), scores.device), scores)
+        facts = upload(self._facts(method, rows), scores.device)
+        self._keep(rows, begun, facts, scores)
+        counts = self._count(facts, scores)
         self._add(rows, counts, begun, task_end, labels | {"measures": measures})
         self.points[-1]["sampled"] = [False for _ in begun]
         if s.test_mode == "carry_over":

@@ -18,12 +18,13 @@ def make_method(
 ) -> Method:
     """With its buffer and selector. `clock` times the selection."""
     settings, classes = stepper.settings, stepper.model.head.out_features
-    chooser, part = parts.find("selector", settings.selector), parts.find("method", settings.method)
+    chooser, part = parts.find("selector", settings.selector), parts.method_of(settings)
     chooser_kind: Any = chooser.load(Selector)
-    options, rng = chooser.options_for(chooser_kind, settings), generator(settings.seed, "memory")
+    options, rng = chooser.options_for(settings), generator(settings.seed, "memory")
     with seeded(settings.seed, "method's layers"):
         declared = part.load(Method)
-        declared.extend_model(stepper.model, settings, part.options_for(declared, settings))
+        declared.extend_model(stepper.model, settings, part.options_for(settings))
         selector = chooser_kind(settings, classes, options, rng)
-        buffer = Buffer(settings.slots, selector, generator(settings.seed, "replay"), clock)
-        return kind(stepper, buffer, part.options_for(kind, settings), part.about)
+        replay = generator(settings.seed, "replay")
+        buffer = Buffer(settings.slots, selector, replay, clock, stepper.model.meter.paused)
+        return kind(stepper, buffer, part.options_for(settings), part.about)

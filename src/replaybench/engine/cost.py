@@ -1,24 +1,36 @@
 """Compute and memory, counted as the ER-ACE paper counts them."""
 
+import contextlib
 import functools
 import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.utils.flop_counter import FlopCounterMode
 
+from replaybench.core.batches import Batch
+from replaybench.core.buffer import Buffer
 from replaybench.core.method import Method
+from replaybench.core.state.saving import Baseline, Node, Saver, UnsaveableError
+from replaybench.models.backbone import Meter
 from replaybench.models.build import Shape
 from replaybench.models.classifier import Classifier
+from replaybench.models.counting import Counter
 from replaybench.spec import parts
 from replaybench.spec.settings import Settings
 from replaybench.spec.sizes import CACHED
+
+MEASURED_FIRST, MEASURED_EVERY = 3, 37  # steps of a segment; a prime meets every shorter rhythm
 
 
 def multiply_adds(
     settings: Settings, classes: int, shape: Shape | None = None, masked: bool = False
 ) -> int:
-    """Of one image's forward pass, in convolutions, linear layers and attention."""
+    """Of one image's forward pass through the plain model, in products and convolutions."""
     own = parts.every("backbone").get(settings.backbone)  # which may be edited in a notebook
     unseeded = settings.model_copy(update={"seed": 0}).model_dump_json()
     return _count(unseeded, classes, json.dumps(shape), masked, own and parts.user_files())
@@ -27,44 +39,125 @@ def multiply_adds(
 @functools.cache
 def _count(described: str, classes: int, shape: str, masked: bool, version: object) -> int:
     settings = Settings.model_validate_json(described)
-    model = Classifier(settings, classes, json.loads(shape)).eval()
+    model = Classifier(settings, classes, json.loads(shape)).eval().requires_grad_(False)
     cached = settings.backbone == CACHED
-    x = (
-        torch.zeros(1, model.backbone.dimension)
-        if cached
-        else torch.zeros(1, 3, settings.side, settings.side)
+    x = torch.zeros(
+        1, *([model.backbone.dimension] if cached else [3, settings.side, settings.side])
     )
-    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), Counter(meter := Meter()):
         if masked:
             places = torch.arange((settings.side // model.shape["patch"]) ** 2)[None]
             model.backbone(x, *places.tensor_split([settings.visible(places.numel())], 1))
         else:
-            model.requires_grad_(False)(x)
-    return counter.get_total_flops() // 2
+            model(x)
+    return meter.measured
 
 
-def costs(method: Method, samples: int, evaluations: int) -> dict[str, float]:
-    """A "TFLOP" is 1e12 multiply-adds, as in the paper."""
-    settings, classes, model = method.settings, len(method.seen), method.model
-    per_pass, meter = multiply_adds(settings, classes, model.shape), model.meter
-    work_saved = 0
-    if meter.masked:
-        work_saved = meter.masked * (per_pass - multiply_adds(settings, classes, model.shape, True))
-    in_model = sum(parameter.numel() for parameter in model.parameters())
-    parameters = sum(parameter.numel() for parameter in method.parameters())
-    weight_bytes = 4 * (parameters + in_model * (method.models_kept - 1))
-    slot_bytes = 3 * settings.image_size**2
-    if method.buffer.logits is not None:
-        slot_bytes += 4 * classes
-    slots = max(settings.slots, len(method.memory()))
-    nominal = method.nominal_passes(samples, evaluations)
-    if settings.freeze_backbone or settings.repeats > 1:  # no convention allows for these
-        nominal = meter.passes
-    return {
-        "parameters": parameters,
-        "multiply_adds": per_pass,
-        "tflops": (nominal * per_pass - work_saved + meter.other_multiply_adds) / 1e12,
-        "tflops_measured": (meter.passes * per_pass - work_saved + meter.other_multiply_adds)
-        / 1e12,
-        "memory_mb": (weight_bytes + slots * slot_bytes + method.other_bytes) / 1e6,
-    }
+class Ledger:
+    """The meter counts images, as if each went through the plain model. A user's method may run any
+    layers, so some of its steps are measured too, and the others are taken to be like those."""
+
+    def __init__(self, method: Method, is_own: bool):
+        self._method, self._is_own = method, is_own
+        self.excess = 0.0
+        """Multiply-adds beyond the meter's."""
+        self.sampled = [0.0, 0.0, 0]
+        """Of this segment's measured steps: their excess, their metered work and their number."""
+        self.most_bytes = 0
+
+    def _per_pass(self, masked: bool = False) -> int:
+        method = self._method
+        return multiply_adds(method.settings, len(method.seen), method.model.shape, masked)
+
+    @functools.cached_property
+    def _whole(self) -> int:
+        return self._per_pass()
+
+    def _metered(self, meter: Meter) -> float:
+        saved = meter.masked * (self._whole - self._per_pass(masked=True)) if meter.masked else 0
+        return meter.passes * self._whole - saved + meter.other_multiply_adds
+
+    @property
+    def passes(self) -> float:
+        """All the work so far, in forward passes of the plain model."""
+        return (self._metered(self._method.model.meter) + self.excess) / self._whole
+
+    @contextlib.contextmanager
+    def counting(self, step: int | None = None) -> Iterator[None]:
+        """For a step of a segment; or else for its beginning or end."""
+        if not self._is_own:
+            yield
+            return
+        meter, sampled = self._method.model.meter, self.sampled
+        before, _ = replace(meter), self._whole
+        if step == 0:
+            sampled[:] = 0.0, 0.0, 0
+        measures = step is None or step < MEASURED_FIRST or step % MEASURED_EVERY == 0
+        with Counter(meter) if measures else contextlib.nullcontext():
+            yield
+        metered = self._metered(spent := meter.since(before))
+        if not measures:
+            self.excess += sampled[0] * (metered / sampled[1] if sampled[1] else 1 / sampled[2])
+            return
+        excess = spent.measured - metered
+        if spent.other_multiply_adds:  # what it charges may be what was measured, or more
+            excess = max(0, excess)
+        self.excess += excess
+        if step is not None:
+            sampled[:] = sampled[0] + excess, sampled[1] + metered, sampled[2] + 1
+
+    def weigh(self, namespaces: Mapping[str, Any]) -> None:
+        scale = Scale(Baseline(), False, {})
+        for name, value in {"method": self._method, **namespaces}.items():
+            scale.put(name, value)
+        held = scale.parameters + max(scale.others, self._method.other_bytes)
+        self.most_bytes = max(self.most_bytes, held)
+
+    def costs(self, samples: int, evaluations: int) -> dict[str, float]:
+        """A "TFLOP" is 1e12 multiply-adds, as in the paper."""
+        method, s = self._method, self._method.settings
+        meter, measured = method.model.meter, self.passes * self._whole
+        slot_bytes = 3 * s.image_size**2 + 4 * len(method.seen) * (method.buffer.logits is not None)
+        nominal = method.nominal_passes(samples, evaluations)
+        undeclared = self._is_own and parts.method_of(s).about.passes is None
+        if s.freeze_backbone or s.repeats > 1 or s.compute or undeclared:
+            nominal = meter.passes  # no convention allows for these
+        return {
+            "parameters": sum(parameter.numel() for parameter in method.parameters()),
+            "multiply_adds": self._whole,
+            "tflops": (measured + (nominal - meter.passes) * self._whole) / 1e12,
+            "tflops_measured": measured / 1e12,
+            "memory_mb": (self.most_bytes + max(s.slots, len(method.memory())) * slot_bytes) / 1e6,
+        }
+
+
+class Scale(Saver):
+    """Weighs what a checkpoint would hold. As in the paper, optimisers and BatchNorm's statistics
+    are left out, and the buffer counts by its slots."""
+
+    parameters = others = 0
+
+    def node(self, path: str, value: Any) -> Node:
+        name = path.rpartition("/")[2]
+        if isinstance(value, Buffer):
+            return self.node(f"{path}/selector", value.selector)
+        statistics = name in ("running_mean", "running_var", "num_batches_tracked")
+        if statistics or isinstance(value, Batch | torch.optim.Optimizer) or path == "method/seen":
+            return None
+        with contextlib.suppress(UnsaveableError):
+            return super().node(path, value)
+
+    def _if_changed(self, path: str, value: Any) -> Node:
+        return self.node(path, value)
+
+    def _tensor(self, path: str, value: Tensor) -> Node:
+        storage = value.untyped_storage()
+        if (place := ("storage", storage.data_ptr())) not in self._met:
+            self._met[place] = path, value
+            if isinstance(value, nn.Parameter):
+                self.parameters += storage.nbytes()
+            else:
+                self.others += storage.nbytes()
+
+    def _array(self, path: str, value: np.ndarray) -> Node:
+        self.others += value.nbytes

@@ -10,6 +10,7 @@ from torch import Tensor
 from replaybench.core.inputs import Inputs, upload
 from replaybench.core.method import Method
 from replaybench.core.stepper import Stepper, autocast
+from replaybench.engine.predictions import predictions
 from replaybench.spec.settings import Settings
 from replaybench.streams.stream import Stream
 from replaybench.util.randomness import generator
@@ -43,7 +44,10 @@ class Evaluator:
         sizes = self._chunk_sizes(method, shown)
 
         def count(facts: Tensor) -> Tensor:
-            return self._count(facts, self._predict(method, facts[: len(shown)].split(sizes)))
+            scores = self._predict(method, facts[: len(shown)].split(sizes))
+            if task_end:
+                self._keep(shown, begun, facts, scores)
+            return self._count(facts, scores)
 
         facts = self._facts(method, shown)
         if task_end or not method.predicts_plainly:
@@ -51,6 +55,18 @@ class Evaluator:
         else:
             counts = self._stepper.score(repr(sizes), count, facts)
         self._add(rows, counts, begun, task_end, labels)
+
+    def _keep(self, rows: np.ndarray, begun: np.ndarray, facts: Tensor, scores: Tensor) -> None:
+        self._last = (
+            rows,
+            begun[self._tasks[rows]],
+            scores.masked_fill(self._barred(facts, scores)[0], -torch.inf),
+        )
+
+    def predictions(self) -> dict[str, np.ndarray]:
+        """Of the last task end."""
+        rows, begun, scores = self._last
+        return predictions(self._stream, rows[begun], scores.cpu()[begun])
 
     def _add(
         self,
@@ -106,13 +122,17 @@ class Evaluator:
         """[3, tasks]: right as `predict_over` asks; right within the image's task; and given a
         class of the newest task."""
         rows, classes = scores.shape
-        _, labels, tasks, class_tasks, unseen, newest = facts.split(
+        _, labels, tasks, class_tasks, _, newest = facts.split(
             [rows, rows, rows, classes, classes, 1]
         )
-        foreign = class_tasks != tasks[:, None]
-        barred = foreign if self.settings.predict_over == "task" else unseen.bool()
-        guess, within = (
-            scores.masked_fill(mask, -torch.inf).argmax(1) for mask in (barred, foreign)
-        )
+        masks = self._barred(facts, scores)
+        guess, within = (scores.masked_fill(mask, -torch.inf).argmax(1) for mask in masks)
         marks = torch.stack([guess == labels, within == labels, class_tasks[guess] == newest])
         return facts.new_zeros(3, len(self._rows)).index_add_(1, tasks, marks.long())
+
+    def _barred(self, facts: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """The classes that `predict_over` rules out, and those of other tasks than each image's."""
+        rows, classes = scores.shape
+        _, tasks, class_tasks, unseen, _ = facts.split([2 * rows, rows, classes, classes, 1])
+        foreign = class_tasks != tasks[:, None]
+        return foreign if self.settings.predict_over == "task" else unseen.bool(), foreign

@@ -1,5 +1,6 @@
 """The one training loop. It knows no method: it follows a schedule, and calls the parts' hooks."""
 
+import contextlib
 import functools
 import logging
 import random
@@ -13,8 +14,9 @@ import numpy as np
 import torch
 
 from replaybench.core import own_modules, state
+from replaybench.core.batches import Batch
 from replaybench.core.capture import CapturingStepper
-from replaybench.core.inputs import inputs
+from replaybench.core.inputs import inputs, with_own_input
 from replaybench.core.method import Method
 from replaybench.core.model_view import ModelView
 from replaybench.core.probe import Probe, View
@@ -25,15 +27,19 @@ from replaybench.data.store import Store
 from replaybench.engine import weights
 from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.engine.assemble import make_method
+from replaybench.engine.cost import Ledger
+from replaybench.engine.curves import Curves
 from replaybench.engine.evaluate import Evaluator
-from replaybench.engine.loss_curve import LossCurve
+from replaybench.engine.predictions import by_class
 from replaybench.engine.record import Progress, results_of
 from replaybench.engine.start import AlreadyTrained, StartingWeights
-from replaybench.errors import DivergedError
+from replaybench.errors import DivergedError, ReplaybenchError
+from replaybench.models.classifier import Classifier
 from replaybench.spec import parts
 from replaybench.spec.own.observer import Observer
 from replaybench.spec.settings import Settings
 from replaybench.streams.stream import Stream
+from replaybench.util.files import replacing
 
 log = logging.getLogger(__name__)
 P = ParamSpec("P")
@@ -73,13 +79,12 @@ class Training:
         observer: Observer | None = None,
     ):
         self.observer = observer or parts.observer_for(parts.of_run(settings))
-        self.settings, self.stream, self.device = settings, stream, device
+        self.settings, self.stream, self.device = with_own_input(settings), stream, device
         self._truth, self._features, self._sharing = store.labels["train"], features, sharing
         alone_on_gpu = device.type == "cuda" and not sharing
         self._clock = _after_queued_work if alone_on_gpu else time.perf_counter
         self.progress = Progress()
         self.on_task_end: Callable[[int], None] | None = None
-        self._named_idle: set[str] = set()
         self._baseline = state.Baseline()
         self._set_up(store, execution, parent)
 
@@ -89,7 +94,7 @@ class Training:
         self._reseed("setup")
         for scope in list(self.observer.scopes.values()):
             scope.load()
-        part = parts.find("method", settings.method)
+        part = parts.method_of(settings)
         self.start = StartingWeights(settings, parent, len(stream.segment_ends))
         if self.start.inherited and not self.start.from_host:
             stream.require_every_class(settings.method)
@@ -111,12 +116,11 @@ class Training:
         self.stepper = (CapturingStepper if execution == "captured" else Stepper)(
             model, train, settings
         )
-        plain_layers = weights.layers_of(model)
+        self._plain = weights.outline_of(model)
         self.method = make_method(kind, self.stepper, self._clock)
-        self.model = self.method.model
-        self._rebuilt_by_method = weights.needs_its_method(self.method, plain_layers)
+        self.ledger = Ledger(self.method, part.is_own and not self.start.from_host)
         self.method.buffer.selector.model_view = ModelView(
-            model=self.model,
+            present=lambda: self.model,
             images=train,
             settings=settings,
             competing=self.method.competing,
@@ -125,7 +129,7 @@ class Training:
         )
         evaluator = Evaluator if settings.adapter == "none" else AdaptedEvaluator
         self.evaluator = evaluator(self._held_out, stream, settings, self.stepper)
-        self.loss_curve = LossCurve(self.stepper, sum(self.schedule.steps))
+        self.curves = Curves(self.stepper, sum(self.schedule.steps))
         view = View(self.method, stream, train, self._held_out, self._truth)
         self.probes: dict[str, Probe] = {name: probe(view) for name, probe in probe_kinds.items()}
         self._namespaces = state.namespaces_of(self.observer)
@@ -133,6 +137,10 @@ class Training:
         if isinstance(self.stepper, CapturingStepper):
             changing = {"method": self.method, "stepper": self.stepper, **self._namespaces}
             self.stepper.serve(changing, self._baseline)
+
+    @property
+    def model(self) -> Classifier:
+        return self.method.model
 
     @property
     def execution(self) -> str:
@@ -178,14 +186,37 @@ class Training:
         self.start.begin_segment(self.model, self.progress.segment)
         self.schedule.begin_segment(self.model.meter)
         self.stepper.begin_segment()
-        self.method.begin_segment()
+        with self._counted():
+            self.method.begin_segment()
         self.progress.begun = True
         self._try_saving()
+
+    @contextlib.contextmanager
+    def _counted(self, step: int | None = None) -> Iterator[None]:
+        """For each call of the method's hooks, in which it may work and change its layers."""
+        before = self.ledger.passes if self.settings.compute else 0
+        with self.ledger.counting(step):
+            yield
+        if step is None:
+            self.method.adopt_modules()
+        if self.settings.compute:
+            self.progress.credit -= self.ledger.passes - before
+
+    def _learn_within_credit(self, batch: Batch, compute: float) -> None:
+        now, method = self.progress, self.method
+        earlier = now.credit = now.credit + compute * len(batch)
+        each = now.update_passes * len(batch)
+        method._repeats = max(0, int(earlier / each + 1e-6)) if each else 1
+        with self._counted(now.segment_steps):
+            method.step(batch)
+        if method._repeats:
+            now.update_passes = (earlier - now.credit) / method._repeats / len(batch)
 
     def _try_saving(self) -> None:
         """A user's part that has made what cannot be saved is stopped now, and on every machine."""
         if self.observer.scopes:
             self.snapshot()
+            self.observer.entries()
 
     def _step(self) -> None:
         now, schedule, buffer = self.progress, self.schedule, self.method.buffer
@@ -195,11 +226,15 @@ class Training:
         batch = schedule.batch(now.segment, now.segment_steps, self.method.memory)
         self.method.position = schedule.position(now.segment, now.segment_steps)
         self._reseed("step")
-        self.method.step(batch)
+        if self.settings.compute:
+            self._learn_within_credit(batch, self.settings.compute)
+        else:
+            with self._counted(now.segment_steps):
+                self.method.step(batch)
         schedule.check_spending(self.model.meter, now.segment)
         now.segment_steps += 1
         now.steps += 1
-        self.loss_curve.note(now.steps + now.closing_steps)
+        self.curves.note(now.steps + now.closing_steps)
         now.samples += schedule.samples_in(batch)
         now.distinct_labels += len(set(batch.labels.tolist()))
         now.train_seconds += self._clock() - buffer.selection_seconds - start
@@ -209,19 +244,21 @@ class Training:
     def _end_segment(self) -> Iterator[None]:
         now, start = self.progress, self._clock()
         self._reseed("end")
-        for _ in self.method.end_segment() or ():
+        self.ledger.weigh(self._namespaces)
+        for _ in self._closing_steps():
             now.train_seconds += self._clock() - start
             now.closing_steps += 1
-            self.loss_curve.note(now.steps + now.closing_steps)
+            self.curves.note(now.steps + now.closing_steps)
             yield
             start = self._clock()
             self._reseed("end")
         now.train_seconds += self._clock() - start
-        self.loss_curve.note(now.steps + now.closing_steps, segment_ends=True)
+        self.curves.note(now.steps + now.closing_steps, segment_ends=True)
         now.samples += self.schedule.samples_at_end(now.segment)
         self.schedule.check_spending(self.model.meter, now.segment)
         self.check_finite()
-        self._name_idle_modules()
+        self._check_learning()
+        self.ledger.weigh(self._namespaces)
         with self.method.buffer.selecting() as selector:
             selector.end_segment(self.method.buffer, now.segment)
         for probe in self.probes.values():
@@ -230,6 +267,15 @@ class Training:
             self._evaluate(task_end=True)
         if self.on_task_end:
             self.on_task_end(now.segment)
+
+    def _closing_steps(self) -> Iterator[None]:
+        with self._counted():
+            steps = iter(self.method.end_segment() or ())
+        while True:
+            with self._counted():
+                if next(steps, steps) is steps:
+                    return
+            yield
 
     def _reseed(self, moment: str) -> None:
         """Dropout and the like draw from torch's global generators, which no checkpoint holds."""
@@ -250,6 +296,10 @@ class Training:
         self.evaluator.score(self.method, arrived, task_end, step=now.steps, samples=now.samples)
         now.eval_seconds += self._clock() - start
 
+    @observed
+    def weights_digest(self) -> str:
+        return weights.digest_of(self.method, True)
+
     def check_finite(self) -> None:
         tensors = [*self.method.parameters(), *self.model.buffers()]
         if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
@@ -258,14 +308,27 @@ class Training:
                 f"Lower 'lr' from {self.settings.lr}."
             )
 
-    def _name_idle_modules(self) -> None:
-        for name in sorted(own_modules.never_moved(self.method) - self._named_idle):
-            self._named_idle.add(name)
-            log.warning(
-                "%s's '%s' gets gradients, but no optimiser moves it. To train it, create it in "
-                "`setup` and name it in any call of `optimize`; otherwise freeze it.",
-                self.settings.method,
-                name,
+    def _check_learning(self) -> None:
+        """Stop a user's method of which a part cannot learn, as soon as that shows."""
+        s, index = self.settings, self.progress.segment
+        if not self.observer.scopes:
+            return
+        for name, parameters in own_modules.never_moved(self.method).items():
+            if not any(parameter._version > 1 for parameter in parameters):
+                raise ReplaybenchError(
+                    f"{s.method}'s '{name}' gets gradients, but nothing moves it. Name it in the "
+                    "call of `optimize`, or freeze it with `requires_grad_(False)`."
+                )
+        steps, loss = self.schedule.steps[index], self.curves.settle()["loss"]
+        own = [
+            v
+            for n, v in zip(loss["step"], loss["value"], strict=True)
+            if n > self.curves.last - steps
+        ]
+        if own and set(own) == {0} and not s.buffer and self.method.segment.classes.sum() == 1:
+            raise ReplaybenchError(
+                f"{s.method}'s loss is 0 throughout task {index + 1}, which has one class, so it "
+                "cannot learn that. Give each task two classes or more."
             )
 
     def _remembered(self) -> dict[str, Any]:
@@ -275,7 +338,8 @@ class Training:
             "stepper": self.stepper,
             "schedule": self.schedule,
             "evaluator": self.evaluator,
-            "loss_curve": self.loss_curve,
+            "curves": self.curves,
+            "ledger": self.ledger,
             **{f"probe.{name}": probe for name, probe in self.probes.items()},
             **self._namespaces,
         }
@@ -283,7 +347,7 @@ class Training:
     @observed
     def snapshot(self) -> state.State:
         self.evaluator.settle()
-        self.loss_curve.settle()
+        self.curves.settle()
         return state.snapshot(self._remembered(), self._baseline, bool(self.observer.scopes))
 
     @observed
@@ -295,31 +359,52 @@ class Training:
         }
         without = [flag for flag, possible in flags.items() if not possible]
         state.restore(self._remembered(), saved, self.device, without)
+        self.method.adopt_modules()
 
     @observed
-    def save_weights(self, file: Path, settings: Settings) -> None:
+    def save_weights(self, file: Path, settings: Settings, run_id: str | None = None) -> None:
         """For `load_model`, and for runs that start from this one. `settings` are as given."""
+        looked_up = {key: getattr(self.settings, key) for key in ("input_size", "resize")}
         about = {
-            "settings": settings.flat(),
+            "run_id": run_id,
+            "settings": settings.flat() | looked_up,
             "class_order": self.stream.class_order.tolist(),
             "dataset_classes": int(self._truth.max()) + 1,
+            "moments": self._held_out.moments,
         }
-        sample = torch.from_numpy(self.stream.scored_ids[:8]).to(self.device)
-        held = {"method": self.method, **self._namespaces} if self._rebuilt_by_method else {}
+        sample = self._held_out.gather(torch.from_numpy(self.stream.scored_ids[:8]).to(self.device))
+        held = {"method": self.method, **self._namespaces} if self._needs_its_method else {}
         attributes = state.snapshot(held, self._baseline)
-        weights.save(self.method, attributes, about, self._held_out.gather(sample), file)
+        weights.save(self.method, attributes, about, sample, file, self.start.pretrained)
+
+    @property
+    def _needs_its_method(self) -> bool:
+        return weights.needs_its_method(self.method, self._plain)
+
+    def save_predictions(self, file: Path) -> None:
+        held = self.method.memory()
+        kept: dict[str, Any] = {
+            "buffer_image": held.ids,
+            "buffer_label": self.stream.class_order[held.labels],
+            "buffer_true_label": self._truth[held.ids],
+            "format": 1,
+            **self.evaluator.predictions(),
+        }
+        with replacing(file) as partial, partial.open("wb") as opened:
+            np.savez(opened, **kept)
 
     @observed
     def results(self) -> dict[str, Any]:
-        found = results_of(
-            self.method, self.schedule, self.progress, self.evaluator.settle(), self._truth
-        )
+        points = self.evaluator.settle()
+        found = results_of(self.method, self.schedule, self.progress, points, self._truth)
+        found |= by_class(self.evaluator.predictions())
+        found |= self.ledger.costs(self.progress.samples, len(points))
         if self._sharing:
             found |= {"selection_seconds": None, "run_seconds": None}
         return found | {
-            "loss_curve": self.loss_curve.settle(),
+            **self.curves.results(),
             "encoder_seconds": self._features.seconds if self._features else None,
-            "weights_sha256": weights.digest_of(self.method, self._rebuilt_by_method),
+            "weights_sha256": weights.digest_of(self.method, self._needs_its_method),
             "probes": {name: probe.result() for name, probe in self.probes.items()},
         }
 

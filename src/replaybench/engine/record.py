@@ -7,7 +7,6 @@ import numpy as np
 
 from replaybench.core.method import Method
 from replaybench.core.schedules import Streamed
-from replaybench.engine.cost import costs
 from replaybench.engine.metrics import kept, summarise
 
 
@@ -22,6 +21,9 @@ class Progress:
     """Those that `end_segment` took."""
     samples: int = 0
     distinct_labels: int = 0
+    credit: float = 0.0
+    update_passes: float = 0.0
+    """With `compute`: the passes that may still be spent, and those that an update last took."""
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
 
@@ -44,8 +46,8 @@ def results_of(
         "samples_seen": progress.samples,
         "labels_per_batch": labels / progress.steps if labels else None,
         "budget_used": schedule.budget_used,
+        "scored_images": len(stream.scored_ids),
         "validation_labels": len(stream.scored_ids) if s.split == "validation" else None,
-        **costs(method, progress.samples, len(points)),
         **kept(held.ids, held.labels, stream, truth),
         "train_seconds": round(progress.train_seconds, 3),
         "selection_seconds": round(selection_seconds, 3),

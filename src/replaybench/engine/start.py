@@ -4,9 +4,9 @@ from pathlib import Path
 
 import torch
 
-from replaybench.core import state
 from replaybench.core.method import Method
 from replaybench.data.features import Features
+from replaybench.engine.unchanged import Pretrained, read_weights
 from replaybench.engine.weights import model_part
 from replaybench.models.classifier import Classifier
 from replaybench.spec import sizes
@@ -27,6 +27,7 @@ class StartingWeights:
         """`parent` is the folder of the run that this one starts from, if it has one."""
         self.settings, self.parent = settings, parent
         self.from_host = has_host(settings)
+        self.pretrained: Pretrained | None = None
         self.inherited = inherited_segments(settings, segments)
 
     def model(self, classes: int, features: Features | None) -> Classifier:
@@ -36,9 +37,13 @@ class StartingWeights:
         if file is None:
             if features and s.backbone == sizes.CACHED:
                 return Classifier(s, classes, {"dimension": features.vectors.shape[1]})
-            return Classifier(s, classes)
-        weights, about = state.load_weights(file)
+            model = Classifier(s, classes)
+            self.pretrained = Pretrained.of(s, model) if s.is_pretrained else None
+            return model
+        weights, about = read_weights(file)
         model = Classifier(s, classes, about.get("shape") if self.parent else None)
+        if "pretrained" in about:
+            self.pretrained = Pretrained.left_out_of(about["pretrained"])
         if self.from_host:
             return model
         model.start_from(weights, str(file))
@@ -49,5 +54,5 @@ class StartingWeights:
 
     def begin_segment(self, model: Classifier, segment: int) -> None:
         if self.from_host and self.parent:
-            weights, _ = state.load_weights(self.parent / task_file(segment))
+            weights, _ = read_weights(self.parent / task_file(segment))
             model.load_state_dict(model_part(weights))

@@ -4,10 +4,14 @@ Most runs need only the model: a backbone and a head. A method with its own modu
 `predict` has its attributes saved too, and is set up again to load them.
 """
 
+import contextlib
 import hashlib
 import logging
 import re
+import types
+import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,28 +23,45 @@ from replaybench.core import own_modules, state
 from replaybench.core.batches import Segment
 from replaybench.core.inputs import Inputs
 from replaybench.core.method import Method
+from replaybench.core.resampling import unaugmented
 from replaybench.core.state import format2
 from replaybench.core.stepper import Stepper
 from replaybench.engine.assemble import make_method
+from replaybench.engine.unchanged import Pretrained, read_weights
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
 from replaybench.spec import parts
-from replaybench.spec.settings import Settings
+from replaybench.spec.own.observer import Observer
+from replaybench.spec.settings import Settings, as_stored
 
 log = logging.getLogger(__name__)
+MODES = "training", "compiled", "resting", "watcher"
+PLAIN = int, float, str, types.FunctionType, types.MethodType
 METHOD, MODEL = "method/", "method/model/"  # how a snapshot's keys start
+_observers = weakref.WeakKeyDictionary[Method, Observer]()
+"""Within which a loaded method has its own modules and patches."""
 
 
-def layers_of(model: nn.Module) -> list[tuple[str, nn.Module]]:
-    return list(model.named_modules())
+def outline_of(model: nn.Module) -> list[Any]:
+    """All of a model but its tensors' values and its mode."""
+    return [
+        (
+            name,
+            layer,
+            {key: tensor.shape for key, tensor in layer._parameters.items() if tensor is not None},
+            [*layer._buffers, *layer._forward_hooks, *layer._forward_pre_hooks],
+            {k: v for k, v in vars(layer).items() if k not in MODES and isinstance(v, PLAIN)},
+        )
+        for name, layer in model.named_modules()
+    ]
 
 
-def needs_its_method(method: Method, plain_layers: list[tuple[str, nn.Module]]) -> bool:
-    """`plain_layers` are the model's from before `setup`."""
+def needs_its_method(method: Method, plain: list[Any]) -> bool:
+    """`plain` is the model's outline from before the method had it."""
     kind = type(method)
     predicts_alone = kind.predict is not Method.predict and kind.export is Method.export
     predicts_alone |= method.settings.predictor != "head"
-    return predicts_alone or bool(method.own_modules) or layers_of(method.model) != plain_layers
+    return predicts_alone or bool(method.own_modules) or outline_of(method.model) != plain
 
 
 def model_part(weights: state.State) -> state.State:
@@ -78,21 +99,39 @@ def _in_snapshot(key: str) -> str:
 
 
 def save(
-    method: Method, attributes: state.State, about: dict[str, Any], x: Tensor, file: Path
+    method: Method,
+    attributes: state.State,
+    about: dict[str, Any],
+    x: Tensor,
+    file: Path,
+    pretrained: Pretrained | None,
 ) -> None:
     """`attributes` is a snapshot of the method, if loading needs it. It is tried on `x`, a few
     held-out inputs. The head's rows are in the stream's class order."""
     weights = _tensors(method.model if attributes else method.export())
     about = about | {"shape": method.model.shape, "seen": method.seen.tolist()}
-    if not attributes:
-        return state.save(weights, about, file, version=1)
-    twice = set(map(_in_snapshot, weights))
-    weights |= {key: value for key, value in attributes.items() if key not in twice}
-    about["segment"] = {"index": method.segment.index, "classes": method.segment.classes.tolist()}
-    if fault := _fault_in_loading(method, weights, about, x):
-        log.warning("%s cannot be loaded back: %s", method.settings.method, fault)
-        about["fault"] = fault
-    state.save(weights, about, file)
+    if attributes:
+        twice = set(map(_in_snapshot, weights))
+        weights |= {key: value for key, value in attributes.items() if key not in twice}
+        segment = method.segment
+        about["segment"] = {"index": segment.index, "classes": segment.classes.tolist()}
+        if fault := _fault_in_loading(method, weights, about, x):
+            log.warning("%s cannot be loaded back: %s", method.settings.method, fault)
+            about["fault"] = fault
+    if "fault" not in about and any(part.is_own for part in parts.of_run(method.settings)):
+        about["witness"] = {"shape": x.shape[1:]}
+        about["witness"]["scores"] = _on_noise(_scorer(file, weights, about), about).tolist()
+    if pretrained and (left_out := pretrained.take_out(weights)):
+        about["pretrained"] = left_out
+    state.save(weights, about, file, version=3 if attributes or "pretrained" in about else 1)
+
+
+def _on_noise(model: nn.Module, about: dict[str, Any]) -> Tensor:
+    """Its scores for two fixed inputs. They show whether the user's code still computes alike."""
+    with torch.no_grad(), torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        scores = model(torch.randn(2, *about["witness"]["shape"]))
+    return scores.float().nan_to_num(0, 0, 0)
 
 
 def _fault_in_loading(
@@ -103,7 +142,7 @@ def _fault_in_loading(
         scored = method.predict(x).float().cpu().nan_to_num()
     try:
         loaded = _rebuilt(weights, about)
-        with loaded.observed():
+        with _observers[loaded].entered(), loaded.observed():
             found = loaded.predict(x.cpu()).float().nan_to_num()
     except Exception as error:  # it is the method's own code that ran
         return f"without its run, `predict` fails ({error}). {cure}"
@@ -121,14 +160,17 @@ class _NoImages(Inputs):
 
 
 def _plain_model(about: dict[str, Any]) -> Classifier:
-    settings = Settings.from_flat(about["settings"])
+    settings = Settings.from_flat(as_stored(about["settings"]))
     return Classifier(settings, len(about["class_order"]), about.get("shape"))
 
 
 def _rebuilt(weights: state.State, about: dict[str, Any]) -> Method:
-    settings, of_model = Settings.from_flat(about["settings"]), model_part(weights).items()
+    settings, of_model = (
+        Settings.from_flat(as_stored(about["settings"])),
+        model_part(weights).items(),
+    )
     with (observer := parts.observer_for(parts.of_run(settings))).entered():
-        kind = parts.find("method", settings.method).load(Method)
+        kind = parts.method_of(settings).load(Method)
         method = make_method(kind, Stepper(_plain_model(about), _NoImages(), settings))
         method.buffer.selector.model_view = None  # type: ignore[assignment]
         if about.get("format") == 2:
@@ -137,14 +179,50 @@ def _rebuilt(weights: state.State, about: dict[str, Any]) -> Method:
             whole = {_in_snapshot(key): value for key, value in of_model} | weights
             held = {"method": method, **state.namespaces_of(observer)}
             state.restore(held, whole, _NoImages.device, without=["compiled", "capturable"])
+        method.adopt_modules()
+    _observers[method] = observer
     index, classes = about["segment"]["index"], np.array(about["segment"]["classes"])
-    method.segment = Segment(index, classes, last=True, samples=None)
+    method.segment = Segment(index, classes, last=True, given=None)
     return method
 
 
 def load(file: Path) -> nn.Module:
     """In eval mode. Its outputs follow the dataset's labels."""
-    weights, about = state.load_weights(file)
+    weights, about = read_weights(file)
+    model: Any = _scorer(file, weights, about)
+    s = Settings.from_flat(as_stored(about["settings"]))
+    if "witness" in about:
+        then = torch.tensor(about["witness"]["scores"])
+        scale = float(then.abs().where(then.abs() < 1e8, 0).max())
+        if not torch.allclose(_on_noise(model, about), then, rtol=1e-3, atol=1e-3 * scale):
+            raise ReplaybenchError(
+                f"with your code and files as they are now, {file} gives other scores than its run "
+                "did. Restore what the model computes with, or train it again."
+            )
+    if s.side != s.image_size:
+        scaling = _Scaling(s.side, s.resize, s.center_crop)
+        for entrance in {model, model.backbone}:
+            entrance.register_forward_pre_hook(scaling)
+    if about.get("moments"):
+        model.mean, model.std = torch.tensor(about["moments"])[..., None, None]
+    return model
+
+
+@dataclass(frozen=True)
+class _Scaling:
+    """Images of another side than the model's are scaled as the run scaled them."""
+
+    side: int
+    kernel: str
+    center_crop: float
+
+    def __call__(self, module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+        if (x := inputs[0]).shape[-1] != self.side:
+            x = unaugmented(x.movedim(1, 3), self.side, self.kernel, self.center_crop).movedim(3, 1)
+        return x, *inputs[1:]
+
+
+def _scorer(file: Path, weights: state.State, about: dict[str, Any]) -> nn.Module:
     if "fault" in about:
         raise ReplaybenchError(f"{file} cannot give the model that was scored: {about['fault']}")
     labels = torch.tensor(about["class_order"])
@@ -181,7 +259,7 @@ class Predictor(nn.Module):
         self.register_buffer("labels", labels)
         self.register_buffer("barred", barred)
         for name, value in own_modules.network_attributes(method).items() if method else ():
-            if not hasattr(self, name):
+            if not hasattr(self, name := name.replace(".", "_")):
                 setattr(self, name, value)
 
     @property
@@ -196,13 +274,22 @@ class Predictor(nn.Module):
         return self.model.features(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        by_rank = self._method.predict(x) if self._method else self.model(x)
+        observer = _observers.get(self._method) if self._method else None
+        with observer.entered() if observer else contextlib.nullcontext():
+            by_rank = self._method.predict(x) if self._method else self.model(x)
         scores = by_rank.new_full((len(x), self._classes), -torch.inf)
         return scores.index_copy(1, self.labels, by_rank.masked_fill(self.barred, -torch.inf))
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """`to` and its like reach the method's plain tensors too."""
+
+        def changed(value: Any) -> Any:
+            if type(value) in (list, tuple):
+                return type(value)(map(changed, value))
+            if type(value) is dict:
+                return {key: changed(each) for key, each in value.items()}
+            return fn(value) if type(value) is Tensor else value
+
         for name, value in vars(self._method).items() if self._method else ():
-            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
-                setattr(self._method, name, fn(value))
+            setattr(self._method, name, changed(value))
         return super()._apply(fn, recurse)

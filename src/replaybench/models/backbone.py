@@ -19,7 +19,9 @@ class Meter:
     masked: int = 0
     """Those of `passes` in which most of the image was hidden."""
     other_multiply_adds: int = 0
-    """In a method's own modules, counted as `passes` are."""
+    """In a built-in method's own modules, counted as `passes` are; and what a method charges."""
+    measured: int = 0
+    """All multiply-adds, for as long as a `Counter` was active."""
 
     def __deepcopy__(self, memo: Any) -> "Meter":
         return self

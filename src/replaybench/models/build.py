@@ -26,7 +26,7 @@ def build_backbone(
         assert shape is not None
         return Cached(shape["dimension"]), shape
     if part := parts.every("backbone").get(name):
-        own = part.load(Backbone)(side, settings.of(name, part.options))
+        own = part.load(Backbone)(side, part.options_for(settings))
         allow_single_values(own)
         return own, {}
     if name == sizes.FLATTEN:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Meter, seeded, unit
 from replaybench.models.build import Shape, build_backbone
+from replaybench.models.kernels.untouched import is_stock
 from replaybench.models.slim import DropoutSeeds
 from replaybench.spec.settings import Settings
 from replaybench.util.randomness import generator
@@ -69,6 +70,11 @@ class Classifier(nn.Module):
     def start_from(self, weights: Mapping[str, Tensor], source: str) -> None:
         """Take another run's backbone. It may have had a decoder, and may lack our prompts."""
         inner = getattr(self.backbone, "vit", self.backbone)
+        keys = {key.removeprefix("backbone.") for key in weights if key.startswith("backbone.")}
+        if spare := [k for k in sorted(keys - inner.state_dict().keys()) if "decoder." not in k]:
+            raise ReplaybenchError(
+                f"{source} has {spare[0]}, and this backbone has not. Use the same backbone."
+            )
         for key, tensor in inner.state_dict().items():
             found = weights.get(f"backbone.{key}")
             if found is None or found.shape != tensor.shape:
@@ -90,7 +96,7 @@ class Classifier(nn.Module):
     def features_apart(self, *batches: Examples) -> list[Tensor]:
         """Forward batches in order, each with its own BatchNorm statistics. Any may be empty."""
         filled = [batch.x for batch in batches if len(batch.x)]
-        if self.backbone.compiled and len(filled) > 1:  # one pass prepares each weight once
+        if len(filled) > 1 and self._can_join():  # one pass prepares each weight once
             sizes = [len(x) for x in filled]
             outputs = iter(self.features(torch.cat(filled), sizes).split(sizes))
         else:
@@ -101,3 +107,9 @@ class Classifier(nn.Module):
             for batch, output in zip(batches, features, strict=True):
                 self.watcher(batch, output)
         return features
+
+    def _can_join(self) -> bool:
+        """A layer or hook of the method's would see the batches as one."""
+        if not self.backbone.compiled or "features" in vars(self):
+            return False
+        return type(self) is Classifier and all(map(is_stock, self.backbone.modules()))

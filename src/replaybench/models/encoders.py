@@ -1,10 +1,6 @@
 """Frozen encoders. Weights that cannot be had are an error: random ones are never used."""
 
-from pathlib import Path
-from typing import Any
-
 import numpy as np
-import safetensors.torch
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -12,11 +8,11 @@ from torch.nn import functional
 from replaybench.errors import ReplaybenchError
 from replaybench.models.precision import chosen_precision, gpu_arithmetic
 from replaybench.models.pretrained import revision
-from replaybench.models.zoo import loading, timm_model
-from replaybench.spec.catalog import IMAGENET_MEAN, IMAGENET_STD
+from replaybench.models.weights_file import matching, read_tensors, without_prefix
+from replaybench.models.zoo import loading, require_whole_patches, timm_model
+from replaybench.spec.model_inputs import TORCHVISION_ENCODER, model_input
 from replaybench.spec.sizes import from_hub
 
-IMAGENET = {"mean": IMAGENET_MEAN, "std": IMAGENET_STD}
 PIXELS_PER_BATCH = 64 * 128**2
 
 
@@ -40,20 +36,18 @@ class Encoder:
     ):
         self.name, self.device = name, torch.device(device)
         self.precision = chosen_precision(precision, name, device)
-        load = {"pixels": _pixels, "inception_v3": _inception}.get(name)
+        load = {"pixels": _pixels, TORCHVISION_ENCODER: _inception}.get(name)
         with loading("encoder", name, weights):
-            model, config = (load or (_hub if from_hub(name) else _timm))(name, side, weights)
-        if normalize == "unit":
-            config = config | {"mean": [0.0] * 3, "std": [1.0] * 3}
+            model = (load or (_hub if from_hub(name) else _timm))(name, side, weights)
+            own = model_input(name, weights)
         self.revision = None if weights else revision(name)
         self.model = model.eval().to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.side, self.interpolation = side or config["input_size"][-1], config["interpolation"]
+        self.side, self.interpolation = side or own.side, own.interpolation
         if resize == "bilinear":
             self.interpolation = resize
         self.as_pillow, self.enlarged = resize != "pytorch", int(self.side / crop)
-        self.mean, self.std = torch.tensor([config["mean"], config["std"]], device=device)[
-            ..., None, None
-        ]
+        moments = [[0.0] * 3, [1.0] * 3] if normalize == "unit" else [own.mean, own.std]
+        self.mean, self.std = torch.tensor(moments, device=device)[..., None, None]
         self.batch = max(8, PIXELS_PER_BATCH // max(self.side, 128) ** 2) * (
             8 if device == "cuda" else 1
         )
@@ -92,53 +86,37 @@ class Encoder:
         return x[..., middle, middle].clamp(0, 1)
 
 
-Loaded = tuple[nn.Module, dict[str, Any]]
+def _pixels(name: str, side: int | None, weights: str | None) -> nn.Module:
+    return nn.Flatten()
 
 
-def _pixels(name: str, side: int | None, weights: str | None) -> Loaded:
-    return nn.Flatten(), {
-        "input_size": [8],
-        "interpolation": "bilinear",
-        "mean": [0.0] * 3,
-        "std": [1.0] * 3,
-    }
-
-
-def _inception(name: str, side: int | None, weights: str | None) -> Loaded:
+def _inception(name: str, side: int | None, weights: str | None) -> nn.Module:
     from torchvision import models
 
     if weights is None:
         model = models.inception_v3(weights=models.Inception_V3_Weights.IMAGENET1K_V1)
     else:
         model = models.inception_v3(transform_input=True, init_weights=False)
-        plain = Path(weights).suffix == ".safetensors"
-        model.load_state_dict(
-            safetensors.torch.load_file(weights)
-            if plain
-            else torch.load(weights, "cpu", weights_only=True)
-        )
-    model.fc = nn.Identity()
-    return model, {"input_size": [299], "interpolation": "bilinear", **IMAGENET}
+    model.fc, model.AuxLogits = nn.Identity(), None
+    if weights:
+        with matching(("fc.", "AuxLogits.")):
+            model.load_state_dict(without_prefix(read_tensors(weights), model.state_dict().keys()))
+    return model
 
 
-def _timm(name: str, side: int | None, weights: str | None) -> Loaded:
-    import timm
-
-    model = timm_model("encoder", name, side, weights)
-    return model, timm.data.resolve_model_data_config(model)
+def _timm(name: str, side: int | None, weights: str | None) -> nn.Module:
+    return timm_model("encoder", name, side, weights)
 
 
-def _hub(name: str, side: int | None, weights: str | None) -> Loaded:
+def _hub(name: str, side: int | None, weights: str | None) -> nn.Module:
     """The class token."""
     from replaybench.models.hub import Checkpoint
     from replaybench.models.vit import ViT
 
-    checkpoint = Checkpoint(name, weights)
-    checkpoint.fill(model := ViT(checkpoint.size(), side or 224, "class", decoder=False))
-    inputs = checkpoint.read("preprocessor_config.json")
-    return model, {
-        "input_size": [224],
-        "interpolation": "bicubic" if inputs.get("resample") == 3 else "bilinear",
-        "mean": inputs["image_mean"],
-        "std": inputs["image_std"],
-    }
+    size, side = (
+        (checkpoint := Checkpoint(name, weights)).size(),
+        side or model_input(name, weights).side,
+    )
+    require_whole_patches("encoder", size.patch, side)
+    checkpoint.fill(model := ViT(size, side, "class", decoder=False))
+    return model

@@ -26,7 +26,7 @@ class Chosen:
         self.train, self.test = store.images["train"], store.images["test"]
         labels = np.arange(len(store.class_names))
         rows = [
-            np.union1d(own[:train_per_class], held_out(own))
+            np.union1d(own[:train_per_class], _for_validation(own, store, train_per_class))
             for own in by_label(store.labels["train"], labels)
         ]
         rows += [
@@ -42,6 +42,11 @@ class Chosen:
         return np.concatenate(
             [self.train[rows[rows < count]], self.test[rows[rows >= count] - count]]
         )
+
+
+def _for_validation(rows: np.ndarray, store: Store, most: int | None) -> np.ndarray:
+    held = held_out(rows, store.held)
+    return np.union1d(held, np.setdiff1d(rows, held)[:most])
 
 
 def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial: Path) -> None:

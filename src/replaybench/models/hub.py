@@ -4,20 +4,20 @@ import json
 import logging
 import math
 import re
-from pathlib import Path
-from typing import Any
 
-import safetensors.torch
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from replaybench.models.pretrained import PINNED
 from replaybench.models.vit import ViT
+from replaybench.models.weights_file import read_tensors, require_match
+from replaybench.spec.model_inputs import hub_file
 from replaybench.spec.sizes import VITS, ViTSize
 
 log = logging.getLogger(__name__)
 KINDS = ("vit", "vit_mae", "dinov2")
+FIRST = "embeddings.cls_token"
+UNUSED = "pooler.", "classifier.", "decoder.", "embeddings.mask_token"
 RENAMED = {  # theirs, as patterns, to ours; applied in order
     r"^(vit|dinov2)\.": "",
     r"^embeddings\.cls_token": "stack.token",
@@ -47,19 +47,12 @@ class Checkpoint:
     def __init__(self, name: str, weights: str | None):
         self.name, self.weights = name, weights
 
-    def read(self, file: str) -> dict[str, Any]:
-        return json.loads(self._path(file).read_bytes())
-
-    def _path(self, file: str) -> Path:
-        if self.weights:
-            return Path(self.weights).with_name(file)
-        from huggingface_hub import hf_hub_download
-
-        return Path(hf_hub_download(self.name, file, revision=PINNED.get(self.name)))
-
     def size(self) -> ViTSize:
         """One without a decoder gets the dimensions of ViT-B's."""
-        config, base = self.read("config.json"), VITS["vit_base"]
+        config, base = (
+            json.loads(hub_file(self.name, self.weights, "config.json").read_bytes()),
+            VITS["vit_base"],
+        )
         kind, width = config.get("model_type"), config.get("hidden_size")
         if kind not in KINDS or config.get("hidden_act", "gelu") != "gelu":
             raise ValueError(f"it is no {', '.join(KINDS)} model with GELU")
@@ -79,16 +72,24 @@ class Checkpoint:
         )
 
     def fill(self, vit: ViT) -> None:
+        theirs = read_tensors(self.weights or hub_file(self.name, None, "model.safetensors"))
+        prefixes = {key.partition(FIRST)[0] for key in theirs if FIRST in key}
+        if len(prefixes) > 1:
+            raise ValueError(f"it holds several models, under {' and '.join(sorted(prefixes))}")
+        prefix = re.sub(r"(vit|dinov2)\.$", "", min(prefixes, default=""))
         found = _translate(
-            safetensors.torch.load_file(self.weights or self._path("model.safetensors"))
+            {k.removeprefix(prefix): v for k, v in theirs.items() if k.startswith(prefix)}
         )
         wanted = vit.state_dict()
         if vit.decoder and not any(key.startswith("decoder.") for key in found):
             log.warning("%s has no decoder, so a new one is trained from scratch", self.name)
             found |= {key: value for key, value in wanted.items() if key.startswith("decoder.")}
+        require_match(
+            [key for key in wanted if key not in found],
+            sorted(found.keys() - wanted.keys()),
+            UNUSED,
+        )
         for key, tensor in wanted.items():
-            if key not in found:
-                raise ValueError(f"it has no {key}")
             value = _resized(found[key], vit.across) if "positions" in key else found[key]
             tensor.copy_(value.reshape(tensor.shape))
 
@@ -100,7 +101,7 @@ def _translate(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
             key = re.sub(pattern, replacement, key)
         ours[key] = tensor.movedim(1, -1) if tensor.ndim == 4 else tensor
     for key in [key for key in ours if ".query." in key]:
-        three = [ours[key.replace("query", name)] for name in ("query", "key", "value")]
+        three = [ours.pop(key.replace("query", name)) for name in ("query", "key", "value")]
         ours[key.replace("query", "qkv")] = torch.cat(three)
     return ours
 

@@ -7,10 +7,7 @@ from pathlib import Path
 import torch
 
 from replaybench.spec import sizes
-
-TORCHVISION_ENCODER = "inception_v3"
-PINNED: dict[str, str | None] = {}
-"""The hub's commit at which each model is to be loaded; without one, whichever is at hand."""
+from replaybench.spec.model_inputs import PINNED, TORCHVISION_ENCODER
 
 
 def snapshot(name: str) -> Path | None:

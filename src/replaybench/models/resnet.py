@@ -8,6 +8,13 @@ from torch.nn import functional
 
 from replaybench.models.backbone import Backbone
 from replaybench.models.kernels.fused import conv_norm
+from replaybench.models.kernels.untouched import (
+    is_plain_call,
+    is_plain_convolution,
+    is_plain_norm,
+    is_stock,
+    stock,
+)
 from replaybench.spec.sizes import ResNetSize
 
 
@@ -23,8 +30,10 @@ class ConvNorm(nn.Module):
         self.relu = relu
 
     def forward(self, x: Tensor, sizes: Sequence[int], shortcut: Tensor | None = None) -> Tensor:
-        if self.compiled and x.dtype == self.conv.weight.dtype == torch.float32:
-            return conv_norm(x, self.conv, self.norm, shortcut, self.relu, sizes)
+        conv, norm = self.conv, self.norm
+        if self.compiled and type(conv) is nn.Conv2d and is_stock(conv) and is_plain_call(x):
+            if is_plain_convolution(conv) and is_plain_norm(norm, len(conv.weight), running=True):
+                return conv_norm(x, conv, norm, shortcut, self.relu, sizes)
         y = self.conv(x)
         y = self.norm(y) if len(sizes) == 1 else torch.cat([*map(self.norm, y.split(sizes))])
         if shortcut is not None:
@@ -82,3 +91,6 @@ class ResNet(Backbone):
         if stages:
             return tuple(maps)
         return functional.avg_pool2d(x, self.window).flatten(1)
+
+
+stock(ConvNorm, Block, ResNet)

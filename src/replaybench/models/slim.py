@@ -12,6 +12,13 @@ from torch.nn import functional
 from replaybench.models.backbone import Backbone
 from replaybench.models.kernels.convolution import convolve
 from replaybench.models.kernels.dropout import KEEP, LEAST, norm_drop
+from replaybench.models.kernels.untouched import (
+    is_plain_call,
+    is_plain_convolution,
+    is_plain_norm,
+    is_stock,
+    stock,
+)
 
 
 @dataclass
@@ -41,7 +48,7 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, size, stride, padding=size // 2, bias=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.compiled and input.dtype == torch.float32:
+        if self.compiled and is_plain_call(input) and is_plain_convolution(self):
             return convolve(input, self.weight, self.stride[0])
         return super().forward(input)
 
@@ -63,10 +70,15 @@ class NormDrop(nn.Module):
 
     def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
         draws = self.dropout_seeds.draw(x) if self.dropout_seeds and self.training else None
-        if self.compiled and x.dtype == torch.float32:
+        plain = (
+            is_plain_norm(self.norm, x.shape[1], running=False)
+            if x.dtype == torch.float32
+            else is_stock(self.norm)
+        )
+        if self.compiled and plain and is_plain_call(x):
             return norm_drop(x, self.norm, sizes, draws, relu=bool(self.dropout_seeds))
         x = x.relu_() if self.dropout_seeds else x
-        if len(sizes) == len(x):
+        if len(sizes) == len(x) and plain:
             y = functional.group_norm(x, x.shape[1], self.norm.weight, self.norm.bias)
         else:
             y = self.norm(x) if len(sizes) == 1 else torch.cat([*map(self.norm, x.split(sizes))])
@@ -110,3 +122,6 @@ class SlimResNet(Backbone):
         for block in self.blocks:
             x = block(x, sizes)
         return x.mean((2, 3))
+
+
+stock(Conv, NormDrop, Block, SlimResNet)

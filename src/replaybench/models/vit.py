@@ -7,8 +7,8 @@ from timm.models.vision_transformer import Block
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone
+from replaybench.models.zoo import require_whole_patches
 from replaybench.spec.sizes import ViTSize
 
 
@@ -76,10 +76,7 @@ class ViT(Backbone):
 
     def __init__(self, size: ViTSize, side: int, pooling: str, decoder: bool):
         super().__init__()
-        if side % size.patch:
-            raise ReplaybenchError(
-                f"patches of {size.patch} px do not divide images of {side}. Set 'input_size'."
-            )
+        require_whole_patches("backbone", size.patch, side)
         self.size, self.across, self.pooling = size, side // size.patch, pooling
         self.dimension = size.width
         self.embed = nn.Linear(3 * size.patch**2, size.width)

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 
 from replaybench.errors import ReplaybenchError, UnavailableError
 from replaybench.models.backbone import Backbone, allow_single_values
-from replaybench.models.pretrained import PINNED, offline_if_cached
+from replaybench.models.pretrained import offline_if_cached
+from replaybench.models.weights_file import matching, read_tensors, without_prefix
+from replaybench.spec.model_inputs import PINNED
 
 
 @contextlib.contextmanager
@@ -48,19 +50,42 @@ def timm_model(
         (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
         raise ReplaybenchError(f"unknown {role} '{name}'. Did you mean '{nearest}'?")
     options: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
-    if weights:
-        options["pretrained_cfg_overlay"] = {"file": weights}
-    elif revision and (repository := getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None)):
+    if (
+        revision
+        and not weights
+        and (repository := getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None))
+    ):
         options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
     if side and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         options["img_size"] = side
-    model = timm.create_model(name, **options)
-    if weights and pretrained:  # timm leaves random what a file lacks, which a twin gives away
-        twin = timm.create_model(name, **options).state_dict()
-        for key, tensor in model.state_dict().items():
-            if not torch.equal(tensor, twin[key]):
-                raise ValueError(f"the file has no {key}")
+    if not (weights and pretrained):
+        model = timm.create_model(name, **options)
+    else:
+        with torch.device("meta"):
+            unloaded: dict[str, Any] = options | {"pretrained": False}
+            blank = timm.create_model(name, **unloaded)
+        source: dict[str, Any] = {"file": weights}
+        if not weights.endswith(".npz"):
+            tensors = without_prefix(read_tensors(weights), blank.state_dict().keys())
+            source = {"state_dict": tensors, "custom_load": False}
+        heads = blank.pretrained_cfg.get("classifier") or "head"  # type: ignore[operator,union-attr]
+        with matching(
+            (*([heads] if isinstance(heads, str) else heads), "AuxLogits.", "mask_token")
+        ):
+            model = timm.create_model(name, pretrained_cfg_overlay=source, **options)
+    first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
+    if side and first and first.kernel_size == first.stride and first.padding == (0, 0):
+        require_whole_patches(role, first.stride[0], side)
     return model
+
+
+def require_whole_patches(role: str, patch: int, side: int) -> None:
+    if side % patch:
+        key = "encoder_size" if role == "encoder" else "input_size"
+        raise ReplaybenchError(
+            f"the {role}'s patches of {patch} px do not divide images of {side}, so some pixels "
+            f"would not reach it. Set '{key}: {-(-side // patch) * patch}', or remove that setting."
+        )
 
 
 class Timm(Backbone):

@@ -18,6 +18,7 @@ from replaybench.plan.why import in_words
 from replaybench.spec.project import Project
 from replaybench.spec.settings import is_path
 from replaybench.util.files import check_format, read_json, replacing, write_bytes
+from replaybench.util.owned import not_ours
 
 FORMAT = 1
 ABOUT = "archive.json"
@@ -31,11 +32,21 @@ def outcome_files(project: Project, suite: str) -> list[Path]:
 
 
 def write_archive(out: Path, suite: str, files: list[Path]) -> None:
+    """What an earlier call has put there stays."""
+    members = {ABOUT: json.dumps({"format": FORMAT, "suite": suite}).encode()}
+    if out.exists():
+        try:
+            earlier = suite_of(out)
+        except ReplaybenchError:
+            raise not_ours(out) from None
+        if earlier != suite:
+            raise ReplaybenchError(f"{out} has the records of {earlier}. Choose another --out.")
+        with zipfile.ZipFile(out) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+    members |= {f"{f.parent.name}/{f.name}": f.read_bytes() for f in files if f.exists()}
     with replacing(out) as partial, zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(ABOUT, json.dumps({"format": FORMAT, "suite": suite}))
-        for file in files:
-            if file.exists():
-                archive.writestr(f"{file.parent.name}/{file.name}", file.read_bytes())
+        for name, content in members.items():
+            archive.writestr(name, content)
 
 
 def suite_of(archive: Path) -> str:
@@ -137,4 +148,4 @@ def _other_data(record: dict[str, Any], run: Run, project: Project) -> bool:
     if data["fingerprint"] != run.source.fingerprint:
         return True
     cure = f"Delete {store.parent} and run again."
-    return store.exists() and data["content"] != read_json(store, "store", 1, cure)["content"]
+    return store.exists() and data["content"] != read_json(store, "store", 2, cure)["content"]

@@ -129,6 +129,7 @@ class Contents:
             parent = RunPaths.in_project(self.project, run.parent, for_weights=True)
             if parent.finished:
                 self._add_folder(parent.folder)
+                self._add_backbone(run.ancestors[-1])  # its weights may lack what is frozen
             else:
                 self._add_inputs(run.parent)
         else:

@@ -15,7 +15,8 @@ from replaybench.spec.settings import DEFAULTS
 from replaybench.util.files import digest
 
 SETTINGS, GRID, OVERRIDES = "the study's settings", "the study's grid", "the study's overrides"
-NO_SETTINGS = ("label", "colour", "seed", "seeds")
+ITS_OVERRIDES = "the study's overrides for the variant"
+NO_SETTINGS = ("label", "maths", "colour", "seed", "seeds")
 """What else a variant or an override may hold."""
 
 
@@ -57,17 +58,30 @@ class Point:
 
     def layers(self, adjusted: bool = True) -> dict[str, Values]:
         """What the study gives, by where it says so. Later ones win."""
-        study = self.study
-        owner = f"the variant {self.name}" if self.name in self.variants else GRID
-        layers = {SETTINGS: study.settings, GRID: self.at}
-        layers[owner] = layers.get(owner, {}) | variant_of(self.name, self.variants)
-        layers[OVERRIDES] = {
-            k: v for n in self.names for k, v in study.overrides.get(n, {}).items()
-        }
+        study, (base, *own) = self.study, self.names
+        is_variant = self.name in self.variants
+        general, particular = dict(study.overrides.get(base, {})), Values()
+        for name in own:
+            particular |= study.overrides.get(name, {})
+        if is_variant and not own:  # it has its method's name
+            general, particular = {}, general
         for adjustment in study.cells if adjusted else ():
             if self.meets(adjustment.where):
-                layers[OVERRIDES] |= adjustment.settings
-        return layers
+                named = is_variant and "method" in adjustment.where
+                (particular if named else general).update(adjustment.settings)
+        stands_for = variant_of(self.name, self.variants)
+        if not is_variant:
+            return {SETTINGS: study.settings, GRID: self.at | stands_for, OVERRIDES: general}
+        layers = {SETTINGS: study.settings, GRID: self.at, OVERRIDES: general}
+        return layers | {f"the variant {self.name}": stands_for, ITS_OVERRIDES: particular}
+
+    def axes_searched(self) -> dict[str, list[Any]]:
+        """A variant's own values are searched only if that is said of the variant itself."""
+        if not (search := self.study.search):
+            return {}
+        general = search.grid | search.methods.get(self.names[0], {})
+        kept = {k: v for k, v in general.items() if k not in self.variants.get(self.name, ())}
+        return kept | search.methods.get(self.name, {})
 
     def meets(self, rule: Values) -> bool:
         """A key that is on no axis is held against what the run would really have."""
@@ -92,7 +106,8 @@ def overruled(layers: dict[str, Values]) -> dict[str, str]:
     for key in settings_in(layers).keys() - {"method"}:
         *earlier, last = (source for source, values in layers.items() if key in values)
         for source in earlier:
-            meant = (last == OVERRIDES and source != GRID) or (source, last) == (SETTINGS, GRID)
+            meant = last in (OVERRIDES, ITS_OVERRIDES) and source != GRID
+            meant |= source == OVERRIDES or (source, last) == (SETTINGS, GRID)
             if layers[source][key] != layers[last][key] and not meant:
                 found[key] = f"in {source} gives way to {spelt(layers[last][key])} from {last}"
     return found

@@ -1,21 +1,20 @@
 """Refuse, before any training, a report that the planned runs could not fill."""
 
+import itertools
 import logging
 
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.grid import Plan, StudyPlan, make_plan
 from replaybench.plan.published import rows_of
+from replaybench.plan.quoted import quoted_by
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
+from replaybench.spec import metrics
+from replaybench.spec.figures import KINDS
 from replaybench.spec.project import Project
 from replaybench.spec.revision import warn_of_core_edits
-from replaybench.spec.settings import Settings
 
 log = logging.getLogger(__name__)
-PROBE_FIGURES = {
-    **{kind: kind for kind in ("drift", "gradient_norm", "features", "buffer_overlap")},
-    **dict.fromkeys(("perturbation", "spectrum"), "perturbation"),
-}
 
 
 def checked_plan(project: Project, suite: str | None) -> Plan:
@@ -45,21 +44,16 @@ def _check(study: StudyPlan, project: Project) -> None:
         if len(set(names)) < len(names):
             twice = max(names, key=names.count)
             raise ReplaybenchError(f"two tables or figures are named '{twice}'. Rename one.")
+    named = [each.metrics for each in study.study.tables] + [each.metrics for each in figures]
+    for name in itertools.chain(*named, (claim.metric for claim in study.study.claims)):
+        metrics.find(name)
+    if study.study.quoted:
+        quoted_by(study, project)
     for figure in figures:
+        if figure.kind not in KINDS:
+            raise unknown("kind of figure", figure.kind, KINDS)
         for cell in study.cells:
-            if cell.matches(figure.where) and (need := _lacks(figure.kind, cell.settings)):
+            if cell.matches(figure.where) and (need := KINDS[figure.kind].lacks(cell.settings)):
                 raise ReplaybenchError(
                     f"the figure {figure.kind} needs '{need}'. Add that setting."
                 )
-
-
-def _lacks(kind: str, settings: Settings) -> str | None:
-    if kind in PROBE_FIGURES and PROBE_FIGURES[kind] not in settings.probes:
-        return f"probes: [{PROBE_FIGURES[kind]}]"
-    if kind in ("task_switch", "current_task") and settings.anytime != "exact":
-        return "anytime: exact"
-    if kind == "incremental" and settings.anytime == "final":
-        return "anytime: none"
-    if kind == "compute" and settings.scored_within_tasks and settings.anytime_scope != "all":
-        return "anytime_scope: all"
-    return None

@@ -19,6 +19,7 @@ from replaybench.spec.validation import validate
 from replaybench.util.files import digest
 
 FIRST_TUNING_SEED = 1_000_000
+TUNED = "tuned"
 MOST_RUNS = 100_000
 
 
@@ -48,6 +49,8 @@ class Cell:
     origins: dict[str, str]
     """Where each setting that is not simply the default came from."""
     colour: str | None
+    maths: list[str]
+    """The parts of its label that are LaTeX, with their dollar signs."""
 
     @property
     def is_ceiling(self) -> bool:
@@ -65,6 +68,8 @@ class Cell:
         """Where the cell stands on an axis, even one that its method ignores."""
         if key == "method":
             return self.variant
+        if key in self.searched:
+            return TUNED
         return self.given[key] if key in self.given else self.settings.flat().get(key)
 
     def matches(self, wanted: Values) -> bool:
@@ -90,6 +95,7 @@ class StudyPlan:
             for (key, reason), names in methods.items()
             if "." not in key or not self._acts_somewhere(key, reason)
         ]
+        lines += [f"{' and '.join(names)} are the same runs." for names in self.twins()]
         for claim in self.study.claims:
             cells = [cell for cell in self.cells if cell.matches(claim.where)]
             if absent := claim.absent_from([cell.value(claim.axis) for cell in cells]):
@@ -98,6 +104,16 @@ class StudyPlan:
                     f"cell that it speaks of has '{claim.axis}: {absent[0]}'."
                 )
         return lines
+
+    def twins(self) -> list[tuple[str, ...]]:
+        """The labels of rows that differ in nothing but their names."""
+        labels: dict[str, dict[str, str]] = {}
+        for cell in (cell for cell in self.cells if cell.candidates):
+            runs = repr([each.finals[0] for each in cell.candidates])
+            labels.setdefault(runs, {})[cell.variant] = cell.label
+        return list(
+            dict.fromkeys(tuple(each.values()) for each in labels.values() if len(each) > 1)
+        )
 
     def _acts_somewhere(self, option: str, reason: str) -> bool:
         """A part's option is meant for the cells that use the part."""
@@ -187,6 +203,7 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
     filters = [*study.exclude, *(use.where for use in uses)]
     filters += [adjustment.where for adjustment in study.cells]
     check_keys(itertools.chain(*filters, *(table.columns for table in study.tables)))
+    check_keys(study.search.settings if study.search else ())
     check_keys(figure.x for figure in study.figures)
     names = [*study.overrides, *(study.search.methods if study.search else ())]
     for claim in study.claims:
@@ -207,16 +224,14 @@ def _cell(point: Point, sources: Sources, plan: Plan) -> Cell:
     study, layers = point.study, point.layers()
     stated = {key: value for values in layers.values() for key, value in values.items()}
     given, seeds = settings_in(layers), _seeds(stated, study)
-    axes = dict(study.search.grid) if study.search else {}
-    for name in point.names:
-        axes |= study.search.methods.get(name, {}) if study.search else {}
+    axes = point.axes_searched()
     dataset = sources.dataset(given.get("dataset", DEFAULTS["dataset"]))
     resolution = resolve_unchecked(given, dataset)
     refuse_conflicts(resolution)
     settings = resolution.settings
 
     def add(values: Values, seeds: list[int]) -> list[str]:
-        resolved = resolve(values, dataset)
+        resolved = resolve(values, sources.dataset(values.get("dataset", DEFAULTS["dataset"])))
         runs = [identify(resolved.model_copy(update={"seed": seed}), sources) for seed in seeds]
         plan.runs.update((each.name, each) for run in runs for each in (run, *run.ancestors))
         return [run.name for run in runs]
@@ -235,17 +250,27 @@ def _cell(point: Point, sources: Sources, plan: Plan) -> Cell:
     count = study.search.seeds if study.search and len(choices) > 1 else 0
     trial_seeds = [FIRST_TUNING_SEED + index for index in range(count)]
     trial = {"split": "validation", "anytime": "none", "probes": []}
+    elsewhere = study.search.settings if study.search else {}
     if settings.anytime == "final" and study.search and study.search.metric != "incremental_acc":
         trial["anytime"] = "final"
     try:
         candidates = [
-            Candidate(choice, add(given | choice | trial, trial_seeds), add(given | choice, seeds))
+            Candidate(
+                choice,
+                add(given | elsewhere | choice | trial, trial_seeds) if count else [],
+                add(given | choice, seeds),
+            )
             for choice in choices.values()
         ]
     except NoCopyError as error:
         plan.skipped[error.needed] = str(error)
         candidates = []
-    searched = [key for key in axes if len({repr(c.get(key)) for c in resolved_choices}) > 1]
+    as_given = {key: value for key, value in settings.flat().items() if key in given}
+    searched = [
+        key
+        for key in axes
+        if len({repr(c.get(key)) for c in (*resolved_choices, resolved_choices[0] | as_given)}) > 1
+    ]
     notices = overruled(layers) | unheeded(resolution)
     for key, values in axes.items():
         if key in given and values != [given[key]] and (key in searched or len(values) == 1):
@@ -268,7 +293,19 @@ def _cell(point: Point, sources: Sources, plan: Plan) -> Cell:
             if source != "the default"
         },
         colour=_checked_colour(stated.get("colour")),
+        maths=_maths_in(str(stated["label"])) if stated.get("maths") else [],
     )
+
+
+def _maths_in(label: str) -> list[str]:
+    spans = re.findall(r"\$[^$]+\$", label)
+    whole = all(span.count("{") == span.count("}") and span.isprintable() for span in spans)
+    if not (spans and whole and label.count("$") == 2 * len(spans)):
+        raise ReplaybenchError(
+            f"with 'maths: true', the label {label!r} needs its dollar signs and braces in pairs. "
+            "Write it in single quotes, as in 'ER, $\\lambda = 0$'."
+        )
+    return spans
 
 
 def _checked_colour(colour: Any) -> str | None:

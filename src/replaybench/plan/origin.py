@@ -65,6 +65,7 @@ class Origin:
         if not self.complete:
             now = {e: value for e, value in now.items() if e in then or kind_of(e) == "core"}
         now |= {entry: files.state(entry) for entry in self.entries(*OBSERVED)}
+        now |= {entry: now[entry] or made for entry, made in self.entries("cache").items()}
         for entry, revision in self.entries("model").items():
             now[entry] = project.pinned_revision(entry.removeprefix("model ")) or revision
         found = [entry for entry in now | then if now.get(entry) != then.get(entry)]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from replaybench.plan.sources import Sources, Weights
+from replaybench.plan.sources import Sources, Weights, refuse_open_groups
 from replaybench.spec import parts
 from replaybench.spec.catalog import Source
 from replaybench.spec.parents import parent_settings
@@ -132,6 +132,8 @@ def make_run(given: Mapping[str, Any], sources: Sources) -> Run:
 def identify(settings: Settings, sources: Sources) -> Run:
     """Files enter an id by their content, never by their path."""
     source = sources.source(settings.dataset, settings.image_size)
+    if settings.split == "validation":
+        refuse_open_groups(source)
     changed = changed_settings(settings) | {"dataset": source.fingerprint}
     files = {}
     for key in "encoder_weights", "backbone_weights":

@@ -1,6 +1,7 @@
 """Know each dataset's fingerprint before planning: pinned, or computed once and cached."""
 
 import csv
+import functools
 import io
 import itertools
 import json
@@ -9,10 +10,13 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from replaybench.data.readers import spreadsheet
+from replaybench.data.readers.groups import question_of_groups
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
-from replaybench.spec.catalog import DATASETS, OWN_SIDE, Dataset, Source
+from replaybench.spec.catalog import DATASETS, OWN_SIDE, Dataset, Source, resized_fingerprint
+from replaybench.spec.model_inputs import model_input
 from replaybench.spec.own.files import content_hash
 from replaybench.spec.project import Project
 from replaybench.util.files import (
@@ -27,8 +31,18 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 3  # raise it when some copy would be read differently
-REMEMBERED = "fingerprint", "classes", "train_images", "timed", "domains", "twins", "variant"
+READERS_REVISION = 4  # raise it when some copy would be read differently
+REMEMBERED = (
+    "fingerprint",
+    "classes",
+    "train_images",
+    "timed",
+    "domains",
+    "twins",
+    "variant",
+    "largest_side",
+    "suspect",
+)
 
 
 class NoCopyError(UnavailableError):
@@ -61,6 +75,7 @@ class Sources:
         """What settings are checked against, for a name or a path."""
         if isinstance(name, str) and name in DATASETS:
             named = DATASETS[name]
+            self._refuse_namesake(name)
             if named.exact or name not in self.project.machine.sources:
                 return named
             copy = self.source(name, named.side)
@@ -75,7 +90,34 @@ class Sources:
             tasks=tasks,
             timed=own.timed,
             domains=own.domains,
+            side_for=functools.partial(self._side_for, own.largest_side or OWN_SIDE),
         )
+
+    def _refuse_namesake(self, name: str) -> None:
+        folder = self._path(name)
+        if name not in self.project.machine.sources and folder.is_dir():
+            if any(file.is_file() for file in folder.glob("*/*")):
+                raise ReplaybenchError(
+                    f"'{name}' is one of our datasets, and also your folder. For the folder, write "
+                    f"'dataset: ./{name}'; if it is a copy of ours, put "
+                    f"'sources: {{{name}: {name}}}' in local.yaml; or else rename it."
+                )
+
+    def _side_for(self, largest: int, model: str, weights: str | None, asked: Any) -> int:
+        """No image is shrunk below the model's input, and none is enlarged beyond the largest."""
+        if isinstance(asked, int) or largest <= OWN_SIDE:
+            return min(largest, asked if isinstance(asked, int) else OWN_SIDE)
+        memo = self.project.dataset_memo(f"input-{digest([model, weights])}")
+        if not memo.exists():
+            try:
+                side = model_input(model, weights and str(self._path(weights))).side
+            except Exception as error:  # hubs and loaders each fail in their own way
+                raise ReplaybenchError(
+                    f"cannot find what size of image {model} takes ({error!s:.150}). Check that "
+                    "name and the network, or set 'image_size'."
+                ) from error
+            write_json(memo, {"format": 1, "side": side})
+        return min(largest, read_json(memo, "file", 1, "Delete it.")["side"])
 
     def source(self, name: str, side: int) -> Source:
         if (name, side) not in self._found:
@@ -124,7 +166,7 @@ class Sources:
         elif not dataset.fingerprint:
             raise NoCopyError(name)
         if side != dataset.side:
-            source = replace(source, fingerprint=digest([source.fingerprint, side], 16))
+            source = replace(source, fingerprint=resized_fingerprint(source.fingerprint, side))
         return source
 
     def _own(self, name: str, side: int) -> Source:
@@ -156,6 +198,10 @@ class Sources:
                     encoding=reading.encoding,
                     task_column=reading.tasks,
                     class_level=reading.classes or source.class_level,
+                    group=reading.group,
+                    splits={str(role): name for role, name in (reading.splits or {}).items()}
+                    or None,
+                    exact_labels=reading.labels == "exact",
                 )
         return source
 
@@ -204,12 +250,20 @@ class Sources:
         ]
 
 
+def refuse_open_groups(source: Source) -> None:
+    """For a run on a validation split."""
+    if source.suspect:
+        raise _with_name(
+            ReplaybenchError(question_of_groups(source.suspect, source.dataset)), source
+        )
+
+
 def memo_of(project: Project, source: Source) -> Path:
     return project.dataset_memo(f"{source.label}-{digest([source.dataset, source.side])}")
 
 
 def remember(project: Project, source: Source) -> None:
-    known = {key: getattr(source, key) for key in REMEMBERED if key != "variant" or source.variant}
+    known = {key: value for key in REMEMBERED if (value := getattr(source, key)) is not None}
     write_json(memo_of(project, source), {"format": 1} | known)
 
 

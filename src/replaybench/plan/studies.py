@@ -40,20 +40,8 @@ Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeVal
 Own = dict[str, list[str]]
 """A project's files, by kind of part."""
 Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
-Metric = Literal[
-    "anytime_acc", "final_acc", "final_acc_per_image", "incremental_acc", "forgetting",
-    "forgetting_signed", "backward_transfer", "tflops", "tflops_measured", "memory_mb",
-    "labels_per_batch", "drift_task2", "within_task_acc", "mislabelled", "run_seconds",
-    "selection_seconds", "encoder_seconds", "incremental_acc_per_image", "learning_acc",
-    "budget_used", "newest_task_errors", "images_per_second", "retention_rate",
-    "retention_precision", "correction_rate", "correction_precision", "probe_acc",
-    "forward_transfer",
-]  # fmt: skip
-FigureKind = Literal[
-    "anytime", "sweep", "bars", "task_switch", "current_task", "compute", "drift",
-    "gradient_norm", "features", "buffer_overlap", "kept_classes", "run_time", "incremental",
-    "perturbation", "spectrum", "frontier",
-]  # fmt: skip
+Metric = str
+"""A name in `spec/metrics.py`, or the user's own."""
 
 
 class Table(BaseOptions):
@@ -67,7 +55,7 @@ class Table(BaseOptions):
 
 
 class Figure(BaseOptions):
-    kind: FigureKind
+    kind: str
     name: str | None = Field(default=None, pattern=NAME)
     x: str = "buffer"
     metrics: list[Metric] = ["final_acc"]
@@ -102,8 +90,12 @@ class Search(BaseOptions):
     grid: Grid = {}
     methods: dict[str, Grid] = {}
     """Axes added for one method."""
+    settings: Given = {}
+    """What the trials have in place of the study's, such as another dataset or other classes."""
     seeds: PositiveInt = 3
-    metric: Literal["final_acc", "final_acc_per_image", "incremental_acc"] = "final_acc"
+    metric: Literal[
+        "final_acc", "final_acc_per_image", "final_acc_per_class", "incremental_acc"
+    ] = "final_acc"
 
 
 class Adjustment(BaseOptions):
@@ -127,6 +119,12 @@ class Study(BaseOptions):
     figures: list[Figure] = [Figure(kind="anytime"), Figure(kind="sweep", name="buffer")]
     claims: list[Claim] = []
     published: list[Published] = []
+    quoted: str | None = None
+    """A CSV of other people's numbers."""
+    group: str | None = None
+    """The heading under which the report's page has it."""
+    note: str = ""
+    """What it found, or how it is to be read."""
 
 
 class Suite(BaseOptions):
@@ -135,6 +133,8 @@ class Suite(BaseOptions):
     on_code_change: Literal["rerun", "keep"] = "rerun"
     note: str = ""
     """Added to every caption."""
+    findings: dict[str, str] = {}
+    """By group of studies: the words that open it on the page."""
     scoreboard: str | None = None
     """The suite whose progress opens the report; by default, this one."""
     reuse_baselines: bool = False
@@ -248,6 +248,7 @@ def _study(name: str, written: dict[str, Values], children: tuple[str, ...]) -> 
         k: v for k, v in parent.settings.items() if k not in own.grid
     } | own.settings
     update["grid"] = {k: v for k, v in parent.grid.items() if k not in own.settings} | own.grid
+    update["note"] = own.note
     update["include"] = parent.include + own.include
     update["cells"] = parent.cells + own.cells
     update["exclude"] = parent.exclude + own.exclude

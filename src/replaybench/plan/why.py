@@ -58,7 +58,7 @@ def _described(entry: str, origin: Origin, run: Run) -> str:
         return f"the code of its parts ({names}) has changed"
     if kind == "option":
         return f"the default of {name} has changed"
-    if kind in ("code", "file", "path", "folder") and entry in origin.made_from:
+    if kind in ("code", "file", "cache", "path", "link", "folder") and entry in origin.made_from:
         then, now = origin.made_from[entry], files.state(entry)
         return f"{name} has {'appeared' if then is None else 'changed' if now else 'gone'}"
     return {

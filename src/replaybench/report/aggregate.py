@@ -10,11 +10,13 @@ from typing import Any
 
 from replaybench.plan.grid import Cell
 from replaybench.plan.records import Records
+from replaybench.report.stats.agreement import AGREEMENT_COLUMNS, agreement
 from replaybench.report.stats.claims import CLAIM_COLUMNS, claims
 from replaybench.report.stats.results import Row, StudyResults, metric_of
 from replaybench.report.stats.verdicts import VERDICT_COLUMNS, verdicts
 from replaybench.report.summary import SCOREBOARD_COLUMNS, scoreboard
-from replaybench.report.wording import METRICS, describe
+from replaybench.report.wording import describe
+from replaybench.spec import metrics, parts
 from replaybench.spec.explain import spelt
 from replaybench.util.files import inert, write_bytes
 
@@ -30,16 +32,17 @@ TUNING_COLUMNS = (
 def aggregate(records: Records, studies: list[StudyResults], folder: Path) -> None:
     _write(folder / "cells.csv", (row for s in studies for row in cell_rows(s)), CELL_COLUMNS)
     _write(folder / "claims.csv", (row for s in studies for row in claims(s)), CLAIM_COLUMNS)
-    _write(
-        folder / "verdicts.csv", (r for s in studies for r in verdicts(records, s)), VERDICT_COLUMNS
-    )
+    judged = [row for study in studies for row in verdicts(records, study)]
+    _write(folder / "verdicts.csv", judged, VERDICT_COLUMNS)
+    if tables := agreement(judged):
+        _write(folder / "agreement.csv", tables, AGREEMENT_COLUMNS)
     _write(folder / "curves.csv", (row for s in studies for row in _curves(s)), CURVE_COLUMNS)
     if searches := [row for study in studies for row in tuning(records, study)]:
         _write(folder / "tuning.csv", searches, TUNING_COLUMNS)
     if board := scoreboard(records, studies):
         _write(folder / "scoreboard.csv", board, list(SCOREBOARD_COLUMNS))
-    metrics = {study.plan.name: _headline(study) for study in studies}
-    write_bytes(folder / "metrics.json", json.dumps(metrics, indent=1).encode() + b"\n")
+    means = {study.plan.name: _headline(study) for study in studies}
+    write_bytes(folder / "metrics.json", json.dumps(means, indent=1).encode() + b"\n")
     runs = [row for study in studies for row in _runs(study)]
     columns = dict.fromkeys(["study", "run_id", *(key for row in runs for key in row)])
     _write(folder / "results.csv", runs, sorted(columns, key=lambda key: "." in key))
@@ -74,6 +77,7 @@ def _runs(study: StudyResults) -> Iterable[Row]:
                 **run.settings.flat(),
                 **scalars,
                 **{key: metric_of(record, key) for key in ("drift_task2", "probe_acc")},
+                **record.get("measures", {}),
                 "parent_run_id": made.get("parent", {}).get("run_id"),
                 "older_code": result.older_code,
                 "data_fingerprint": made["data"]["fingerprint"],
@@ -86,7 +90,7 @@ def _runs(study: StudyResults) -> Iterable[Row]:
 def cell_rows(study: StudyResults) -> Iterator[Row]:
     axes = study.varying(study.results, but=["method"])
     for result in study.results:
-        for metric in METRICS:
+        for metric in metrics.every():
             value = result.estimate(metric)
             if value or (not result.counted and metric == "final_acc"):
                 yield {
@@ -126,7 +130,7 @@ def _headline(study: StudyResults) -> dict[str, Any]:
     cells = {}
     for result in study.results:
         name = ",".join([result.cell.variant, *(f"{key}={result.cell.value(key)}" for key in axes)])
-        found = {metric: result.estimate(metric) for metric in HEADLINE}
+        found = {metric: result.estimate(metric) for metric in (*HEADLINE, *parts.every("metric"))}
         cells[name] = {metric: round(value.mean, 2) for metric, value in found.items() if value}
     return cells
 

@@ -5,12 +5,18 @@ from functools import cached_property
 
 from replaybench.plan.records import Records
 from replaybench.report.aggregate import tuning
+from replaybench.report.stats.agreement import agreement
 from replaybench.report.stats.claims import claims
 from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.verdicts import verdicts
 from replaybench.report.tables.layout import TableLayout
 from replaybench.report.tables.result_tables import results_table
-from replaybench.report.tables.verdict_tables import claim_table, tuning_table, verdict_table
+from replaybench.report.tables.verdict_tables import (
+    agreement_table,
+    claim_table,
+    tuning_table,
+    verdict_table,
+)
 
 
 @dataclass(frozen=True)
@@ -52,3 +58,8 @@ class Contents:
 
 def contents(records: Records) -> list[Contents]:
     return [Contents(records, study) for study in gather(records)]
+
+
+def whole_tables(studies: list[Contents]) -> TableLayout | None:
+    rows = agreement(row for study in studies for row in study.verdicts)
+    return agreement_table(rows) if rows else None

@@ -13,12 +13,17 @@ from pydantic import TypeAdapter
 
 from replaybench.plan.grid import Plan
 from replaybench.plan.records import Records
-from replaybench.spec.project import Project
+from replaybench.report import measures
+from replaybench.spec import parts
+from replaybench.spec.figures import LOOK_AT_RUNS
+from replaybench.spec.project import PREDICTIONS, Project
 from replaybench.util.files import has_content, write_bytes
+from replaybench.util.owned import not_ours
 
 STAGES = "aggregate", "tables", "figures", "page"
 MANIFEST = "manifest.json"
 PDF = "report.pdf"  # it depends on the machine having TeX, so the manifest leaves it out
+PDF_MARK = b"% Written by replaybench\n"
 
 
 def stage_of(name: str) -> str:
@@ -34,13 +39,18 @@ def possible(plan: Plan, stage: str) -> list[str]:
     names = "results.csv cells.csv claims.csv verdicts.csv curves.csv metrics.json".split()
     names += ["tables.tex", "references.bib", "index.html"]
     for name, study in ((each.name, each.study) for each in plan.studies):
-        extras = {"verdicts": study.published, "claims": study.claims, "tuning": study.search}
+        extras = {
+            "verdicts": study.published or study.quoted,
+            "claims": study.claims,
+            "tuning": study.search,
+        }
         tables = [*(table.name for table in study.tables), *filter(extras.get, extras)]
         figures = [figure.name or figure.kind for figure in study.figures]
-        figures += ["verdicts"] if study.published else []
+        figures += ["verdicts"] if study.published or study.quoted else []
         names += [f"protocols/{name}.tex", *(f"tables/{name}-{table}.tex" for table in tables)]
         names += [f"figures/{name}-{each}.{kind}" for each in figures for kind in ("pdf", "png")]
         names += ["tuning.csv"] * bool(study.search) + ["scoreboard.csv"] * bool(study.published)
+        names += ["agreement.csv", "tables/agreement.tex"] if extras["verdicts"] else []
     return sorted({name for name in names if stage_of(name) == stage})
 
 
@@ -58,16 +68,38 @@ def publish(records: Records, stage: str, draft: Path, sources: str) -> None:
     folder = records.project.report(records.plan.name)
     names = [path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()]
     with records.project.lock(f"report-{records.plan.name}"):
-        gone = {*listed(folder, stage), *[PDF] * ("index.html" in listed(folder, stage))}
+        _require_free(records, names)
+        others = listed(folder, *(each for each in STAGES if each != stage))
+        gone = {*listed(folder, stage), *[PDF] * (stage == "page" and _is_our_pdf(folder / PDF))}
+        _list(folder, {*names, *gone, *others})  # first, so that a kill leaves no file unlisted
         for path in folder.rglob("*"):
             if path.relative_to(folder).as_posix() in gone.difference(names):
                 path.unlink()
         for name in names:
-            write_bytes(folder / name, (draft / name).read_bytes())
-        others = listed(folder, *(each for each in STAGES if each != stage))
-        listing = json.dumps(sorted({*names, *others} - {PDF}), indent=1)
-        write_bytes(folder / MANIFEST, f"{listing}\n".encode())
+            if name != PDF or PDF in gone or not (folder / PDF).exists():
+                write_bytes(folder / name, (draft / name).read_bytes())
+        _list(folder, {*names, *others})
         write_bytes(stamp(records, stage), _state(records, stage, sources))
+
+
+def _list(folder: Path, names: set[str]) -> None:
+    write_bytes(folder / MANIFEST, f"{json.dumps(sorted(names - {PDF}), indent=1)}\n".encode())
+
+
+def _require_free(records: Records, names: list[str]) -> None:
+    """A report whose manifest has been lost is known by its results."""
+    folder = records.project.report(records.plan.name)
+    known, results = listed(folder, *STAGES), folder / "results.csv"
+    if not known and has_content(results) and results.read_bytes().startswith(b"study,run_id"):
+        made = (name for stage in STAGES for name in possible(records.plan, stage))
+        return _list(folder, {name for name in made if has_content(folder / name)})
+    for name in sorted(set(names).difference(known, [PDF])):
+        if has_content(folder / name):
+            raise not_ours(folder / name)
+
+
+def _is_our_pdf(file: Path) -> bool:
+    return file.is_file() and file.read_bytes().endswith(PDF_MARK)
 
 
 def remove_empty_outputs(records: Records) -> None:
@@ -122,6 +154,12 @@ def sources_digest(records: Records) -> str:
         files += [others[name] for name in sorted(others.keys() - own)]
         files.append(project.root / "params.yaml")
     described = TypeAdapter(Plan).dump_json(plan, exclude={"skipped"})
+    files += [project.root / each.study.quoted for each in plan.studies if each.study.quoted]
+    if parts.every("metric") or any(
+        f.kind in LOOK_AT_RUNS for s in plan.studies for f in s.study.figures
+    ):
+        kept = sorted(file.parent.name for file in project.runs.glob(f"*/{PREDICTIONS}"))
+        described += repr(kept).encode() + measures.state_of(records).encode()
     return _digest(described + design_digest(project).encode(), files)
 
 

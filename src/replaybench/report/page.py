@@ -8,8 +8,9 @@ from typing import Any
 import jinja2
 
 from replaybench.plan.records import Records, read_record
-from replaybench.report import for_papers, manifest
-from replaybench.report.contents import Contents
+from replaybench.report import manifest, protocol
+from replaybench.report.contents import Contents, whole_tables
+from replaybench.report.stats.verdicts import word
 from replaybench.report.summary import SCOREBOARD_COLUMNS
 from replaybench.report.tables import latex
 from replaybench.util.files import digest
@@ -55,15 +56,20 @@ def page(records: Records, studies: list[Contents], folder: Path) -> str:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
+    groups: dict[str | None, list[Contents]] = {}
+    for study in studies:
+        groups.setdefault(study.study.plan.study.group, []).append(study)
     return environment.get_template("page.html").render(
         plan=records.plan,
         studies=studies,
-        figures=Counter(row["verdict"] for study in studies for row in study.verdicts),
+        groups=groups,
+        whole=whole_tables(studies),
+        figures=Counter(word(row) for study in studies for row in study.verdicts),
         claims=Counter(row["verdict"] for study in studies for row in study.claims),
         drawn={Path(name).stem for name in manifest.listed(folder, "figures")},
         cells=_Cells(records),
         latex=latex.table,
-        protocol=for_papers.protocol,
+        protocol=protocol.paragraph,
         scoreboard=_rows(folder / "scoreboard.csv"),
         headings=SCOREBOARD_COLUMNS,
     )

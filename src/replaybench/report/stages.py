@@ -1,18 +1,22 @@
 """The stages of a report. Each writes a draft, which is copied to reports/ once whole."""
 
+import importlib
 import logging
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from replaybench.plan.records import Records
-from replaybench.report import for_papers, manifest
+from replaybench.report import for_papers, manifest, protocol
 from replaybench.report.aggregate import aggregate
-from replaybench.report.contents import contents
+from replaybench.report.contents import contents, whole_tables
+from replaybench.report.finished import NotKeptError
 from replaybench.report.stats.results import gather
 from replaybench.report.stats.verdicts import verdicts
 from replaybench.report.tables import latex
-from replaybench.report.tables.layout import escape
+from replaybench.report.tables.layout import allow_maths, escape
+from replaybench.spec import parts
+from replaybench.spec.figures import KINDS
 from replaybench.util.files import replacing, write_bytes
 
 log = logging.getLogger(__name__)
@@ -30,19 +34,24 @@ def write_tables(records: Records, draft: Path) -> None:
             for name, layout in study.layouts.items():
                 (folder / f"{name}.tex").write_text(latex.table(layout, name), encoding="utf-8")
         listed = [[f"tables/{name}" for name in study.layouts] for study in studies]
+        if whole := whole_tables(studies):
+            (folder / "agreement.tex").write_text(latex.table(whole, "agreement"), encoding="utf-8")
+            listed.insert(0, ["tables/agreement"])
         write_bytes(draft / "tables.tex", latex.document(listed).encode())
     write_bytes(draft / "references.bib", for_papers.references(records.plan).encode())
     for study in studies:
-        paragraph = escape(for_papers.protocol(study.study))
+        paragraph = escape(protocol.paragraph(study.study))
         table = latex.table(for_papers.settings_table(study.study), f"{study.name}-settings")
         write_bytes(draft / "protocols" / f"{study.name}.tex", f"{paragraph}\n\n{table}".encode())
 
 
 def draw_figures(records: Records, draft: Path) -> None:
-    if not any(each.study.figures or each.study.published for each in records.plan.studies):
+    if not any(
+        each.study.figures or each.study.published or each.study.quoted
+        for each in records.plan.studies
+    ):
         return
     from replaybench.report.figures import canvas, summaries  # these are slow to import
-    from replaybench.report.figures.drawers import DRAWERS
 
     canvas.set_style(records.plan.studies)
     with replacing(draft / "figures") as folder:
@@ -53,7 +62,14 @@ def draw_figures(records: Records, draft: Path) -> None:
                 wanted = study.where(spec.where)
                 if finished := [result for result in wanted if result.counted]:
                     gaps = len(wanted) - len(finished)
-                    figure = DRAWERS[spec.kind](study, finished, spec)
+                    module = importlib.import_module(
+                        f"replaybench.report.figures.{KINDS[spec.kind].module}"
+                    )
+                    try:
+                        figure = getattr(module, spec.kind)(study, finished, spec)
+                    except NotKeptError as error:
+                        log.warning("The figure %s is left out: %s", spec.kind, error)
+                        continue
                     stem = folder / f"{study.plan.name}-{spec.name or spec.kind}"
                     canvas.save(figure, f"{title} ({gaps} cells missing)" if gaps else title, stem)
             if compared := summaries.against_published(verdicts(records, study)):
@@ -79,7 +95,10 @@ STAGES: dict[str, Callable[[Records, Path], None]] = dict(
 
 
 def make(stage: str, records: Records) -> None:
+    if parts.every("metric"):
+        gather(records)  # which computes them, and so changes the digest
     sources = manifest.sources_digest(records)
+    allow_maths(span for study in records.plan.studies for c in study.cells for span in c.maths)
     with tempfile.TemporaryDirectory() as draft:
         STAGES[stage](records, Path(draft))
         manifest.publish(records, stage, Path(draft), sources)

@@ -11,24 +11,23 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.status import runs_of
 from replaybench.plan.studies import load_config
 from replaybench.report.stats.claims import claims
-from replaybench.report.stats.published import Match, matches
-from replaybench.report.stats.results import ACCURACIES, COSTS, Row, StudyResults, gather
+from replaybench.report.stats.published import Match, marks_of, matches
+from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.statistics import MOST_SEEDS
-from replaybench.report.stats.verdicts import verdict_of
+from replaybench.report.stats.verdicts import WORDS, disfavour, verdict_of, word
+from replaybench.spec.metrics import kind_of
 
 SCOREBOARD_COLUMNS = {
     "paper": "Paper",
     "published": "Published",
     "comparable": "Comparable",
-    "accuracies_run": "Accuracies run",
-    "consistent": "Consistent",
-    "reproduced": "Reproduced",
-    "costs_run": "Costs run",
-    "costs_consistent": "Costs consistent",
-    "others_run": "Others run",
+    "accuracies_run": "Judged",
+    **{each: each.capitalize() for each in ("reproduced", "higher", "lower", "undecided")},
+    "costs_run": "Costs judged",
+    "costs_consistent": "Costs reproduced",
     "core_hours_left": "Core-hours left",
 }
-JUDGED = ("consistent", "inconclusive", "higher", "lower")
+SECOND_HAND = ", second-hand"
 
 
 @dataclass
@@ -36,13 +35,13 @@ class _Tally:
     published: int
     comparable: set[tuple[str, ...]] = field(default_factory=set)
     settled: set[tuple[str, ...]] = field(default_factory=set)
-    judged: dict[tuple[object, ...], Row] = field(default_factory=dict)
+    judged: dict[tuple[str, str], Row] = field(default_factory=dict)
     runs_left: set[str] = field(default_factory=set)
     lacks_data: bool = False
 
 
 def scoreboard(records: Records, studies: list[StudyResults]) -> list[Row]:
-    """A row for each source of published figures. Hours are those of a nominal core.
+    """A row for each paper, and one for its second-hand figures. Hours are those of a nominal core.
 
     If it is another suite's, a figure that only this suite has judged counts too.
     """
@@ -60,6 +59,11 @@ def scoreboard(records: Records, studies: list[StudyResults]) -> list[Row]:
     for tally, match, study in _comparable(records, [] if whole is records else studies, tallies):
         if tuple(match.row.values()) not in tally.settled:
             _judge(tally, match, study)
+    counted: set[tuple[str, str]] = set()
+    for paper in sorted(tallies, key=lambda paper: paper.endswith(SECOND_HAND)):
+        judged = tallies[paper].judged
+        tallies[paper].judged = {cell: row for cell, row in judged.items() if cell not in counted}
+        counted.update(judged)
     return [_row(paper, tally, whole) for paper, tally in tallies.items()]
 
 
@@ -69,34 +73,35 @@ def _comparable(
     for study in studies:
         for match in matches(records.project, records.plan, study.plan):
             rows, key = source_of(records.project, match.source)
-            tally = tallies.setdefault(key.get("title", match.source), _Tally(len(rows)))
+            paper = key.get("title", match.source) + SECOND_HAND * bool(match.marks)
+            if paper not in tallies:
+                alike = sum(bool(marks_of(row, key)) == bool(match.marks) for row in rows)
+                tallies[paper] = _Tally(alike)
             if match.cell is not None and not match.obstacles and not match.doubts:
-                tally.comparable.add(tuple(match.row.values()))
-                yield tally, match, study
+                tallies[paper].comparable.add(tuple(match.row.values()))
+                yield tallies[paper], match, study
 
 
 def _judge(tally: _Tally, match: Match, study: StudyResults) -> None:
-    """A figure that the paper repeats, such as iid's under each buffer size, is judged once."""
-    if (row := verdict_of(study, match))["verdict"] in JUDGED:
-        key = row["table"], row["method"], row["metric"], row["published"], row["run_ids"]
-        tally.judged[key] = row
+    """A cell of ours counts once. If several figures are for it, the least favourable does."""
+    if word(row := verdict_of(study, match)) in WORDS:
+        cell = row["metric"], row["run_ids"]
+        tally.judged[cell] = max(row, tally.judged.get(cell, row), key=disfavour)
         tally.settled.add(tuple(match.row.values()))
 
 
 def _row(paper: str, tally: _Tally, records: Records) -> Row:
-    accuracies = [row for row in tally.judged.values() if row["metric"] in ACCURACIES]
-    costs = [row for row in tally.judged.values() if row["metric"] in COSTS]
+    costs = [word(row) for row in tally.judged.values() if kind_of(row["metric"]) == "cost"]
+    others = [word(row) for row in tally.judged.values() if kind_of(row["metric"]) != "cost"]
     seconds = sum(estimate.core_seconds(records.plan.runs[name]) for name in tally.runs_left)
     return {
         "paper": paper,
         "published": tally.published,
         "comparable": len(tally.comparable),
-        "accuracies_run": len(accuracies),
-        "consistent": sum(row["verdict"] == "consistent" for row in accuracies),
-        "reproduced": sum(row["equivalence"] == "reproduced" for row in accuracies),
+        "accuracies_run": len(others),
+        **{each: others.count(each) for each in WORDS},
         "costs_run": len(costs),
-        "costs_consistent": sum(row["verdict"] == "consistent" for row in costs),
-        "others_run": len(tally.judged) - len(accuracies) - len(costs),
+        "costs_consistent": costs.count("reproduced"),
         "core_hours_left": f"{seconds / 3600:.0f}{'+' if tally.lacks_data else ''}",
     }
 

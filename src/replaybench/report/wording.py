@@ -1,47 +1,85 @@
 """How metrics and settings are named in tables and figures."""
 
+from collections.abc import Collection, Iterable
 from typing import Any
 
+from replaybench.plan.grid import TUNED
 from replaybench.plan.studies import Values
 from replaybench.spec import parts
 from replaybench.spec.catalog import DATASETS
 from replaybench.spec.settings import Settings
 
-METRICS = {  # heading, axis label, decimals
-    "anytime_acc": ("AAA", "Averaged anytime accuracy (%)", 1),
-    "final_acc": ("Acc.", "Final accuracy (%)", 1),
-    "final_acc_per_image": ("Acc. per image", "Final accuracy per image (%)", 1),
-    "incremental_acc": ("Incr. acc.", "Average incremental accuracy (%)", 1),
-    "forgetting": ("Forgetting", "Forgetting (points)", 1),
-    "forgetting_signed": ("Signed forgetting", "Signed forgetting (points)", 1),
-    "backward_transfer": ("BWT", "Backward transfer (points)", 1),
-    "forward_transfer": ("FWT", "Forward transfer (points)", 1),
-    "tflops": ("TFLOPs", "TFLOPs", 1),
-    "tflops_measured": ("Measured TFLOPs", "Measured TFLOPs", 1),
-    "memory_mb": ("Mem. (MB)", "Memory (MB)", 1),
-    "labels_per_batch": ("Labels", "Distinct labels per batch", 2),
-    "drift_task2": ("Drift", "Mean drift in task 2", 3),
-    "within_task_acc": ("Within task", "Final accuracy within the task (%)", 1),
-    "mislabelled": ("Mislabelled", "Mislabelled exemplars (%)", 1),
-    "run_seconds": ("Time (s)", "Training and selection (s)", 1),
-    "selection_seconds": ("Selection (s)", "Selection (s)", 1),
-    "encoder_seconds": ("Encoder (s)", "Encoding, once (s)", 1),
-    "incremental_acc_per_image": ("Incr. per image", "Incremental accuracy per image (%)", 1),
-    "learning_acc": ("Learning acc.", "Accuracy on a task just learned (%)", 1),
-    "budget_used": ("Budget used", "Budget used (%)", 1),
-    "newest_task_errors": ("Errors to newest", "Old images' errors in the newest task (%)", 1),
-    "images_per_second": ("Images/s", "Test images per second", 0),
-    "retention_rate": ("Retained", "Images retained (%)", 1),
-    "retention_precision": ("Rightly retained", "Retained images classified rightly (%)", 1),
-    "correction_rate": ("Flagged", "Images flagged for correction (%)", 1),
-    "correction_precision": ("Rightly flagged", "Flagged images that are old (%)", 1),
-    "probe_acc": ("Probe acc.", "Linear probe's accuracy (%)", 1),
+NOUNS = {
+    "lr": "learning rate",
+    "head_lr": "head's learning rate",
+    "adapter_lr": "adapter's learning rate",
+    "augment": "augmentation",
+    "augmentation": "kind of augmentation",
+    "normalize": "normalisation",
+    "encoder_normalize": "encoder's normalisation",
+    "optimizer": "optimiser",
+    "predict_over": "set of classes predicted",
+    "epochs": "number of passes",
+    "repeats": "number of updates on a batch",
+    "budget_steps": "budget of steps",
+    "tasks": "number of tasks",
+    "max_steps": "limit of steps",
+    "freeze_backbone": "freezing of the backbone",
+    "replay_pool": "replay from the pool",
+    "resize": "resizing",
+    "encoder_resize": "encoder's resizing",
+    "flip": "mirroring",
 }
+WORDS = {
+    "tiny_resnet18": "ResNet-18 of width 8",
+    "reduced_resnet18": "ResNet-18 of width 20",
+    "resnet18": "ResNet-18",
+    "narrow_resnet10": "ResNet-10 of width 16",
+    "slim_resnet": "slim ResNet-18",
+    "inception_v3": "Inception-V3",
+    **{f"vit_{size}": f"ViT-{size}" for size in ("nano", "micro", "mini", "base")},
+    "sgd": "SGD",
+    "adam": "Adam",
+    "adamw": "AdamW",
+    "crop_flip": "crop and flip",
+    "simclr": "SimCLR's",
+    "randaugment": "RandAugment",
+}
+PARTS = "selector", "adapter", "scenario", "backbone", "augmentation"
+
+
+def noun(key: str) -> str:
+    """For a sentence, after "the"."""
+    owner, _, option = key.rpartition(".")
+    words = NOUNS.get(option, option.replace("_", " "))
+    if not owner:
+        return words
+    owners = (parts.every(kind).get(owner) for kind in ("method", *PARTS, "probe"))
+    return f"{words} of {next((part.about.label for part in owners if part), owner)}"
 
 
 def heading(key: str) -> str:
     field = Settings.model_fields.get(key) or parts.option_fields().get(key)
-    return field.title if field and field.title else key
+    return field.title if field and field.title else capital(noun(key))
+
+
+def capital(words: str) -> str:
+    return words[:1].upper() + words[1:]
+
+
+def in_prose(label: str) -> str:
+    """ "ER, cosine head" would read as two in a list."""
+    name, comma, rest = label.partition(", ")
+    return f"{name} ({rest})" if comma and "$" not in name else label
+
+
+def listed(items: Iterable[object], last: str = "and") -> str:
+    *others, final = dict.fromkeys(map(str, items))
+    return f"{', '.join(others)} {last} {final}" if others else final
+
+
+def span(counts: Collection[int]) -> str:
+    return str(min(counts)) if len(set(counts)) == 1 else f"{min(counts)} to {max(counts)}"
 
 
 def spell(key: str, value: Any) -> str:
@@ -55,11 +93,13 @@ def spell(key: str, value: Any) -> str:
         return "yes" if value else "no"
     if key == "dataset" and value in DATASETS:
         return DATASETS[value].title
-    if key in ("selector", "adapter") and value != "none":
+    if key in PARTS and value in parts.every(key):
         return parts.find(key, value).about.label
-    if key in ("test_order", "test_mode"):
+    if key in ("backbone", "encoder", "optimizer", "augmentation") and value in WORDS:
+        return WORDS[value]
+    if key in ("test_order", "test_mode", "head", "predictor", "selection"):
         return value.replace("_", " ")
-    if key in ("later_fraction", "label_noise", "label_rate"):
+    if key in ("later_fraction", "label_noise", "label_rate") and not isinstance(value, str):
         return f"{100 * value:g}%"
     return "none" if value is None else str(value)
 
@@ -68,7 +108,9 @@ def describe(at: Values) -> str:
     """Such as "CIFAR-10, buffer 200, augmented"."""
     words = []
     for key, value in at.items():
-        if key == "augment":
+        if value == TUNED:
+            words.append(f"{noun(key)} tuned")
+        elif key == "augment":
             words.append("augmented" if value else "not augmented")
         elif key == "imbalance":
             if value != 1:
@@ -87,5 +129,5 @@ def describe(at: Values) -> str:
         elif key in ("dataset", "method", "selector", "adapter", "test_order", "test_mode"):
             words.append(spell(key, value))
         else:
-            words.append(f"{heading(key).lower()} {spell(key, value)}")
+            words.append(f"{heading(key)[0].lower()}{heading(key)[1:]} {spell(key, value)}")
     return ", ".join(words)

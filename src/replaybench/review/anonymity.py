@@ -2,15 +2,20 @@
 
 import contextlib
 import getpass
+import io
 import re
 import socket
 import subprocess
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from replaybench.errors import ReplaybenchError
 
 ANYBODY = {"root", "user", "admin", "test", "ubuntu", "runner", "localhost", "jovyan"}
 IMAGES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+SHORTEST_IN_BINARY = 6
 GIT = (
     "config user.name",
     "config user.email",
@@ -39,11 +44,49 @@ def refuse_telltales(files: dict[str, bytes], root: Path) -> None:
     known = {word.lower(): what for word, what in telltales(root).items()}
     words = "|".join(map(re.escape, sorted(known, key=len, reverse=True))).encode()
     pattern = re.compile(rb"(?<![a-z0-9])(%s)(?![a-z0-9])" % words)
+    long = (re.escape(word) for word in known if len(word) >= SHORTEST_IN_BINARY)
+    anywhere = re.compile(f"({'|'.join(long)})".encode())
     for name, content in files.items():
-        whole = name.encode().lower() + b" " + content.lower()
-        if found := pattern.search(whole):
+        whole = name.encode().lower() + b" " + _unpacked(content).lower()
+        is_binary = b"\0" in whole  # where a word has no edges
+        if found := pattern.search(whole) or (is_binary and anywhere.search(whole)):
             line, word = whole.count(b"\n", 0, found.start()) + 1, found[1].decode()
             raise ReplaybenchError(
-                f"{name}, at line {line}, has '{word}', which is {known[word]}. Remove it, and "
-                "write the supplement again. Comments and labels can be changed without retraining."
+                f"{name if is_binary else f'{name}, at line {line},'} has '{word}', which is "
+                f"{known[word]}. Remove it, and write the supplement again. Comments and labels "
+                "can be changed without retraining."
             )
+
+
+def _unpacked(content: bytes) -> bytes:
+    """Of a `.pt` or `.npz`. NumPy gives four bytes to each letter."""
+    if zipfile.is_zipfile(file := io.BytesIO(content)):
+        with zipfile.ZipFile(file) as archive:
+            content = b"\0".join(map(archive.read, archive.namelist()))
+    return content + b"\0" + content.replace(b"\0\0\0", b"") if b"\0" in content else content
+
+
+def holds_images(file: Path, sides: set[int]) -> bool:
+    """Whether it is a picture, or has an array in the shape of pictures of these sides."""
+    shapes = {(side, side, 3) for side in sides} | {(3, side, side) for side in sides}
+    return file.suffix.lower() in IMAGES or any(each[-3:] in shapes for each in _shapes(file))
+
+
+def _shapes(file: Path) -> Iterator[tuple[int, ...]]:
+    import numpy as np
+
+    values: list[Any] = []
+    with contextlib.suppress(Exception):  # what these cannot read is no plain array
+        if file.suffix in (".npy", ".npz"):
+            loaded = np.load(file)
+            values = [loaded] if isinstance(loaded, np.ndarray) else [dict(loaded)]
+        elif file.suffix in (".pt", ".pth", ".safetensors"):
+            import torch
+            from safetensors.torch import load_file
+
+            values = [load_file(file) if file.suffix == ".safetensors" else torch.load(file, "cpu")]
+    for value in values:
+        if isinstance(value, dict | list | tuple):
+            values += value.values() if isinstance(value, dict) else value
+        elif hasattr(value, "shape"):
+            yield tuple(value.shape)

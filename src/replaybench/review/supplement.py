@@ -18,12 +18,14 @@ from replaybench.plan.checks import checked_plan
 from replaybench.plan.origin import origin_of
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records, checksum, read_record
-from replaybench.plan.runs import Run
+from replaybench.plan.runs import MadeFrom, Run
 from replaybench.plan.sources import Sources, remember
 from replaybench.plan.studies import adopt_own_parts
 from replaybench.plan.tuning import tune_finished_searches
 from replaybench.report import manifest
+from replaybench.report.measures import file_of
 from replaybench.report.stages import whole_report
+from replaybench.report.stats.results import gather
 from replaybench.review import anonymity, package
 from replaybench.spec import parts
 from replaybench.spec.catalog import DATASETS, OWN_SIDE
@@ -32,7 +34,7 @@ from replaybench.spec.imports import PACKAGE
 from replaybench.spec.own.files import OBSERVED
 from replaybench.spec.project import SHIPPED, Project
 from replaybench.spec.settings import is_path
-from replaybench.util.files import read_json, write_bytes, write_json
+from replaybench.util.files import digest, locate, read_json, write_bytes, write_json
 from replaybench.util.yamlfile import read_yaml
 
 TOP = "supplement"
@@ -106,8 +108,17 @@ class Supplement:
     def write(self, finished: list[Run]) -> None:
         runs = list(self.plan.runs.values())
         own = {part.name: part for run in runs for part in run.own_parts}
+        own |= parts.every("metric")
         for run in runs:
             self._add_data(run)
+        for name in filter(None, (study.study.quoted for study in self.plan.studies)):
+            self._add_file(locate(name, self.root))
+        gather(self.records)  # which brings the user's own metrics up to date
+        for file in filter(
+            Path.exists, (file_of(self.records, name) for name in parts.every("metric"))
+        ):
+            self._add_file(file)
+            self._add_used(read_json(file, "file", 1, "")["made_from"])
         for part in own.values():
             for file in files_used(part.path):
                 if not file.is_relative_to(PACKAGE):
@@ -139,8 +150,12 @@ class Supplement:
                 f"the runs use {file}, which is not the project's. Move it into the project, and "
                 "build again."
             )
-        if file.suffix.lower() in anonymity.IMAGES:
-            raise ReplaybenchError(f"the runs read the image {file}. Save it as an array instead.")
+        sides = {n for r in self.plan.runs.values() for n in (r.source.side, r.settings.side)}
+        if anonymity.holds_images(file, sides):
+            raise ReplaybenchError(
+                f"the runs read images from {file}, and a supplement holds none. Take them from "
+                "the stream instead, or leave those runs out of the suite."
+            )
         write_bytes(self.new.root / file.relative_to(self.root), file.read_bytes())
 
     def _add_data(self, run: Run) -> None:
@@ -156,6 +171,12 @@ class Supplement:
                     if here.with_name(name).is_file():
                         there = (self.new.root / self.moved[given]).with_name(name)
                         write_bytes(there, here.with_name(name).read_bytes())
+        for model, file in (s.backbone, s.backbone_weights), (s.encoder, s.encoder_weights):
+            if (
+                memo := self.records.project.dataset_memo(f"input-{digest([model, file])}")
+            ).exists():
+                renamed = digest([model, file and self.moved[file]])
+                write_bytes(self.new.dataset_memo(f"input-{renamed}"), memo.read_bytes())
         for model in run.models:
             if (pin := self.records.project.pin(model)).exists():
                 write_bytes(self.new.pin(model), pin.read_bytes())
@@ -192,8 +213,13 @@ class Supplement:
             record["checksum"] = checksum(record)
         name = f"{run.name_under(record['code_hash'])}.json"
         write_json(self.new.report(self.plan.name) / file.parent.name / name, record)
-        for entry, value in origin_of(file).entries(*OBSERVED).items():
+        self._add_used(origin_of(file).made_from)
+
+    def _add_used(self, made_from: MadeFrom) -> None:
+        for entry, value in made_from.items():
             kind, _, name = entry.partition(" ")
+            if kind not in OBSERVED or kind == "cache":
+                continue
             path = (
                 self.files.path_of(name) if kind not in ("variable", "package", "place") else None
             )

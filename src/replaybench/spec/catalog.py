@@ -2,8 +2,12 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
+
+from replaybench.util.files import digest
 
 OWN_SIDE = 32
 MOST_CLASSES = 50_000
@@ -34,6 +38,9 @@ class Dataset:
     class_level: str | None = None
     variation: str | None = None
     """How its domains are made from another dataset's images: see `data/variations.py`."""
+    side_for: Callable[[str, str | None, Any], int] | None = field(default=None, compare=False)
+    """For the user's own: the side at which to store it for a pretrained model, given that model's
+    name, its file of weights and any side that was asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +62,14 @@ class Source:
     encoding: str | None = None
     task_column: str | None = None
     class_level: str | None = None
-    """These three are from `reading` in local.yaml."""
+    group: str | None = None
+    splits: dict[str, str] | None = None
+    exact_labels: bool = False
+    """These six are from `reading` in local.yaml."""
+    suspect: str | None = None
+    """An unused column that looks like one of groups. We draw no split until it is settled."""
+    largest_side: int = 0
+    """The shorter side of its largest image."""
     twins: int = 0
     """Test images that are also training images; not counted for the official pixels."""
 
@@ -67,6 +81,11 @@ class Source:
     @property
     def key(self) -> str:
         return f"{self.label}-{self.fingerprint}"
+
+
+def resized_fingerprint(fingerprint: str, side: int) -> str:
+    """Of a named dataset at another side than its own."""
+    return digest([fingerprint, side], 16)
 
 
 def _idx_files(*checksums: str) -> dict[str, str]:

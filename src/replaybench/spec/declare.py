@@ -89,12 +89,19 @@ class About:
     _: KW_ONLY
     schedule: Literal["streamed", "budgeted", "joined", "per_task"] = "streamed"
     """How a segment becomes a method's batches. See `core/schedules.py`."""
+    host: str | None = None
+    """It wraps another method: this one, unless its option `host` names another."""
     parent: Parent | None = None
     provides: tuple[str, ...] = ()
     """What other parts may count on. A scenario's are in `settings/stream.py`."""
     requires: tuple[str, ...] = ()
     """What a selector needs its method to provide."""
     needs_times: bool = False
+    within_task: bool = False
+    """Its loss ranks only the classes of the present task, so it cannot learn a task of one."""
+    lower_is_better: bool = False
+    decimals: int = 1
+    """These two are a metric's."""
     ceiling: bool = False
     """A scenario whose runs are an upper bound, and no rival of the others."""
     augments: bool = False

@@ -14,8 +14,11 @@ FOLDERS = {
     "probe": "probes",
     "adapter": "adapters",
     "backbone": "backbones",
+    "augmentation": "augmentations",
+    "metric": "metrics",
 }
-"""Where the package keeps each kind of part, with its helpers. Its backbones are in the core."""
+"""Where the package keeps each kind of part, with its helpers. The last three have no
+such folder."""
 _PART_PACKAGES = tuple(f"replaybench.{folder.replace('/', '.')}." for folder in FOLDERS.values())
 
 

@@ -25,6 +25,9 @@ class Reading(BaseOptions):
     encoding: str | None = None
     classes: Literal["inner", "outer"] | None = None
     tasks: str | None = None
+    group: str | None = None
+    splits: dict[Literal["train", "test"], str] | None = None
+    labels: Literal["exact"] | None = None
 
     @field_validator("encoding")
     @classmethod

@@ -5,13 +5,15 @@ import importlib
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from pydantic import create_model
+
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.spec import imports
+from replaybench.spec import hosts, imports
 from replaybench.spec.codehash import code_hash, files_used, forget_helpers
 from replaybench.spec.declare import About, BaseOptions
 from replaybench.spec.imports import FOLDERS, PACKAGE, source_of
@@ -20,6 +22,7 @@ from replaybench.spec.own.observer import Observer
 from replaybench.spec.own.stricthash import strict_hash
 from replaybench.spec.reader import read_names
 from replaybench.spec.settings import Settings
+from replaybench.spec.settings.inputs import AUGMENTATIONS
 from replaybench.spec.sizes import BUILT_IN, FLATTEN
 from replaybench.util.files import digest, locate
 
@@ -36,9 +39,12 @@ class Part:
     options: type[BaseOptions]
     listed: bool = True
     """If not, it only holds options that several parts share."""
+    host: "Part | None" = None
+    """The part that it derives from or wraps. `about` has what it inherits."""
+    declared: About | None = None
+    """If it has a host: its ABOUT as its file has it."""
 
-    def load(self, base: type) -> Any:
-        """Import the file and return the last subclass of `base` that it defines."""
+    def module(self) -> ModuleType:
         if self.path.is_relative_to(PACKAGE):
             steps = self.path.relative_to(PACKAGE.parent).with_suffix("").parts
             module = importlib.import_module(".".join(steps))
@@ -47,38 +53,78 @@ class Part:
             with serving.entered():
                 module = serving.scope_of(self.path).load()
         self._check_declarations(module)
-        for value in reversed(vars(module).values()):
-            if isinstance(value, type) and issubclass(value, base):
-                if value.__module__ == module.__name__:
-                    return value
-        raise ReplaybenchError(f"{self.path} defines no subclass of {base.__name__}. Add one.")
+        return module
+
+    def load(self, base: type) -> Any:
+        """The last subclass of `base` that its file defines; for a wrapper, over its host's."""
+        module = self.module()
+        defined = (
+            value
+            for value in reversed(vars(module).values())
+            if isinstance(value, type) and issubclass(value, base)
+        )
+        if not (
+            kind := next((each for each in defined if each.__module__ == module.__name__), None)
+        ):
+            raise ReplaybenchError(f"{self.path} defines no subclass of {base.__name__}. Add one.")
+        if self.host and self.about.host and not issubclass(kind, host := self.host.load(base)):
+            return _wrapped(module, kind, host)
+        if self.is_own and not self.host:
+            self._check_no_host(kind)
+        return kind
+
+    def _check_no_host(self, kind: type) -> None:
+        """The planner reads only plain imports of a base class."""
+        for ancestor in kind.__mro__[1:]:
+            name = ancestor.__module__.rpartition(".")[2]
+            if ancestor.__module__.startswith("replaybench.") and name in _shipped(self.kind):
+                if _shipped(self.kind)[name].listed:
+                    raise ReplaybenchError(
+                        f"{self.path.name} derives from {name}, whose settings it should inherit. "
+                        f"Import {ancestor.__name__} by name at the top of that file."
+                    )
+
+    @property
+    def lineage(self) -> list["Part"]:
+        """Itself, and then its hosts."""
+        return [self, *self.host.lineage] if self.host else [self]
 
     @property
     def is_own(self) -> bool:
-        return self is _own.get(self.kind, {}).get(self.name)
+        return (own := _own.get(self.kind, {}).get(self.name)) is not None and own.path == self.path
 
     @property
     def stands_in(self) -> bool:
         """Whether it is a project's own, with the name of one of ours."""
-        return _shipped(self.kind).get(self.name, self) is not self
+        return self.is_own and self.name in _shipped(self.kind)
 
-    def options_for(self, loaded: type, settings: Settings) -> Any:
-        """The part's options; if it has none, those of the part whose class it derives from."""
-        if not self.options.model_fields:
-            for base in loaded.__mro__:
-                inherited = vars(base).get("__annotations__", {}).get("options")
-                if isinstance(inherited, type) and issubclass(inherited, BaseOptions):
-                    return settings.of(inherited.__module__.rpartition(".")[2], inherited)
-        return settings.of(self.name, self.options)
+    def options_for(self, settings: Settings) -> Any:
+        layers = [
+            (part.path, settings.of(part.name, part.options), bool(part.about.host))
+            for part in self.lineage
+        ]
+        return hosts.JoinedOptions(layers) if self.host else layers[0][1]
 
     def _check_declarations(self, module: ModuleType) -> None:
         """The planner ran only some of the file's statements."""
         options = getattr(module, "Options", BaseOptions)
-        if module.ABOUT != self.about or _defaults(options) != _defaults(self.options):
+        planned = _defaults(self.options)
+        if self.about.host:
+            del planned["host"]
+        if module.ABOUT != (self.declared or self.about) or _defaults(options) != planned:
             raise ReplaybenchError(
                 f"{self.path} leaves its ABOUT or Options otherwise than the planner read them. "
                 "Build them from plain assignments, not through a function's side effects."
             )
+
+
+def _wrapped(module: ModuleType, wrapper: type, host: type) -> type:
+    """A checkpoint finds the class again by its name in the wrapper's module."""
+    made = vars(module).setdefault("__wrapped__", SimpleNamespace())
+    if not hasattr(made, host.__name__):
+        names = {"__module__": module.__name__, "__qualname__": f"__wrapped__.{host.__name__}"}
+        setattr(made, host.__name__, type(wrapper.__name__, (wrapper, host), names))
+    return getattr(made, host.__name__)
 
 
 def _defaults(options: type[BaseOptions]) -> dict[str, Any]:
@@ -104,7 +150,9 @@ def adopt(root: Path, own: Mapping[str, Sequence[str]], copy: Copy | None = None
     if own:
         forget_helpers()
     found: dict[str, dict[str, Part]] = {}
-    taken = {*BUILT_IN, "none"} - {FLATTEN}  # a project may have had that name first
+    taken = {*BUILT_IN, *AUGMENTATIONS, "none"} - {
+        FLATTEN
+    }  # a project may have had that name first
     for kinds, files in own.items():
         if kinds not in (known := [f"{kind}s" for kind in FOLDERS]):
             raise unknown("key", f"own.{kinds}", [f"own.{each}" for each in known])
@@ -125,8 +173,55 @@ def adopt(root: Path, own: Mapping[str, Sequence[str]], copy: Copy | None = None
     if found or _own:
         _own.clear()
         _own.update(found)
-        for cached in every, option_fields, code_of, own_code_of:
+        for kind, own_parts in found.items():
+            for name in own_parts:
+                _give_host(kind, name, ())
+        for cached in every, option_fields, code_of, own_code_of, _over:
             cached.cache_clear()
+
+
+def _give_host(kind: str, name: str, wrappers: tuple[str, ...]) -> Part:
+    if name in wrappers:
+        raise ReplaybenchError(f"{name} would be its own host. Name another.")
+    if name not in _own[kind] or (part := _own[kind][name]).host:
+        return _declared(kind)[name]
+    known = {each.path: each for each in (*_shipped(kind).values(), *_own[kind].values())}
+    known = {path: each for path, each in known.items() if each.listed}
+    if wanted := part.about.host:
+        if kind != "method" or wanted not in _declared(kind):
+            raise unknown(f"method as the host of {name}:", wanted, _declared("method"))
+        host: Part | None = _declared(kind)[wanted]
+    else:
+        host = known.get(hosts.base_file(part.path, known.__contains__) or Path())
+    if host:
+        host = _give_host(kind, host.name, (*wrappers, name)) if host.is_own else host
+        _own[kind][name] = _with_host(part, host)
+    return _own[kind][name]
+
+
+def _with_host(part: Part, host: Part) -> Part:
+    declared = part.declared or part.about
+    return replace(part, about=hosts.inherited(declared, host.about), host=host, declared=declared)
+
+
+def method_named(name: object, options: Mapping[str, Any]) -> Part:
+    """A wrapper comes with the host that these options give it."""
+    chosen = tuple((key, str(value)) for key, value in options.items() if key.endswith(".host"))
+    return _over(find("method", name), chosen, ()) if chosen else find("method", name)
+
+
+@functools.cache
+def _over(part: Part, chosen: tuple[tuple[str, str], ...], wrappers: tuple[str, ...]) -> Part:
+    if not (part.host and part.about.host):
+        return part
+    if part.name in wrappers:
+        raise ReplaybenchError(f"'{wrappers[-1]}.host' would make {part.name} its own host.")
+    host = find("method", dict(chosen).get(f"{part.name}.host", part.about.host))
+    return _with_host(part, _over(host, chosen, (*wrappers, part.name)))
+
+
+def method_of(settings: Settings) -> Part:
+    return method_named(settings.method, settings.options)
 
 
 def own_files() -> list[Path]:
@@ -169,13 +264,17 @@ def used_by(part: Part) -> list[Part]:
 
 def of_run(settings: Settings) -> list[Part]:
     """The method first. A parent that the method uses comes before one that a setting asks for."""
-    found = [find(kind, getattr(settings, kind)) for kind in ("method", "selector", "scenario")]
+    found = [
+        method_of(settings),
+        *(find(k, getattr(settings, k)) for k in ("selector", "scenario")),
+    ]
     found += [find("probe", name) for name in settings.probes]
     if settings.adapter != "none":
         found.append(find("adapter", settings.adapter))
-    if settings.backbone in every("backbone"):
-        found.append(find("backbone", settings.backbone))
-    found += used_by(found[0])
+    for kind in "backbone", "augmentation":
+        found += filter(None, [every(kind).get(getattr(settings, kind))])
+    found += [host for part in found for host in part.lineage[1:]]
+    found += [part for part in used_by(found[0]) if part not in found]
     for part in every("method").values():
         parent = part.about.parent
         if parent and parent.wanted_by and getattr(settings, parent.wanted_by):
@@ -234,4 +333,6 @@ def _read(kind: str, path: Path) -> Part | None:
     about, options = names.get("ABOUT", About(path.stem)), names.get("Options", BaseOptions)
     if not isinstance(about, About) or not issubclass(options, BaseOptions):
         raise ReplaybenchError(f"in {path}, ABOUT must be an About, and Options a BaseOptions.")
+    if about.host:
+        options = create_model("Options", __base__=options, host=(str, about.host))
     return Part(kind, path.stem, path, about, options, listed="ABOUT" in names)

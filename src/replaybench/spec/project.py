@@ -13,7 +13,7 @@ from replaybench.util.files import cache_folder, read_json
 
 SHIPPED = (PACKAGE / "shipped").resolve() if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 """Holds workflow/, profiles/ and reports/: a folder in the wheel, or else the checkout."""
-WEIGHTS, RESULT = "weights.safetensors", "result.json"
+WEIGHTS, PREDICTIONS, RESULT = "weights.safetensors", "predictions.npz", "result.json"
 
 
 def task_file(task: int) -> str:

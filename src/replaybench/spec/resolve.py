@@ -9,9 +9,11 @@ from typing import Any
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec import parts, sizes
 from replaybench.spec.catalog import Dataset
+from replaybench.spec.declare import About
 from replaybench.spec.settings import DEFAULTS, MEANINGS, Settings
 from replaybench.spec.settings.evaluation import WITH_AN_ADAPTER
 from replaybench.spec.settings.field import Chosen
+from replaybench.spec.settings.inputs import AUGMENTATIONS, OWN
 from replaybench.spec.settings.stream import CLASS_TASKS, DOMAINS
 from replaybench.util.yamlfile import read_yaml
 
@@ -80,7 +82,7 @@ def resolve_unchecked(given: Mapping[str, Any], dataset: Dataset) -> Resolution:
 
 
 def _layers(given: Values, dataset: Dataset) -> Layers:
-    method = parts.find("method", given.get("method", DEFAULTS["method"]))
+    method = parts.method_named(given.get("method", DEFAULTS["method"]), given)
     about = method.about
     suggested = {
         "the dataset": {"image_size": dataset.side, "tasks": dataset.tasks, "flip": dataset.flip},
@@ -88,6 +90,10 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
     }
     asked = Settings.from_flat(_merged(suggested) | given)
     parts.of_run(asked)  # a misspelt name is refused even where the method would ignore it
+    if asked.augmentation in parts.every("augmentation"):
+        own_policy = parts.find("augmentation", asked.augmentation)
+        suggested[f"the augmentation {own_policy.name}"] = own_policy.about.defaults
+    suggested |= _for_pretrained(asked, about, dataset, given)
     by_class = CLASS_TASKS in parts.find("scenario", asked.scenario).about.provides
     if by_class and asked.classes and asked.classes < _merged(suggested)["tasks"]:
         suggested["the number of classes"] = {"tasks": max(1, asked.classes // 2)}
@@ -113,8 +119,45 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
     if about.stage:
         own = asked.of(method.name, method.options)
         fixed[f"fixed by the options of {method.name}"] = {k: v for k, v in own if k in DEFAULTS}
-    tuned = _tuned(method.path, asked.model_copy(update=_merged(fixed)), dataset)
-    return suggested | {"the authors' search": tuned, GIVEN: given} | fixed
+    searched = method.lineage[-1]
+    tuned = _tuned(searched, asked.model_copy(update=_merged(fixed)), dataset)
+    passed_on = _from_hosts(parts.of_run(asked), tuned, given)
+    return suggested | {"the authors' search": tuned, "its host": passed_on, GIVEN: given} | fixed
+
+
+def _for_pretrained(asked: Settings, about: About, dataset: Dataset, given: Values) -> Layers:
+    """A pretrained model gets its own input, whatever suits the method's usual network."""
+    layers: Layers = {}
+    models = []
+    if asked.is_pretrained:
+        layers["the pretrained backbone"] = {"input_size": OWN, "normalize": OWN}
+        models.append((asked.backbone, asked.backbone_weights, given.get("input_size")))
+    selector = parts.find("selector", about.fixed.get("selector", asked.selector)).about
+    if (selector.needs_features or asked.backbone == sizes.CACHED) and asked.encoder != "pixels":
+        models.append((asked.encoder, asked.encoder_weights, asked.encoder_size))
+    if dataset.side_for and models and "image_size" not in given:
+        stored = max(dataset.side_for(*model) for model in models)
+        layers["the pretrained model's input"] = {"image_size": max(stored, dataset.side)}
+        if not asked.is_pretrained and asked.backbone != sizes.CACHED:  # which keeps its usual size
+            layers["the usual size"] = {
+                "input_size": about.defaults.get("input_size", dataset.side)
+            }
+    return layers
+
+
+def _from_hosts(used: list[parts.Part], tuned: Values, given: Values) -> Values:
+    """An option that a subclass declares again takes what is said of its host's."""
+    found: Values = {}
+    for part in reversed(used):
+        if part.host and not part.about.host:
+            theirs = part.host.options.model_fields
+            for name, field in part.options.model_fields.items():
+                key = f"{part.host.name}.{name}"
+                same_default = name in theirs and field.default == theirs[name].default
+                said = (tuned if same_default else {}) | found | given
+                if key in said:
+                    found[f"{part.name}.{name}"] = said[key]
+    return found
 
 
 def _merged(layers: Layers) -> Values:
@@ -126,7 +169,10 @@ def refuse_conflicts(resolution: Resolution) -> None:
     known = [*sizes.BUILT_IN, *parts.every("backbone")]
     if s.backbone not in known and not (sizes.from_timm(s.backbone) or sizes.from_hub(s.backbone)):
         raise unknown("backbone", s.backbone, known)
-    if s.method not in (suited := methods_for(s.selector)):
+    if s.augmentation not in (policies := [*AUGMENTATIONS, *parts.every("augmentation")]):
+        raise unknown("augmentation", s.augmentation, policies)
+    if not set(resolution.chosen.selector.requires) <= set(resolution.chosen.method.provides):
+        suited = methods_for(s.selector)
         raise ReplaybenchError(
             f"'selector: {s.selector}' cannot work with {s.method}. Use {' or '.join(suited)}."
         )
@@ -143,11 +189,11 @@ def methods_for(selector: str) -> list[str]:
     ]
 
 
-def _tuned(method: Path, settings: Settings, dataset: Dataset) -> Values:
+def _tuned(method: parts.Part, settings: Settings, dataset: Dataset) -> Values:
     """A column is a dataset, with "+" if it is augmented. A list follows `slots_per_class`."""
-    table, chosen = _tuned_table(method.with_name(TUNED_FILE)), {}
+    table, chosen = _tuned_table(method.path.with_name(TUNED_FILE)), {}
     column = f"{settings.dataset}+" if settings.augment else settings.dataset
-    for key, row in table.get("methods", {}).get(settings.method, {}).items():
+    for key, row in table.get("methods", {}).get(method.name, {}).items():
         if isinstance(value := row.get(column), list):
             by_size = dict(zip(table["slots_per_class"], value, strict=True))
             value = by_size.get(settings.buffer / dataset.classes, value[-1])

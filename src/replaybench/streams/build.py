@@ -1,6 +1,6 @@
 """Make the stream for a dataset, scenario and seed. It never depends on the method."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from replaybench.data.store import by_label, held_out
 from replaybench.errors import ReplaybenchError
 from replaybench.spec import parts
 from replaybench.spec.settings import Settings
+from replaybench.spec.settings.stream import BOUNDARIES
 from replaybench.streams.stream import Arrangement, Scenario, Stream
 from replaybench.util.randomness import generator
 
@@ -17,15 +18,19 @@ def build_stream(
     train_labels: np.ndarray,
     test_labels: np.ndarray,
     times: Mapping[str, np.ndarray] | None = None,
+    held: np.ndarray | None = None,
 ) -> Stream:
     order = _class_order(settings, int(train_labels.max()) + 1)
     ranks = np.argsort(order)
     classes = by_label(train_labels, order)
     if settings.split == "validation":
-        if min(map(len, classes)) < 2:
-            raise ReplaybenchError("'split: validation' needs two training images in every class.")
-        split, truth, scored = "train", train_labels, [held_out(ids) for ids in classes]
-        classes = [ids[: -len(held)] for ids, held in zip(classes, scored, strict=True)]
+        split, truth, scored = "train", train_labels, [held_out(ids, held) for ids in classes]
+        classes = [np.setdiff1d(ids, out) for ids, out in zip(classes, scored, strict=True)]
+        if not all(map(len, (*classes, *scored))):
+            raise ReplaybenchError(
+                "'split: validation' needs two training images in every class, which are not alike "
+                "or of one group."
+            )
     else:
         split, truth = "test", test_labels
         scored = [ids[: settings.test_per_class] for ids in by_label(test_labels, order)]
@@ -34,10 +39,12 @@ def build_stream(
 
     part = parts.find("scenario", settings.scenario)
     scenario: Scenario = part.load(Scenario)(
-        settings, settings.of(part.name, part.options), times["train"] if times else None
+        settings, part.options_for(settings), times["train"] if times else None
     )
     classes = [ids[: settings.train_per_class] for ids in classes]
-    whole = scenario.arrange(_unbalance(classes, order, settings.imbalance)[: settings.classes])
+    classes = _unbalance(classes, order, settings.imbalance)[: settings.classes]
+    if not isinstance(whole := scenario.arrange(classes), Arrangement):
+        whole = _from_segments(whole, classes, part)
     ids, ends = _shorten(whole, settings)
     labels = ranks[train_labels[ids]]
     shown = _labelled(labels, ends, settings)
@@ -72,6 +79,32 @@ def build_stream(
         unlabelled_ids=hidden,
         unlabelled_ends=hidden_ends,
     )
+
+
+def _from_segments(
+    segments: Sequence[np.ndarray], classes: list[np.ndarray], part: parts.Part
+) -> Arrangement:
+    """A class is scored with those that first come in the same segment."""
+    ranks = {int(row): rank for rank, rows in enumerate(classes) for row in rows}
+    try:
+        labels = [[ranks[row] for row in np.asarray(each).tolist()] for each in segments]
+    except (KeyError, TypeError):
+        labels = []
+    firsts = {rank: n for n, each in reversed(list(enumerate(labels))) for rank in set(each)}
+    if not all(labels) or len(firsts) < len(classes):
+        raise ReplaybenchError(
+            f"{part.name}'s `arrange` must return a list of segments, each an array of the ids "
+            "that it was given. None may be empty, and every class must come."
+        )
+    tasks = np.array([firsts[rank] for rank in range(len(classes))])
+    apart = sum(len(set(each)) for each in labels) == len(classes) and (np.diff(tasks) >= 0).all()
+    if BOUNDARIES in part.about.provides and not apart:
+        raise ReplaybenchError(
+            f"{part.name} says that it provides task boundaries, so each segment must have its own "
+            "classes, in the order given."
+        )
+    ends = np.cumsum([len(each) for each in labels])
+    return Arrangement(np.concatenate(segments), ends, np.unique(tasks, return_inverse=True)[1])
 
 
 def _class_order(settings: Settings, classes: int) -> np.ndarray:

@@ -93,6 +93,6 @@ class Scenario:
         self.settings, self.tasks, self.options = settings, settings.tasks, options
         self.times, self.rng = times, generator(settings.seed, "order")
 
-    def arrange(self, classes: list[np.ndarray]) -> Arrangement:
-        """`classes` holds each class's sample ids, in the class order."""
+    def arrange(self, classes: list[np.ndarray]) -> Arrangement | list[np.ndarray]:
+        """`classes` holds each class's sample ids, in the class order. Return each segment's."""
         raise NotImplementedError

@@ -1,6 +1,7 @@
-"""What every method, selector, backbone and adapter must satisfy, checked on tiny runs."""
+"""What every part must satisfy, checked on tiny runs."""
 
 import dataclasses
+import re
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -20,7 +21,7 @@ from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.worker import Worker
 from replaybench.plan.runs import Run, make_run
 from replaybench.plan.sources import Sources
-from replaybench.spec import parts
+from replaybench.spec import parts, sizes
 from replaybench.spec.machine import Machine
 from replaybench.spec.project import Project
 from replaybench.spec.resolve import methods_for
@@ -54,6 +55,12 @@ def miniature(kind: str, name: str) -> Values:
         values |= {"method": method, "encoder": "pixels", "buffer": 10}
     else:
         values["augment"] = True
+    if kind == "probe":
+        values = {"probes": [name]}
+    if kind in ("metric", "scenario"):
+        values = {"scenario": name} if kind == "scenario" else {}
+    if kind == "method" and parts.find(kind, name).is_own:
+        values |= _network_for(about.defaults | about.fixed)
     if kind == "backbone":
         values["image_size"] = 32
     if kind == "adapter":
@@ -61,6 +68,16 @@ def miniature(kind: str, name: str) -> Values:
     if about.defaults.get("batch_size", 0) > 50 or "input_size" in about.defaults:
         values |= SHORT
     return values | about.tiny
+
+
+def _network_for(declared: Values) -> Values:
+    """A small one of the kind that the method is meant for."""
+    backbone = declared.get("backbone", "")
+    if sizes.is_vit(backbone) or re.search("vit|dino|deit|clip", backbone):
+        return {"backbone": "vit_nano", "normalize": "symmetric", "lr": 0.003} | SHORT
+    if backbone == sizes.CACHED:
+        return {"backbone": backbone, "encoder": "pixels", "augment": False}
+    return {"backbone": backbone} if backbone in (sizes.FLATTEN, *parts.every("backbone")) else {}
 
 
 class Lab:
@@ -143,7 +160,7 @@ def repeatable(lab: Lab, settings: Values) -> list[str]:
 
 
 def resumable(lab: Lab, settings: Values) -> list[str]:
-    """A restored run ends as an unbroken one. Keep state in attributes made in `setup`."""
+    """A restored run ends as an unbroken one. Keep state in attributes, not in files or hooks."""
     training, file = lab.training(**settings), lab.project.work / "contract.safetensors"
     for steps in (1, 2, 4, 8, 2):  # pauses 3 and 15 are task ends, and 16 is after the stream
         list(zip(range(steps), training, strict=False))

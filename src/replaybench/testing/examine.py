@@ -2,11 +2,17 @@
 
 import logging
 import tempfile
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 
 import torch
 
+from replaybench.jobs.runner.queue import Queue
+from replaybench.jobs.runner.worker import Worker
+from replaybench.report.finished import FinishedRun
+from replaybench.report.measures import measured
+from replaybench.spec import parts
 from replaybench.testing import soundness
 from replaybench.testing.contract import CHECKS, Check, Lab, Values, miniature
 
@@ -14,13 +20,28 @@ NETWORK_CHECKS: list[Check] = [
     soundness.learns,
     soundness.trains_every_parameter,
     soundness.loads_as_scored,
+    soundness.fast_equals_plain,
 ]
 BY_KIND: dict[str, list[Check]] = {
-    "method": [*NETWORK_CHECKS, soundness.keeps_within_its_buffer],
+    "method": [*NETWORK_CHECKS, soundness.keeps_what_is_frozen, soundness.keeps_within_its_buffer],
     "backbone": NETWORK_CHECKS,
     "selector": [soundness.keeps_within_its_buffer],
     "adapter": [],
+    "scenario": [],
+    "probe": [soundness.leaves_training_alone],
+    "augmentation": [soundness.changes_the_images],
 }
+
+
+def _check_of_metric(name: str) -> Check:
+    def gives_a_number(lab: Lab, settings: Values) -> list[str]:
+        """`measure(run)` must return one number, the same each time."""
+        Worker(queue := Queue.of(lab.project, [run := lab.run(**settings)])).run(threading.Event())
+        finished = FinishedRun.at(lab.project, queue.paths(run).result)
+        first, second = (measured(parts.find("metric", name), finished) for _ in range(2))
+        return ["no number"] if first is None else [f"{first}, then {second}"] * (first != second)
+
+    return gives_a_number
 
 
 def examine(kind: str, name: str, settings: Values) -> Iterator[tuple[Check, list[str]]]:
@@ -32,7 +53,7 @@ def examine(kind: str, name: str, settings: Values) -> Iterator[tuple[Check, lis
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder))
         try:
-            for check in CHECKS + BY_KIND[kind]:
+            for check in [_check_of_metric(name)] if kind == "metric" else CHECKS + BY_KIND[kind]:
                 yield check, check(lab, miniature(kind, name) | settings)
         finally:
             logger.setLevel(level)

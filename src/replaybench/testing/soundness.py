@@ -1,5 +1,6 @@
 """Checks that a part does its job, and takes no more than its share."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ TWO_TASKS: Values = {"classes": 4, "tasks": 2, "train_per_class": 120, "test_per
 LEARNED = 65
 """Percent of a task of two classes. Always naming one of them scores 50."""
 TRIES: list[Values] = [{}, {"lr": 0.1}, {"lr": 0.003}, {"lr": 0.03, "epochs": 6}]
+STEPS_COMPARED = 8
 ITS_OWN_WORK = {"warm_first_task": False}
 """Otherwise the base class trains the first task."""
 
@@ -31,7 +33,7 @@ def learns(lab: Lab, settings: Values) -> list[str]:
     `learn` calls `update`; if it needs other settings, give them after its name."""
     given = TWO_TASKS | settings | ITS_OWN_WORK
     planned = lab.run(**given).settings
-    if parts.find("method", planned.method).about.parent:
+    if parts.method_of(planned).about.parent:
         return []  # others are judged on what it learns
     if planned.budget_steps:
         given |= {"budget_steps": 60, "batch_size": 24}
@@ -48,22 +50,78 @@ def learns(lab: Lab, settings: Values) -> list[str]:
 
 
 def trains_every_parameter(lab: Lab, settings: Values) -> list[str]:
-    """Use each layer in the loss, or freeze it with `requires_grad_(False)`. Create modules in
-    `setup`, as attributes. A method that has no use for the head says so in its ABOUT."""
+    """Use each layer in the loss, or freeze it with `requires_grad_(False)`. Keep modules in
+    attributes. A method that has no use for the head says so in its ABOUT."""
     training = lab.training("eager", "cpu", **settings | ITS_OWN_WORK)
-    method = training.method
-    before = {name: value.detach().clone() for name, value in _parameters(method)}
-    finish(training)
-    about = parts.find("method", method.settings.method).about
-    uses_head = about.predicts_with_head and not about.parent
-    still = {
-        name.rpartition(".")[0] or name
-        for name, value in _parameters(method)
-        if (uses_head if name.startswith("model.head.") else value.requires_grad)
-        and name in before
-        and torch.equal(value, before[name])
-    }
-    return [f"{name} never changed" for name in sorted(still | own_modules.never_moved(method))]
+    method, about = training.method, parts.method_of(training.settings).about
+    first: dict[str, Tensor] = {}
+    free, moved = set[str](), set[str]()
+    for _ in itertools.chain([None], training, [None]):  # a layer may be merged, and start anew
+        for name, value in _parameters(method):
+            free.update([name] * value.requires_grad)
+            if not torch.equal(value, first.setdefault(name, value.detach().clone())):
+                moved.add(name)
+    in_head = {name for name in first if name.startswith("model.head.")}
+    meant = free | in_head if about.predicts_with_head and not about.parent else free - in_head
+    still = {name.rpartition(".")[0] or name for name in meant - moved}
+    return [
+        f"{name} never changed" for name in sorted(still | own_modules.never_moved(method).keys())
+    ]
+
+
+def keeps_what_is_frozen(lab: Lab, settings: Values) -> list[str]:
+    """Weight decay and momentum must not move what does not learn. Freeze a whole parameter with
+    `requires_grad_(False)`, and a part of one with `self.hold`."""
+    pushing = {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 0.1}
+    training = lab.training("eager", "cpu", **settings | pushing)
+    method, faults = training.method, set[str]()
+    frozen: dict[tuple[str, Tensor], tuple[Tensor, Tensor]] = {}
+    place = -1, -1
+    for _ in training:
+        before, place = place, (training.progress.segment, training.progress.closing_steps)
+        for (name, value), (mask, was) in frozen.items():
+            if place == before and not torch.equal(value.where(mask, was), was):
+                faults.add(f"{name} moved")
+        held = {value: mask for value, (mask, _) in method._held.items()}
+        held |= {p: torch.tensor(True) for p in method.parameters() if not p.requires_grad}
+        frozen = {
+            (name, value): (held[value], value.detach().clone())
+            for name, value in _parameters(method)
+            if value in held and name.startswith("model.")  # a teacher may follow its student
+        }
+    return sorted(faults)
+
+
+def fast_equals_plain(lab: Lab, settings: Values) -> list[str]:
+    """The fast path must compute what plain PyTorch does. If it cannot, give your class
+    `executions = ("eager",)`."""
+    fast = lab.training(None, "cpu", **settings)
+    if fast.execution == "eager":
+        return []
+    plain, faults = lab.training("eager", "cpu", **settings), []
+    for _ in zip(range(STEPS_COMPARED), plain, fast, strict=False):
+        pairs = zip(_parameters(fast.method), _parameters(plain.method), strict=True)
+        for (name, found), (_, expected) in pairs:
+            if (found - expected).norm() > 0.01 * expected.norm() + 1e-3:
+                faults.append(f"other weights in {name}")
+            found.detach().copy_(expected.detach())  # or rounding would grow
+        if faults:
+            break
+    return faults
+
+
+def leaves_training_alone(lab: Lab, settings: Values) -> list[str]:
+    """A probe only watches. Look at the model within `method.observed()`."""
+    without = lab.reference(settings | {"probes": []})["weights_sha256"]
+    return [] if lab.reference(settings)["weights_sha256"] == without else ["other weights"]
+
+
+def changes_the_images(lab: Lab, settings: Values) -> list[str]:
+    """An augmentation must return other images than it was given."""
+    without = lab.reference(settings | {"augment": False})["weights_sha256"]
+    return ["the weights of no augmentation"] * (
+        lab.reference(settings)["weights_sha256"] == without
+    )
 
 
 def _parameters(method: Any) -> Iterator[tuple[str, Tensor]]:
@@ -75,12 +133,12 @@ def keeps_within_its_buffer(lab: Lab, settings: Values) -> list[str]:
     """Between tasks, nothing but the buffer may hold samples. Draw from `self.buffer`."""
     training = lab.trained(**settings)
     method, stream = training.method, training.stream
-    given = method.segment.samples  # the last task, where the schedule hands it over whole
+    given = method.segment.given  # the last task, where the schedule hands it over whole
     handed = {*given.ids.tolist(), *method.segment.unlabelled.ids.tolist()} if given else set()
     arrived = set(stream.ids.tolist())
     held = {*method.memory().ids.tolist(), *method.buffer.ids[: method.buffer.filled].tolist()}
     allowed, faults = handed | held, []
-    keeps_all = parts.find("method", method.settings.method).about.schedule == "budgeted"
+    keeps_all = parts.method_of(method.settings).about.schedule == "budgeted"
     if len(held) > method.settings.slots and not keeps_all:
         faults.append(f"{len(held)} samples in {method.settings.slots} slots")
     for holder in method, method.buffer.selector:

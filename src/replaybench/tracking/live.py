@@ -42,14 +42,11 @@ def refresh(records: Records) -> None:
 
 
 def _curves(checkpoint: Path) -> dict[str, dict[int, float]]:
-    """Accuracy and loss, by step. Only the file's header is read."""
+    """Accuracy, loss and all that is logged, by step. Only the file's header is read."""
     try:
         with safetensors.safe_open(checkpoint, "numpy") as file:
             plain = json.loads(file.metadata()["replaybench"])["plain"]
-        points, steps, losses = (
-            json.loads(plain[key])
-            for key in ("evaluator/points", "loss_curve/step", "loss_curve/loss")
-        )
+        points, logged = (json.loads(plain[key]) for key in ("evaluator/points", "curves/curves"))
     except (OSError, ValueError, KeyError, safetensors.SafetensorError):  # not begun, or just ended
         return {}
     accuracy = {}
@@ -57,7 +54,8 @@ def _curves(checkpoint: Path) -> dict[str, dict[int, float]]:
         tasks = zip(point["correct"], point["images"], point["begun"], strict=True)
         shares = [100 * right / images for right, images, begun in tasks if begun and images]
         accuracy[point["step"]] = round(sum(shares) / len(shares), 3)
-    return {"acc": accuracy, "loss": dict(zip(steps, losses, strict=True))}
+    others = {name: dict(zip(c["step"], c["value"], strict=True)) for name, c in logged.items()}
+    return {"acc": accuracy, **others}
 
 
 def _extend(client: Any, run: Any, curves: dict[str, dict[int, float]]) -> None:

@@ -23,8 +23,9 @@ from replaybench.report import manifest
 from replaybench.spec import parts
 from replaybench.spec.imports import PACKAGE
 from replaybench.spec.own.copying import code_files
+from replaybench.spec.own.files import content_hash
 from replaybench.spec.project import SHIPPED, Project
-from replaybench.util.files import digest, write_bytes, write_json
+from replaybench.util.files import digest, locate, write_bytes, write_json
 
 WATCHED = ".work/watched"
 MARK = "# Written by replaybench: DVC versions only what is listed here.\n"
@@ -41,6 +42,10 @@ def watch(records: Records) -> None:
 def write_plan(records: Records) -> None:
     """Each later stage depends on one of these files."""
     project, plan = records.project, records.plan
+    measured = [
+        (part.about.label, parts.own_code_of((part,))) for part in parts.every("metric").values()
+    ]
+    quoted = [content_hash(file) for file in _quoted(records)]
     names = {
         "data": {"watched": sorted(_inputs(records, observed=False)), "data": _data_of(plan)},
         "runs": {
@@ -50,7 +55,9 @@ def write_plan(records: Records) -> None:
             for study in plan.studies
         }
         | {"(observed)": {entry: parts.user_files().state(entry) for entry in records.observed()}},
-        "report": {"digest": digest([manifest.design_digest(project), _labels(plan)])},
+        "report": {
+            "digest": digest([manifest.design_digest(project), _labels(plan), measured, quoted])
+        },
     }
     for name, content in names.items():
         write_json(project.report(plan.name) / "plan" / f"{name}.json", content)
@@ -113,10 +120,16 @@ def _own_code(records: Records) -> list[Path]:
     return sorted(found)
 
 
+def _quoted(records: Records) -> list[Path]:
+    names = (study.study.quoted for study in records.plan.studies)
+    return sorted({locate(name, records.project.root) for name in names if name})
+
+
 def _inputs(records: Records, observed: bool = True) -> dict[str, Path]:
     """By the names of their links."""
     project, plan = records.project, records.plan
     own = _own_code(records) if observed else code_files(parts.user_files())
+    own += _quoted(records)
     found = {"replaybench": PACKAGE, "local.yaml": project.root / "local.yaml"}
     found |= {"replaybench-workflow": SHIPPED / "workflow", "workflow": project.root / "workflow"}
     for path in sorted({*own, *raw_data(plan.runs.values(), project.root)}):
@@ -192,6 +205,7 @@ def _list_for_git(records: Records) -> None:
         paths += sorted(project.root.glob(f"reports/_datasets/{label}-*.json"))
     given = {getattr(run.settings, key) for run in plan.runs.values() for key in WEIGHTS_FILES}
     paths += sorted(project.dataset_memo(f"weights-{digest(name)}") for name in given if name)
+    paths += sorted(project.root.glob("reports/_datasets/input-*.json"))
     paths += sorted({project.pin(model) for run in plan.runs.values() for model in run.models})
     used = {records.find(name) or records.divergence(name) for name in plan.runs}
     used |= {records.tuning_file(study) for study in plan.studies if study.study.search}
@@ -199,7 +213,10 @@ def _list_for_git(records: Records) -> None:
     lines = [
         f":({magic}){path.relative_to(project.root)}\n"
         for magic, own in [
-            ("literal", [*paths, *filter(Path.is_file, _own_code(records)), report]),
+            (
+                "literal",
+                [*paths, *filter(Path.is_file, _own_code(records)), *_quoted(records), report],
+            ),
             ("literal,exclude", sorted(set(kept) - used)),
         ]
         for path in own

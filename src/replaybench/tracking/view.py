@@ -5,6 +5,7 @@ import json
 import logging
 import os
 import socket
+import time
 from collections.abc import Collection, Iterator
 from datetime import datetime
 from pathlib import Path
@@ -112,10 +113,25 @@ class View:
         missing = self._missing(experiment, runs.keys(), supersede)
         for key in missing:
             self._send(experiment, key, *runs[key])
+        self._renew_measures(experiment, runs)
         for run in self.runs_with(experiment, LIVE_TAG):
             if any(key.startswith(run.data.tags[LIVE_TAG][-21:]) for key in runs):
                 self.client.delete_run(run.info.run_id)
         return len(missing)
+
+    def _renew_measures(self, experiment: str, runs: Shown) -> None:
+        """The user's own metrics may be added, or changed, long after a run."""
+        from mlflow.entities import Metric
+
+        has_any = any("measures" in record for _, record in runs.values())
+        for run in self.runs_with(experiment, KEY_TAG) if has_any else ():
+            record = runs.get(run.data.tags[KEY_TAG], ("", {}))[1]
+            new = [
+                Metric(name, value, int(1000 * time.time()), record["steps"])
+                for name, value in record.get("measures", {}).items()
+                if value is not None and run.data.metrics.get(name) != value
+            ]
+            log_metrics(self.client, run.info.run_id, new)
 
     def show_means(self, name: str, cells: dict[str, dict[str, float]]) -> None:
         from mlflow.entities import Metric
@@ -189,6 +205,7 @@ class View:
         client.log_inputs(
             info.run_id, [DatasetInput(data, [InputTag("mlflow.data.context", "train")])]
         )
+        record = {name: value for name, value in record.items() if name != "measures"}
         if self.is_shared:
             client.log_dict(info.run_id, record, RECORD)
         else:  # where `mlflow ui` looks; a client can only write there through a server
@@ -210,14 +227,17 @@ def log_metrics(client: Any, run: str, metrics: list[Any]) -> None:
         client.log_batch(run, metrics[first : first + BATCH])
 
 
-def _metrics(record: dict[str, Any], time: int) -> list[Any]:
+def _metrics(record: dict[str, Any], moment: int) -> list[Any]:
     from mlflow.entities import Metric
 
     curve, losses = record["curve"], record.get("loss_curve", {"step": [], "loss": []})
     scalars = (pair for pair in record.items() if isinstance(pair[1], int | float))
     points = [(name, value, record["steps"]) for name, value in scalars if name != "format"]
+    points += [(name, value, record["steps"]) for name, value in record.get("measures", {}).items()]
     for name, series in ("acc", curve), ("loss", losses):
         points += [(name, *pair) for pair in zip(series[name], series["step"], strict=True)]
+    for name, series in record.get("log", {}).items():
+        points += [(name, *pair) for pair in zip(series["value"], series["step"], strict=True)]
     for point, row in zip(curve["task_end"], record["acc_matrix"], strict=True):
         points += [(f"task_acc/{n}", value, curve["step"][point]) for n, value in enumerate(row, 1)]
-    return [Metric(name, value, time, step) for name, value, step in points if value is not None]
+    return [Metric(name, value, moment, step) for name, value, step in points if value is not None]

@@ -33,6 +33,7 @@ KEPT = {"#": "kept"}
 """A new run has it already, once it has been set up."""
 GIVEN = BaseModel, About, types.ModuleType, logging.Logger
 NAMED = type, types.FunctionType, types.BuiltinFunctionType, torch.dtype, torch.memory_format
+ALWAYS = ("_held",)
 BLANK_MODULE = vars(nn.Module())
 
 
@@ -107,7 +108,7 @@ def is_skipped(owner: Any, name: str) -> bool:
     if isinstance(owner, nn.Module):
         return False
     return name in getattr(type(owner), "_unsaved", ()) or (
-        name[0] == "_" and kinds.is_ours(type(owner))
+        (name not in ALWAYS) and (name[0] == "_" and kinds.is_ours(type(owner)))
     )
 
 
@@ -136,7 +137,11 @@ class Saver:
             return {"#": "named", "name": name}
         if not isinstance(value, tuple | frozenset | np.generic):
             self._met[id(value)] = path, value
-        if isinstance(value, GIVEN) or getattr(type(value), "_unsaved", ()) is True:
+        if (
+            isinstance(value, GIVEN)
+            or getattr(type(value), "_unsaved", ()) is True
+            or _is_output(value)
+        ):
             return self._kept(path, value)
         if isinstance(value, Tensor):
             return self._tensor(path, value)
@@ -292,6 +297,13 @@ class Saver:
 
 def below(path: str, key: str) -> str:
     return f"{path}/{key.replace('%', '%25').replace('/', '%2F')}"
+
+
+def _is_output(value: Any) -> bool:
+    """A log or a progress bar, which nothing is learned from."""
+    if isinstance(value, io.IOBase):
+        return value.closed or not value.readable()
+    return type(value).__module__.startswith(("tqdm.", "torch.utils.tensorboard"))
 
 
 def _has_state_dict(value: Any) -> bool:

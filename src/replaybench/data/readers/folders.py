@@ -1,13 +1,23 @@
 """Read a folder of images: a subfolder per class, with or without ready splits."""
 
-from collections.abc import Iterator, Sequence
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from PIL import Image
 
+from replaybench.data.readers.groups import Groups, groups_among
 from replaybench.data.readers.pictures import DatasetCopy, Item, label_order
-from replaybench.data.readers.splits import SPLIT_NAMES, TRAIN_NAMES, choose_splits
+from replaybench.data.readers.splits import (
+    SPLIT_NAMES,
+    TEST_NAMES,
+    TRAIN_NAMES,
+    choose_splits,
+    split_named,
+)
 from replaybench.errors import ReplaybenchError
 from replaybench.util.files import walk
 
@@ -50,10 +60,19 @@ def has_split_folders(root: Path) -> bool:
 
 
 def read_folder(
-    root: Path, official_names: Sequence[str] = (), class_level: str | None = None
+    root: Path,
+    official_names: Sequence[str] = (),
+    class_level: str | None = None,
+    stated_splits: Mapping[str, str] | None = None,
+    group: str | None = None,
 ) -> DatasetCopy:
-    """`class_level` settles which of two levels of folders names the classes."""
-    splits, notes = _splits(root)
+    """The last three are the user's answers, where the folders have two readings."""
+    for link in (path for path in walk(root) if not os.path.exists(path)):
+        if not any(map(_hidden, Path(link).relative_to(root).parts)):
+            raise ReplaybenchError(f"{link} is a link that leads nowhere. Mend or remove it.")
+    splits, notes = _stated(root, stated_splits) if stated_splits else _splits(root)
+    if None in splits and not class_level:
+        _refuse_namesakes_of_splits(root)
     found = [
         (split, Path(text).parts[len(folder.parts) :], text)
         for split, folder in splits.items()
@@ -79,8 +98,17 @@ def read_folder(
     labels = {name: label for label, name in enumerate(class_names)}
     rows = [(split, labels[steps[level]], text) for split, steps, text in found]
 
-    if deeper := next((text for _, steps, text in found if len(steps) > level + 2), None):
-        notes.append(f"Folders within a class are not told apart, as in {deeper}")
+    within = [
+        "/".join(steps[: level + 2]) if len(steps) > level + 2 else "" for _, steps, _ in found
+    ]
+    inner = {"folder": within} if any(within) or group else {}
+    groups = groups_among(inner, [row[1] for row in rows], group)
+    if (
+        not group
+        and len(set(within)) > len(class_names)
+        and max(Counter(filter(None, within)).values()) > 1
+    ):
+        groups = Groups(suspect="folder")
     if others := _other_files(root, splits, {text for *_, text in rows}):
         examples = ", ".join(others[:3])
         notes.append(f"Left out {len(others)} files that are no class's image, such as {examples}")
@@ -88,7 +116,7 @@ def read_folder(
     if level:
         domains = label_order({steps[0] for _, steps, _ in found})
         times = [float(domains.index(steps[0])) for _, steps, _ in found]
-    return DatasetCopy("folder", class_names, Files(rows), notes, times, split_from)
+    return DatasetCopy("folder", class_names, Files(rows), notes, times, split_from, groups)
 
 
 def _splits(root: Path) -> tuple[dict[str | None, Path], list[str]]:
@@ -104,6 +132,31 @@ def _splits(root: Path) -> tuple[dict[str | None, Path], list[str]]:
     return {role: found[name] for name, role in roles.items()}, notes
 
 
+def _stated(root: Path, names: Mapping[str, str]) -> tuple[dict[str | None, Path], list[str]]:
+    found: dict[str | None, Path] = {}
+    for role, name in names.items():
+        if not (folder := root / name).is_dir() or "train" not in names:
+            raise ReplaybenchError(f"'splits' must name folders of {root}, one of them as train.")
+        while len(inner := subfolders(folder)) == 1:
+            folder = inner[0]
+        found[role if "test" in names else None] = folder
+    others = {each.name for each in subfolders(root)} - {Path(n).parts[0] for n in names.values()}
+    return found, [f"Left out {_some(others)} in {root}"] if others else []
+
+
+def _refuse_namesakes_of_splits(root: Path) -> None:
+    """Folders such as seg_train and seg_test may be splits, or classes."""
+    words = {each.name: split_named(each, root) for each in subfolders(root)}
+    train = next((name for name, word in words.items() if word in TRAIN_NAMES), None)
+    test = next((name for wanted in TEST_NAMES for name in words if words[name] == wanted), None)
+    if train and test:
+        stated = json.dumps({"train": train, "test": test}, ensure_ascii=False)
+        raise ReplaybenchError(
+            f"are {train} and {test} the splits of {root}? Then put 'reading: {{DATASET: {{splits: "
+            f"{stated}}}}}' in local.yaml; if they are classes, 'classes: outer'."
+        )
+
+
 def _in_split_folder(steps: Steps) -> bool:
     return len(steps) > 2 and steps[1].lower() in SPLIT_NAMES
 
@@ -113,9 +166,10 @@ def _class_level(root: Path, paths: list[Steps], chosen: str | None) -> int:
     nested = all(len(steps) > 2 for steps in paths)
     if chosen == "inner" and not nested:
         raise ReplaybenchError(f"{root} has images outside its inner folders. Move them in.")
-    if chosen or not nested:
+    if chosen:
         return int(chosen == "inner")
-    pairs = {steps[:2] for steps in paths}
+    flat = {steps[0] for steps in paths if len(steps) == 2}
+    pairs = {steps[:2] for steps in paths if steps[0] not in flat}
     outer, inner = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
     if min(len(outer), len(inner)) >= 2 and len(pairs) > 0.75 * len(outer) * len(inner):
         raise ReplaybenchError(

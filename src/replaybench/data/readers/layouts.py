@@ -41,14 +41,14 @@ def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> 
     if tables := _parquet_files(root):
         from replaybench.data.readers.parquet import read_parquet
 
-        return read_parquet(root, tables, class_names)
+        return read_parquet(root, tables, class_names, source.group)
     if all((root / name).is_file() for name in CUB_FILES):
-        return read_cub(root, source.encoding)
-    if not has_split_folders(root):
-        if copy := read_split_lists(root, class_names, source.encoding):
+        return read_cub(root, source)
+    if not (has_split_folders(root) or source.splits):
+        if copy := read_split_lists(root, source, class_names):
             return copy
         if table := _lone_table(root):
-            return read_listing(table, class_names, source.encoding, source.task_column)
+            return read_listing(table, source, class_names)
     if len(inner := subfolders(root)) == 1 and inner[0].name.lower() not in TRAIN_NAMES:
         copy = read_layout(inner[0], source, class_names)
         if loose := sorted(file.name for file in root.glob("[!.]*") if not file.is_dir()):
@@ -56,7 +56,7 @@ def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> 
                 f"Left out {len(loose)} files that are in no class, such as {', '.join(loose[:3])}"
             )
         return copy
-    return read_folder(root, class_names, source.class_level)
+    return read_folder(root, class_names, source.class_level, source.splits, source.group)
 
 
 def _lone_table(root: Path) -> Path | None:

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow
 from pyarrow import parquet
 
+from replaybench.data.readers.groups import groups_among
 from replaybench.data.readers.pictures import DatasetCopy, Item, Packed, label_order
 from replaybench.data.readers.splits import TEST_NAMES, choose_splits, split_named
 from replaybench.errors import ReplaybenchError
@@ -19,7 +20,7 @@ ROWS_AT_ONCE = 64
 
 
 def read_parquet(
-    root: Path, files: Sequence[Path], official_names: Sequence[str] = ()
+    root: Path, files: Sequence[Path], official_names: Sequence[str] = (), group: str | None = None
 ) -> DatasetCopy:
     splits: defaultdict[str, list[Path]] = defaultdict(list)
     for file in files:
@@ -61,7 +62,17 @@ def read_parquet(
     if unused := [name for name in opened.schema_arrow.names if name not in read]:
         notes.append(f"Left out the columns {', '.join(unused)} in {root}")
     class_names = [names.get(value, value) for value in values]
-    return DatasetCopy("parquet", class_names, items(), notes, split_from="the files' names")
+    plain = (
+        name for name in unused if not pyarrow.types.is_nested(opened.schema_arrow.field(name).type)
+    )
+    others = {name: [cell for _, file in used for cell in _column(file, name)] for name in plain}
+    groups = groups_among(others, [label for _, file in used for label in labels[file]], group)
+    return DatasetCopy("parquet", class_names, items(), notes, None, "the files' names", groups)
+
+
+def _column(file: Path, name: str) -> list[Any]:
+    opened, column = _opened(file, [name.lower()])
+    return opened.read([column], use_threads=False)[column].to_pylist()
 
 
 def _opened(file: Path, wanted: Sequence[str]) -> tuple[Any, str]:

@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -12,6 +13,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from replaybench.data.readers.groups import Groups
 from replaybench.errors import ReplaybenchError
 
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -54,6 +56,7 @@ class DatasetCopy:
     times: Sequence[float] | None = None
     """Of each item."""
     split_from: str = "the dataset's own files"
+    groups: Groups = field(default_factory=Groups)
 
 
 def label_order(names: Collection[str], official: Sequence[str] = ()) -> list[str]:
@@ -76,10 +79,15 @@ def place_of(picture: Picture, number: int) -> str:
     return str(picture) if isinstance(picture, Path) else f"image {number}"
 
 
-def square(picture: Picture, side: int) -> np.ndarray:
-    """uint8 [side, side, 3]. Another shape is scaled by its shorter side and cut in the middle."""
+def square(
+    picture: Picture, side: int, sizes: Counter[tuple[int, int]] | None = None
+) -> np.ndarray:
+    """uint8 [side, side, 3]. Another shape is scaled by its shorter side and cut in the middle.
+    `sizes` counts the pictures' own."""
+    sizes = Counter() if sizes is None else sizes
     content = picture.content if isinstance(picture, Packed) else picture
     if isinstance(content, np.ndarray) and content.shape == (side, side, 3):
+        sizes[side, side] += 1
         return np.ascontiguousarray(content)
     if isinstance(content, np.ndarray):
         image = Image.fromarray(content)
@@ -88,6 +96,7 @@ def square(picture: Picture, side: int) -> np.ndarray:
             image = _on_plain_ground(image) if _is_flat(colours) else colours
     else:
         image = _decode(content, place_of(picture, 0))
+    sizes[image.size] += 1
     if image.size != (side, side):
         image = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
     return np.asarray(image.convert("RGB"))

@@ -16,19 +16,21 @@ from replaybench.data.readers.spreadsheet import (
     NoListError,
     Spreadsheet,
     located,
+    others_in,
     read_text,
 )
 from replaybench.errors import ReplaybenchError
+from replaybench.spec.catalog import Source
 
 CUB_FILES = "images.txt", "image_class_labels.txt", "train_test_split.txt"
 PATH_AND_NUMBER = re.compile(r"(.+?)[\s,]+(-?\d+)")
-Row = tuple[int, str, str | None]
-"""A line's number, path and any label."""
+Row = tuple[int, str, str | None, dict[str, str]]
+"""A line's number, path, any label and any other cells."""
 
 
-def read_cub(root: Path, encoding: str | None) -> DatasetCopy:
+def read_cub(root: Path, source: Source) -> DatasetCopy:
     def by_id(name: str) -> dict[str, str]:
-        lines = read_text(root / name, encoding).strip().splitlines()
+        lines = read_text(root / name, source.encoding).strip().splitlines()
         return dict(line.strip().split(maxsplit=1) for line in lines)
 
     paths, labels, in_training = map(by_id, CUB_FILES)
@@ -45,14 +47,14 @@ def read_cub(root: Path, encoding: str | None) -> DatasetCopy:
     used = {"images", *CUB_FILES}
     others = ", ".join(sorted(path.name for path in root.glob("[!.]*") if path.name not in used))
     notes = [f"Left out {others} in {root}"] if others else []
-    return _named_by_folders(listed_copy("lists", entries, root, (), notes, CUB_FILES[2]))
+    return _named_by_folders(listed_copy("lists", entries, root, source, (), notes, CUB_FILES[2]))
 
 
 def read_split_lists(
-    root: Path, official_names: Sequence[str], encoding: str | None
+    root: Path, source: Source, official_names: Sequence[str]
 ) -> DatasetCopy | None:
     """None unless a list is named for training, and names an image that is there."""
-    lists = {}
+    lists, encoding = {}, source.encoding
     for file in _candidates(root):
         if (split := split_named(file, root)) and (place := _place(file, root, split, encoding)):
             lists[file] = split, *place
@@ -68,11 +70,11 @@ def read_split_lists(
 
     def entries() -> Iterator[Entry]:
         for file, (split, folder, suffix) in lists.items():
-            for line, text, label in _rows(file, encoding):
+            for line, text, label, others in _rows(file, encoding):
                 path = located(text + suffix, folder)
-                yield Entry(file, line, path, label or Path(path).parent.name, split)
+                yield Entry(file, line, path, label or Path(path).parent.name, split, None, others)
 
-    copy = listed_copy("lists", entries(), root, official_names, [], names)
+    copy = listed_copy("lists", entries(), root, source, official_names, [], names)
     listed = {entry.path for entry in entries()}
     if others := [path for path in images_below(root) if os.path.normpath(path) not in listed]:
         copy.notes.append(f"Left out {len(others)} images that no list names, such as {others[0]}")
@@ -87,20 +89,23 @@ def _candidates(root: Path) -> list[Path]:
 
 def _rows(file: Path, encoding: str | None) -> Iterator[Row]:
     if file.suffix.lower() in SUFFIXES:
-        yield from ((line, row["path"], row["label"]) for line, row in Spreadsheet(file, encoding))
+        yield from (
+            (line, row["path"], row["label"], others_in(row))
+            for line, row in Spreadsheet(file, encoding)
+        )
         return
     for line, text in enumerate(map(str.strip, read_text(file, encoding).splitlines()), 1):
         if labelled := PATH_AND_NUMBER.fullmatch(text):
-            yield line, labelled[1], labelled[2]
+            yield line, labelled[1], labelled[2], {}
         elif text:
-            yield line, text, None
+            yield line, text, None, {}
 
 
 def _place(file: Path, root: Path, split: str, encoding: str | None) -> tuple[Path, str] | None:
     """The folder that its paths start at, and any suffix that they lack. None if it is no list of
     these images; the reader of class folders then names it as unused."""
     try:
-        first = [path for _, path, _ in itertools.islice(_rows(file, encoding), 10)]
+        first = [path for _, path, *_ in itertools.islice(_rows(file, encoding), 10)]
     except NoListError:
         return None
     folders = file.parent, root, root / "images", root / split, *subfolders(root)

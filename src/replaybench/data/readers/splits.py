@@ -27,7 +27,7 @@ def choose_splits(names: Collection[str], where: Path) -> tuple[dict[str, str | 
 def split_named(file: Path, root: Path) -> str:
     """From the file's name, or else from its nearest folder that has one. Empty if none has."""
     for step in reversed(file.relative_to(root).parts):
-        for word in re.findall("[a-z]+", step.lower()):
+        for word in re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", step).lower()):
             if word in SPLIT_NAMES:
                 return word
     return ""

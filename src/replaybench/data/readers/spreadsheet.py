@@ -23,6 +23,7 @@ HEADINGS = {
 FLAG = re.compile(r"is(train|test|val)\w*")  # a heading over true and false
 TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 IMAGE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|gif|webp|p[bgp]m)\b", re.IGNORECASE)
+OTHER = "other:"  # before the heading of an unused column
 FIRST_ROWS = 50  # these show what the columns are
 
 Line = tuple[int, list[str]]
@@ -139,6 +140,9 @@ class Spreadsheet:
                 raise self._fault(line, f"the {empty[0]} is empty. Fill it in")
             if self._flagged:
                 row["split"] = self._split_of_flag(line, row["split"])
+            for place in self._unused():
+                heading = self.headings[place] if self.headings else str(place + 1)
+                row[f"{OTHER}{heading}"] = cells[place]
             yield line, row
 
     def _check_cells(self, line: int, cells: list[str]) -> None:
@@ -172,6 +176,10 @@ def _columns_named(cells: list[str]) -> dict[str, int]:
         if places:
             columns[key] = places[0]
     return columns
+
+
+def others_in(row: dict[str, str]) -> dict[str, str]:
+    return {key.removeprefix(OTHER): cell for key, cell in row.items() if key.startswith(OTHER)}
 
 
 def located(path: str, folder: Path) -> str:

@@ -8,8 +8,10 @@ from replaybench.errors import ReplaybenchError
 from replaybench.plan.origin import counted_in, counts
 from replaybench.plan.records import DIVERGENCE_FORMAT, read_record
 from replaybench.plan.runs import MadeFrom, Run, hash_of
-from replaybench.spec.project import RESULT, WEIGHTS, Project, task_file
+from replaybench.spec import marks
+from replaybench.spec.project import PREDICTIONS, RESULT, WEIGHTS, Project, task_file
 from replaybench.util.files import replacing, write_bytes, write_json
+from replaybench.util.owned import not_ours
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,18 @@ class RunPaths:
             raise self.taken("code" if same_id else "settings")
         self._file_record()
         return True
+
+    def require_own_folder(self) -> None:
+        """A folder of the user's choice may hold their files under our names."""
+        if self._is_projects:
+            return
+        tasks = range(self.run.settings.tasks * self.run.settings.task_checkpoints)
+        for name in RESULT, WEIGHTS, PREDICTIONS, self.checkpoint.name, *map(task_file, tasks):
+            if (file := self.folder / name).exists():
+                if (said := marks.about(file)) is None:
+                    raise not_ours(file)
+                if said and said.get("run_id") != self.run.run_id and not self.result.exists():
+                    raise self.taken("settings")
 
     def taken(self, by: str) -> ReplaybenchError:
         return ReplaybenchError(

@@ -12,6 +12,7 @@ from replaybench.errors import UnavailableError
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import NoCopyError
 from replaybench.spec.catalog import DATASETS, Source
+from replaybench.spec.model_inputs import PINNED
 from replaybench.spec.project import Project
 from replaybench.spec.sizes import CACHED
 from replaybench.streams.build import build_stream
@@ -48,7 +49,7 @@ def pinned(project: Project, model: str | None) -> Iterator[None]:
     from replaybench.models import pretrained
 
     if model:
-        pretrained.PINNED[model] = project.pinned_revision(model)
+        PINNED[model] = project.pinned_revision(model)
     yield
     if model:
         _pin(project, model, pretrained.revision(model))
@@ -103,7 +104,9 @@ def _is_sound(folder: Path, checked: Path) -> bool:
 
 
 def stream_for(run: Run, store: Store) -> Stream:
-    return build_stream(run.settings, store.labels["train"], store.labels["test"], store.times)
+    return build_stream(
+        run.settings, store.labels["train"], store.labels["test"], store.times, store.held
+    )
 
 
 def ensure_stream(project: Project, run: Run) -> Path:

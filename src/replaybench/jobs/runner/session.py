@@ -31,7 +31,7 @@ from replaybench.plan.runs import MadeFrom, hash_of, kind_of, planned_origin
 from replaybench.plan.why import in_words
 from replaybench.spec import parts
 from replaybench.spec.own.files import OBSERVED
-from replaybench.spec.project import RESULT, WEIGHTS, task_file
+from replaybench.spec.project import PREDICTIONS, RESULT, WEIGHTS, task_file
 from replaybench.streams.stream import Stream
 from replaybench.util.console import duration
 from replaybench.util.files import write_json
@@ -39,13 +39,20 @@ from replaybench.util.files import write_json
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 30
 FEWEST_TIMED_STEPS = 50
+WITNESSED_STEPS = 3
 
 
 class RunSession:
     def __init__(self, paths: RunPaths, sharing: bool = False):
         """`sharing` says that other runs use the GPU, if there is one."""
-        run, project = paths.run, paths.project
-        self.paths, self.project = paths, project
+        self.paths, self.project = paths, paths.project
+        while not self._open(sharing):
+            self.close()
+            paths.checkpoint.unlink()
+
+    def _open(self, sharing: bool) -> bool:
+        """Return False if its checkpoint proves not to hold all of its state."""
+        paths, run, project = self.paths, self.paths.run, self.project
         self.folder, self.ended = paths.training_folder, False
         if planned_origin(run.settings, run.parent) != run.made_from:
             raise ReplaybenchError("the code changed after this run was planned. Run again.")
@@ -109,9 +116,26 @@ class RunSession:
         verb = f"resumed at {unit} {self._done_before}" if saved else "started"
         log.info("%s: %s (%s, %s)", run.name, verb, self.mode.device, self.mode.execution)
         self.busy_seconds = 0.0
-        self._steps_tell_the_work = not parts.find("method", run.settings.method).about.final_only
+        self._steps_tell_the_work = not parts.method_of(run.settings).about.final_only
         self._steps = iter(self.training)
         self._began = self._saved = self._shown = time.monotonic()
+        alike = earlier == self.mode and all(
+            about["provenance"][key] == self.provenance[key] for key in ("processor", "versions")
+        )
+        if alike and "witness" in about and self._witness() != about["witness"]:
+            log.warning(
+                "%s: it goes on otherwise than it did after its checkpoint, so some of its state "
+                "is in no attribute, as in a file or a tensor's hook; starting afresh",
+                run.name,
+            )
+            return False
+        return True
+
+    def _witness(self) -> str:
+        """Take a few steps. A resumed run must come to the same weights by them."""
+        with self._entered():
+            list(itertools.islice(self._steps, WITNESSED_STEPS))
+            return self.training.weights_digest()
 
     @property
     def mode(self) -> Mode:
@@ -171,13 +195,17 @@ class RunSession:
             error.made_from = self.made_from
             raise
 
-    def save(self) -> None:
+    def save(self, last: bool = False) -> None:
+        """If it is the `last`, the process may be killed at any moment."""
         with self._entered():
             self.training.check_finite()
             snapshot = self.training.snapshot()
         about = {"run_id": self.paths.run.run_id, "made_from": self.made_from}
         about |= {"mode": asdict(self.mode), "provenance": self.provenance}
-        state.save(snapshot, about, self.paths.checkpoint)
+        if last or not self.observer.scopes:
+            state.save(snapshot, about, self.paths.checkpoint)
+        if self.observer.scopes:
+            state.save(snapshot, about | {"witness": self._witness()}, self.paths.checkpoint)
         self._saved = time.monotonic()
 
     def close(self) -> None:
@@ -219,11 +247,14 @@ class RunSession:
         log.info("%s: %s %d of %d, %s", self.paths.run.name, unit, done, total, left)
 
     def _save_weights(self, name: str) -> None:
-        self.training.save_weights(self.folder / name, self.paths.run.settings)
+        self.training.save_weights(
+            self.folder / name, self.paths.run.settings, self.paths.run.run_id
+        )
 
     def _finish(self) -> None:
         run, training = self.paths.run, self.training
         self._save_weights(WEIGHTS)
+        training.save_predictions(self.folder / PREDICTIONS)
         results, made_from = training.results(), self.made_from
         ending = {"captured_share": training.captured_share, "finished": now()}
         record = {

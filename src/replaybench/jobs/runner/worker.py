@@ -56,8 +56,9 @@ class Worker:
                     stop.wait(RETRY_SECONDS)
             for name, session in list(self.active.items()):
                 with self._guarded(session.paths):
-                    session.save()
-                    log.info("%s: saved at %s %d; run again to resume", name, *session.place[:2])
+                    place = session.place[:2]
+                    session.save(last=True)
+                    log.info("%s: saved at %s %d; run again to resume", name, *place)
         finally:
             for name in list(self.active):
                 self._close(name)

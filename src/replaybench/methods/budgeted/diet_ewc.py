@@ -19,7 +19,6 @@ class Options(BaseOptions):
 
 class BudgetedEWC(CurrentOnly):
     options: Options
-    models_kept = 3
 
     def setup(self) -> None:
         super().setup()

@@ -8,8 +8,6 @@ ABOUT = on_a_budget("GDumb", colour="#8c510a")
 
 
 class Restarting(Budgeted):
-    models_kept = 2
-
     def setup(self) -> None:
         super().setup()
         self._start = self.frozen_copy()

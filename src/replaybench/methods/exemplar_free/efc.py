@@ -57,7 +57,6 @@ def even_draw(
 class EFC(NewHead):
     options: Options
     executions = ("eager", "compiled")  # a step's shapes follow its draw
-    models_kept = 2
 
     def setup(self) -> None:
         super().setup()

@@ -14,7 +14,7 @@ from replaybench.methods.exemplar_free.new_head import NewHead
 from replaybench.methods.exemplar_free.protocol import exemplar_free
 from replaybench.spec.declare import BaseOptions
 
-ABOUT = exemplar_free("EWC", colour="#35978f")
+ABOUT = exemplar_free("EWC", within_task=True, colour="#35978f")
 
 
 class Options(BaseOptions):
@@ -23,7 +23,6 @@ class Options(BaseOptions):
 
 class EWC(NewHead):
     options: Options
-    models_kept = 3
 
     def setup(self) -> None:
         super().setup()

@@ -9,6 +9,7 @@ ABOUT = exemplar_free(
     fixed={"efc.elastic": 0.0, "efc.loss": "symmetric", "efc.compensate": False},
     uses=("first_task", "efc"),
     passes=4,
+    within_task=True,
     colour="#4393c3",
 )
 

@@ -10,7 +10,7 @@ from replaybench.methods.exemplar_free.new_head import NewHead
 from replaybench.methods.exemplar_free.protocol import exemplar_free
 from replaybench.spec.declare import BaseOptions
 
-ABOUT = exemplar_free("LwF", passes=4, colour="#5e3c99")
+ABOUT = exemplar_free("LwF", passes=4, within_task=True, colour="#5e3c99")
 
 
 class Options(BaseOptions):
@@ -20,7 +20,6 @@ class Options(BaseOptions):
 
 class LwF(NewHead):
     options: Options
-    models_kept = 2
 
     def setup(self) -> None:
         super().setup()

@@ -12,7 +12,7 @@ from replaybench.core.growing import Growing
 from replaybench.core.losses import cross_entropy
 from replaybench.methods.exemplar_free.protocol import exemplar_free
 
-ABOUT = exemplar_free("Fine-tuning, new head", colour="#b8b03a")
+ABOUT = exemplar_free("Fine-tuning, new head", within_task=True, colour="#b8b03a")
 
 
 class NewHead(Growing):

@@ -10,7 +10,6 @@ FAMILY = {
     "defaults": {
         "backbone": "features",
         "encoder": "timm/vit_base_patch16_224.augreg_in21k",
-        "encoder_normalize": "unit",
         "anytime": "none",
     },
     "fixed": GROWING

@@ -34,8 +34,6 @@ def binary_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 class ICaRL(Method):
-    models_kept = 2
-
     def setup(self) -> None:
         self.teacher = self.frozen_copy()
         self.nearest_mean = copy.deepcopy(self.teacher.head)

@@ -15,7 +15,9 @@ from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
 from replaybench.spec.declare import About, BaseOptions
 
-ABOUT = About("SS-IL", defaults={"lr": 0.01}, needs_tasks=True, passes=6, colour="#7b3294")
+ABOUT = About(
+    "SS-IL", defaults={"lr": 0.01}, needs_tasks=True, passes=6, within_task=True, colour="#7b3294"
+)
 
 
 class Options(BaseOptions):
@@ -39,7 +41,6 @@ class SSIL(Method):
     def setup(self) -> None:
         self.tasks: list[list[int]] = []
         self.teacher = self.frozen_copy() if self.options.distill else None
-        self.models_kept = 2 if self.options.distill else 1
 
     def begin_segment(self) -> None:
         classes = np.flatnonzero(self.segment.classes).tolist()

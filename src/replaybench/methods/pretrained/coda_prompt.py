@@ -61,6 +61,9 @@ class Components(Prefixed):
         self.keys = nn.Parameter(torch.zeros(*shape, self.dimension))
         self.masks = nn.Parameter(torch.zeros(*shape, self.dimension))
 
+    def by_task(self) -> list[tuple[nn.Parameter, int]]:
+        return [(self.prompts, 1), (self.keys, 1), (self.masks, 1)]
+
     def begin_task(self, task: int) -> None:
         super().begin_task(task)
         for block in (*self.prompts, *self.keys, *self.masks):

@@ -42,6 +42,9 @@ class DualPrefixes(Prefixed):
         self.prompts = nn.Parameter(2 * torch.rand(tasks, options.blocks, *each) - 1)
         self.keys = nn.Parameter(2 * torch.rand(tasks, self.dimension) - 1)
 
+    def by_task(self) -> list[tuple[nn.Parameter, int]]:
+        return [(self.prompts, 0), (self.keys, 0)]
+
     def begin_task(self, task: int) -> None:
         super().begin_task(task)
         self.prompts[task] = self.prompts[max(0, task - 1)]

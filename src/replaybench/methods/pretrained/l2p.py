@@ -4,6 +4,7 @@ That code lets a test batch vote on its prompts. Ours are chosen per image, so t
 never change a prediction.
 """
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor
 
@@ -22,6 +23,7 @@ def refuse(settings: Settings, classes: int) -> str | None:
 ABOUT = host(
     "L2P",
     defaults={
+        "backbone": "google/vit-base-patch16-224",  # its prompts need the hub's form
         "prompt_pool": 10,
         "optimizer": "adam",
         "lr": 1.875e-3,
@@ -31,6 +33,7 @@ ABOUT = host(
     },
     fixed={**NO_BUFFER, "freeze_backbone": False},
     passes=4,
+    within_task=True,
     colour="#aa3377",
     refuse=refuse,
     tiny={"backbone": "vit_nano"},
@@ -44,6 +47,9 @@ class Options(BaseOptions):
 
 class L2P(Growing):
     options: Options
+
+    def moving(self) -> np.ndarray:
+        return self.segment.classes
 
     def learn(self, batch: Batch) -> Tensor | None:
         return self.update(self.loss, batch, self.segment.classes)

@@ -5,6 +5,7 @@ With `freeze_backbone: false` it is the fine-tuning host of Chen et al. (arXiv 2
 
 from typing import Literal
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor
 
@@ -13,8 +14,16 @@ from replaybench.core.growing import Growing
 from replaybench.core.losses import cross_entropy
 from replaybench.methods.pretrained.protocol import host
 from replaybench.spec.declare import NO_BUFFER, BaseOptions
+from replaybench.spec.settings import Settings
 
-ABOUT = host("Linear", fixed=NO_BUFFER, colour="#4477aa")
+
+def refuse(s: Settings, classes: int) -> str | None:
+    if s.options["linear_host.loss"] == "task" and s.smallest_task(classes) < 2:
+        return f"{s.method} cannot learn a task of one class. Set 'linear_host.loss: full'."
+    return None
+
+
+ABOUT = host("Linear", fixed=NO_BUFFER, refuse=refuse, colour="#4477aa")
 
 
 class Options(BaseOptions):
@@ -35,9 +44,11 @@ class LinearHost(Growing):
             )
         super().step(batch)
 
+    def moving(self) -> np.ndarray:
+        return self.segment.classes if self.options.loss == "task" else self.seen
+
     def learn(self, batch: Batch) -> Tensor | None:
-        classes = self.segment.classes if self.options.loss == "task" else self.seen
-        return self.update(self.head_loss, batch, classes)
+        return self.update(self.head_loss, batch, self.moving())
 
     def head_loss(self, batch: Examples, classes: Tensor) -> Tensor:
         return cross_entropy(self.model(batch.x), batch.y, classes)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from timm.layers import Attention
 from torch import Tensor, nn
@@ -60,6 +61,10 @@ class Prefixed(Backbone):
         """For each block, [n, 2, rows, width]. `queries` are the features without any."""
         raise NotImplementedError
 
+    def by_task(self) -> list[tuple[nn.Parameter, int]]:
+        """The parameters that have a slice for each task, and the axis of those."""
+        return []
+
     def begin_task(self, task: int) -> None:
         self.known[task] = True
         self.current.fill_(False)[task] = True
@@ -84,7 +89,13 @@ class Prompting(Growing):
 
     executions = ("eager",)
 
+    def moving(self) -> np.ndarray:
+        return self.segment.classes
+
     def begin_segment(self) -> None:
         super().begin_segment()
+        backbone: Any = self.model.backbone
         with torch.no_grad():
-            self.model.backbone.begin_task(self.segment.index)  # type: ignore[operator]
+            backbone.begin_task(self.segment.index)
+        for parameter, axis in backbone.by_task():
+            self.hold(parameter, ~backbone.current.view(*[1] * axis, -1))

@@ -6,8 +6,7 @@ from replaybench.spec.declare import GROWING, NO_BUFFER, About, with_family
 
 FAMILY = {
     "defaults": {
-        "backbone": "google/vit-base-patch16-224",
-        "input_size": 224,
+        "backbone": "timm/vit_base_patch16_224.augreg_in21k_ft_in1k",
         "freeze_backbone": True,
         "batch_size": 128,
         "epochs": 20,
@@ -30,8 +29,6 @@ def host(label: str, **own: Any) -> About:
 def prompt_host(label: str, defaults: dict[str, Any], tiny: dict[str, Any], **own: Any) -> About:
     """For prefixes on a frozen transformer, trained as in CODA-Prompt's code."""
     usual = {
-        "backbone": "timm/vit_base_patch16_224.augreg_in21k_ft_in1k",
-        "normalize": "unit",
         "augment": True,
         "crop_area": 0.08,
         "crop_padding": 0,
@@ -45,6 +42,7 @@ def prompt_host(label: str, defaults: dict[str, Any], tiny: dict[str, Any], **ow
         tiny={"backbone": "vit_nano"} | tiny,
         provides=("prompts",),
         needs_images=True,
+        within_task=True,
         passes=4,
         **own,
     )

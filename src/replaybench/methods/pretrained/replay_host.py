@@ -30,8 +30,6 @@ ABOUT = host(
 
 
 class ReplayHost(LinearHost):
-    models_kept = 2
-
     def setup(self) -> None:
         super().setup()
         self.teacher = self.frozen_copy()

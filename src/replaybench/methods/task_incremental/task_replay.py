@@ -39,6 +39,7 @@ ABOUT = About(
     needs_tasks=True,
     provides=("weighted replay", "filtering"),
     work=work,
+    within_task=True,
 )
 
 

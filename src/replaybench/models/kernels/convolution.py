@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
+from replaybench.models.counting import count_convolution
 from replaybench.models.kernels.library import threaded
 from replaybench.models.kernels.pointers import LAST, at
 
@@ -15,7 +16,9 @@ _thread = threading.local()
 
 def convolve(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     x, weight = x.contiguous(memory_format=LAST), weight.contiguous(memory_format=LAST)
-    return _Conv.apply(x, weight, stride)
+    z = _Conv.apply(x, weight, stride)
+    count_convolution(z, x, weight)
+    return z
 
 
 def output(x: Tensor, weight: Tensor, stride: int) -> Tensor:

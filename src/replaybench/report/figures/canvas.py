@@ -12,11 +12,13 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from matplotlib.mathtext import MathTextParser
 from matplotlib.text import Text
 from matplotlib.ticker import LogFormatter
 
 from replaybench.plan.grid import StudyPlan
 from replaybench.report.stats.results import Result
+from replaybench.report.tables.layout import pieces_of
 
 LINES = ("-", "--", "-.", ":")
 PANEL_INCHES = 3.2, 2.6
@@ -102,6 +104,17 @@ class _PlainLogLabels(LogFormatter):
         return f"{x:g}" if super().__call__(x, pos) else ""
 
 
+def _has_maths(words: str) -> bool:
+    """Only where the user asked for it, and Matplotlib knows the formula."""
+    pieces = pieces_of(words)
+    if len(pieces) == 1 or "$" in "".join(pieces[::2]):
+        return False
+    try:
+        return bool(MathTextParser("path").parse(words))
+    except ValueError:
+        return False
+
+
 def save(figure: Figure, title: str, stem: Path) -> None:
     entries: dict[str, Any] = {}
     for axes in figure.axes:
@@ -121,6 +134,8 @@ def save(figure: Figure, title: str, stem: Path) -> None:
         figure.legend(
             entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
         )
+    for words in figure.findobj(Text):
+        words.set_parse_math(_has_maths(words.get_text()))
     _fit(figure.suptitle(title, fontsize="medium"), figure.bbox.width)
     for axes in figure.axes:
         _fit(axes.title, figure.bbox.width / max(1, _columns(axes)))

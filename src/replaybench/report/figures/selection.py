@@ -8,7 +8,8 @@ from replaybench.plan import studies
 from replaybench.report.figures.canvas import colour, legend_label, panels
 from replaybench.report.figures.curves import facets
 from replaybench.report.stats.results import Result, StudyResults
-from replaybench.report.wording import METRICS, describe
+from replaybench.report.wording import describe
+from replaybench.spec import metrics
 
 
 def kept_classes(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
@@ -39,6 +40,8 @@ def run_time(study: StudyResults, results: list[Result], spec: studies.Figure) -
             if (x := result.estimate("run_seconds")) and (y := result.estimate(metric)):
                 style = {"color": colour(result), "label": legend_label(result), "linewidth": 1}
                 axes.errorbar(x.mean, y.mean, y.se, x.se, "o", **style)
-        axes.set(xlabel=METRICS["run_seconds"][1], ylabel=METRICS[metric][1], title=title)
+        axes.set(
+            xlabel=metrics.find("run_seconds").words, ylabel=metrics.find(metric).words, title=title
+        )
     places[0].set_xlim(left=0)
     return figure

@@ -12,20 +12,18 @@ from replaybench.plan import studies
 from replaybench.report.figures.canvas import colour, legend_label, panels
 from replaybench.report.figures.curves import facets
 from replaybench.report.stats.results import Result, Row, StudyResults
-from replaybench.report.wording import METRICS, heading, spell
+from replaybench.report.stats.verdicts import word
+from replaybench.report.wording import heading, spell
+from replaybench.spec import metrics
 
 VERDICT_COLOURS = {
-    "consistent": "#1b7837",
+    "reproduced": "#1b7837",
     "higher": "#2166ac",
     "lower": "#b2182b",
-    "inconclusive": "#a6761d",
+    "undecided": "#a6761d",
     "not comparable": "0.45",
     "no verdict": "0.7",
 }
-PLOTTED = (
-    *("final_acc", "final_acc_per_image", "anytime_acc", "incremental_acc"),
-    *("incremental_acc_per_image", "within_task_acc", "forgetting", "drift_task2"),
-)
 
 
 def _against(
@@ -64,7 +62,7 @@ def _against(
                 apart = 0.15 if len({row[2] for row in rows}) > 1 else False
                 sns.pointplot(**common, dodge=apart, linewidth=1.2, markersize=4)
             label = "Buffer (slots)" if spec.x == "buffer" else heading(spec.x)
-            place.set(xlabel=label, ylabel=METRICS[metric][1], title=title)
+            place.set(xlabel=label, ylabel=metrics.find(metric).words, title=title)
             if spec.x in ("selector", "adapter"):
                 place.set_xticks(
                     range(len(levels)), [textwrap.fill(x, 10) for x in common["order"]]
@@ -105,31 +103,34 @@ def frontier(study: StudyResults, results: list[Result], spec: studies.Figure) -
         if best := on_frontier(points):
             line: dict[str, Any] = {"color": "0.6", "linewidth": 0.8, "zorder": 0}
             axes.step(*zip(*best, strict=True), where="post", label="frontier", **line)
-        axes.set(xscale="log", xlabel="Measured TFLOPs", ylabel=METRICS[metric][1], title=title)
+        axes.set(
+            xscale="log", xlabel="Measured TFLOPs", ylabel=metrics.find(metric).words, title=title
+        )
     return figure
 
 
 def against_published(rows: Sequence[Row]) -> Figure | None:
     """A line per cell and a panel per metric, with standard errors and the verdict."""
-    rows = [row for row in rows if row["ours"] is not None and row["metric"] in PLOTTED]
+    plotted = [name for name, metric in metrics.every().items() if metric.is_ranked]
+    rows = [row for row in rows if row["ours"] is not None and row["metric"] in plotted]
     if not rows:
         return None
-    metrics = [metric for metric in PLOTTED if any(row["metric"] == metric for row in rows)]
+    shown = [metric for metric in plotted if any(row["metric"] == metric for row in rows)]
 
     def name(row: Row) -> str:
         return ", ".join(filter(None, (row["method"], row["cell"])))
 
     names = list(dict.fromkeys(map(name, rows)))
-    size = 2.6 + 0.06 * max(map(len, names)) / len(metrics), 0.7 + 0.2 * len(names)
-    figure, places = panels(len(metrics), 4, inches=size, sharey=True)
-    for axes, metric in zip(places, metrics, strict=True):
+    size = 2.6 + 0.06 * max(map(len, names)) / len(shown), 0.7 + 0.2 * len(names)
+    figure, places = panels(len(shown), 4, inches=size, sharey=True)
+    for axes, metric in zip(places, shown, strict=True):
         for row in (row for row in rows if row["metric"] == metric):
-            line, verdict = names.index(name(row)), row["verdict"]
+            line, verdict = names.index(name(row)), word(row)
             theirs = {"color": "0.1", "fmt": "D", "markerfacecolor": "white", "label": "published"}
             ours = {"color": VERDICT_COLOURS[verdict], "fmt": "o", "label": f"ours: {verdict}"}
             for key, shift, style in ("published", -0.14, theirs), ("ours", 0.14, ours):
                 mean, error = row[key], row[f"{key}_se"]
                 axes.errorbar(mean, line + shift, xerr=error, markersize=3.5, linewidth=1, **style)  # type: ignore[arg-type]
-        axes.set(xlabel=METRICS[metric][1], ylim=(len(names) - 0.5, -0.5))
+        axes.set(xlabel=metrics.find(metric).words, ylim=(len(names) - 0.5, -0.5))
         axes.set_yticks(range(len(names)), names)
     return figure

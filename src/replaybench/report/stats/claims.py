@@ -7,6 +7,7 @@ from replaybench.report.stats import statistics
 from replaybench.report.stats.results import Result, Row, StudyResults, group
 from replaybench.report.stats.treatment import unequal_treatment
 from replaybench.report.wording import describe
+from replaybench.spec import metrics
 
 CLAIM_COLUMNS = (
     "study method beats cell metric seeds advantage low high p p_holm verdict "
@@ -67,11 +68,27 @@ def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
                 "note": "; ".join(unequal_treatment(found, [claim.axis])),
                 "older_code": any(result.older_code for pair in found for result in pair),
             }
+            least = _least_error(found[0][0], claim.metric, list(lead.values()))
             if any(result.diverged for pair in found for result in pair):
                 row["verdict"] = "diverged"
-            if test := statistics.paired(lead, dict.fromkeys(lead, 0)):
+            if any(_are_one(*pair) for pair in found):
+                row["verdict"] = "same runs"
+            elif test := statistics.paired(lead, dict.fromkeys(lead, 0), least):
                 row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
             yield row, list(lead.values())
+
+
+def _are_one(first: Result, second: Result) -> bool:
+    names = [{run.name for run, _ in result.finished} for result in (first, second)]
+    return bool(names[0] & names[1])
+
+
+def _least_error(result: Result, name: str, leads: list[float]) -> float:
+    """Without it, seeds that happen to agree would make any lead significant."""
+    metric = metrics.find(name)
+    if metric.kind in ("accuracy", "points") and leads:
+        return statistics.least_error(leads, result.scored_images)
+    return 0 if metric.kind == "cost" else 0.5 * 10**-metric.decimals
 
 
 def _untestable(study: StudyResults, claim: Claim, note: str) -> Row:

@@ -7,11 +7,17 @@ from typing import Any
 from replaybench.plan.grid import Cell, Plan, StudyPlan
 from replaybench.plan.published import rows_of
 from replaybench.plan.studies import Published
-from replaybench.report.stats.results import COSTS
+from replaybench.report.stats.results import StudyResults
+from replaybench.report.stats.statistics import Estimate, standard_error
 from replaybench.spec.catalog import DATASETS
+from replaybench.spec.metrics import kind_of
 from replaybench.spec.project import Project
 from replaybench.spec.resolve import resolve
 from replaybench.spec.settings import affecting
+
+CORROBORATED = "second-hand, corroborated"
+HEARSAY = {"third-party": "a third party's run", "second-hand": "quoted by only one source"}
+"""Words in a figure's note, and why it then earns no verdict."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,36 @@ class Match:
     relative_to: str | None = None
     """The figure is a mean relative gain over the method of this label."""
     source: str = ""
+    marks: list[str] = field(default_factory=list)
+    """Why the figure, though it is judged, is not first-hand."""
+    odd_spread: list[str] = field(default_factory=list)
+    """Why its spread cannot be what it is said to be."""
+
+    @property
+    def figure(self) -> Estimate:
+        """A project's own file may lack `spread_kind`, and say "standard error" in the note."""
+        row, runs = self.row, int(self.row["runs"] or 0)
+        kind = row.get("spread_kind", "se" if "standard error" in row["note"] else "")
+        error = standard_error(float(row["spread"]), kind, runs) if row["spread"] else None
+        digits = int(row.get("digits", len(row["mean"].partition(".")[2])))
+        return Estimate(float(row["mean"]), error, runs, 0.5 * 10**-digits)
 
 
 def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
     for reference in study.study.published:
+        key = rows_of(project, reference)[1]
         for match in _matches(project, plan, study, reference):
-            yield replace(match, source=reference.source)
+            yield replace(match, source=reference.source, marks=marks_of(match.row, key))
+
+
+def quoted_matches(study: StudyResults) -> Iterator[Match]:
+    """For the user's quoted numbers that are of a method which the study runs too."""
+    for each in study.quoted:
+        row = {"table": each.source, "method": each.label, "metric": each.metric, "note": ""}
+        row |= {"mean": str(each.mean), "digits": str(each.digits), "runs": str(each.runs)}
+        row |= {"spread": str(each.se or ""), "spread_kind": "se", "buffer": "any"}
+        cells = enumerate(study.plan.cells)
+        yield from (Match(row, each.metric, index) for index, cell in cells if each.is_for(cell))
 
 
 def _matches(
@@ -43,7 +73,11 @@ def _matches(
 ) -> Iterator[Match]:
     rows, key = rows_of(project, reference)
     for row in rows:
-        caveats, doubts = (_reasons(row, key.get(kind, ())) for kind in ("caveats", "unjudged"))
+        caveats, doubts, odd = (
+            _reasons(row, key.get(kind, ())) for kind in ("caveats", "unjudged", "odd_spreads")
+        )
+        if CORROBORATED not in row["note"]:
+            doubts = doubts or [reason for word, reason in HEARSAY.items() if word in row["note"]]
         if row["metric"] not in key["metrics"]:
             baseline = key.get("relative_gains", {}).get(row["metric"])
             yield Match(row, None, None, caveats, doubts=doubts, relative_to=baseline)
@@ -64,10 +98,16 @@ def _matches(
         # A control that differs from the paper gives way to the cell that does not.
         fewest = min((len(match.obstacles) for match in found), default=0)
         closest = [match for match in found if len(match.obstacles) == fewest]
-        for match in closest[: 1 if key["metrics"][row["metric"]] in COSTS else None]:
+        for match in closest[: 1 if kind_of(key["metrics"][row["metric"]]) == "cost" else None]:
             match.obstacles.extend(caveats)
             match.doubts.extend(doubts)
+            match.odd_spread.extend(odd)
             yield match
+
+
+def marks_of(row: dict[str, str], key: dict[str, Any]) -> list[str]:
+    marks = _reasons(row, key.get("marked", ()))
+    return marks + ["second-hand, but given alike by two sources"] * (CORROBORATED in row["note"])
 
 
 def _reasons(row: dict[str, str], rules: list[dict[str, Any]]) -> list[str]:

@@ -7,30 +7,29 @@ from dataclasses import dataclass
 from typing import Any
 
 from replaybench.plan.grid import Cell, StudyPlan
+from replaybench.plan.quoted import Quoted, quoted_by
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run
 from replaybench.plan.studies import FEWEST_SEEDS, Values
+from replaybench.report.finished import FinishedRun
+from replaybench.report.measures import add_measures
 from replaybench.report.stats.statistics import Estimate, estimate
+from replaybench.spec import metrics
+from replaybench.spec.settings import Settings
 
 Record = dict[str, Any]
 Row = dict[str, Any]
-COSTS = ("tflops", "tflops_measured", "memory_mb")
-ACCURACIES = (
-    *("final_acc", "final_acc_per_image", "anytime_acc", "within_task_acc", "learning_acc"),
-    *("incremental_acc", "incremental_acc_per_image", "probe_acc"),
-)
-POINTS = (*ACCURACIES, "forgetting", "forgetting_signed", "backward_transfer")
-TIMES = ("run_seconds", "selection_seconds", "encoder_seconds")
-LOWER_IS_BETTER = (
-    *("forgetting", "forgetting_signed", "drift_task2"),
-    *("mislabelled", "newest_task_errors", *COSTS, *TIMES),
-)
+EVEN_TEST_SETS = "cifar10", "cifar100", "tiny_imagenet"
 
 
 def metric_of(record: Record, metric: str) -> float | None:
     if metric == "forward_transfer":
         return _forward_transfer(record)
-    holders = record, *record["probes"].values()
+    if metric == "final_acc_per_class" and metric not in record:  # as the earliest records lack it
+        data = record["provenance"]["data"]
+        is_even = record["settings"]["dataset"] in EVEN_TEST_SETS and not data["variant"]
+        return record.get("final_acc_per_image") if is_even else None
+    holders = record.get("measures", {}), record, *record["probes"].values()
     return next((holder[metric] for holder in holders if metric in holder), None)
 
 
@@ -55,6 +54,13 @@ class Result:
     diverged: int = 0
     older_code: bool = False
     """If so, one older version made all of its runs."""
+    runs: Sequence[FinishedRun] = ()
+    """With their files, for those that count."""
+
+    @property
+    def settings(self) -> Settings:
+        """With what any search chose."""
+        return self.finished[0][0].settings if self.finished else self.cell.settings
 
     @property
     def complete(self) -> bool:
@@ -78,6 +84,15 @@ class Result:
         return [record for _, record in self.counted]
 
     @property
+    def scored_images(self) -> int:
+        """Early records do not say. For those this is too few, if anything."""
+        run, record = self.finished[0]
+        s, usual = run.settings, run.source.train_images // 10
+        share = (s.classes or run.source.classes) / run.source.classes
+        fewest = min(usual, (s.test_per_class or usual) * run.source.classes) * share
+        return record.get("scored_images") or max(1, int(fewest))
+
+    @property
     def run_ids(self) -> str:
         return " ".join(run.run_id for run, _ in self.counted or self.finished)
 
@@ -89,7 +104,7 @@ class Result:
 
     def scores(self, metric: str) -> dict[int, float]:
         """By seed, signed so that higher is better."""
-        sign = -1 if metric in LOWER_IS_BETTER else 1
+        sign = -1 if metrics.find(metric).better == "lower" else 1
         return {seed: sign * value for seed, value in self.by_seed(metric).items()}
 
     def estimate(self, metric: str) -> Estimate | None:
@@ -101,6 +116,7 @@ class Result:
 class StudyResults:
     plan: StudyPlan
     results: list[Result]
+    quoted: Sequence[Quoted] = ()
 
     @property
     def title(self) -> str:
@@ -140,6 +156,9 @@ def gather(records: Records) -> list[StudyResults]:
             leading = len(list(itertools.takewhile(loaded.__contains__, names)))
             diverged = sum(records.divergence(name) is not None for name in names)
             older = any(records.is_stale(run.name) for run, _ in finished)
-            results.append(Result(cell, planned, finished, leading, diverged, older))
-        studies.append(StudyResults(study, results))
+            files = [(records.find(run.name), record) for run, record in finished[:leading]]
+            runs = [FinishedRun.at(records.project, file, record) for file, record in files if file]
+            results.append(Result(cell, planned, finished, leading, diverged, older, runs))
+        studies.append(StudyResults(study, results, quoted_by(study, records.project)))
+    add_measures(records, loaded)
     return studies

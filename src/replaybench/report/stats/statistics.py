@@ -21,6 +21,8 @@ class Estimate:
     se: float | None
     """The standard deviation (ddof 1) over the root of n; None if unknown."""
     n: int
+    rounding: float = 0
+    """Half of the last digit that was printed."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,22 @@ def _t_interval(mean: float, se: float, freedom: float, alpha: float) -> Differe
 
 
 def welch(ours: Estimate, theirs: Estimate, alpha: float = ALPHA) -> Difference | None:
-    """The 95% interval of ours less theirs. Without their spread, ours alone is used."""
+    """The 95% interval of ours less theirs.
+
+    Where their spread is not known, our deviation stands for it; and where their number of runs is
+    not, that is one. The interval is widened by what their rounding hides.
+    """
     if ours.se is None:
         return None
-    if not theirs.se:
-        return _t_interval(ours.mean - theirs.mean, ours.se, ours.n - 1, alpha)
-    variance = ours.se**2 + theirs.se**2
-    freedom = variance**2 / (ours.se**4 / (ours.n - 1) + theirs.se**4 / (theirs.n - 1))
-    return _t_interval(ours.mean - theirs.mean, math.sqrt(variance), freedom, alpha)
+    if theirs.se:
+        variance = ours.se**2 + theirs.se**2
+        freedom = variance**2 / (ours.se**4 / (ours.n - 1) + theirs.se**4 / (theirs.n - 1))
+    else:
+        variance, freedom = ours.se**2 * (1 + ours.n / max(1, theirs.n)), ours.n - 1
+    gap, error = ours.mean - theirs.mean, math.sqrt(variance)
+    plain = _t_interval(gap, error, freedom, alpha)
+    nearest = _t_interval(max(0, abs(gap) - theirs.rounding), error, freedom, alpha)
+    return Difference(gap, plain.low - theirs.rounding, plain.high + theirs.rounding, nearest.p)
 
 
 def equivalent(ours: Estimate, theirs: Estimate) -> bool:
@@ -92,10 +102,37 @@ def seeds_to_settle(lead: Estimate, alpha: float) -> int | None:
     return None
 
 
-def paired(first: Mapping[int, float], second: Mapping[int, float]) -> Difference | None:
+def paired(
+    first: Mapping[int, float], second: Mapping[int, float], least_error: float = 0
+) -> Difference | None:
     """A t-test of first less second, over the seeds that both have."""
     gaps = [first[seed] - second[seed] for seed in first if seed in second]
-    return welch(estimate(gaps), Estimate(0, None, 0)) if gaps else None
+    if len(gaps) < 2:
+        return None
+    lead = estimate(gaps)
+    return _t_interval(lead.mean, max(lead.se or 0, least_error), lead.n - 1, ALPHA)
+
+
+def least_error(leads: Sequence[float], images: int) -> float:
+    """For a lead in points. It is known no better than to one image.
+
+    Seeds that all give the same lead are one measurement, whose noise is the test set's: at most
+    that of two independent accuracies of 50%.
+    """
+    alike = max(leads, default=0) - min(leads, default=0) < 1e-9
+    return 100 * math.sqrt(0.5 / images) if alike else 100 / images
+
+
+def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
+    """Spearman's. None for fewer than three pairs, or if one side is constant."""
+
+    def ranks(values: Sequence[float]) -> list[float]:
+        ordered = sorted(values)
+        return [ordered.index(value) + (ordered.count(value) - 1) / 2 for value in values]
+
+    if len(first) < 3 or min(len(set(first)), len(set(second))) < 2:
+        return None
+    return statistics.correlation(ranks(first), ranks(second))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -133,7 +170,7 @@ def best_and_tied(entries: Sequence[Mapping[int, float]]) -> list[bool]:
         return [False] * len(entries)
     best = max(entries, key=lambda entry: statistics.fmean(entry.values()))
     if min(map(len, entries)) < SEEDS_FOR_TIES:
-        return [entry is best for entry in entries]
+        return [statistics.fmean(e.values()) == statistics.fmean(best.values()) for e in entries]
     tests = [paired(best, entry) for entry in entries if entry is not best]
     adjusted = iter(holm([test.p if test else 1.0 for test in tests]))
     return [entry is best or next(adjusted) >= ALPHA for entry in entries]

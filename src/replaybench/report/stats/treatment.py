@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from replaybench.plan.grid import TUNED
 from replaybench.report.stats.results import Result
-from replaybench.spec.explain import spelt
+from replaybench.report.wording import in_prose, listed, noun, spell
 from replaybench.spec.settings import affecting
-
-TUNED = "tuned"
 
 
 def unequal_treatment(groups: Iterable[Sequence[Result]], shown: Sequence[str] = ()) -> list[str]:
-    """A phrase for each setting that differs within some group, such as "lr 0.01 for ER-ACE,
-    otherwise 0.1". One that was tuned for all is equal treatment. `shown` are the axes on which
-    the cells are meant to differ."""
+    """A phrase for each setting that differs within some group, such as "the head is cosine for
+    ER-ACE, and linear for the others". One that was tuned for all is equal treatment. `shown` are
+    the axes on which the cells are meant to differ."""
     ignored = {"method", "seed", *affecting("watching")}
     values: dict[str, dict[str, dict[str, None]]] = {}  # by key, then by the cell's label
     sometimes_idle = set()
@@ -23,7 +22,7 @@ def unequal_treatment(groups: Iterable[Sequence[Result]], shown: Sequence[str] =
             having = [(result, own[key]) for result, own in treatments if key in own]
             if key in ignored or len({value for _, value in having}) == 1:
                 continue
-            if key in shown and all(value == spelt(r.cell.value(key)) for r, value in having):
+            if key in shown and all(value == spell(key, r.cell.value(key)) for r, value in having):
                 continue
             if len(having) < len(group):
                 sometimes_idle.add(key)
@@ -34,20 +33,26 @@ def unequal_treatment(groups: Iterable[Sequence[Result]], shown: Sequence[str] =
 
 def _treatment(result: Result) -> dict[str, str]:
     """The settings that act in the cell's runs."""
-    cell = result.cell
-    settings = result.finished[0][0].settings if result.finished else cell.settings
-    acting = {key: spelt(value) for key, value in settings.flat().items() if key not in cell.idle}
+    flat, cell = result.settings.flat(), result.cell
+    acting = {key: spell(key, value) for key, value in flat.items() if key not in cell.idle}
     return acting | dict.fromkeys(cell.searched, TUNED)
 
 
 def _phrase(key: str, by_label: dict[str, dict[str, None]], sometimes_idle: bool) -> str:
-    said = {label: " or ".join(sorted(values)) for label, values in by_label.items()}
+    switch = {"yes": "on", "no": "off"}
+    said = {
+        in_prose(label): listed(sorted(switch.get(value, value) for value in values), "or")
+        for label, values in by_label.items()
+    }
     ((usual, count),) = Counter(said.values()).most_common(1)
+    has_usual = 3 <= count < len(said)
     pieces = [
-        f"{value} for {' and '.join(label for label in said if said[label] == value)}"
+        f"{value} for {listed(label for label in said if said[label] == value)}"
         for value in dict.fromkeys(said.values())
-        if value != usual or count < 3 or count == len(said)
+        if value != usual or not has_usual
     ]
-    if 3 <= count < len(said):
-        pieces.append(f"otherwise {usual}" + (" where it acts" if sometimes_idle else ""))
-    return f"{key} {', '.join(pieces)}"
+    if has_usual:
+        pieces.append(f"{usual} for the others" + " that have one" * sometimes_idle)
+    if len(pieces) > 1:
+        pieces[-1] = f"and {pieces[-1]}"
+    return f"the {noun(key)} is {', '.join(pieces)}"

@@ -1,32 +1,47 @@
 """Ours against each published figure."""
 
+from dataclasses import replace
 from statistics import fmean
 
 from replaybench.plan.records import Records
 from replaybench.plan.studies import Values
 from replaybench.report.stats import statistics
-from replaybench.report.stats.published import Match, matches
-from replaybench.report.stats.results import COSTS, POINTS, Result, Row, StudyResults, group
+from replaybench.report.stats.published import Match, matches, quoted_matches
+from replaybench.report.stats.results import Result, Row, StudyResults, group
 from replaybench.report.stats.statistics import Estimate
 from replaybench.report.wording import describe
+from replaybench.spec.metrics import kind_of
 
 VERDICT_COLUMNS = (
     "study table method cell metric ours ours_se ours_runs published published_se published_runs "
     "difference low high verdict note older_code run_ids equivalence"
 ).split()
+WORDS = "reproduced", "undecided", "higher", "lower"
+"""From the most favourable."""
+BOTH_READINGS = "it is judged with that spread and with ours, and the less favourable counts"
 
 
 def verdicts(records: Records, study: StudyResults) -> list[Row]:
     """A figure that the paper repeats, such as iid's under each buffer size, is judged once."""
-    rows = (
-        verdict_of(study, match) for match in matches(records.project, records.plan, study.plan)
-    )
+    found = *matches(records.project, records.plan, study.plan), *quoted_matches(study)
+    rows = (verdict_of(study, match) for match in found)
     return list({tuple(row.values()): row for row in rows}.values())
 
 
+def word(row: Row) -> str:
+    """A row's `verdict` and `equivalence`, as the one word that the report shows."""
+    is_cost = kind_of(row["metric"]) == "cost"
+    if row["equivalence"] == "reproduced" or (is_cost and row["verdict"] == "consistent"):
+        return "reproduced"
+    return "undecided" if row["verdict"] in ("consistent", "inconclusive") else row["verdict"]
+
+
+def disfavour(row: Row) -> tuple[int, bool]:
+    return WORDS.index(word(row)), row["verdict"] in ("higher", "lower")
+
+
 def verdict_of(study: StudyResults, match: Match) -> Row:
-    row, notes = match.row, list(match.notes)
-    theirs = _published(row)
+    row, notes, theirs = match.row, match.marks + match.notes, match.figure
     entry: Row = dict.fromkeys(VERDICT_COLUMNS) | {
         "study": study.plan.name,
         "table": row["table"],
@@ -79,26 +94,30 @@ def verdict_of(study: StudyResults, match: Match) -> Row:
             verdict = "no verdict"
         elif match.obstacles:
             verdict = "not comparable"
-        elif match.metric in COSTS:
+        elif kind_of(match.metric) == "cost":
             verdict = statistics.cost_verdict(ours.mean, theirs.mean)
         else:
-            difference = statistics.welch(ours, theirs)
-            verdict = statistics.verdict(ours.n, difference)
-            entry |= {"low": difference.low, "high": difference.high} if difference else {}
-            if match.metric in POINTS:
-                same = statistics.equivalent(ours, theirs)
-                entry["equivalence"] = "reproduced" if same else "not shown"
-            if theirs.se is None:
-                notes.append("no published standard error; ours alone is used")
+            readings = [theirs, replace(theirs, se=None)] if match.odd_spread else [theirs]
+            in_points = kind_of(match.metric) in ("accuracy", "points")
+            entry = max(
+                (entry | _tested(ours, each, in_points) for each in readings), key=disfavour
+            )
+            verdict = entry["verdict"]
+            if not theirs.se:
+                notes.append("our deviation stands for the published one, which is not known")
+            else:
+                notes += [f"{reason}, so {BOTH_READINGS}" for reason in match.odd_spread]
     return entry | {"verdict": verdict, "note": "; ".join(match.doubts + match.obstacles + notes)}
 
 
-def _published(row: dict[str, str]) -> Estimate:
-    """A project's own file may lack `spread_kind`, and say "standard error" in the note."""
-    kind = row.get("spread_kind", "se" if "standard error" in row["note"] else "")
-    runs = int(row["runs"] or 0)
-    error = statistics.standard_error(float(row["spread"]), kind, runs) if row["spread"] else None
-    return Estimate(float(row["mean"]), error, runs)
+def _tested(ours: Estimate, theirs: Estimate, in_points: bool) -> Row:
+    difference = statistics.welch(ours, theirs)
+    row: Row = {"verdict": statistics.verdict(ours.n, difference)}
+    if difference:
+        row |= {"low": difference.low, "high": difference.high}
+    if in_points:
+        row["equivalence"] = "reproduced" if statistics.equivalent(ours, theirs) else "not shown"
+    return row
 
 
 def _neighbour(study: StudyResults, result: Result, wanted: Values) -> Result | None:

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
+from replaybench.report.manifest import PDF_MARK
 from replaybench.report.tables.layout import TableLayout, Text
 from replaybench.util.files import write_bytes
 
@@ -24,7 +25,7 @@ def _row(cells: Sequence[Text], runs: str = "") -> str:
 
 
 def _wrapped(cell: Text) -> Text:
-    if len(cell.tex) <= LONGEST_CELL or "$" in cell.tex:
+    if len(cell.tex) <= LONGEST_CELL or "$" in cell.tex or "Umathcode" in cell.tex:
         return cell
     return Text(rf"\parbox[t]{{{LONGEST_CELL // 2}em}}{{\raggedright {cell.tex}\strut}}")
 
@@ -118,5 +119,5 @@ def write_pdf(source: str, folder: Path, target: Path) -> bool:
                 "There is no %s, as pdflatex failed: %s", target.name, cause[1] if cause else ""
             )
         elif made.exists():
-            write_bytes(target, made.read_bytes())
+            write_bytes(target, made.read_bytes() + PDF_MARK)
         return not done.returncode and made.exists()

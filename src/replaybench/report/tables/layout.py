@@ -1,6 +1,7 @@
 """A table before it is set, so that LaTeX and the web page show the same one."""
 
 import html
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -66,15 +67,56 @@ SPECIAL = {
 UNSET_LATIN = "ÐðÞþĐđĄąĘęĮįŲųĦħŊŋŦŧŉĸſĿŀ"  # absent from LaTeX's default font encoding
 
 
+_maths: list[str] = []
+"""The formulas in the labels of the report being made, where the user has asked for those."""
+
+
+def allow_maths(spans: Iterable[str]) -> None:
+    _maths[:] = dict.fromkeys(spans)
+
+
+def pieces_of(words: str) -> list[str]:
+    """Text, a formula, text, and so on."""
+    return re.split(f"({'|'.join(map(re.escape, _maths))})", words) if _maths else [words]
+
+
 def escape(words: str) -> str:
-    """Any text, as LaTeX. A character that pdflatex cannot set becomes its code point."""
+    """Any text, as LaTeX."""
+    pieces = enumerate(pieces_of(words))
+    return "".join(piece if place % 2 else _escaped(piece) for place, piece in pieces)
 
-    def one(mark: str) -> str:
+
+def _escaped(words: str) -> str:
+    """What pdflatex cannot set, such as Chinese, is given to XeLaTeX and LuaLaTeX as it is, and to
+    pdflatex as code points."""
+
+    def is_known(mark: str) -> bool:
         latin = "À" <= mark <= "ž" and mark not in UNSET_LATIN
-        known = " " <= mark <= "~" or mark in SPECIAL or latin
-        return SPECIAL.get(mark, mark) if known else f"U+{ord(mark):04X}"
+        return " " <= mark <= "~" or mark in SPECIAL or latin
 
-    return "".join(map(one, unicodedata.normalize("NFC", words)))
+    parts = []
+    for known, marks in itertools.groupby(unicodedata.normalize("NFC", words), is_known):
+        run = "".join(marks)
+        points = "".join(f"U+{ord(mark):04X}" for mark in run)
+        if known:
+            parts += [SPECIAL.get(mark, mark) for mark in run]
+        elif run.isprintable():
+            parts.append(rf"\ifdefined\Umathcode{{{run}}}\else{{{points}}}\fi{{}}")
+        else:
+            parts.append(points)
+    return "".join(parts)
+
+
+def _as_html(words: str) -> str:
+    """A formula keeps its symbols and scripts, which is as much as a label usually has."""
+    signs = {name: mark for mark, name in (_greek() | MATHS).items()}
+    pieces = [html.escape(piece) for piece in pieces_of(words)]
+    for place in range(1, len(pieces), 2):
+        formula = re.sub(r"\\([A-Za-z]+)", lambda m: signs.get(m[1], m[0]), pieces[place][1:-1])
+        for mark, tag in ("_", "sub"), (r"\^", "sup"):
+            formula = re.sub(mark + r"(\{[^{}]*\}|\w)", rf"<{tag}>\1</{tag}>", formula)
+        pieces[place] = re.sub(r"\\[A-Za-z]+(?=\{)|[{}]", "", formula)
+    return "".join(pieces)
 
 
 @dataclass(frozen=True)
@@ -103,7 +145,7 @@ OLDER = Text(r"$^\dagger$", "<sup>†</sup>")
 
 def text(words: str) -> Text:
     """Whatever characters it holds, it stays text."""
-    return Text(escape(words), html.escape(words))
+    return Text(escape(words), _as_html(words))
 
 
 def marked(words: str, older_code: bool) -> Text:

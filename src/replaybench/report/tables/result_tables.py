@@ -1,9 +1,11 @@
 """A study's tables of results."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from replaybench.plan.studies import Table
-from replaybench.report.stats.results import COSTS, TIMES, Result, StudyResults, group
+from replaybench.plan.quoted import Quoted
+from replaybench.plan.studies import Table, Values
+from replaybench.report import protocol
+from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.stats.statistics import SEEDS_FOR_TIES, best_and_tied
 from replaybench.report.stats.treatment import unequal_treatment
 from replaybench.report.tables.layout import (
@@ -17,13 +19,8 @@ from replaybench.report.tables.layout import (
     plus_minus,
     text,
 )
-from replaybench.report.wording import METRICS, describe, heading, spell
-from replaybench.spec.sizes import CACHED
-
-UNRANKED = (
-    *(*COSTS, *TIMES, "labels_per_batch", "budget_used", "images_per_second"),
-    *("retention_rate", "retention_precision", "correction_rate", "correction_precision"),
-)
+from replaybench.report.wording import capital, describe, heading, in_prose, listed, span, spell
+from replaybench.spec import metrics as known
 
 
 def cost(value: float) -> str:
@@ -35,7 +32,9 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
     if not (results := study.where(spec.where)):
         return None
     row_keys = study.varying(results, but=["method", *spec.columns])
-    ranged = [] if "dataset" in spec.columns else [m for m in spec.metrics if m in COSTS]
+    ranged = (
+        [] if "dataset" in spec.columns else [m for m in spec.metrics if known.kind_of(m) == "cost"]
+    )
     metrics = [metric for metric in spec.metrics if metric not in ranged]
     columns = group(results, spec.columns) if metrics else []
     rows = [
@@ -59,12 +58,28 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
         cells += [_range(own, metric) for metric in ranged]
         body.append((cells, " | ".join(result.run_ids for result in own)))
 
+    quoted = [
+        each
+        for each in study.quoted
+        if each.metric in spec.metrics and any(each.stands_beside(r.cell) for r in results)
+    ]
+    places = [(place, metric) for place, _ in columns for metric in metrics]
+    places += [({}, metric) for metric in ranged]
+    body += [(cells, "") for cells in _quoted_rows(quoted, row_keys, places, spec.spread)]
+    if sources := list(dict.fromkeys(each.source for each in quoted)):
+        numbered = (f"{source} ({number})" for number, source in enumerate(sources, 1))
+        note = (
+            f"Quoted rows are from {listed(numbered if len(sources) > 1 else sources)}. We did not "
+            f"run them, and they take no part in tests or in bold. {note}"
+        ).strip()
+
     labels = ["Method", *map(heading, row_keys)]
-    names = [METRICS[metric][0] for metric in metrics * len(columns) + ranged]
-    titles = [(text(_capital(describe(place))), len(metrics)) for place, _ in columns]
+    names = [known.find(metric).heading for metric in metrics * len(columns) + ranged]
+    titles = [(text(capital(describe(place))), len(metrics)) for place, _ in columns]
     spans = [(Text(), len(labels)), *titles, (Text(), len(ranged))]
     return TableLayout(
-        _caption(study, spec, results, any(bold.values()), note),
+        _caption(study, spec, results, [*row_keys, *spec.columns], any(bold.values()))
+        + (note and f" {note}"),
         "l" * len(labels) + "c" * len(names),
         [*map(text, labels + names)],
         body,
@@ -72,14 +87,40 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
     )
 
 
-def _capital(words: str) -> str:
-    return words[:1].upper() + words[1:]
+def _quoted_rows(
+    quoted: list[Quoted],
+    row_keys: list[str],
+    places: list[tuple[Values, str]],
+    spread: str,
+) -> Iterator[list[Text]]:
+    """`places` are the settings and the metric of each column."""
+    rows: dict[tuple[str, ...], list[Quoted]] = {}
+    for each in quoted:
+        at = (spell(key, each.at[key]) if key in each.at else "" for key in row_keys)
+        rows.setdefault((each.source, each.label, *at), []).append(each)
+    sources = list(dict.fromkeys(each.source for each in quoted))
+    for (source, label, *words), own in rows.items():
+        mark = "quoted" if len(sources) == 1 else f"quoted {sources.index(source) + 1}"
+        cells = [text(f"{label} ({mark})"), *map(text, words)]
+        for place, metric in places:
+            found = [
+                each
+                for each in own
+                if each.metric == metric and all(each.at.get(k, v) == v for k, v in place.items())
+            ]
+            cells.append(joined((_quoted_entry(each, spread) for each in found), text(", ")))
+        yield [cell if cell.tex else DASH for cell in cells]
+
+
+def _quoted_entry(figure: Quoted, spread: str) -> Text:
+    width = figure.se * figure.runs**0.5 if figure.se and spread == "sd" else figure.se
+    return plus_minus(figure.mean, width, known.find(figure.metric).decimals)
 
 
 def _bold(columns: Sequence[list[Result]], metric: str) -> set[int]:
     """Runs on a mixed stream are a ceiling, not rivals."""
     marked: set[int] = set()
-    for column in columns if metric not in UNRANKED else ():
+    for column in columns if known.find(metric).is_ranked else ():
         rivals = [r for r in column if not r.cell.is_ceiling and r.scores(metric)]
         flags = best_and_tied([result.scores(metric) for result in rivals])
         marked |= {id(result) for result, flag in zip(rivals, flags, strict=True) if flag}
@@ -93,10 +134,10 @@ def _entry(result: Result | None, metric: str, bold: bool, spread: str) -> Text:
         return text("missing" if result.planned else "not run").of(result.run_ids)
     if not result or not (value := result.estimate(metric)):
         return DASH
-    if metric in (*COSTS, "encoder_seconds"):
+    if known.kind_of(metric) == "cost" or metric == "encoder_seconds":
         return _range([result], metric)
     width = value.se * value.n**0.5 if value.se and spread == "sd" else value.se
-    entry = plus_minus(value.mean, width, METRICS[metric][2], bold)
+    entry = plus_minus(value.mean, width, known.find(metric).decimals, bold)
     if result.interim:
         entry += f" ({value.n} of {result.planned})"
     return entry.of(result.run_ids)
@@ -109,25 +150,29 @@ def _range(results: Sequence[Result], metric: str) -> Text:
 
 
 def _caption(
-    study: StudyResults, spec: Table, results: Sequence[Result], bold: bool, note: str
+    study: StudyResults, spec: Table, results: Sequence[Result], shown: list[str], bold: bool
 ) -> Text:
     counts = sorted({result.planned for result in results if result.planned})
-    settings = [result.cell.settings for result in results]
+    settings = [result.settings for result in results]
+    rivals = [result for result in results if not result.cell.is_ceiling]
     narrowed = {key: value for key, value in spec.where.items() if key != "method"}
     where = f" ({describe(narrowed)})" if narrowed else ""
-    sentences: list[Text | str] = [f"{study.title}{where}."]
-    if len(backbones := {s.encoder if s.backbone == CACHED else s.backbone for s in settings}) == 1:
-        sentences.append(f"Backbone: {backbones.pop()}.")
-    if len(buffers := {s.buffer for s in settings} - {0}) == 1:
-        sentences.append(f"Buffer: {buffers.pop()} slots.")
+    tuned = {key for result in results for key in result.cell.searched}
+    shown = [key for key in shown if key not in tuned]
+    sentences: list[Text | str] = [
+        f"{study.title}{where}.",
+        f"The data is {protocol.data(rivals or results, shown)}.",
+        "" if "backbone" in shown else protocol.network(results),
+        "" if "buffer" in shown else protocol.buffer(results),
+        protocol.search(study, results),
+    ]
     if any(s.test_order != "shuffled" or s.test_mode == "carry_over" for s in settings):
         sentences.append("A diagnostic: a sorted or carried-over test stream leaks information.")
     if counts == [1]:
         sentences.append("One seed.")
     elif counts:
-        seeds = " or ".join(map(str, counts))
         spread = "deviation" if spec.spread == "sd" else "error"
-        sentences += ["Mean", PLUS_MINUS, f"standard {spread} over {seeds} seeds."]
+        sentences += ["Mean", PLUS_MINUS, f"standard {spread} over {span(counts)} seeds."]
     if any(result.interim for result in results):
         sentences.append("In brackets: only the first seeds count, since later runs are missing.")
     fewest = min((len(result.counted) for result in results if result.counted), default=0)
@@ -140,21 +185,21 @@ def _caption(
         )
     elif bold:
         sentences.append(f"Bold: the best mean; to show ties takes {SEEDS_FOR_TIES} seeds.")
-    rivals = [result for result in results if not result.cell.is_ceiling]
     axes = study.varying(rivals, but=["method"])
     alike = [own for _, own in group(rivals, axes)]
     if len(group(rivals, ["method"])) == 1:
         alike = [rivals]
     if unequal := unequal_treatment(alike, axes):
-        sentences.append(f"Treated unequally: {'; '.join(unequal)}.")
+        sentences.append(f"The rows are treated unequally: {'; '.join(unequal)}.")
+    labels = {result.cell.label for result in results}
+    for twins in (names for names in study.plan.twins() if labels.issuperset(names)):
+        sentences.append(f"{listed(map(in_prose, twins))} are the same runs.")
     if "anytime_acc" in spec.metrics and any(s.anytime == "sampled" for s in settings):
         sentences.append("AAA is estimated on samples of the test set.")
-    if any(s.split == "validation" for s in settings):
-        sentences.append("Scored on the validation split.")
     variants = {run.source.variant for result in results for run, _ in result.finished} - {None}
     sentences += [f"Data variant: {variant}." for variant in sorted(map(str, variants))]
-    if twins := max((run.source.twins for r in results for run, _ in r.finished), default=0):
-        sentences.append(f"{twins} test images are also training images.")
+    if copies := max((run.source.twins for r in results for run, _ in r.finished), default=0):
+        sentences.append(f"{copies} test images are also training images.")
     if any(result.older_code for result in results):
         sentences.append(OLDER + "Includes runs made by older code.")
-    return joined([*sentences, note])
+    return joined(sentences)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from itertools import compress
 
-from replaybench.report.stats.results import COSTS, Row
+from replaybench.report.stats.results import Row
+from replaybench.report.stats.verdicts import word
 from replaybench.report.tables.layout import (
     DASH,
     OLDER,
@@ -18,7 +19,8 @@ from replaybench.report.tables.layout import (
     text,
 )
 from replaybench.report.tables.result_tables import cost
-from replaybench.report.wording import METRICS
+from replaybench.report.wording import capital, listed
+from replaybench.spec import metrics
 
 T, P = Text("$t$", "<i>t</i>"), Text("$p$", "<i>p</i>")
 
@@ -27,15 +29,17 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
     remarks: dict[str, int] = {}
     body = []
     for row in rows:
-        name, _, decimals = METRICS.get(row["metric"], (_own_words(row["metric"]), "", 2))
+        unknown = metrics.Metric(_own_words(row["metric"]), "", decimals=2)
+        metric = metrics.every().get(row["metric"], unknown)
+        name, decimals = metric.heading, metric.decimals
         numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
         if row["ours"] is None:
             ours = DASH
-        elif row["metric"] in COSTS:
+        elif metric.kind == "cost":
             ours = text(cost(row["ours"]))
         else:
             ours = plus_minus(row["ours"], row["ours_se"], decimals) + _runs(row["ours_runs"])
-        places = 0 if row["metric"] in COSTS else decimals
+        places = 0 if metric.kind == "cost" else decimals
         cells = [
             marked(row["method"], row["older_code"]),
             text(row["cell"] or ""),
@@ -44,19 +48,18 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
             plus_minus(row["published"], row["published_se"], places)
             + _runs(row["published_runs"]),
             _interval(row, decimals),
-            _noted(_verdict_in_words(row), numbers),
+            _noted(word(row), numbers),
         ]
         body.append((cells, row["run_ids"] or ""))
-    tables = ", ".join(dict.fromkeys(row["table"] for row in rows))
+    tables = listed(row["table"] for row in rows)
     caption: list[Text | str] = [
         f"{title}: ours against {tables}. Mean",
         PLUS_MINUS,
         "standard error (runs), and the 95% Welch interval of the difference.",
-        "About one true match in twenty is flagged by chance.",
-        "Reproduced: two one-sided tests find the difference within 2 points."
-        if any(row["equivalence"] == "reproduced" for row in rows)
-        else "",
-        *(raised(str(number)) + f"{remark}." for remark, number in remarks.items()),
+        "A cell is reproduced if two one-sided tests find it within 2 points, and otherwise higher "
+        "or lower if the interval excludes 0, as it does by chance for up to one true match in "
+        "twenty.",
+        *(raised(str(number)) + f"{capital(remark)}." for remark, number in remarks.items()),
     ]
     if any(row["older_code"] for row in rows):
         caption.append(OLDER + "Includes runs made by older code.")
@@ -64,10 +67,23 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
     return _layout(joined([*caption, note]), "lllcccl", [*map(text, head)], body)
 
 
-def _verdict_in_words(row: Row) -> str:
-    if row["equivalence"] != "reproduced":
-        return row["verdict"]
-    return "reproduced" if row["verdict"] == "consistent" else f"reproduced, {row['verdict']}"
+def agreement_table(rows: Sequence[Row]) -> TableLayout:
+    body = []
+    for row in rows:
+        ranks = row["rank_correlation"]
+        cells = [
+            *map(text, (row["table"], metrics.find(row["metric"]).heading, str(row["cells"]))),
+            figures(f"{row['mean_difference']:+.2f}"),
+            figures(f"{row['mean_absolute_difference']:.2f}"),
+            DASH if ranks is None else figures(f"{ranks:.2f}"),
+        ]
+        body.append((cells, ""))
+    head = "Table", "Metric", "Cells", "Mean difference", "Mean distance", "Rank correlation"
+    caption = (
+        "Each published table as a whole, over its judged cells: the mean of ours less theirs, and "
+        "of its absolute value, in points; and Spearman's correlation."
+    )
+    return _layout(text(caption), "llcccc", [*map(text, head)], body)
 
 
 def _noted(words: str, numbers: list[int]) -> Text:
@@ -79,7 +95,7 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
     body = []
     for row in rows:
         numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
-        name, _, decimals = METRICS[row["metric"]]
+        name, decimals = (metric := metrics.find(row["metric"])).heading, metric.decimals
         runs, advantage, p = f"{row['run_ids']} | {row['other_run_ids']}", DASH, DASH
         if row["p"] is not None:
             advantage = figures(f"{row['advantage']:+.{decimals}f}").of(runs)
@@ -95,7 +111,7 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
         body.append((cells, runs))
     caption = text(f"{title}: claims, as ") + T + "-tests paired by seed. The " + P
     caption += "-values are Holm-corrected over this table; the 95% intervals are not."
-    notes = [raised(str(number)) + f"{remark}." for remark, number in remarks.items()]
+    notes = [raised(str(number)) + f"{capital(remark)}." for remark, number in remarks.items()]
     if remarks:
         caption += " Notes name the settings in which the two sides were treated unequally."
     if any(row["older_code"] for row in rows):

@@ -18,10 +18,11 @@ from replaybench.spec.own.places import Places, find_elsewhere
 from replaybench.spec.own.stricthash import strict_hash
 from replaybench.util.files import digest
 
-OBSERVED = "code", "file", "path", "folder", "variable", "package", "place"
-"""The kinds of entry: a module; a file's content; whether there is a file or folder; a folder's
-names; an environment variable; one of our parts; and, if a file has only an absolute name, where
-the project lay."""
+OBSERVED = "code", "file", "cache", "path", "link", "folder", "variable", "package", "place"
+"""The kinds of entry: a module; a file's content; that of a file which the run makes if it is not
+there; whether there is a file or folder; where a link to a folder leads; a folder's names; an
+environment variable, or all that start alike; one of our parts; and, if a file has only an absolute
+name, where the project lay."""
 OUTPUTS = "data", "results", "reports", "logs", "mlartifacts", "mlruns", "mlflow.db"
 SMALL = 2**20  # bytes
 
@@ -60,7 +61,7 @@ class UserFiles(Disk):
         if copied := self.copy.files.get(str(path)):
             return self.root / copied
         if self._is_new(path) and not path.is_dir():
-            return self.root / ".work" / "absent" / path.name
+            return path.with_name(f"{path.name} (which appeared after the build began)")
         return path
 
     def _is_new(self, path: Path) -> bool:
@@ -111,6 +112,9 @@ class UserFiles(Disk):
     def look_at(self, entry: str) -> str | None:
         """An entry's value. None stands for something that is not there."""
         kind, _, name = entry.partition(" ")
+        if kind == "variable" and name.endswith("*"):
+            alike = sorted(pair for pair in os.environ.items() if pair[0].startswith(name[:-1]))
+            return digest(alike, 16) if alike else None
         if kind == "variable":
             return digest(os.environ[name], 16) if name in os.environ else None
         if kind == "place":
@@ -119,6 +123,8 @@ class UserFiles(Disk):
             return file_hash(PACKAGE / name)[:16] if (PACKAGE / name).exists() else None
         if not (path := self.path_of(name)) or not (found := self.kind_of(path)):
             return None
+        if kind == "link":
+            return digest(os.readlink(path), 16) if path.is_symlink() else found
         if kind == "path" or (kind == "folder") != (found == "folder"):
             return found
         if kind == "folder":

@@ -4,6 +4,7 @@ Python keeps one module of each name for a whole process. A `Scope` holds those 
 run, and they stand in `sys.modules` only while it is the active one.
 """
 
+import ast
 import builtins
 import contextlib
 import importlib
@@ -19,6 +20,7 @@ from typing import Any
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.codehash import files_used
 from replaybench.spec.imports import PACKAGE, file_of
+from replaybench.spec.own import patches
 from replaybench.spec.own.files import UserFiles
 from replaybench.spec.own.places import find_elsewhere
 
@@ -40,7 +42,7 @@ class Scope:
         self._names: set[str] = set()
         self._added: list[str] = []
         """What its code has put on `sys.path`."""
-        self.builtins = vars(builtins) | {MARK: self, "__import__": self._import}
+        self.builtins = vars(builtins) | patches.BUILTINS | {MARK: self, "__import__": self._import}
         self.builtins["open"] = lambda *arguments, **named: builtins.open(*arguments, **named)
         self._module: ModuleType | None = None
         self._location = files.places.location
@@ -65,7 +67,8 @@ class Scope:
         self.note("code", path)
         self.modules[module.__name__] = module
         vars(module)["__builtins__"] = self.builtins
-        code = compile(self.files.source(path), path, "exec", dont_inherit=True)
+        tree = patches.announcing(ast.parse(self.files.source(path), path))
+        code = compile(tree, path, "exec", dont_inherit=True)
         self.codes[module.__name__] = code
         exec(code, vars(module))
 

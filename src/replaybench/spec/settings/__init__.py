@@ -8,6 +8,7 @@ from replaybench.spec.settings import evaluation, inputs, memory, network, strea
 from replaybench.spec.settings.field import Chosen, Meaning
 from replaybench.spec.validation import Model, validate
 
+USUAL_SIDE = 224
 TOPICS = {
     "Data and stream": stream.StreamSettings,
     "Method and memory": memory.MemorySettings,
@@ -43,8 +44,8 @@ class Settings(
 
     @property
     def side(self) -> int:
-        """Of the images that the model takes."""
-        return self.input_size or self.image_size
+        """Of the images that the model takes. Until a model has said its own, the usual one."""
+        return USUAL_SIDE if self.input_size == "own" else self.input_size or self.image_size
 
     def flat(self) -> dict[str, Any]:
         """As users write them and records keep them."""

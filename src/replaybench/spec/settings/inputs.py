@@ -1,15 +1,18 @@
 """How a stored image becomes the network's input."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from replaybench.spec import sizes
 from replaybench.spec.declare import BaseOptions
 from replaybench.spec.settings.field import Acts, Chosen, setting
 from replaybench.spec.settings.network import MASKS, ON_IMAGES
 
+AUGMENTATIONS = "crop_flip", "simclr", "randaugment"
+OWN = "own"
+"""That of the pretrained backbone, which is looked up when a run starts."""
 AUGMENTED = Acts(
     lambda s, chosen: s.augment or any(about.augments for about in chosen.all),
     "without 'augment: true'",
@@ -19,17 +22,23 @@ CROPS = Acts(
 )
 RANDOM = Acts(lambda s, _: s.augmentation == "randaugment", "unless 'augmentation' is randaugment")
 RESIZES = Acts(lambda s, _: s.input_size != s.image_size, "when it equals 'image_size'")
+FILTERS = Acts(
+    lambda s, _: (
+        s.side < s.image_size or (s.is_pretrained and s.input_size not in (None, s.image_size))
+    ),
+    "unless images are shrunk, or scaled for a pretrained backbone",
+)
 
 
 class InputSettings(BaseOptions):
     augment: bool = setting(
         False, "Augment an image afresh each time that it is trained on.", "network", heading="Aug."
     )
-    augmentation: Literal["crop_flip", "simclr", "randaugment"] = setting(
+    augmentation: str = setting(
         "crop_flip",
         "How: `crop_flip` pads with black, crops and flips; `simclr` is SimCLR's scaled crop, "
         "flip, colour jitter and grey; `randaugment` is a crop and flip followed by "
-        "RandAugment.",
+        "RandAugment. It may also be your own.",
         "network",
         AUGMENTED,
     )
@@ -76,19 +85,28 @@ class InputSettings(BaseOptions):
         gt=0,
         le=1,
     )
-    input_size: int | None = setting(
+    input_size: Annotated[int, Field(ge=9, le=1024)] | Literal["own"] | None = setting(
         None,
-        "The side that the model gets, by bilinear scaling; by default `image_size`.",
+        "The side that the model gets: by default a pretrained backbone's `own`, and otherwise "
+        "`image_size`.",
         "network",
         ON_IMAGES,
         RESIZES,
-        ge=9,
-        le=512,
     )
-    normalize: Literal["symmetric", "dataset", "unit", "imagenet"] = setting(
+    resize: Literal["own", "bilinear", "bicubic", "sampled"] = setting(
+        "own",
+        "How images reach that side: as Pillow does it, by a pretrained backbone's `own` "
+        "interpolation or else a `bilinear` one, or by a `bicubic` one. `sampled` reads only the "
+        "four nearest pixels.",
+        "network",
+        ON_IMAGES,
+        FILTERS,
+        formerly="sampled",
+    )
+    normalize: Literal["symmetric", "dataset", "unit", "imagenet", "own"] = setting(
         "symmetric",
         "`symmetric` scales pixels to [-1, 1] and `unit` to [0, 1]; `dataset` and `imagenet` "
-        "use those channels' mean and deviation.",
+        "use those channels' mean and deviation. A pretrained backbone has its `own` by default.",
         "network",
         ON_IMAGES,
     )
@@ -97,5 +115,7 @@ class InputSettings(BaseOptions):
 def faults(s: Any, chosen: Chosen) -> Iterator[str]:
     if s.crop_padding >= s.image_size:
         yield f"'crop_padding' cannot be {s.crop_padding}: keep it below 'image_size'."
+    if OWN in (s.input_size, s.normalize) and not sizes.is_downloaded(s.backbone):
+        yield f"{s.backbone} has no input size or normalisation of its 'own'. Remove that."
     if s.backbone == sizes.CACHED and s.augment:
         yield "stored features cannot be augmented. Set 'augment: false', or another 'backbone'."

@@ -36,6 +36,15 @@ class MemorySettings(BaseOptions):
         ge=1,
         le=1000,
     )
+    compute: float | None = setting(
+        None,
+        "Give the method this many forward passes' worth of measured work for each incoming "
+        "sample; ER uses 6. It then repeats its updates, or skips some, to spend just that.",
+        "learning",
+        heading="Compute",
+        gt=0,
+        le=10_000,
+    )
     predictor: Literal["head", "nearest_mean"] = setting(
         "head",
         "`nearest_mean` predicts the class whose mean feature in the buffer is nearest.",
@@ -141,5 +150,12 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
         yield f"'buffer' cannot be {s.buffer}: {s.method} needs a slot per class, {classes}."
     if chosen.method.schedule == "budgeted" and not s.budget_steps:
         yield f"{s.method} needs a budget. Set 'budget_steps'."
+    if s.compute and (
+        s.repeats > 1 or chosen.method.schedule != "streamed" or chosen.method.final_only
+    ):
+        yield (
+            f"'compute' decides the updates on each batch, and {s.method} has its own 'repeats' or "
+            "schedule. Set 'repeats: 1', or exclude this cell."
+        )
     if s.encoder == "pixels" and s.encoder_weights:
         yield "the encoder pixels has no weights. Remove 'encoder_weights'."

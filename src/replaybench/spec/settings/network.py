@@ -64,6 +64,10 @@ class NetworkSettings(BaseOptions):
     prompt_length: PositiveInt = setting(5, "The tokens of each prompt.", "learning", PROMPTS)
     prompt_count: PositiveInt = setting(5, "How many prompts an image gets.", "learning", PROMPTS)
 
+    @property
+    def is_pretrained(self) -> bool:
+        return self.pretrained and sizes.is_downloaded(self.backbone)
+
     def visible(self, patches: int) -> int:
         return int(patches * (1 - self.mask_ratio) + 1e-9)
 

@@ -1,5 +1,6 @@
 """The data, and the order in which it arrives."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, Literal
 
@@ -28,11 +29,11 @@ class StreamSettings(BaseOptions):
     )
     image_size: int = setting(
         32,
-        "The side at which images are stored, in pixels: by default the dataset's, and 32 for a "
-        "path.",
+        "The side at which images are stored, in pixels: by default the dataset's. For a path "
+        "it is 32, or as much of a pretrained model's input as the images have.",
         "network",
         ge=9,
-        le=512,
+        le=1024,
     )  # below 9, the last map is 1x1
     split: Literal["test", "validation"] = setting(
         "test",
@@ -110,6 +111,12 @@ class StreamSettings(BaseOptions):
         0, "Fixes the first weights, the order of samples, replay and augmentation.", "stream"
     )
 
+    def smallest_task(self, classes: int) -> int:
+        """The fewest classes of any task that arrives, where tasks are made of classes."""
+        stops = range((self.stop_after_task or self.tasks) + 1)
+        met = [self.model_copy(update={"stop_after_task": n}).classes_met(classes) for n in stops]
+        return min(after - before for before, after in itertools.pairwise([0, *met[1:]]))
+
     def classes_met(self, classes: int) -> int:
         """How many of `classes` arrive before the stream ends."""
         tasks = self.stop_after_task or self.tasks
@@ -160,6 +167,15 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
             )
         if CLASS_TASKS not in provided:
             yield f"'first_classes' needs 'scenario: disjoint' or chunked, not {s.scenario}."
+    ranks_within = s.predict_over == "task" or chosen.method.within_task
+    if ranks_within and CLASS_TASKS in provided and s.smallest_task(classes) < 2:
+        fault = "cannot be wrong on" if s.predict_over == "task" else "cannot learn"
+        yield (
+            f"{s.method} ranks only a task's own classes here, so it {fault} a task of one class. "
+            f"Give each task two or more, as with 'tasks: {max(1, classes // 2)}'."
+        )
+    if s.predict_over == "seen" and CLASS_TASKS in provided and s.classes_met(classes) < 2:
+        yield "the stream ends after one class, so no answer can be wrong. Let it go on."
     if chosen.scenario.needs_times and not chosen.dataset.timed:
         yield (
             f"'scenario: {s.scenario}' needs a time for each image, or a domain, which "

@@ -4,8 +4,6 @@ With as many tasks as there are distinct times, such as the numbers of domains, 
 A held-out image belongs to the task whose span of time holds it.
 """
 
-import logging
-
 import numpy as np
 
 from replaybench.errors import ReplaybenchError
@@ -13,7 +11,6 @@ from replaybench.spec.declare import About
 from replaybench.spec.settings.stream import SEGMENTS
 from replaybench.streams.stream import Arrangement, Scenario
 
-log = logging.getLogger(__name__)
 ABOUT = About("tasks in order of time", provides=(SEGMENTS,), needs_times=True)
 
 
@@ -49,5 +46,7 @@ class Timed(Scenario):
         firsts = np.cumsum([len(rows) for rows in tasks[:-1]], dtype=int)
         carried = np.searchsorted(times, times[firsts - 1], "right") - firsts
         if carried.max(initial=0) > len(tasks[0]) / 10:
-            log.warning("Images of one time fall into two tasks, but are scored in one. %s.", cure)
+            raise ReplaybenchError(
+                f"many images of one time would fall into two tasks, and be scored in one. {cure}."
+            )
         return tasks

@@ -1,0 +1,50 @@
+"""Count the multiply-adds of whatever really runs."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils.flop_counter import flop_registry, sdpa_flop_count
+
+from replaybench.models.backbone import Meter
+
+CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+
+
+class Counter(TorchDispatchMode):
+    """Adds to `meter.measured`. As in `passes`, what a backward pass can follow counts three times,
+    and the backward pass itself does not count."""
+
+    active: "Counter | None" = None
+
+    def __init__(self, meter: Meter):
+        super().__init__()
+        self.meter = meter
+
+    def __enter__(self) -> Any:
+        Counter.active = self
+        return super().__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        Counter.active = None
+        super().__exit__(*error)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        operator, output = func._overloadpacket, func(*args, **(kwargs or {}))
+        if operator is CPU_ATTENTION:
+            self.add(sdpa_flop_count(*(each.shape for each in args[:3])) // 2, *args)
+        elif formula := flop_registry.get(operator):
+            self.add(formula(*args, **(kwargs or {}), out_val=output) // 2, *args)
+        return output
+
+    def add(self, multiply_adds: int, *inputs: Any) -> None:
+        if torch._C._current_graph_task_id() == -1:
+            learns = any(isinstance(each, Tensor) and each.requires_grad for each in inputs)
+            self.meter.measured += multiply_adds * (3 if learns and torch.is_grad_enabled() else 1)
+
+
+def count_convolution(output: Tensor, x: Tensor, weight: Tensor) -> None:
+    """For our kernels, which PyTorch does not see."""
+    if Counter.active:
+        Counter.active.add(output.numel() * weight[0].numel(), x, weight)

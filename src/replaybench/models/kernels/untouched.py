@@ -1,0 +1,70 @@
+"""Whether a layer still computes what a kernel would compute in its place.
+
+A method may replace, hook or change any layer at any time, so this is asked at every pass.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules import module as modules
+
+from replaybench.models.counting import Counter
+
+_FORWARDS: dict[type, Any] = {}
+_FUNCTIONS = functional.conv2d, functional.batch_norm
+
+
+def stock(*kinds: type[nn.Module]) -> None:
+    """Name the classes that the kernels know, as they are now."""
+    _FORWARDS.update({kind: kind.forward for kind in kinds})
+
+
+stock(nn.Conv2d, nn.BatchNorm2d, nn.ModuleList, nn.Identity)
+
+
+def is_stock(layer: nn.Module) -> bool:
+    hooks = layer._forward_hooks, layer._forward_pre_hooks
+    hooks += layer._backward_hooks, layer._backward_pre_hooks  # type: ignore[assignment]
+    kind = type(layer)
+    return _FORWARDS.get(kind) is kind.forward and not any(hooks) and "forward" not in vars(layer)
+
+
+def is_plain_call(x: Tensor) -> bool:
+    """Nothing else has asked to see the operators, or to change their types."""
+    hooks = modules._global_forward_hooks, modules._global_forward_pre_hooks
+    return (
+        x.dtype == torch.float32
+        and not (any(hooks) or modules._global_backward_hooks or torch.is_autocast_enabled("cpu"))
+        and torch._C._len_torch_dispatch_stack() <= bool(Counter.active)
+        and torch._C._functorch.peek_interpreter_stack() is None
+        and (functional.conv2d, functional.batch_norm) == _FUNCTIONS
+    )
+
+
+def is_plain_convolution(conv: Any) -> bool:
+    """Square, padded by half its size with zeros, and with no bias."""
+    weight, stride = conv.weight, conv.stride[0]
+    size = weight.shape[-1]
+    shape = weight.shape[-2], conv.stride, conv.padding, conv.dilation, conv.groups
+    return (
+        shape == (size, (stride, stride), (size // 2, size // 2), (1, 1), 1)
+        and size in (1, 3)
+        and stride in (1, 2)
+        and (conv.bias, conv.padding_mode, weight.dtype) == (None, "zeros", torch.float32)
+    )
+
+
+def is_plain_norm(norm: Any, channels: int, running: bool) -> bool:
+    """`running` says whether it should keep running statistics."""
+    if type(norm) is not nn.BatchNorm2d or not is_stock(norm) or norm.momentum is None:
+        return False
+    statistics = norm.running_mean, norm.running_var
+    if norm.track_running_stats != running or (not running and statistics != (None, None)):
+        return False
+    return all(
+        each is not None
+        and (each.shape, each.stride(), each.dtype) == ((channels,), (1,), torch.float32)
+        for each in (norm.weight, norm.bias, *(statistics if running else ()))
+    )

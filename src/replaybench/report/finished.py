@@ -1,0 +1,103 @@
+"""What a finished run has left, as tables: for notebooks, and for the user's own metrics."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from replaybench.errors import ReplaybenchError
+from replaybench.plan.records import read_record
+from replaybench.spec.project import PREDICTIONS, RESULT, Project
+from replaybench.util.files import check_format
+
+if TYPE_CHECKING:
+    import numpy as np
+    import pandas as pd
+
+    from replaybench.data.store import Store
+
+
+class NotKeptError(ReplaybenchError):
+    """The record is here, but not the large files that Git does not keep."""
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    project: Project
+    record: dict[str, Any]
+    folder: Path
+
+    @classmethod
+    def at(cls, project: Project, file: Path, record: dict[str, Any] | None = None) -> FinishedRun:
+        folder = file.parent if file.name == RESULT else project.runs / file.stem
+        return cls(project, record or read_record(file), folder)
+
+    @functools.cached_property
+    def _arrays(self) -> dict[str, np.ndarray]:
+        import numpy as np
+
+        file, beside = self.folder / PREDICTIONS, self.folder / RESULT
+        same = (
+            beside.exists()
+            and read_record(beside)["weights_sha256"] == self.record["weights_sha256"]
+        )
+        if not (same and file.exists()):
+            raise NotKeptError(
+                f"the predictions of run {self.record['run_id']} are not here. Fetch them with "
+                "'dvc pull', or train it again: replaybench.run(**record['settings'], again=True)"
+            )
+        with np.load(file) as arrays:
+            check_format(int(arrays["format"]), 1, str(file))
+            return dict(arrays)
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        """A row for each held-out image: `image`, `task`, `label`, `predicted` and `confidence`."""
+        import pandas as pd
+
+        columns = "image", "task", "label", "predicted", "confidence"
+        return pd.DataFrame({name: self._arrays[name] for name in columns})
+
+    @property
+    def probabilities(self) -> pd.DataFrame:
+        """The same rows, with a column for each label. They are kept to about three digits."""
+        import numpy as np
+        import pandas as pd
+
+        values = np.exp(self._arrays["log_probabilities"].astype(np.float32))
+        return pd.DataFrame(values, columns=self._arrays["classes"])
+
+    @property
+    def buffer(self) -> pd.DataFrame:
+        """A row for each image that it held at the end: `image`, `label` and `true_label`."""
+        import pandas as pd
+
+        columns = "image", "label", "true_label"
+        return pd.DataFrame({name: self._arrays[f"buffer_{name}"] for name in columns})
+
+    @property
+    def log(self) -> pd.DataFrame:
+        """`step`, `loss`, and a column for each quantity that the method logged."""
+        import pandas as pd
+
+        loss = self.record.get("loss_curve", {"step": [], "loss": []})
+        curves = {"loss": {"step": loss["step"], "value": loss["loss"]}} | self.record.get(
+            "log", {}
+        )
+        series = {
+            name: pd.Series(each["value"], each["step"], float).groupby(level=0).mean()
+            for name, each in curves.items()
+        }
+        return pd.DataFrame(series).rename_axis("step").reset_index()
+
+    @property
+    def store(self) -> Store:
+        """The dataset, whose rows the column `image` counts."""
+        from replaybench.data.store import Store
+
+        fingerprint = self.record["provenance"]["data"]["fingerprint"]
+        if not (found := sorted(self.project.store("").glob(f"*-{fingerprint}"))):
+            raise NotKeptError(f"the store of run {self.record['run_id']} is not here.")
+        return Store(found[0])

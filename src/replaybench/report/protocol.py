@@ -1,0 +1,125 @@
+"""The protocol in sentences, for a caption and for a paper's paragraph alike."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from replaybench.report.stats.results import Result, StudyResults
+from replaybench.report.wording import listed, noun, span, spell
+from replaybench.spec import parts
+from replaybench.spec.settings import DEFAULTS, Settings, affecting
+from replaybench.spec.sizes import CACHED, FLATTEN
+
+ALWAYS_SAID = "dataset", "seed", "tasks", "scenario"
+ALSO_PROTOCOL = "augment", "epochs", "max_steps", "budget_steps", "compute", "predict_over"
+PHRASES = {
+    "train_per_class": "only {} training images of each class",
+    "test_per_class": "only {} test images of each class",
+    "classes": "only {} classes",
+    "first_classes": "{} classes in the first task",
+    "task_classes": "the tasks' classes {}",
+    "class_order": "the class order {}",
+    "later_fraction": "{} of the images of each task after the first",
+    "stop_after_task": "an end after task {}",
+    "imbalance": "class sizes that fall to {} of the largest",
+    "label_noise": "{} of the labels redrawn",
+    "label_rate": "{} of the images labelled",
+    "split": "scores on the {} split",
+    "epochs": "{} passes over each task",
+    "max_steps": "at most {} steps for each task",
+    "budget_steps": "a budget of {} steps for each task",
+    "compute": "the work of {} forward passes for each incoming image",
+    "pretrain_dataset": "pretraining on {}",
+}
+"""Any other setting of the stream is named as it is, so that none can be left out."""
+PREDICTED = {"seen": "the classes seen so far", "task": "the classes of the image's own task"}
+
+
+def data(results: Sequence[Result], shown: Sequence[str] = ()) -> str:
+    """What was trained on, with every departure from the usual protocol. `shown` are the axes
+    that a table spells out."""
+    cells = [result.settings for result in results]
+    words = (
+        f"{listed((spell('dataset', s.dataset) for s in cells), 'or')} at "
+        f"{listed((s.image_size for s in cells), 'or')} px, in "
+        f"{listed((s.tasks for s in cells), 'or')} tasks"
+    )
+    if any(s.scenario != DEFAULTS["scenario"] for s in cells):
+        words += f" ({listed((spell('scenario', s.scenario) for s in cells), 'or')})"
+    departures = list(_departures(cells, shown))
+    return f"{words}, with {listed(departures)}" if departures else words
+
+
+def _departures(cells: Sequence[Settings], shown: Sequence[str]) -> Iterator[str]:
+    flats = [s.flat() for s in cells]
+    keys = [key for key in DEFAULTS if key in {*affecting("stream"), *ALSO_PROTOCOL, *PHRASES}]
+    keys += {k: None for s in cells for k in s.options if k.startswith(f"{s.scenario}.")}
+    for key in (key for key in keys if key not in (*ALWAYS_SAID, *shown)):
+        usual = DEFAULTS[key] if key in DEFAULTS else parts.option_fields()[key].default
+        if departing := [flat for flat in flats if flat.get(key, usual) != usual]:
+            yield _phrase(key, departing) + " in some rows" * (len(departing) < len(flats))
+
+
+def _phrase(key: str, flats: list[dict[str, Any]]) -> str:
+    if key == "augment":
+        kinds = (spell("augmentation", flat["augmentation"]) for flat in flats)
+        return f"augmentation ({listed(kinds, 'or')})"
+    if key == "predict_over":
+        return f"predictions among {listed((PREDICTED[flat[key]] for flat in flats), 'or')}"
+    named = "dataset" if key == "pretrain_dataset" else key
+    values = listed((spell(named, flat[key]) for flat in flats), "or")
+    return PHRASES[key].format(values) if key in PHRASES else f"a {noun(key)} of {values}"
+
+
+def network(results: Sequence[Result]) -> str:
+    return f"The backbone is {listed((_network(result.settings) for result in results), 'or')}."
+
+
+def _network(s: Settings) -> str:
+    if s.backbone == FLATTEN or (s.backbone, s.encoder) == (CACHED, "pixels"):
+        return "none"
+    if s.backbone == CACHED:
+        side = f" at {s.encoder_size} px" if s.encoder_size else ""
+        return f"{spell('encoder', s.encoder)}{side}, frozen"
+    name = spell("backbone", s.backbone) + ", pretrained" * bool(
+        s.is_pretrained or s.backbone_weights
+    )
+    return name + (f", at {s.input_size} px" if isinstance(s.input_size, int) else "")
+
+
+def buffer(results: Sequence[Result]) -> str:
+    slots = sorted({result.settings.buffer for result in results} - {0})
+    return f"The buffer has {listed(slots, 'or')} slots in all." if slots else ""
+
+
+def search(study: StudyResults, results: Sequence[Result]) -> str:
+    keys = [key for result in results for key in result.cell.searched]
+    if not (keys and (asked := study.plan.study.search)):
+        return ""
+    elsewhere = [f"{noun(key)} {spell(key, value)}" for key, value in asked.settings.items()]
+    return (
+        f"We chose the {listed(map(noun, keys))} on a held-out tenth of the training images"
+        f"{f' of a separate problem ({listed(elsewhere)})' if elsewhere else ''}, with seeds that "
+        "the results do not use."
+    )
+
+
+def paragraph(study: StudyResults) -> str:
+    """Where cells differ, it gives every value."""
+    results = [result for result in study.results if not result.cell.is_ceiling] or study.results
+    cells = [result.settings for result in results]
+    sentences = [f"We use {data(results).replace(' in some rows', ' in some cases')}."]
+    sentences.append(network(results))
+    if stepped := [s for s in cells if parts.method_of(s).about.schedule != "per_task"]:
+        once = all(s.epochs == 1 and not s.budget_steps for s in stepped)
+        sentences.append(
+            f"Training {'makes one pass, in' if once else 'uses'} batches of "
+            f"{listed((s.batch_size for s in stepped), 'or')}, with "
+            f"{listed((spell('optimizer', s.optimizer) for s in stepped), 'or')}."
+        )
+    sentences += buffer(results), search(study, results)
+    seeds = span([len(result.counted) for result in results if result.counted] or [0])
+    sentences.append(
+        f"Results are on the {listed((s.split for s in cells), 'or')} split, over {seeds} "
+        f"seed{'s' * (seeds != '1')}, and for each seed all methods see the same stream."
+    )
+    return " ".join(filter(None, sentences))

@@ -1,0 +1,36 @@
+"""How near we come to each published table as a whole, which says more than any of its cells."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+from replaybench.report.stats.results import Row
+from replaybench.report.stats.statistics import rank_correlation
+from replaybench.report.stats.verdicts import WORDS, word
+from replaybench.spec.metrics import kind_of
+
+AGREEMENT_COLUMNS = (
+    "table metric cells mean_difference mean_absolute_difference rank_correlation studies"
+).split()
+
+
+def agreement(verdicts: Iterable[Row]) -> list[Row]:
+    """A row for each table and metric in points, over its judged cells, each taken once."""
+    tables: dict[tuple[str, str], dict[tuple[str, float], Row]] = {}
+    for row in verdicts:
+        if word(row) in WORDS and kind_of(row["metric"]) in ("accuracy", "points"):
+            cells = tables.setdefault((row["table"], row["metric"]), {})
+            cells.setdefault((row["run_ids"], row["published"]), row)
+    return [_row(*key, list(cells.values())) for key, cells in tables.items()]
+
+
+def _row(table: str, metric: str, cells: list[Row]) -> Row:
+    ours, theirs, gaps = ([row[k] for row in cells] for k in ("ours", "published", "difference"))
+    return {
+        "table": table,
+        "metric": metric,
+        "cells": len(cells),
+        "mean_difference": fmean(gaps),
+        "mean_absolute_difference": fmean(map(abs, gaps)),
+        "rank_correlation": rank_correlation(ours, theirs),
+        "studies": " ".join(dict.fromkeys(row["study"] for row in cells)),
+    }

@@ -1,0 +1,78 @@
+"""A user's part that builds on another: by deriving from its class, or by naming it as `host`."""
+
+import ast
+import dataclasses
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from replaybench.spec.declare import About, BaseOptions
+from replaybench.spec.imports import bound_name, file_of, module_of, parse, source_of
+from replaybench.spec.own.importing import MARK
+
+NOT_INHERITED = "label", "colour", "passes", "parent", "stage", "host", "refuse", "holds"
+"""The last two are asked of the host itself."""
+
+
+def inherited(own: About, host: About) -> About:
+    """What the part leaves unsaid is the host's."""
+    blank, values = About(""), {}
+    for name in (field.name for field in dataclasses.fields(About)):
+        mine, theirs = getattr(own, name), getattr(host, name)
+        if isinstance(mine, dict):
+            values[name] = theirs | mine
+        elif isinstance(mine, tuple):
+            values[name] = tuple(dict.fromkeys([*mine, *theirs]))
+        elif name not in NOT_INHERITED and mine == getattr(blank, name):
+            values[name] = theirs
+    return dataclasses.replace(own, **values)
+
+
+def base_file(path: Path, is_part: Callable[[Path], bool], name: str | None = None) -> Path | None:
+    """The nearest other part from whose class one of this file's derives: `name`, or its last."""
+    body = parse(path, source_of(path)).body
+    classes = [each for each in body if isinstance(each, ast.ClassDef) and each.name != "Options"]
+    for defined in reversed(classes):
+        for base in defined.bases if name in (None, defined.name) else ():
+            owner, _, inner = ast.unparse(base).rpartition(".")
+            module, inner = _imported(body, path, owner, inner)
+            if file := file_of(module, path) if module else None:
+                found = file if is_part(file) else base_file(file, is_part, inner)
+            else:
+                found = base_file(path, is_part, inner) if inner != defined.name else None
+            if found and found != path:
+                return found
+    return None
+
+
+def _imported(body: list[ast.stmt], path: Path, owner: str, name: str) -> tuple[str, str]:
+    """The module and the name that `owner.name` stands for; no module if it is the file's own."""
+    for statement in body:
+        for alias in statement.names if isinstance(statement, ast.Import | ast.ImportFrom) else ():
+            if isinstance(statement, ast.Import):
+                if owner in (alias.asname, alias.name):
+                    return alias.name, name
+            elif isinstance(statement, ast.ImportFrom) and bound_name(alias) == (owner or name):
+                module = module_of(statement, path)
+                return (f"{module}.{alias.name}", name) if owner else (module, alias.name)
+    return "", name
+
+
+class JoinedOptions:
+    """A part's options and its hosts', the nearest first. If a wrapper and its host have an option
+    of one name, each one's code gets its own."""
+
+    _unsaved = True
+
+    def __init__(self, layers: Sequence[tuple[Path, BaseOptions, bool]]):
+        """For each part: its file, its options, and whether it is a wrapper."""
+        self._layers = layers
+
+    def __getattr__(self, name: str) -> Any:
+        having = [each for each in vars(self).get("_layers", ()) if hasattr(each[1], name)]
+        if not having:
+            raise AttributeError(f"there is no option '{name}'")
+        asker = getattr(sys._getframe(1).f_builtins.get(MARK), "part", None)
+        meant = (options for file, options, wraps in having if file == asker or not wraps)
+        return getattr(next(meant, having[0][1]), name)

@@ -1,0 +1,49 @@
+"""Tell our files from the user's by what they hold. A name proves nothing."""
+
+import contextlib
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import safetensors
+
+STORE_FILES = {
+    f"{s}_{kind}.npy" for s in ("train", "test") for kind in ("images", "labels", "times")
+}
+KEYS = {
+    "run": {"format", "run_id", "code_hash", "settings"},
+    "store": {"format", "content", "class_names"},
+    "features": {"format", "encoder", "rows"},
+}
+ARRAYS = {"stream": "segment_ends.npy", "predictions": "log_probabilities.npy"}
+BESIDE = {"store.json": {*STORE_FILES, "train_held.npy"}, "features.json": {"features.npy"}}
+"""The arrays that each of these files describes."""
+
+
+def about(file: Path) -> dict[str, Any] | None:
+    """What a file of ours says of itself; None for any other file."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+        if file.suffix == ".json":
+            content = json.loads(file.read_bytes())
+            return content if any(keys <= content.keys() for keys in KEYS.values()) else None
+        if file.suffix == ".npz":
+            with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(file) as archive:
+                names = set(archive.namelist())
+                return {} if "format.npy" in names and names & {*ARRAYS.values()} else None
+        if file.suffix == ".safetensors":
+            with (
+                contextlib.suppress(safetensors.SafetensorError),
+                safetensors.safe_open(file, "numpy") as opened,
+            ):
+                return json.loads(opened.metadata()["replaybench"])["about"]
+    return None
+
+
+def ours_in(path: Path) -> list[Path]:
+    """The file itself; or those of a run's, a store's or features' folder."""
+    if path.is_symlink() or not path.is_dir():
+        return [path] if not path.is_symlink() and about(path) is not None else []
+    marked = [file for file in sorted(path.iterdir()) if file.is_file() and about(file) is not None]
+    arrays = (path / name for file in marked for name in sorted(BESIDE.get(file.name, ())))
+    return [*filter(Path.exists, arrays), *marked]
