@@ -13,6 +13,9 @@ suites:
               quick_efc, quick_efc_ablations, quick_efc_probe, quick_diet, quick_diet_budgets,
               quick_arc, quick_arc_diagnostic, quick_modern]
     note: A demonstration on 1,797 digits, not evidence.
+  mnist:
+    title: ER and DER++ on MNIST, against their published figures
+    studies: [mnist_split, mnist_permuted, mnist_rotated]
   cpu:
     title: Continual-learning papers, tested on two CPU cores
     scoreboard: paper

@@ -39,6 +39,7 @@ ALSO = {
 # Every registered method, then the options that take other paths through one.
 METHODS = {name: miniature("method", name) for name in parts.every("method")}
 METHODS |= {
+    "mkd_der_pp": {"method": "mkd", "mkd.host": "der_pp"},
     "er_balanced": {"method": "er", "er.balanced": True},
     "er_adam_epochs": {"method": "er", "optimizer": "adam", "lr": 0.001, "epochs": 2},
     "er_ace_paper": {"method": "er_ace", "er_ace.mask": "paper", "momentum": 0.5},

@@ -11,6 +11,7 @@ from replaybench.core.nearest_mean import NearestMean
 from replaybench.core.probe import Probe
 from replaybench.core.selector import Selector
 from replaybench.core.staged import Staged
+from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone
 from replaybench.streams.stream import Scenario
 
@@ -27,6 +28,7 @@ __all__ = [
     "NearestMean",
     "Outcome",
     "Probe",
+    "ReplaybenchError",
     "Scenario",
     "Selector",
     "Staged",

@@ -18,6 +18,7 @@ methods:
   EFC last-task covariance: {method: efc, efc.covariance: latest}
   FeTrIL: {method: fetril}
   LwF: {method: lwf}
+  PASS: {method: pass}
   EWC: {method: ewc}
 
 settings:

@@ -22,7 +22,7 @@ class Growing(Method):
 
     def begin_segment(self) -> None:
         self.seen |= self.segment.classes
-        self.resting.load_state_dict(self.model.head.state_dict())
+        self.resting = copy.deepcopy(self.model.head).requires_grad_(False)
         self.optimizer.state.clear()
 
     @property

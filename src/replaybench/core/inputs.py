@@ -18,6 +18,7 @@ from replaybench.spec.model_inputs import model_input
 from replaybench.spec.settings import Settings
 from replaybench.spec.settings.inputs import OWN
 from replaybench.spec.sizes import CACHED
+from replaybench.streams.build import pixel_sources
 
 GPU_SHARE = 0.25  # a larger store stays on disk, and each batch is read from there
 View = tuple[Policy, Tensor]
@@ -83,13 +84,20 @@ class Images(Inputs):
             if self.resident:
                 self.pixels = _on_gpu(store, split, device)
         self.moments = _moments(settings, store)
+        sources = pixel_sources(settings)
+        self.sources = None if sources is None else torch.from_numpy(sources).long().to(device)
         self.mean, self.std = 255 * torch.tensor(self.moments, device=device)
 
     def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
         """Float [n, 3, side, side], channels last."""
-        s, source = self.settings, self.pixels
-        if not self.resident:
-            source, ids = source[ids.cpu()].to(self.device), torch.arange(len(ids)).to(ids)
+        s, source, count = self.settings, self.pixels, len(self.pixels)
+        if not self.resident or self.sources is not None:
+            source = source.index_select(0, (ids % count).to(source.device)).to(self.device)
+            if self.sources is not None:
+                places = self.sources.index_select(0, ids // count)[..., None]
+                moved = source.flatten(1, 2).gather(1, places.clamp(min=0).expand(-1, -1, 3))
+                source = (moved * (places >= 0)).view(source.shape)
+            ids = torch.arange(len(ids), device=ids.device)
         if view and len(ids):
             policy, draws = view
             pixels = policy.apply(source, ids, draws)

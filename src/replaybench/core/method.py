@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,13 +14,14 @@ from torch import Tensor, nn
 from replaybench.core import own_modules
 from replaybench.core.batches import Batch, Examples, Position, Segment
 from replaybench.core.buffer import Buffer
+from replaybench.core.herding import herd, unit_rows
 from replaybench.core.losses import cross_entropy
 from replaybench.core.nearest_mean import NearestMean
-from replaybench.core.state.kinds import scope_of
 from replaybench.core.stepper import Loss, Stepper, make_optimizer
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone, Meter
 from replaybench.models.classifier import Classifier
+from replaybench.spec import parts
 from replaybench.spec.declare import About
 from replaybench.spec.settings import Settings
 from replaybench.util.randomness import generator
@@ -55,7 +57,7 @@ class Method:
         self._adopted: list[tuple[nn.Parameter, bool]] = []
         self._left_out: list[Tensor] = []
         self._held: dict[Tensor, tuple[Tensor, Tensor]] = {}
-        self._is_users = scope_of(type(self)) is not None
+        self._is_users = parts.method_of(self.settings).is_open
         if (self.settings.repeats > 1 or self.settings.compute) and type(
             self
         ).step is not Method.step:
@@ -257,6 +259,17 @@ class Method:
     ) -> Iterator[Examples]:
         """In pieces small enough to forward, or of `size`."""
         return self._stepper.chunks(batch if augmented else batch.plain(), size)
+
+    def herded(self, batch: Batch, count: int) -> Batch:
+        """Of each class, the `count` samples that iCaRL's herding picks, in that order."""
+        kept = batch[:0]
+        for label in np.unique(batch.labels):
+            own = batch[batch.labels == label]
+            with self.observed():
+                features = torch.cat([self.model.features(chunk.x) for chunk in self.chunks(own)])
+            order = herd(unit_rows(features.double().cpu().numpy()))
+            kept += own[np.array(list(itertools.islice(order, count)), int)]
+        return kept
 
     def charge(self, multiply_adds: float) -> None:
         """Add work that no layer did, such as solving for a classifier, to the run's cost."""

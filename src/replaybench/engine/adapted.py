@@ -49,7 +49,7 @@ class AdaptedEvaluator(Evaluator):
         for name, fired in flags.items():
             measures |= _precision(name, fired, adapter.detectors[name](scores, truth, ends))
         facts = upload(self._facts(method, rows), scores.device)
-        self._keep(rows, begun, facts, scores)
+        self._keep(method, rows, begun, facts, scores)
         counts = self._count(facts, scores)
         self._add(rows, counts, begun, task_end, labels | {"measures": measures})
         self.points[-1]["sampled"] = [False for _ in begun]

@@ -27,6 +27,7 @@ class Evaluator:
         self._pending: list[Tensor] = []
         self.cursors = np.zeros(count, np.int64)
         self.points: list[dict[str, Any]] = []
+        self.predictions: dict[str, np.ndarray] = {}  # at the end of the run
 
     def score(self, method: Method, position: int, task_end: bool, **labels: Any) -> None:
         """Add a point. A task end uses every image of its tasks; other points follow `anytime`."""
@@ -46,7 +47,7 @@ class Evaluator:
         def count(facts: Tensor) -> Tensor:
             scores = self._predict(method, facts[: len(shown)].split(sizes))
             if task_end:
-                self._keep(shown, begun, facts, scores)
+                self._keep(method, shown, begun, facts, scores)
             return self._count(facts, scores)
 
         facts = self._facts(method, shown)
@@ -56,17 +57,13 @@ class Evaluator:
             counts = self._stepper.score(repr(sizes), count, facts)
         self._add(rows, counts, begun, task_end, labels)
 
-    def _keep(self, rows: np.ndarray, begun: np.ndarray, facts: Tensor, scores: Tensor) -> None:
-        self._last = (
-            rows,
-            begun[self._tasks[rows]],
-            scores.masked_fill(self._barred(facts, scores)[0], -torch.inf),
-        )
-
-    def predictions(self) -> dict[str, np.ndarray]:
-        """Of the last task end."""
-        rows, begun, scores = self._last
-        return predictions(self._stream, rows[begun], scores.cpu()[begun])
+    def _keep(
+        self, method: Method, rows: np.ndarray, begun: np.ndarray, facts: Tensor, scores: Tensor
+    ) -> None:
+        if method.segment.last:
+            met = begun[self._tasks[rows]]
+            allowed = scores.masked_fill(self._barred(facts, scores)[0], -torch.inf)
+            self.predictions = predictions(self._stream, rows[met], allowed.cpu()[met])
 
     def _add(
         self,

@@ -38,6 +38,7 @@ from replaybench.models.classifier import Classifier
 from replaybench.spec import parts
 from replaybench.spec.own.observer import Observer
 from replaybench.spec.settings import Settings
+from replaybench.spec.settings.stream import REPEATS
 from replaybench.streams.stream import Stream
 from replaybench.util.files import replacing
 
@@ -80,7 +81,9 @@ class Training:
     ):
         self.observer = observer or parts.observer_for(parts.of_run(settings))
         self.settings, self.stream, self.device = with_own_input(settings), stream, device
-        self._truth, self._features, self._sharing = store.labels["train"], features, sharing
+        self._features, self._sharing, labels = features, sharing, store.labels["train"]
+        repeats = REPEATS in parts.find("scenario", settings.scenario).about.provides
+        self._truth = np.tile(labels, settings.tasks) if repeats else labels
         alone_on_gpu = device.type == "cuda" and not sharing
         self._clock = _after_queued_work if alone_on_gpu else time.perf_counter
         self.progress = Progress()
@@ -118,7 +121,7 @@ class Training:
         )
         self._plain = weights.outline_of(model)
         self.method = make_method(kind, self.stepper, self._clock)
-        self.ledger = Ledger(self.method, part.is_own and not self.start.from_host)
+        self.ledger = Ledger(self.method, part.is_open and not self.start.from_host)
         self.method.buffer.selector.model_view = ModelView(
             present=lambda: self.model,
             images=train,
@@ -388,7 +391,7 @@ class Training:
             "buffer_label": self.stream.class_order[held.labels],
             "buffer_true_label": self._truth[held.ids],
             "format": 1,
-            **self.evaluator.predictions(),
+            **self.evaluator.predictions,
         }
         with replacing(file) as partial, partial.open("wb") as opened:
             np.savez(opened, **kept)
@@ -397,7 +400,7 @@ class Training:
     def results(self) -> dict[str, Any]:
         points = self.evaluator.settle()
         found = results_of(self.method, self.schedule, self.progress, points, self._truth)
-        found |= by_class(self.evaluator.predictions())
+        found |= by_class(self.evaluator.predictions)
         found |= self.ledger.costs(self.progress.samples, len(points))
         if self._sharing:
             found |= {"selection_seconds": None, "run_seconds": None}

@@ -7,7 +7,7 @@ import torch
 from replaybench.core.method import Method
 from replaybench.data.features import Features
 from replaybench.engine.unchanged import Pretrained, read_weights
-from replaybench.engine.weights import model_part
+from replaybench.engine.weights import model_part, rebuilt
 from replaybench.models.classifier import Classifier
 from replaybench.spec import sizes
 from replaybench.spec.parents import has_host, inherited_segments
@@ -54,5 +54,11 @@ class StartingWeights:
 
     def begin_segment(self, model: Classifier, segment: int) -> None:
         if self.from_host and self.parent:
-            weights, _ = read_weights(self.parent / task_file(segment))
-            model.load_state_dict(model_part(weights))
+            weights, about = read_weights(self.parent / task_file(segment))
+            saved, live = model_part(weights), model.state_dict()
+            if {k: v.shape for k, v in saved.items()} == {k: v.shape for k, v in live.items()}:
+                model.load_state_dict(saved)
+            else:  # the host has grown
+                device, meter = model.head.weight.device, model.meter
+                vars(model).update(vars(rebuilt(weights, about).model.to(device)))
+                model.backbone.meter = meter

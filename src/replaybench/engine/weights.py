@@ -141,7 +141,7 @@ def _fault_in_loading(
     with method.observed():
         scored = method.predict(x).float().cpu().nan_to_num()
     try:
-        loaded = _rebuilt(weights, about)
+        loaded = rebuilt(weights, about)
         with _observers[loaded].entered(), loaded.observed():
             found = loaded.predict(x.cpu()).float().nan_to_num()
     except Exception as error:  # it is the method's own code that ran
@@ -164,7 +164,7 @@ def _plain_model(about: dict[str, Any]) -> Classifier:
     return Classifier(settings, len(about["class_order"]), about.get("shape"))
 
 
-def _rebuilt(weights: state.State, about: dict[str, Any]) -> Method:
+def rebuilt(weights: state.State, about: dict[str, Any]) -> Method:
     settings, of_model = (
         Settings.from_flat(as_stored(about["settings"])),
         model_part(weights).items(),
@@ -231,7 +231,7 @@ def _scorer(file: Path, weights: state.State, about: dict[str, Any]) -> nn.Modul
     if about["settings"].get("predict_over") == "seen" and "seen" in about:
         barred = ~torch.tensor(about["seen"])
     if "segment" in about:
-        method = _rebuilt(weights, about)
+        method = rebuilt(weights, about)
         return Predictor(method.model, method, labels, barred, classes).eval()
     model = _plain_model(about)
     if len(labels) < classes or barred.any():

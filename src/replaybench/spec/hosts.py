@@ -1,4 +1,4 @@
-"""A user's part that builds on another: by deriving from its class, or by naming it as `host`."""
+"""A part that builds on another: by deriving from its class, or by naming it as `host`."""
 
 import ast
 import dataclasses
@@ -73,6 +73,7 @@ class JoinedOptions:
         having = [each for each in vars(self).get("_layers", ()) if hasattr(each[1], name)]
         if not having:
             raise AttributeError(f"there is no option '{name}'")
-        asker = getattr(sys._getframe(1).f_builtins.get(MARK), "part", None)
-        meant = (options for file, options, wraps in having if file == asker or not wraps)
+        frame = sys._getframe(1)
+        asker = str(getattr(frame.f_builtins.get(MARK), "part", frame.f_code.co_filename))
+        meant = (options for file, options, wraps in having if str(file) == asker or not wraps)
         return getattr(next(meant, having[0][1]), name)

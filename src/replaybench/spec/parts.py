@@ -26,6 +26,7 @@ from replaybench.spec.settings.inputs import AUGMENTATIONS
 from replaybench.spec.sizes import BUILT_IN, FLATTEN
 from replaybench.util.files import digest, locate
 
+PUBLIC = b"from replaybench.extend import"
 _own: dict[str, dict[str, "Part"]] = {}
 imports.users_disk = UserFiles(Path(os.sep), {})
 
@@ -94,16 +95,25 @@ class Part:
         return (own := _own.get(self.kind, {}).get(self.name)) is not None and own.path == self.path
 
     @property
+    def is_open(self) -> bool:
+        """It is written on the public interface, as the user's are, and is treated as they are."""
+        return self.is_own or PUBLIC in source_of(self.path)
+
+    @property
     def stands_in(self) -> bool:
         """Whether it is a project's own, with the name of one of ours."""
         return self.is_own and self.name in _shipped(self.kind)
 
     def options_for(self, settings: Settings) -> Any:
+        """One of ours that has none reads those of the method that it `uses`."""
+        *nearer, last = self.lineage
+        if not last.options.model_fields:
+            last = next((each for each in used_by(last) if not each.about.parent), last)
         layers = [
             (part.path, settings.of(part.name, part.options), bool(part.about.host))
-            for part in self.lineage
+            for part in (*nearer, last)
         ]
-        return hosts.JoinedOptions(layers) if self.host else layers[0][1]
+        return hosts.JoinedOptions(layers) if nearer else layers[0][1]
 
     def _check_declarations(self, module: ModuleType) -> None:
         """The planner ran only some of the file's statements."""
@@ -245,7 +255,14 @@ def _declared(kind: str) -> dict[str, Part]:
 @functools.cache
 def _shipped(kind: str) -> dict[str, Part]:
     files = sorted((PACKAGE / FOLDERS[kind]).rglob("[!._]*.py"), key=lambda file: file.stem)
-    return {part.name: part for part in (_read(kind, file) for file in files) if part}
+    found = {part.path: part for part in (_read(kind, file) for file in files) if part}
+    named = {part.name: part for part in found.values()}
+    for path, part in found.items():
+        if PUBLIC in source_of(path):
+            base = found.get(hosts.base_file(path, found.__contains__) or path)
+            if (host := named.get(part.about.host or "", base)) and host is not part:
+                named[part.name] = _with_host(part, host)
+    return named
 
 
 def find(kind: str, name: object) -> Part:

@@ -93,6 +93,8 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
     if asked.augmentation in parts.every("augmentation"):
         own_policy = parts.find("augmentation", asked.augmentation)
         suggested[f"the augmentation {own_policy.name}"] = own_policy.about.defaults
+    if usual := (scenario := parts.find("scenario", asked.scenario)).about.defaults:
+        suggested[f"the scenario {scenario.name}"] = usual
     suggested |= _for_pretrained(asked, about, dataset, given)
     by_class = CLASS_TASKS in parts.find("scenario", asked.scenario).about.provides
     if by_class and asked.classes and asked.classes < _merged(suggested)["tasks"]:

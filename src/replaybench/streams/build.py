@@ -8,7 +8,7 @@ from replaybench.data.store import by_label, held_out
 from replaybench.errors import ReplaybenchError
 from replaybench.spec import parts
 from replaybench.spec.settings import Settings
-from replaybench.spec.settings.stream import BOUNDARIES
+from replaybench.spec.settings.stream import BOUNDARIES, REPEATS
 from replaybench.streams.stream import Arrangement, Scenario, Stream
 from replaybench.util.randomness import generator
 
@@ -35,14 +35,20 @@ def build_stream(
         split, truth = "test", test_labels
         scored = [ids[: settings.test_per_class] for ids in by_label(test_labels, order)]
     scored_ids = np.concatenate(scored[: settings.classes])
-    scored_labels = ranks[truth[scored_ids]]
+    classes = [ids[: settings.train_per_class] for ids in classes]
+    classes = _unbalance(classes, order, settings.imbalance)[: settings.classes]
 
     part = parts.find("scenario", settings.scenario)
+    if REPEATS in part.about.provides:
+        tasks, counts = np.arange(settings.tasks), {split: len(truth), "train": len(train_labels)}
+        classes = [np.add.outer(tasks * counts["train"], ids).ravel() for ids in classes]
+        scored_ids = np.add.outer(tasks * counts[split], scored_ids).ravel()
+        times = {key: tasks.repeat(count) for key, count in counts.items()}
+        train_labels, truth = np.tile(train_labels, len(tasks)), np.tile(truth, len(tasks))
+    scored_labels = ranks[truth[scored_ids]]
     scenario: Scenario = part.load(Scenario)(
         settings, part.options_for(settings), times["train"] if times else None
     )
-    classes = [ids[: settings.train_per_class] for ids in classes]
-    classes = _unbalance(classes, order, settings.imbalance)[: settings.classes]
     if not isinstance(whole := scenario.arrange(classes), Arrangement):
         whole = _from_segments(whole, classes, part)
     ids, ends = _shorten(whole, settings)
@@ -79,6 +85,16 @@ def build_stream(
         unlabelled_ids=hidden,
         unlabelled_ends=hidden_ends,
     )
+
+
+def pixel_sources(settings: Settings) -> np.ndarray | None:
+    """[tasks, pixels], if the scenario shows every image anew in each task."""
+    part = parts.find("scenario", settings.scenario)
+    if REPEATS not in part.about.provides:
+        return None
+    scenario: Scenario = part.load(Scenario)(settings, part.options_for(settings), None)
+    scenario.rng = generator(settings.seed, "pixels")
+    return np.stack([scenario.pixel_sources(settings.image_size) for _ in range(settings.tasks)])
 
 
 def _from_segments(

@@ -96,3 +96,8 @@ class Scenario:
     def arrange(self, classes: list[np.ndarray]) -> Arrangement | list[np.ndarray]:
         """`classes` holds each class's sample ids, in the class order. Return each segment's."""
         raise NotImplementedError
+
+    def pixel_sources(self, side: int) -> np.ndarray:
+        """If images repeat: for each pixel of the next task, its place in the stored image, or -1
+        for black."""
+        raise NotImplementedError

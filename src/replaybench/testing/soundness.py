@@ -191,6 +191,6 @@ def loads_as_scored(lab: Lab, settings: Values) -> list[str]:
     ids = stream.scored_ids[stream.task_starts[stream.scored_tasks] < len(stream.ids)]
     with torch.no_grad():
         guesses = model(images.gather(torch.from_numpy(ids))).argmax(1).numpy()
-    loaded = 100 * (guesses == store.labels["test"][ids]).mean()
+    loaded = 100 * (guesses == store.labels["test"].take(ids, mode="wrap")).mean()
     scored = training.results()["final_acc_per_image"]
     return [] if abs(loaded - scored) < 1e-6 else [f"{loaded:.1f}% loaded, {scored:.1f}% scored"]

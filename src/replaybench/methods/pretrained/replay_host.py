@@ -4,14 +4,11 @@ It trains on the task's data joined with herded exemplars, distils the old logit
 with its head rather than by class means.
 """
 
-import itertools
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from replaybench.core.batches import NOTHING, Batch, Examples
-from replaybench.core.herding import herd, unit_rows
 from replaybench.core.losses import cross_entropy, distillation
 from replaybench.core.schedules import slots_per_class
 from replaybench.methods.pretrained.linear_host import LinearHost
@@ -63,10 +60,4 @@ class ReplayHost(LinearHost):
         )
         for label in np.unique(old.labels):
             kept += old[old.labels == label][:share]
-        for label in np.unique(self.samples.labels):
-            own = self.samples[self.samples.labels == label]
-            with self.observed():
-                features = torch.cat([self.model.features(chunk.x) for chunk in self.chunks(own)])
-            order = herd(unit_rows(features.double().cpu().numpy()))
-            kept += own[np.array(list(itertools.islice(order, share)))]
-        self.exemplars = kept
+        self.exemplars = kept + self.herded(self.samples, share)

@@ -8,12 +8,14 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from replaybench.spec.declare import BaseOptions
 from replaybench.spec.settings.field import Acts, Chosen, setting
+from replaybench.spec.sizes import CACHED
 
 # What a scenario may provide.
 BOUNDARIES = "task boundaries"  # its segments are its tasks, and each brings new classes
 SEGMENTS = "several segments"
 CLASS_TASKS = "tasks of classes"  # an image's class decides its task
 DOMAINS = "a task per domain"
+REPEATS = "every image in each task"  # in task t, image i of n has the id t * n + i
 
 TESTED = Acts(lambda s, _: s.split == "test", "on the validation split", resets=False)
 MOST_TASKS = 10_000
@@ -176,6 +178,8 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
         )
     if s.predict_over == "seen" and CLASS_TASKS in provided and s.classes_met(classes) < 2:
         yield "the stream ends after one class, so no answer can be wrong. Let it go on."
+    if REPEATS in provided and (s.backbone == CACHED or chosen.selector.needs_features):
+        yield f"'scenario: {s.scenario}' changes the images, so their stored features cannot serve."
     if chosen.scenario.needs_times and not chosen.dataset.timed:
         yield (
             f"'scenario: {s.scenario}' needs a time for each image, or a domain, which "

@@ -1,0 +1,103 @@
+"""Momentum knowledge distillation (Michel et al., arXiv 2309.02870), around any replay method.
+
+A moving average of the model teaches it, and their mean predicts. As in the authors' code, the
+teacher starts near zero and normalises by each batch. Unlike that code, we learn from the first
+batch too.
+"""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional
+
+from replaybench.declare import About, BaseOptions
+from replaybench.extend import Batch, Examples, Method, cross_entropy
+
+ABOUT = About("MKD", host="er", needs_images=True, augments=True, colour="#8c564b")
+EARLY_BATCHES = 10  # of each span by which the code corrects its average
+
+
+class Options(BaseOptions):
+    rate: float = Field(default=0.01, gt=0, lt=1)
+    """The paper's alpha: how far the teacher moves towards the model in a step."""
+    weight: float = Field(default=5.5, ge=0)
+    temperature: float = Field(default=4.0, gt=0)
+
+
+def divergence(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
+    softened = (student / temperature).log_softmax(1), (teacher / temperature).softmax(1)
+    return temperature**2 * functional.kl_div(*softened, reduction="batchmean")
+
+
+class MKD(Method):
+    def setup(self) -> None:
+        super().setup()
+        self.teacher, self.batches = self.frozen_copy().train(), 0
+        self.mean: Any = None
+        self.move_teacher(keep=0)
+
+    def step(self, batch: Batch) -> None:
+        self.batches += 1
+        super().step(batch)
+
+    def update(self, loss: Callable[..., Any], *arguments: Any, **named: Any) -> Tensor | None:
+        """Its own loss is on the host's last replayed batch and the incoming one."""
+        incoming, *replayed = (each for each in arguments if isinstance(each, Batch))
+        both = replayed[-1] + incoming if replayed else incoming
+        views = both.view("simclr"), both.plain()
+        return super().update(self.taught, *views, loss, *arguments, **named)
+
+    def taught(self, view: Examples, plain: Examples, loss: Any, *arguments: Any) -> Any:
+        """With ER, its own cross-entropy takes the place of the host's."""
+        if self.options.host == "er":
+            result, (viewed, seen) = 0, self.model.logits_apart(view, plain)
+        else:
+            result, (seen, viewed) = loss(*arguments), self.model.logits_apart(plain, view)
+        with torch.no_grad():
+            target = self.teacher(view.x)
+        gap = sum(divergence(each, target, self.options.temperature) for each in (viewed, seen)) / 2
+        self.log(distillation=gap)
+        own = cross_entropy(viewed, view.y) + self.options.weight * gap
+        return (result[0] + own, result[1]) if isinstance(result, tuple) else result + own
+
+    def after_update(self) -> None:
+        super().after_update()
+        self.move_teacher(keep=1 - self.options.rate)
+        self.mean = None
+
+    @torch.no_grad()
+    def move_teacher(self, keep: float) -> None:
+        rate = self.options.rate
+        share = rate / (1 - rate ** max(1, self.batches // EARLY_BATCHES))
+        teacher, student = (list[Tensor](each.parameters()) for each in (self.teacher, self.model))
+        torch._foreach_mul_(teacher, keep)
+        torch._foreach_add_(teacher, student, alpha=share)
+
+    @contextlib.contextmanager
+    def averaged(self) -> Iterator[None]:
+        """The host predicts in its own way, with the mean of the two networks as its model."""
+        if self.mean is None:
+            self.mean = self.frozen_copy()
+            for mean, taught in zip(self.mean.parameters(), self.teacher.parameters(), strict=True):
+                mean.add_(taught).div_(2)
+        student, self.model = self.model, self.mean
+        try:
+            yield
+        finally:
+            self.model = student
+
+    def prepare_to_predict(self) -> None:
+        with self.averaged():
+            super().prepare_to_predict()
+
+    def predict(self, x: Tensor) -> Tensor:
+        with self.averaged():
+            return super().predict(x)
+
+    def export(self) -> Any:
+        with self.averaged():
+            return super().export()

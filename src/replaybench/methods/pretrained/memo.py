@@ -1,0 +1,33 @@
+"""MEMO (Zhou et al., arXiv 2205.13218), as ARC's code has it.
+
+It is DER with less to copy: each task adds only a transformer's last block and its last norm. The
+blocks below are shared, and are frozen after task 1. That code trains task 1 for half as long.
+"""
+
+from torch import nn
+
+from replaybench.declare import About
+from replaybench.extend import ReplaybenchError
+from replaybench.methods.pretrained.der import DER, Branches
+
+ABOUT = About("MEMO", defaults={"epochs": 20}, colour="#ee6677")
+
+
+class MEMO(DER):
+    def branched(self, backbone: nn.Module) -> nn.Module:
+        for stack in backbone.modules():
+            blocks, norm = getattr(stack, "blocks", None), getattr(stack, "norm", None)
+            if isinstance(blocks, nn.Sequential) and isinstance(norm, nn.LayerNorm):
+                blocks[-1] = Branches(blocks[-1], shared_input=True)
+                stack.norm = Branches(norm, shared_input=False)
+                return backbone
+        raise ReplaybenchError(
+            "memo needs a vision transformer. Use a 'backbone' such as vit_mini."
+        )
+
+    def grow(self) -> None:
+        super().grow()
+        self.model.backbone.requires_grad_(False)
+        for branches in self.model.modules():
+            if isinstance(branches, Branches):
+                branches.copies[-1].requires_grad_(True)

@@ -1,0 +1,19 @@
+"""Every task has all the images, with their pixels in a random order of its own."""
+
+import numpy as np
+
+from replaybench.spec.declare import About
+from replaybench.spec.settings.stream import REPEATS, SEGMENTS
+from replaybench.streams.scenarios.timed import Timed
+
+ABOUT = About(
+    "pixels permuted anew for each task",
+    {"tasks": 20},
+    provides=(SEGMENTS, REPEATS),
+    tiny={"tasks": 3},
+)
+
+
+class Permuted(Timed):
+    def pixel_sources(self, side: int) -> np.ndarray:
+        return self.rng.permutation(side**2)

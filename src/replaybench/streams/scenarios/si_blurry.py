@@ -1,0 +1,48 @@
+"""Si-Blurry (Moon et al., arXiv 2308.09303): tasks of random sizes, whose borders leak.
+
+Each class has a home task. Some classes keep to it. Of the others' images, a share is dealt out
+anew among the tasks. Unlike the authors' code, we draw again if a task would be empty.
+"""
+
+import numpy as np
+from pydantic import Field
+
+from replaybench.declare import SEGMENTS, About, BaseOptions
+from replaybench.extend import ReplaybenchError, Scenario
+
+ABOUT = About("Si-Blurry", defaults={"class_order": "shuffled"}, provides=(SEGMENTS,))
+MOST_DRAWS = 1000
+
+
+class Options(BaseOptions):
+    disjoint: int = Field(default=50, ge=0, le=100)
+    """The per cent of classes that keep to their task."""
+    blurred: int = Field(default=10, ge=0, le=100)
+    """The per cent of the other classes' images that is dealt out anew."""
+
+
+class SiBlurry(Scenario):
+    def arrange(self, classes: list[np.ndarray]) -> list[np.ndarray]:
+        kept = len(classes) * self.options.disjoint // 100 // self.tasks * self.tasks
+        for _ in range(MOST_DRAWS):
+            sizes = np.stack([self.shares(kept), self.shares(len(classes) - kept)], 1)
+            if sizes.sum(1).all():
+                break
+        else:
+            raise ReplaybenchError(f"{len(classes)} classes leave some task empty. Use fewer.")
+        ends, none = sizes.cumsum().tolist(), classes[0][:0]
+        pairs = zip([0, *ends], ends, strict=False)
+        groups = [np.sort(np.concatenate([none, *classes[start:end]])) for start, end in pairs]
+        disjoint, blurry = groups[::2], groups[1::2]
+        counts = self.shares(sum(map(len, blurry)) * self.options.blurred // 100)
+        taken = [ids[:count] for ids, count in zip(blurry, counts, strict=True)]
+        dealt = np.split(self.rng.permutation(np.concatenate(taken)), counts.cumsum()[:-1])
+        return [
+            self.rng.permutation(np.concatenate([own, home[count:], guests]))
+            for own, home, count, guests in zip(disjoint, blurry, counts, dealt, strict=True)
+        ]
+
+    def shares(self, total: int) -> np.ndarray:
+        """Each task's, between cuts at random places."""
+        cuts = np.sort(self.rng.integers(total or 1, size=self.tasks - 1))
+        return np.diff(cuts, prepend=0, append=total)
