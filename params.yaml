@@ -63,6 +63,7 @@ suites:
       - cares_encoders
       - cares_capacity
       - efc_main
+      - efc_pass
       - efc_warm_5
       - efc_imagenet_1k
       - efc_ablations
@@ -95,6 +96,9 @@ suites:
       - modern_randumb
       - modern_prompts
       - modern_domains
+      - mnist_split
+      - mnist_permuted
+      - mnist_rotated
 
 # Your own studies go here. The papers' are in workflow/studies.
 studies: {}

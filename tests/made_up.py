@@ -26,15 +26,23 @@ needs_tex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdfla
 
 
 class Report:
-    def __init__(self, root, suite=None, **study):
+    def __init__(self, root, suite=None, variants=None, **study):
         shutil.copytree(ROOT / "workflow", root / "workflow", dirs_exist_ok=True)
         suites = {"mine": {"studies": ["one"], **(suite or {})}}
         params = {"suite": "mine", "suites": suites, "studies": {"one": STUDY | study}}
+        params["variants"] = variants
         (root / "params.yaml").write_text(json.dumps(params))
         self.project, self.folder = Project(root), root / "reports" / "mine"
         self.plan = make_plan(load_config(root), Sources(self.project))
 
-    def file(self, score=lambda s: FINAL[s.method][s.seed], code=None, finished="2026", **more):
+    def file(
+        self,
+        score=lambda s: FINAL[s.method][s.seed],
+        code=None,
+        finished="2026",
+        more=None,
+        **alike,
+    ):
         template = json.loads(min(ROOT.glob("reports/cpu/records/cifar10-er-*")).read_text())
         template["provenance"]["finished"] = finished
         template.pop("checksum", None)
@@ -42,13 +50,17 @@ class Report:
             own = {"run_id": run.run_id, "code_hash": code or run.code_hash}
             own["made_from"] = run.made_from | ({"parts": code} if code else {})
             own |= {"settings": run.settings.flat(), "final_acc": score(run.settings)}
+            own |= more(run.settings) if more else {}
             name = run.name.replace(run.code_hash, own["code_hash"])
-            write_json(self.project.record("mine", name), template | own | more)
+            write_json(self.project.record("mine", name), template | own | alike)
         return self
+
+    def records(self):
+        return Records(self.project, self.plan)
 
     def build(self):
         for stage in stages.write_data, stages.write_tables:
-            stage(Records(self.project, self.plan), self.folder)
+            stage(self.records(), self.folder)
         return self
 
     def rows(self, name, **wanted):

@@ -32,4 +32,10 @@ MLFLOW_DISABLE_TELEMETRY=true PATH="$bin:$PATH" bash -e commands >output.txt
 grep -q "My photos" reports/first/tables/digits-results.tex
 grep -q "Margin replay beats ER-ACE" reports/first/index.html
 grep -Eq '^cifar10 .* 3 +[0-9.]+ +[0-9.]+ *$' output.txt
-echo "The installed package made a report."
+
+cd "$scratch"
+"$bin/replaybench" init examples
+"$bin/python" "$checkout/tools/examples.py" examples
+(cd examples && REPLAYBENCH_MLFLOW=false "$bin/replaybench" build >output.txt)
+grep -q "Sure but wrong" examples/reports/all/tables/one-results.tex
+echo "The installed package made the tutorial's report, and ran each example of the manual."

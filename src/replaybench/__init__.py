@@ -1,5 +1,10 @@
 """Reproduce continual-learning papers, and test a new method against them on equal terms."""
 
+import sys
+
+if sys.platform == "win32":
+    raise SystemExit("replaybench does not run on Windows itself. Install it in WSL: wsl --install")
+
 from replaybench.api import (
     load_buffer,
     load_log,

@@ -17,7 +17,7 @@ from replaybench.data.store import Store
 from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.runner.prepare import ensure_store
-from replaybench.spec.catalog import DATASETS
+from replaybench.spec.catalog import DATASETS, Source
 
 NAMES = ["bus", "car", "train", "truck"]
 IMAGES, LABELS = noise(40, 12), np.arange(4).repeat(10)
@@ -143,7 +143,10 @@ def test_domain_folders_are_a_question_and_then_tasks(data):
     with pytest.raises(ReplaybenchError, match=r"outer folders \(s0, s1, s2\) or the inner"):
         stored(data)
     for level, classes in ("outer", ["s0", "s1", "s2"]), ("inner", NAMES):
-        write(data.parent / "local.yaml", [f"reading: {{data set: {{classes: {level}}}}}"])
+        write(
+            data.parent / "local.yaml",
+            [f"reading: {{data set: {{classes: {level}, group: none}}}}"],
+        )
         assert stored(data).class_names == classes
     lab = Lab(data.parent)
     given = {"dataset": "data set", "scenario": "timed", "train_per_class": None}
@@ -223,7 +226,8 @@ def test_a_list_is_read_however_it_is_headed(data, opening, line):
 def listed(data, labels, heading="path,label", encoding="utf-8", told=None):
     flat(data)
     lines = [heading, *(f"{n}.png,{label}" for n, label in enumerate(labels))]
-    return read_listing(write(data / "list.csv", lines, encoding), encoding=told)
+    source = Source(dataset="list.csv", side=12, classes=2, train_images=2, encoding=told)
+    return read_listing(write(data / "list.csv", lines, encoding), source)
 
 
 @pytest.mark.parametrize(

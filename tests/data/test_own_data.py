@@ -14,7 +14,6 @@ from PIL import Image
 from pyarrow import parquet
 from support import METHODS, Lab, noise, write_images
 
-from replaybench.data.readers.listings import read_listing
 from replaybench.data.store import Store
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.runner.prepare import ensure_store
@@ -155,25 +154,25 @@ def test_what_is_left_out_is_said_every_time(clean, told):
     for path in clean, clean, medmnist(clean):
         planned(path, image_size=32)
     assert [line.split(",")[0].split(" in ")[0] for line in told] == [
-        *["Folders within a class are not told apart", "Left out 2 files that are no class's image"]
-        * 2,
+        *["Left out 2 files that are no class's image"] * 2,
         "Left out val",
     ]
 
 
-def test_labels_that_differ_only_in_spelling_are_pointed_out(clean):
+def test_labels_that_differ_only_in_spelling_are_a_question(clean):
     text = f"path,label\n{ROWS[0][1]},Dog\n{ROWS[1][1]},dog."
-    assert "'Dog' and 'dog.', which count as two" in read_listing(listing(clean, text)).notes[0]
+    with pytest.raises(ReplaybenchError, match=r"'Dog' and 'dog\.'.*labels: exact"):
+        planned(listing(clean, text))
 
 
 def test_mixed_sizes_and_colour_modes_become_squares_of_rgb(tmp_path):
-    for name in "ab":
+    for name in "train/a", "train/b", "test/a", "test/b":
         (tmp_path / "data" / name).mkdir(parents=True)
         for number, mode in enumerate(["L", "P", "CMYK", "LA", "1", "RGBA"]):
             white = Image.new("RGB", (7 + 30 * number, 20), "white").convert(mode)
             white.save(tmp_path / "data" / name / f"{number}.tiff")
     store = stored(tmp_path / "data")
-    assert [len(store.images[s]) for s in LABELS] == [10, 2] and store.images["train"].min() == 255
+    assert [len(store.images[s]) for s in LABELS] == [12, 12] and store.images["train"].min() == 255
 
 
 def test_images_in_both_splits_are_reported(clean, told):

@@ -12,7 +12,7 @@ from torch.nn import functional
 from replaybench.core.augment import policy_of
 from replaybench.core.batches import Batch
 from replaybench.engine import metrics
-from replaybench.engine.cost import costs, multiply_adds
+from replaybench.engine.cost import multiply_adds
 from replaybench.engine.loop import Training
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier, CosineHead
@@ -59,7 +59,8 @@ def test_the_cosine_head_ignores_lengths():
 )
 def test_costs_on_a_stream_of_cifar_10s_size(lab, method, tflops, megabytes):
     training = lab.training(method=method, image_size=32, backbone="reduced_resnet18", buffer=200)
-    found = costs(training.method, samples=50_000, evaluations=500)
+    training.ledger.weigh({})
+    found = training.ledger.costs(samples=50_000, evaluations=500)
     assert (found["tflops"], found["memory_mb"]) == approx((tflops, megabytes), abs=0.01)
 
 
@@ -71,10 +72,11 @@ def test_er_aml_is_charged_once_for_each_image_that_it_forwards(lab):
 
 
 def test_memory_of_er_on_cifar_100(lab):
-    method = lab.training().method
+    method = (training := lab.training()).method
     method.settings, method.seen = Settings(buffer=10_000), np.zeros(100, bool)
     method.model = Classifier(method.settings, 100)
-    assert costs(method, 50_000, 500)["memory_mb"] == approx(35.16, abs=0.01)
+    training.ledger.weigh({})
+    assert training.ledger.costs(50_000, 500)["memory_mb"] == approx(35.16, abs=0.01)
 
 
 def test_passes_really_made_leave_out_evaluation_and_the_first_replay(lab):

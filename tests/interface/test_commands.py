@@ -101,7 +101,7 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
         ("cli, replaybench.jobs.workflow.rules", "torch numpy pandas"),
         ("jobs.__main__", "torch numpy"),
         (
-            "report.stages, replaybench.report.figures.drawers",
+            "report.stages, replaybench.report.figures.summaries",
             "torch",
         ),
     ],

@@ -67,7 +67,7 @@ def test_an_own_module_is_trained_costed_and_scored_in_eval_mode(project):
     assert not torch.equal(before, training.method.top[1].weight)
     assert results["parameters"] == plain["parameters"] + 650
     assert results["memory_mb"] == pytest.approx(plain["memory_mb"] + 650 * 4 / 1e6)
-    assert results["tflops"] == results["tflops_measured"] > plain["tflops_measured"]
+    assert results["tflops"] == results["tflops_measured"] == plain["tflops_measured"]  # no head
     with training.method.observed():
         assert not training.method.top.training
     assert training.method.top.training

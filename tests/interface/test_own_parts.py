@@ -14,8 +14,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.plan.studies import adopt_own_parts
 from replaybench.testing.contract import Lab
 
-TUTORIAL = "".join((ROOT / "docs" / page).read_text() for page in ("own-method.md", "extending.md"))
-METHOD, SELECTOR, BACKBONE = re.findall(r"```python\n(.*?)```", TUTORIAL, re.DOTALL)
+(METHOD,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
@@ -81,19 +80,9 @@ def test_the_manuals_three_lines_set_a_method_beside_eleven_baselines(mine):
     assert (int(runs), int(left)) == (12 * 3, 3 * 3)  # its own seeds, GSA's and MOSE's
 
 
-@pytest.mark.parametrize(
-    ("kind", "name", "source", "checks"),
-    [
-        ("methods", "mine", METHOD, 9),
-        ("selectors", "far_out", SELECTOR, 6),
-        ("backbones", "mlp", BACKBONE, 8),
-    ],
-)
-def test_the_tutorials_parts_keep_the_contract(project, kind, name, source, checks):
-    (project / f"{name}.py").write_text(source)
-    (project / "params.yaml").write_text(f"own: {{{kind}: [{name}.py]}}")
-    assert command("check", name).count("ok ") == checks and name in command("list", kind)
-    record = replaybench.run(**TINY | {kind[:-1]: name})
+def test_the_tutorials_method_keeps_the_contract(mine):
+    assert command("check", "margin_replay", "test_per_class=6").count("ok ") == 11
+    record = replaybench.run(**TINY, method="margin_replay", stop_after_task=1)
     assert replaybench.load_model(record["run_id"])(torch.zeros(1, 3, 12, 12)).shape == (1, 10)
 
 

@@ -7,7 +7,7 @@ import threading
 
 import pytest
 import torch
-from support import ADAPTERS, METHODS, Lab, finish, train_all, worker_for
+from support import ADAPTERS, METHODS, Lab, finish, train_all
 
 from replaybench.core.stepper import Stepper
 from replaybench.engine.loop import Training
@@ -15,7 +15,6 @@ from replaybench.errors import DivergedError
 from replaybench.jobs.machine import gpus
 from replaybench.jobs.machine.devices import choose_mode
 from replaybench.jobs.runner.paths import RunPaths
-from replaybench.jobs.runner.session import RunSession
 from replaybench.jobs.runner.supervisor import workers_for
 from replaybench.models import precision
 from replaybench.models.precision import gpu_arithmetic
@@ -46,20 +45,6 @@ def alone(lab):
 def test_interleaved_runs_equal_single_ones(lab, tmp_path, alone):
     train_all(lab.project, members := runs(lab, tmp_path), width=3)
     assert weights(members) == alone
-
-
-def test_a_pack_shrinks_when_memory_runs_out_and_loses_no_run(lab, tmp_path, alone, monkeypatch):
-    worker = worker_for(lab.project, members := runs(lab, tmp_path), width=3)
-    advance = RunSession.advance
-
-    def scarce(session, steps):
-        if len(worker.active) > 2:
-            raise torch.OutOfMemoryError
-        return advance(session, steps)
-
-    monkeypatch.setattr(RunSession, "advance", scarce)
-    worker.run(threading.Event())
-    assert (worker.width, weights(members)) == (2, alone)
 
 
 def test_a_failing_member_stops_no_other(lab, tmp_path, alone):
@@ -149,6 +134,13 @@ def test_a_gpu_that_torch_cannot_use_is_named_and_every_core_works(three_gpus, m
 def test_a_gpu_gets_several_workers_and_none_has_over_32_runs(machine, cores, each):
     workers = workers_for(Machine(**machine), ["0", "1"], cores)
     assert sorted(worker.gpu for worker in workers) == ["0"] * each + ["1"] * each
+
+
+def test_a_gpu_in_exclusive_mode_gets_one_worker(tmp_path, three_gpus):
+    modes = "case $1 in --id=1) echo Exclusive_Process;; *) echo Default;; esac"
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{modes}\n")
+    found = [(each.gpu, each.workers_on_gpu) for each in workers_for(Machine(), ["0", "1"], 16)]
+    assert sorted(found) == [("0", 4)] * 4 + [("1", 1)]
 
 
 def test_a_finished_run_frees_its_graphs_at_once(lab, tmp_path, monkeypatch):

@@ -209,7 +209,7 @@ def test_one_pretraining_serves_all_methods_and_seeds(lab):
         assert torch.equal(
             lab.training(**METHODS["diet_er"], **given).model.backbone.embed.weight, learned
         )
-    with pytest.raises(ReplaybenchError, match=r"has no stem\.conv\.weight"):
+    with pytest.raises(ReplaybenchError, match=r"has embed\.bias, and this backbone has not"):
         lab.training(backbone_weights=str(file))
 
 

@@ -58,6 +58,8 @@ def write_checkpoint(folder):
     config = {"model_type": "vit", "patch_size": 4, "hidden_size": 16, "intermediate_size": 64}
     config |= {"num_hidden_layers": 1, "num_attention_heads": 2, "layer_norm_eps": 1e-6}
     (folder / "config.json").write_text(json.dumps(config))
+    said = {"size": 12, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(said))
     return vit, {"backbone": "someone/vit", "backbone_weights": str(folder / "model.safetensors")}
 
 
@@ -89,7 +91,7 @@ def test_weights_that_cannot_be_had_are_an_error(name):
 def test_a_timm_model_is_a_backbone_and_resumes(lab):
     given = {"backbone": "timm/test_resnet", "pretrained": False, "input_size": 48}
     assert resumable(lab, given | {"stop_after_task": 2, "test_per_class": 4}) == []
-    with pytest.raises(ReplaybenchError, match="unknown backbone 'resnett18'"):
+    with pytest.raises(ReplaybenchError, match="unknown timm model 'resnett18'"):
         lab.training(backbone="timm/resnett18")
 
 

@@ -28,9 +28,11 @@ def test_welch(first, second):
 
 @quick
 @given(samples)
-def test_without_a_published_spread_ours_alone_is_used(values):
-    found = ours.welch(ours.estimate(values), Estimate(40, None, 0))
-    assert agrees(found, stats.ttest_1samp(np.subtract(values, 40), 0))
+def test_without_a_published_spread_our_deviation_stands_for_it(values):
+    found = ours.welch(ours.estimate(values), Estimate(40, None, 5))
+    error = np.std(values, ddof=1) * (1 / len(values) + 1 / 5) ** 0.5
+    expected = stats.t.interval(0.95, len(values) - 1, np.mean(values) - 40, error)
+    assert (found.low, found.high) == approx(expected, abs=1e-7)
 
 
 def test_pairs_are_matched_by_seed():

@@ -18,6 +18,8 @@ from replaybench.testing.contract import outcome
 
 OTHER = {  # where no other value follows from the setting's type
     "dataset": "mnist",
+    "augmentation": "simclr",
+    "resize": "bicubic",
     "method": "finetune",
     "selector": "uniform",
     "scenario": "mixed",
@@ -88,7 +90,10 @@ def test_changing_any_setting_gives_another_run_or_a_message(method, more):
         assert acts or key in unheeded(changed) or wanted == DEFAULTS.get(key), key
 
 
-REFUSED = {}
+REFUSED = {
+    "backbone_weights": "is not a file",
+    **dict.fromkeys(("decoder", "pretrain_dataset", "prompt_pool"), "needs a vision transformer"),
+}
 
 
 @pytest.mark.parametrize("key", sorted(DEFAULTS.keys() - affecting("watching") - {"dataset"}))

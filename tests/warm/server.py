@@ -2,6 +2,7 @@
 imports the libraries once, and forks for each. replaybench itself is always imported afresh."""
 
 import atexit
+import contextlib
 import gc
 import importlib
 import json
@@ -55,7 +56,8 @@ def attend(connection):
 
     def kill_with_its_stand_in():
         connection.recv(1)
-        os.killpg(fork, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(fork, signal.SIGKILL)
 
     threading.Thread(target=kill_with_its_stand_in, daemon=True).start()
     connection.sendall(f"{os.waitstatus_to_exitcode(os.waitpid(fork, 0)[1])}\n".encode())

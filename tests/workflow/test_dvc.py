@@ -79,7 +79,7 @@ def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
     clone.call("dvc", "pull")
     assert not (clone.root / "notes.txt").exists()
     counts = {"data/stores/*/*": 5, "data/streams/*": 1, "data/features/*/*": 2}
-    for pattern, count in (counts | {"results/runs/*/*": 4, "reports/mine/records/*": 2}).items():
+    for pattern, count in (counts | {"results/runs/*/*": 6, "reports/mine/records/*": 2}).items():
         files = [file.relative_to(clone.root) for file in clone.root.glob(pattern)]
         assert len(files) == count
         assert all((clone.root / f).read_bytes() == (root / f).read_bytes() for f in files)

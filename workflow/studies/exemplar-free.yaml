@@ -117,3 +117,12 @@ studies:
     tables: [{columns: [], metrics: *two}]
     figures: []
     claims: [{method: efc, beats: fetril, metric: final_acc_per_image}]
+
+  efc_pass:  # a further row of Table 1, at its own code's defaults
+    title: PASS on CIFAR-100, from a cold start
+    settings: {dataset: cifar100, method: pass}
+    grid: {tasks: [10, 20]}
+    seeds: 5
+    tables: [{columns: [tasks], metrics: [final_acc_per_image, incremental_acc_per_image]}]
+    figures: []
+    published: [{source: exemplar-free, table: EFC Table 1}]

@@ -109,8 +109,6 @@ class CapturingStepper(Stepper):
                 self._scorers[shape] = replay
                 if not torch.equal(replay(vector), counts):
                     raise RuntimeError("a replay scored unlike an eager pass")
-            except torch.OutOfMemoryError:
-                raise
             except RuntimeError as error:
                 self._fall_back(error)
         return counts
@@ -169,9 +167,7 @@ class CapturingStepper(Stepper):
             meter.add(cost)
             if changed := first_difference(before, after, state.snapshot(moving, self._baseline)):
                 raise RuntimeError(f"a replay left {changed} unlike an eager step")
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError as error:
+        except RuntimeError as error:  # such as a want of memory
             state.restore(moving, after, vector.device)
             self._fall_back(error)
             return result

@@ -6,6 +6,7 @@ from torch.nn.utils import parameters_to_vector
 
 from replaybench.core.batches import Examples
 from replaybench.core.losses import cross_entropy
+from replaybench.core.stepper import repeatable_attention
 from replaybench.models.classifier import Classifier
 
 
@@ -41,7 +42,8 @@ class Anchor:
         if not self._weights:
             return
         training = self._model.training
-        logits = self._model.eval()(batch.x).masked_fill(~seen, -1e9)
+        with repeatable_attention(batch.x.is_cuda):
+            logits = self._model.eval()(batch.x).masked_fill(~seen, -1e9)
         loss = cross_entropy(logits, logits.argmax(1))
         slopes = torch.autograd.grad(loss, self._weights, allow_unused=True, materialize_grads=True)
         self.squares += self._flat(list(slopes)).square()

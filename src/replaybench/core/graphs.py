@@ -18,6 +18,7 @@ def cuda_graph(work: Work, example: Tensor) -> Work:
 
     `torch.cuda.graph` is not used, since it would wait for every other run on the card.
     """
+    torch.cuda.empty_cache()  # a graph has a pool of its own, and cannot use what is cached
     graph, feed = torch.cuda.CUDAGraph(), example.clone()
     try:
         with _capturing(graph):

@@ -20,7 +20,7 @@ from replaybench.spec.settings.inputs import OWN
 from replaybench.spec.sizes import CACHED
 from replaybench.streams.build import pixel_sources
 
-GPU_SHARE = 0.25  # a larger store stays on disk, and each batch is read from there
+GPU_SHARE = 0.25  # for all stores together; beyond it, each batch is read from disk
 View = tuple[Policy, Tensor]
 """A policy, and what it drew for these images."""
 
@@ -32,6 +32,12 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 _shared: weakref.WeakValueDictionary[tuple[Path, str], Tensor] = weakref.WeakValueDictionary()
+
+
+def _fits(store: Store, room: float) -> bool:
+    """Both of its splits, beside the other stores that this process holds."""
+    others = [pixels for (folder, _), pixels in _shared.items() if folder != store.folder]
+    return sum(each.nbytes for each in (*store.images.values(), *others)) < room
 
 
 def _on_gpu(store: Store, split: str, device: torch.device) -> Tensor:
@@ -71,22 +77,25 @@ class Vectors(Inputs):
 class Images(Inputs):
     """One split of a store."""
 
+    processes = 1
+    """That share the GPU. Each holds its own copy of the stores that it uses."""
+
     def __init__(self, store: Store, split: str, settings: Settings, device: torch.device):
         self.device, self.settings = device, settings
         self.pixels = torch.from_numpy(store.images[split])
         self.chunk = 40
         if device.type == "cuda":
             room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
-            self.resident, self.chunk = (
-                self.pixels.nbytes < room,
-                1000 if settings.side < 128 else 250,
-            )
+            self.resident = _fits(store, room / self.processes)
+            self.chunk = 1000 if settings.side < 128 else 250
             if self.resident:
                 self.pixels = _on_gpu(store, split, device)
         self.moments = _moments(settings, store)
-        sources = pixel_sources(settings)
-        self.sources = None if sources is None else torch.from_numpy(sources).long().to(device)
-        self.mean, self.std = 255 * torch.tensor(self.moments, device=device)
+        self.sources = None
+        if (sources := pixel_sources(settings)) is not None:  # -1 is a black pixel after the last
+            self.sources = torch.from_numpy(sources % (sources.shape[1] + 1)).long().to(device)
+        by_channel = 255 * torch.tensor(self.moments, device=device)
+        self.mean, self.std = by_channel.repeat(1, settings.side)  # whole rows are faster
 
     def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
         """Float [n, 3, side, side], channels last."""
@@ -94,16 +103,18 @@ class Images(Inputs):
         if not self.resident or self.sources is not None:
             source = source.index_select(0, (ids % count).to(source.device)).to(self.device)
             if self.sources is not None:
-                places = self.sources.index_select(0, ids // count)[..., None]
-                moved = source.flatten(1, 2).gather(1, places.clamp(min=0).expand(-1, -1, 3))
-                source = (moved * (places >= 0)).view(source.shape)
+                padded = torch.nn.functional.pad(source.flatten(1, 2), (0, 0, 0, 1))
+                starts = padded.shape[1] * torch.arange(len(ids), device=ids.device)
+                places = self.sources.index_select(0, ids // count) + starts[:, None]
+                source = padded.flatten(0, 1).index_select(0, places.flatten()).view(source.shape)
             ids = torch.arange(len(ids), device=ids.device)
         if view and len(ids):
             policy, draws = view
             pixels = policy.apply(source, ids, draws)
         else:
             pixels = unaugmented(source.index_select(0, ids), s.side, s.resize, s.center_crop)
-        return ((pixels - self.mean) / self.std).permute(0, 3, 1, 2)
+        rows = (pixels.flatten(2) - self.mean).div_(self.std)
+        return rows.view(pixels.shape).permute(0, 3, 1, 2)
 
 
 def _moments(s: Settings, store: Store) -> tuple[Sequence[float], Sequence[float]]:

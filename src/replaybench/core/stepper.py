@@ -46,6 +46,11 @@ def autocast(settings: Settings, device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=half, cache_enabled=False)
 
 
+def repeatable_attention(on_gpu: bool) -> contextlib.AbstractContextManager[Any]:
+    """For a pass that is differentiated. There, fused attention sums in no fixed order."""
+    return sdpa_kernel(SDPBackend.MATH) if on_gpu else contextlib.nullcontext()
+
+
 class Stepper:
     """Runs updates eagerly. All that varies between steps reaches the device as one vector."""
 
@@ -155,9 +160,7 @@ class Stepper:
     ) -> tuple[Tensor | None, bool]:
         """What the loss hands back, and whether it had a term to take gradients of."""
         self.optimizer.zero_grad()
-        # On a GPU, fused attention sums its gradients in no fixed order.
-        attention = sdpa_kernel(SDPBackend.MATH) if vector.is_cuda else contextlib.nullcontext()
-        with autocast(self.settings, self.images.device), attention:
+        with autocast(self.settings, self.images.device), repeatable_attention(vector.is_cuda):
             result = loss(*self.decode(layout, vector))
         value, extra = result if isinstance(result, tuple) else (result, None)
         self.log("loss", value)

@@ -54,6 +54,7 @@ class Index:
     times: dict[str, list[float]]
     fingerprint: str
     understood: str
+    scaling: str
     notes: list[str]
     twins: list[tuple[str, str]]
     """Each test image whose pixels a training image also has, and that image."""
@@ -85,6 +86,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
         twins=len(twins),
         suspect=index.suspect,
         largest_side=index.largest_side,
+        scaling=index.scaling,
     )
     return surveyed, index.notes, twins
 
@@ -226,7 +228,8 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         places=column(3),
         times=times,
         fingerprint=whole,
-        understood=_understood(path, copy, column(0), was_split) + _scaling(sizes, source.side),
+        understood=_understood(path, copy, column(0), was_split),
+        scaling=_scaling(sizes, source.side),
         notes=copy.notes,
         twins=twins,
         held=held,
@@ -251,7 +254,7 @@ def _held(rows: list[Row], copy: DatasetCopy) -> list[int] | None:
 def _scaling(sizes: Counter[tuple[int, int]], side: int) -> str:
     shorter = sorted(map(min, sizes))
     own = " to ".join(map(str, dict.fromkeys([shorter[0], shorter[-1]])))
-    words = f" Images of {own} px are stored at {side} px."
+    words = f"Images of {own} px are stored at {side} px."
     if cut := {size: count for size, count in sizes.items() if size[0] != size[1]}:
         most = max(1 - min(size) / max(size) for size in cut)
         words += (

@@ -13,7 +13,7 @@ from replaybench.core.adapter import Adapter, Arrival
 from replaybench.core.augment import policy_of
 from replaybench.core.inputs import upload
 from replaybench.core.method import Method
-from replaybench.core.stepper import autocast
+from replaybench.core.stepper import autocast, repeatable_attention
 from replaybench.engine.evaluate import Evaluator
 from replaybench.errors import DivergedError
 from replaybench.models.backbone import Meter
@@ -74,7 +74,8 @@ class AdaptedEvaluator(Evaluator):
             self.settings.test_batch_size
         ):
             batch = Arrival(images.gather(ids), functools.partial(self._augmented, ids, adapter))
-            with autocast(self.settings, images.device), torch.set_grad_enabled(learn):
+            attention = repeatable_attention(learn and ids.is_cuda)
+            with autocast(self.settings, images.device), torch.set_grad_enabled(learn), attention:
                 outcomes.append(adapter.predict(batch))
         scores = torch.cat([outcome.scores.detach().float() for outcome in outcomes])
         unseen = len(self._stream.class_order) - scores.shape[1]

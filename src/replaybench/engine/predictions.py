@@ -1,5 +1,6 @@
 """What a run made of each held-out image at its end, and the metrics that follow from that."""
 
+import statistics
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ def by_class(found: dict[str, np.ndarray]) -> dict[str, Any]:
     shares = 100 * np.bincount(found["label"], right)[counts > 0] / counts[counts > 0]
     bins = np.ceil(confidence * CALIBRATION_BINS).astype(int).clip(1)
     return {
-        "final_acc_per_class": float(shares.mean()),
+        "final_acc_per_class": statistics.fmean(shares),
         "worst_class_acc": float(shares.min()),
         "calibration_error": float(
             100 * abs(np.bincount(bins, right - confidence)).sum() / len(right)

@@ -35,13 +35,13 @@ def download_wheels(
     required: Iterable[str], pythons: Sequence[str], folder: Path
 ) -> dict[str, list[Path]]:
     """The wheels for Linux on this kind of processor, by a tag such as "3.12-x86_64"."""
-    wheels = {}
+    wheels, machine = {}, platform.machine().replace("arm64", "aarch64")  # as Linux calls it
     for python in pythons:
-        tag = f"{python}-{platform.machine()}"
+        tag = f"{python}-{machine}"
         command = [sys.executable, "-m", "pip", "download", "--quiet", "--no-deps"]
         command += ["--retries", "1", "--only-binary", ":all:", "--python-version", python]
         for kind in "manylinux2014", "manylinux_2_28":
-            command += ["--platform", f"{kind}_{platform.machine()}"]
+            command += ["--platform", f"{kind}_{machine}"]
         command += ["--dest", str(folder / tag), *required]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode == 0:

@@ -97,5 +97,14 @@ def held_bytes(run: Run) -> float:
     return sum(part.about.holds(s, classes) for part in parts.of_run(s) if part.about.holds)
 
 
+def device_bytes(run: Run) -> float:
+    """A first guess at its GPU memory: weights with their gradients, moments and copies; and one
+    step's activations, eager and captured. ViT-B's take about 140 MB an image of 224 px."""
+    s, (per_pixel, parameters) = run.settings, _backbone(run)
+    images = s.batch_size + s.replay_batch_size * bool(s.buffer)
+    activations = images * s.side**2 * 5 * per_pixel**0.5
+    return 32 * parameters + 2 * activations * (1 - 0.9 * s.freeze_backbone) + held_bytes(run)
+
+
 def store_bytes(run: Run) -> float:
     return run.source.train_images * (1 + TEST_SHARE) * 3 * run.source.side**2

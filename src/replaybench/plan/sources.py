@@ -7,7 +7,7 @@ import itertools
 import json
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -31,7 +31,7 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 4  # raise it when some copy would be read differently
+READERS_REVISION = 5  # raise it when some copy would be read differently
 REMEMBERED = (
     "fingerprint",
     "classes",
@@ -80,7 +80,7 @@ class Sources:
                 return named
             copy = self.source(name, named.side)
             return replace(named, classes=copy.classes, timed=copy.timed, domains=copy.domains)
-        own = self.source(str(name), OWN_SIDE)
+        own = self._read(str(name), OWN_SIDE)
         tasks = max(1, min(5, own.classes // 2))
         return Dataset(
             title=str(name),
@@ -120,6 +120,12 @@ class Sources:
         return min(largest, read_json(memo, "file", 1, "Delete it.")["side"])
 
     def source(self, name: str, side: int) -> Source:
+        source = self._read(name, side)
+        if source.scaling and name not in DATASETS:
+            self._tell(f"{name}: {source.scaling}", log.info)
+        return source
+
+    def _read(self, name: str, side: int) -> Source:
         if (name, side) not in self._found:
             self._found[name, side] = (self._named if name in DATASETS else self._own)(name, side)
         return self._found[name, side]
@@ -205,10 +211,10 @@ class Sources:
                 )
         return source
 
-    def _tell(self, note: str) -> None:
+    def _tell(self, note: str, say: Callable[..., None] | None = None) -> None:
         if note not in self._told:
             self._told.add(note)
-            log.warning("%s", note)
+            (say or log.warning)("%s", note)
 
     def _path(self, text: str) -> Path:
         base = self.project.root if (self.project.root / "params.yaml").exists() else Path.cwd()

@@ -70,6 +70,8 @@ class Source:
     """An unused column that looks like one of groups. We draw no split until it is settled."""
     largest_side: int = 0
     """The shorter side of its largest image."""
+    scaling: str = field(default="", compare=False)
+    """What storing it does to its images, in words."""
     twins: int = 0
     """Test images that are also training images; not counted for the official pixels."""
 

@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import subprocess
 from pathlib import Path
 from typing import Any, Literal
 
@@ -111,13 +112,20 @@ def _hardware() -> str:
     return digest([processor_name(), cpu.get("cpu family"), cpu.get("model"), models])
 
 
+@functools.cache
 def processor_name() -> str:
-    return _fields(Path("/proc/cpuinfo")).get("model name", platform.machine())
+    if platform.system() == "Darwin":
+        asked = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        return subprocess.run(asked, capture_output=True, text=True).stdout.strip()
+    cpu = _fields(Path("/proc/cpuinfo"))
+    on_arm = (cpu[key] for key in ("CPU implementer", "CPU part") if key in cpu)
+    return cpu.get("model name") or " ".join([platform.machine(), *on_arm])
 
 
 def core_count() -> int:
     """Those that this process may use."""
-    return len(os.sched_getaffinity(0))
+    limited = hasattr(os, "sched_getaffinity")
+    return len(os.sched_getaffinity(0)) if limited else os.cpu_count() or 1
 
 
 def _fields(file: Path) -> dict[str, str]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec import sizes
 from replaybench.spec.catalog import IMAGENET_MEAN, IMAGENET_STD
 
@@ -44,7 +45,9 @@ def model_input(name: str, weights: str | None = None) -> ModelInput:
         return ModelInput(299, IMAGENET_MEAN, IMAGENET_STD)
     if not sizes.from_hub(name):
         return _of_timm(name.removeprefix("timm/"))
-    said = json.loads(hub_file(name, weights, "preprocessor_config.json").read_bytes())
+    if not (file := hub_file(name, weights, "preprocessor_config.json")).exists():
+        raise ReplaybenchError(f"{file} must say what input {name} takes. Copy it from the hub.")
+    said = json.loads(file.read_bytes())
     size: Any = (said.get("do_center_crop") and said.get("crop_size")) or said.get("size", 224)
     interpolation = "bicubic" if said.get("resample") == BICUBIC else "bilinear"
     side = size if isinstance(size, int) else min(size.values())
@@ -56,5 +59,5 @@ def _of_timm(name: str) -> ModelInput:
     import timm
 
     if not timm.is_model(name) or not (said := timm.get_pretrained_cfg(name)):
-        raise ValueError("timm has no such model")
+        raise unknown("timm model", name, timm.list_models())
     return ModelInput(said.input_size[-1], tuple(said.mean), tuple(said.std), said.interpolation)

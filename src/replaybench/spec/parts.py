@@ -101,8 +101,10 @@ class Part:
 
     @property
     def stands_in(self) -> bool:
-        """Whether it is a project's own, with the name of one of ours."""
-        return self.is_own and self.name in _shipped(self.kind)
+        """Whether it is a project's own, with the name of one of ours that could have made a
+        record without `made_from`. Those on the public interface are all newer."""
+        ours = _shipped(self.kind).get(self.name)
+        return self.is_own and ours is not None and PUBLIC not in source_of(ours.path)
 
     def options_for(self, settings: Settings) -> Any:
         """One of ours that has none reads those of the method that it `uses`."""

@@ -65,7 +65,7 @@ def miniature(kind: str, name: str) -> Values:
         values["image_size"] = 32
     if kind == "adapter":
         values["test_per_class"] = 8
-    if about.defaults.get("batch_size", 0) > 50 or "input_size" in about.defaults:
+    if about.defaults.get("batch_size", 0) > 50 or "/" in about.defaults.get("backbone", ""):
         values |= SHORT
     return values | about.tiny
 

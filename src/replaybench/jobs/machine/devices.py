@@ -51,6 +51,8 @@ def choose_device(machine: Machine) -> str:
 def _warn_of_idle_gpus() -> None:
     if visible_gpus():
         log.warning("PyTorch cannot use this machine's GPU, so the CPU is used. %s", UNUSABLE_CURE)
+    elif torch.backends.mps.is_available():
+        log.warning("Apple's GPU is not supported, so the CPU is used.")
 
 
 def choose_mode(machine: Machine, settings: Settings, earlier: Mode | None = None) -> Mode:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.machine.gpus import usable_gpus
+from replaybench.jobs.machine.gpus import is_exclusive, usable_gpus
 from replaybench.jobs.machine.trials import Trial
 from replaybench.jobs.runner.supervisor import workers_for
 from replaybench.spec.machine import (
@@ -105,7 +105,9 @@ def _find_rates(
     if gpu is None:
         layouts = [(max(1, cores // machine.threads), 1)]
     else:
-        counts = [count for count in WORKER_COUNTS if count <= max(1, cores)]
+        counts = [
+            count for count in WORKER_COUNTS if count <= (1 if is_exclusive(gpu) else max(1, cores))
+        ]
         layouts = [(count, runs) for runs in RUNS_PER_WORKER for count in counts]
     best = 0.0
     with contextlib.ExitStack() as stack:

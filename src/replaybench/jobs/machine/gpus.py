@@ -37,6 +37,14 @@ def visible_gpus() -> list[str]:
     return [name for name in names if name not in ("", "-1")]
 
 
+def is_exclusive(gpu: str) -> bool:
+    """In that mode, a card refuses every process but the first."""
+    if not shutil.which("nvidia-smi"):
+        return False
+    command = ["nvidia-smi", f"--id={gpu}", "--query-gpu=compute_mode", "--format=csv,noheader"]
+    return "Exclusive" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
 def usable_gpus(machine: Machine) -> list[str]:
     """The visible GPUs on which PyTorch can compute. It is tried, in a process for each."""
     if machine.device == "cpu":

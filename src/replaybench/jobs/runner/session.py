@@ -43,9 +43,9 @@ WITNESSED_STEPS = 3
 
 
 class RunSession:
-    def __init__(self, paths: RunPaths, sharing: bool = False):
+    def __init__(self, paths: RunPaths, sharing: bool = False, eager: bool = False):
         """`sharing` says that other runs use the GPU, if there is one."""
-        self.paths, self.project = paths, paths.project
+        self.paths, self.project, self._eager = paths, paths.project, eager
         while not self._open(sharing):
             self.close()
             paths.checkpoint.unlink()
@@ -72,6 +72,7 @@ class RunSession:
         earlier = Mode(**about["mode"]) if saved else None
         asked = Mode(**run.mode) if run.mode else None
         mode = choose_mode(project.machine, run.settings, earlier or asked)
+        mode = replace(mode, execution="eager") if self._eager else mode
         self.slot = DeviceSlot(mode)
         try:
             with self.slot.entered(), pinned(project, run.backbone_model):

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+from collections import defaultdict
 from pathlib import Path
 
 from replaybench.util.files import digest, write_bytes
 
-FAILED, UNAVAILABLE, REDONE = "failed", "unavailable", "redone"
-"""The kinds of note: a run or job with its cause; a dataset or model with its cure; and a
-finished run that this call has trained again."""
+FAILED, UNAVAILABLE, REDONE, SQUEEZED = "failed", "unavailable", "redone", "squeezed"
+"""The kinds of note: a run or job with its cause; a dataset or model with its cure; a finished
+run that this call has trained again; and a cell with the times that it ran out of GPU memory."""
 
 
 class Setbacks:
@@ -16,7 +17,7 @@ class Setbacks:
 
     def __init__(self, folder: Path | None = None):
         self.folder = folder
-        self._own: dict[str, dict[str, str]] = {FAILED: {}, UNAVAILABLE: {}, REDONE: {}}
+        self._own = defaultdict[str, dict[str, str]](dict)
 
     def note(self, kind: str, name: str, words: str = "") -> None:
         self._own[kind][name] = words
@@ -27,4 +28,4 @@ class Setbacks:
 
     def read(self, kind: str) -> dict[str, str]:
         files = (self.folder / kind).glob("*.json") if self.folder else ()
-        return dict(sorted(json.loads(file.read_bytes()) for file in files)) | self._own[kind]
+        return self._own[kind] | dict(sorted(json.loads(file.read_bytes()) for file in files))

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
+from replaybench.jobs.machine.gpus import is_exclusive
 from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.setbacks import FAILED, Setbacks
 from replaybench.jobs.runner.watch import NAME_BYTES, Watchdog
@@ -75,7 +76,8 @@ def workers_for(machine: Machine, gpus: list[str], cores: int) -> list[WorkerPro
         return [WorkerProcess(None) for _ in range(max(1, cores // machine.threads))]
     each = min(machine.workers_per_gpu, machine.runs_per_gpu, max(1, cores // len(gpus)))
     each = max(each, math.ceil(machine.runs_per_gpu / MOST_STREAMS))
-    return [WorkerProcess(gpu, each) for _ in range(each) for gpu in gpus]
+    counts = {gpu: 1 if is_exclusive(gpu) else each for gpu in gpus}
+    return [WorkerProcess(g, counts[g]) for turn in range(each) for g in gpus if turn < counts[g]]
 
 
 def supervise(

@@ -12,8 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.jobs.machine.devices import GPU_STEPS_PER_TURN, choose_device, keep_freed_memory
+from replaybench.jobs.runner.card import Card
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.session import RunSession
@@ -42,8 +44,10 @@ class Worker:
         self.width = min(math.ceil(at_once / workers_on_gpu), MOST_STREAMS)
         self.sharing = at_once > 1 and (len(queue.left) > 1 or workers_on_gpu > 1)
         self.speed = Speed(machine, "cuda" if self.on_gpu else "cpu")
+        self.card = Card(queue.project, queue.setbacks) if self.on_gpu else None
+        Images.processes = workers_on_gpu
         self.active: dict[str, RunSession] = {}
-        self._asked_in_vain = -math.inf
+        self._asked_in_vain, self._holds_garbage = -math.inf, False
 
     def run(self, stop: threading.Event) -> None:
         """Until nothing is left to do; or until `stop` is set, and then save what is under way."""
@@ -74,9 +78,14 @@ class Worker:
 
     def turn(self) -> bool:
         """Start a run if there is room, and advance each one. Return whether there was any."""
+        if self._holds_garbage:  # another worker may be waiting for that memory
+            self._holds_garbage = False
+            gc.collect()
+            torch.cuda.empty_cache()
         if paths := self._take():
             with self._guarded(paths, watched=False):  # it may wait for data
-                self.active[paths.run.name] = RunSession(paths, self.sharing)
+                eager = bool(self.card and self.card.must_be_eager(paths.run))
+                self.active[paths.run.name] = RunSession(paths, self.sharing, eager)
         sessions = list(self.active.items())
         for name, session in sessions:
             with self._guarded(session.paths):
@@ -91,7 +100,8 @@ class Worker:
             return None
         if paths := self.queue.claim_next():
             if self._has_time_for(self.speed.seconds(paths.run)):
-                return paths
+                if not self.card or self.card.admits(paths.run):
+                    return paths
             self.queue.release(paths.run.name)
         self._asked_in_vain = time.monotonic()
         return None
@@ -109,11 +119,14 @@ class Worker:
             session.close()
             seconds = session.busy_seconds / self.workers_on_gpu
             self.speed.add(session.paths.run, session.share_timed, seconds)
+        if self.card:
+            self.card.leave(name)
+            self._holds_garbage = True
 
     @contextlib.contextmanager
     def _guarded(self, paths: RunPaths, watched: bool = True) -> Iterator[None]:
         """Keep a run's failure from the others."""
-        name, width = paths.run.name, self.width
+        name = paths.run.name
         with self.watch.on(paths, watched):
             try:
                 yield
@@ -125,14 +138,11 @@ class Worker:
                 if self.on_gpu:
                     torch.cuda.synchronize()  # raises if the fault has ruined the whole process
                 self._close(name)
-                if isinstance(error, torch.OutOfMemoryError) and self.active:
-                    self.width = len(self.active)
-                    self.queue.release(name)  # it resumes from its last checkpoint
-                    log.warning("Out of memory; going on with %d runs at a time", self.width)
-                else:
-                    expected = isinstance(error, ReplaybenchError)
-                    log.debug("%s failed: %s", name, error, exc_info=not expected)
-                    self.queue.fail(paths, error)
-        if self.width < width:
-            gc.collect()
-            torch.cuda.empty_cache()
+                if self.card and isinstance(error, torch.OutOfMemoryError):
+                    if not (hopeless := self.card.give_more(paths.run)):
+                        log.warning("%s: out of GPU memory; it waits for more room", name)
+                        return self.queue.release(name)  # and resumes from its last checkpoint
+                    error = hopeless
+                expected = isinstance(error, ReplaybenchError)
+                log.debug("%s failed: %s", name, error, exc_info=not expected)
+                self.queue.fail(paths, error)

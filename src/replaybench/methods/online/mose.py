@@ -61,6 +61,13 @@ def draw_convolutions(network: nn.Module) -> None:
             layer.weight.copy_(drawn)
 
 
+def enlarged(maps: Tensor, side: int) -> Tensor:
+    """Bilinearly, by two products. On a GPU, `interpolate` sums its gradient in no fixed order."""
+    unit = torch.eye(maps.shape[-1], dtype=maps.dtype, device=maps.device)
+    spread = functional.interpolate(unit[None], side, mode="linear")[0]
+    return spread.T @ maps @ spread
+
+
 class Aligner(nn.Module):
     """Gates an early stage's map, and brings it down to the last stage's size and channels."""
 
@@ -70,8 +77,7 @@ class Aligner(nn.Module):
         self.down = nn.Sequential(*map(halving, widths[:-1], widths[1:]))
 
     def forward(self, x: Tensor) -> Tensor:
-        gate = functional.interpolate(self.gate(x).relu(), x.shape[2:], mode="bilinear")
-        return self.down(x * gate.sigmoid())
+        return self.down(x * enlarged(self.gate(x).relu(), x.shape[-1]).sigmoid())
 
 
 def reverse_distillation(student: Tensor, teacher: Tensor) -> Tensor:

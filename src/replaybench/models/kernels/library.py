@@ -6,10 +6,8 @@ import hashlib
 import os
 import shlex
 import subprocess
-import timeit
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from replaybench.util.files import cache_folder, replacing
@@ -77,19 +75,8 @@ def load(*more_flags: str) -> ctypes.CDLL:
         function = getattr(library, name)
         function.argtypes = [C_TYPES[letter] for letter in arguments]
         function.restype = ctypes.c_ssize_t if name.endswith("scratch") else None
-    _variable(library, "wide").value = capability == "AVX512" and wide_is_better(library)
+    _variable(library, "wide").value = capability == "AVX512"
     return library
-
-
-def wide_is_better(library: ctypes.CDLL) -> bool:
-    """Whether AVX-512 products give the same bits, and sooner. Many processors gain nothing."""
-    rows, side = 20, 40
-    left, right = np.random.default_rng(0).standard_normal((2, side, side), np.float32)
-    results, seconds = np.zeros((2, rows, side), np.float32), []
-    for product, out in zip((library.narrow_product, library.wide_product), results, strict=True):
-        arguments = rows, side, side, left.ctypes.data, side, 1, right.ctypes.data, out.ctypes.data
-        seconds.append(min(timeit.repeat(functools.partial(product, *arguments, 0), number=200)))
-    return np.array_equal(*results) and seconds[1] < seconds[0]
 
 
 def _build(*more_flags: str) -> Path:

@@ -24,11 +24,12 @@
 #endif
 #include "products.h"
 
-idx wide; /* library.py sets it where AVX-512 proves faster */
+idx wide; /* library.py sets it where there is AVX-512 */
+#define WIDE_FROM 40 /* columns. On an Ice Lake, the wide product loses at 20 and wins from 40. */
 
 void matmul(idx m, idx n, idx k, const float *a, idx a_row, idx a_col, const float *b, float *out,
             int accumulate) {
-    (wide && n >= 16 ? wide_product : narrow_product)(m, n, k, a, a_row, a_col, b, out, accumulate);
+    (wide && n >= WIDE_FROM ? wide_product : narrow_product)(m, n, k, a, a_row, a_col, b, out, accumulate);
 }
 
 /* Turn an 8x8 block, by interleaving its rows three times. */

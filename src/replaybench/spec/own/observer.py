@@ -174,8 +174,8 @@ class Observer:
                 if above or not self.files.kind_of(path):  # or another run has made it
                     return given
             planned = self.files.where(path)
-            if kind == "path" and planned.is_file():  # its size may be wanted, or C may read it
-                kind = "file"
+            if kind == "path" and planned.is_file() and path.suffix != ".py":
+                kind = "file"  # its size may be wanted, or C may read it
                 self._in_place.update({path} - self._opened)
             elif kind == "file" and planned.is_file():
                 self._opened.add(path)
@@ -220,7 +220,7 @@ class Observer:
                 if event == "os.mkdir" and not exists:
                     self.write(path)
                 elif is_file and event != "os.mkdir":
-                    self.read("path", path)
+                    self.read("file" if path.suffix == ".py" else "path", path)
                     self._in_place.add(path)
 
 

@@ -1,0 +1,101 @@
+"""A split that we draw cannot leak, and files with two readings are a question."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import Lab, noise, write_images
+
+from replaybench.errors import ReplaybenchError
+
+SMALL = {"tasks": 1, "train_per_class": None}
+
+
+def sides(project, dataset, **settings):
+    """The images that are trained on, and those that are scored."""
+    lab = Lab(project)
+    store, stream = lab.inputs(run := lab.run(dataset=dataset, **SMALL | settings))
+    scored = store.images["test" if run.settings.split == "test" else "train"]
+    return store.images["train"][stream.ids], scored[stream.scored_ids]
+
+
+def answer(project, **reading):
+    (project / "local.yaml").write_text(json.dumps({"reading": reading}))
+
+
+def write_lesions(project, heading, with_split=False):
+    """Five images of each of 24 lesions. An image's first pixel names its lesion."""
+    lines = [f"path,label,{heading}" + ",split" * with_split]
+    for number, image in enumerate(noise(120, 12)):
+        image[0, 0] = lesion = number // 5
+        Image.fromarray(image).save(project / f"{number}.png")
+        split = f",{'test' if lesion < 4 else 'train'}" * with_split
+        lines.append(f"{number}.png,{'ab'[lesion % 2]},L{lesion}{split}")
+    (project / "list.csv").write_text("\n".join(lines))
+
+
+def lesions_on_both_sides(project, split):
+    trained, scored = sides(project, "list.csv", split=split)
+    assert len(scored) >= 10
+    return set(trained[:, 0, 0, 0]) & set(scored[:, 0, 0, 0])
+
+
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_copies_of_a_picture_stay_on_one_side(project, split):
+    write_images(project / "twice", noise(38, 12).repeat(3, 0), [0] * 57 + [1] * 57, "ab")
+    trained, scored = sides(project, "twice", split=split)
+    assert len(scored) >= 6
+    assert not {each.tobytes() for each in trained} & {each.tobytes() for each in scored}
+
+
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_a_group_stays_on_one_side(project, split):
+    write_lesions(project, "group")
+    assert lesions_on_both_sides(project, split) == set()
+
+
+@pytest.mark.parametrize(("stated", "split"), [(False, "test"), (True, "validation")])
+def test_a_column_that_looks_like_groups_is_asked_about_when_we_must_draw(project, stated, split):
+    write_lesions(project, "lesion_id", stated)
+    if stated:
+        assert lesions_on_both_sides(project, "test") == set()
+    with pytest.raises(ReplaybenchError, match='group: "lesion_id"') as question:
+        sides(project, "list.csv", split=split)
+    (project / "local.yaml").write_text(str(question.value).split("Put '")[1].split("' in ")[0])
+    assert lesions_on_both_sides(project, split) == set()
+    answer(project, **{"list.csv": {"group": "none"}})
+    assert lesions_on_both_sides(project, split)
+
+
+def test_folders_named_like_splits_are_not_taken_for_classes(project):
+    for seed, name in enumerate(["seg_train", "seg_test"]):
+        write_images(
+            project / "scenes" / name, noise(6 - 2 * seed, 12, seed), [0, 1] * (3 - seed), "ab"
+        )
+    write_images(project / "scenes", noise(5, 12, 2), [0] * 5, ["seg_pred"])
+    with pytest.raises(ReplaybenchError, match="are seg_train and seg_test the splits"):
+        sides(project, "scenes")
+    answer(project, scenes={"splits": {"train": "seg_train", "test": "seg_test"}})
+    assert [len(each) for each in sides(project, "scenes")] == [6, 4]
+
+
+def test_a_folder_with_the_name_of_our_dataset_is_a_question(project):
+    write_images(project / "digits", noise(20, 12), [0, 1] * 10, "ab")
+    with pytest.raises(ReplaybenchError, match=r"dataset: \./digits"):
+        sides(project, "digits")
+    assert len(np.concatenate(sides(project, "./digits"))) == 20
+
+
+def test_a_link_that_leads_nowhere_does_not_drop_its_class(project):
+    write_images(project / "photos", noise(20, 12), [0, 1] * 10, "ab")
+    (project / "photos" / "c").symlink_to(project / "unmounted")
+    with pytest.raises(ReplaybenchError, match="c is a link that leads nowhere"):
+        sides(project, "photos")
+
+
+def test_a_time_with_a_comma_is_not_guessed(project):
+    write_images(project, noise(2, 12), [0, 1], "ab")
+    (project / "list.csv").write_text('path,label,time\na/0.png,a,"1,200"\nb/1.png,b,900')
+    with pytest.raises(ReplaybenchError, match="1,200"):
+        sides(project, "list.csv")

@@ -1,0 +1,97 @@
+"""We delete and overwrite only what we wrote."""
+
+import shutil
+import zipfile
+
+import pytest
+from own_project import FAST
+from support import command, noise, write_images, write_study
+
+import replaybench
+from replaybench.errors import ReplaybenchError
+from replaybench.offline.archive import write_archive
+
+
+def plant(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("mine")
+    return lambda: all((root / name).read_text() == "mine" for name in names)
+
+
+def test_clean_leaves_the_users_files_and_whatever_a_study_refers_to(project):
+    small = FAST | {"backbone": "narrow_resnet10", "max_steps": 1}
+    kept, unused = (replaybench.run(**small, seed=seed)["run_id"] for seed in (7, 8))
+    (weights,) = project.glob(f"results/runs/*{kept}*/weights.safetensors")
+    (folder,) = project.glob(f"results/runs/*{unused}*")
+    write_study(project, settings=small | {"backbone_weights": str(weights.relative_to(project))})
+    intact = plant(
+        project,
+        "data/features/my_embeddings.npy",
+        "data/streams/cam1/1.png",
+        "data/stores/shop-0123456789abcdef/stock.csv",
+        folder.relative_to(project) / "notes.txt",
+    )
+    assert "Deleted 1 of 1" in command("clean", "--delete")
+    assert (
+        intact() and weights.exists() and [each.name for each in folder.iterdir()] == ["notes.txt"]
+    )
+
+
+def test_clean_leaves_runs_on_a_local_copy_that_this_call_does_not_know(project, monkeypatch):
+    for seed, split in enumerate(["train", "test"]):
+        write_images(project / "copy" / split, noise(20, 32, seed), [*range(10)] * 2, "0123456789")
+    write_study(project, settings=(given := FAST | {"dataset": "cifar10"}))
+    with monkeypatch.context() as patch:
+        patch.setenv("REPLAYBENCH_SOURCE_CIFAR10", str(project / "copy"))
+        record = replaybench.run(**given)
+    command("clean", "--delete")
+    assert replaybench.load_record(record["run_id"]) == record and any(
+        project.glob("data/stores/*")
+    )
+
+
+@pytest.mark.parametrize("name", ["weights.safetensors", "checkpoint.safetensors", "result.json"])
+def test_a_run_stops_at_the_users_file_in_its_folder(project, name):
+    intact = plant(project, f"out/{name}")
+    with pytest.raises(ReplaybenchError, match=name):
+        replaybench.run(out="out", **FAST)
+    assert intact()
+
+
+def test_select_replaces_only_its_own_sheets(project):
+    write_images(project / "photos", noise(9, 12), [0, 1, 2] * 3, "abc")
+    intact = plant(project, "out/2024-06-holiday.png")
+    select = "select", "photos", "--budget", "3", "--encoder", "pixels", "--out", "out"
+    command(*select)
+    shutil.rmtree(project / "photos" / "c")
+    command(*select)
+    names = sorted(each.name for each in project.glob("out/*.png"))
+    assert intact() and names == ["0-a.png", "1-b.png", "2024-06-holiday.png"]
+    intact = plant(project, "out/selection.csv")
+    assert "selection.csv would be overwritten" in command(*select, code=2) and intact()
+
+
+def test_an_archive_keeps_the_records_of_an_earlier_call(project):
+    plant(project, "records/first.json", "records/second.json")
+    for file in sorted(project.glob("records/*")):
+        write_archive(project / "records.zip", "mine", [file])
+    assert {"records/first.json", "records/second.json"} < {
+        *zipfile.ZipFile("records.zip").namelist()
+    }
+    intact = plant(project, "thesis.zip")
+    with pytest.raises(ReplaybenchError, match="would be overwritten"):
+        write_archive(project / "thesis.zip", "mine", [])
+    assert intact()
+
+
+@pytest.mark.parametrize("name", ["index.html", "results.csv", "references.bib"])
+def test_a_report_stops_at_the_users_file(project, name):
+    write_study(project)
+    intact = plant(project, f"reports/mine/{name}")
+    assert f"{name} would be overwritten" in command("report", code=2) and intact()
+
+
+def test_init_stops_at_the_users_file(project):
+    intact = plant(project, "new/methods/margin_replay.py")
+    assert "margin_replay.py" in command("init", "new", code=2) and intact()

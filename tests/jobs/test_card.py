@@ -1,0 +1,77 @@
+"""Several workers fill a pretend card, whose runs take other amounts than were estimated."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+from own_project import FAST
+from support import Lab
+
+from replaybench.core import inputs
+from replaybench.jobs.runner.card import Card
+from replaybench.jobs.runner.queue import Queue
+from replaybench.jobs.runner.session import RunSession
+from replaybench.jobs.runner.setbacks import FAILED, Setbacks
+from replaybench.jobs.runner.worker import Worker
+from replaybench.plan import estimate
+from replaybench.plan.records import read_record
+from replaybench.plan.runs import make_run
+
+GB = 10**9
+TAKES = {  # by buffer: what is estimated; what it takes on the fast path; and what eagerly
+    1: (1, 1, 1),
+    2: (8, 8, 8),
+    3: (1, 13, 13),
+    4: (1, 30, 20),
+    5: (1, 40, 30),
+}
+
+
+def test_only_a_run_that_does_not_fit_alone_is_lost(tmp_path, monkeypatch):
+    lab, company = Lab(tmp_path), {}
+    runs = [lab.run(**FAST | {"buffer": size}, seed=seed) for seed in range(3) for size in TAKES]
+    workers = [Worker(Queue.of(lab.project, runs), workers_on_gpu=3) for _ in range(3)]
+
+    def in_use():
+        sessions = (session for worker in workers for session in worker.active.values())
+        return [GB * TAKES[each.paths.run.settings.buffer][1 + each._eager] for each in sessions]
+
+    def advance(session, steps, real=RunSession.advance):
+        if sum(in_use()) > 24 * GB:
+            raise torch.OutOfMemoryError
+        size = session.paths.run.settings.buffer
+        company[size] = max(company.get(size, 0), len(in_use()))
+        return real(session, steps)
+
+    monkeypatch.setattr(RunSession, "advance", advance)
+    monkeypatch.setattr(Card, "memory", lambda card: (24 * GB - sum(in_use()), 24 * GB))
+    monkeypatch.setattr(estimate, "device_bytes", lambda run: GB * TAKES[run.settings.buffer][0])
+    monkeypatch.setattr("replaybench.jobs.runner.worker.RETRY_SECONDS", 0)
+    monkeypatch.setattr("replaybench.jobs.runner.worker.gc.collect", lambda: None)
+    for worker in workers:
+        worker.queue.setbacks = Setbacks(tmp_path / "call")
+        worker.width, worker.card = 4, Card(lab.project, worker.queue.setbacks)
+    for _ in range(2000):
+        for worker in workers:
+            worker.turn()
+    assert not any(worker.active or worker.queue.left for worker in workers)
+    failed = Setbacks(tmp_path / "call").read(FAILED)
+    assert set(failed) == {run.name for run in runs if run.settings.buffer == 5}
+    assert all("24 GB, even alone. Lower 'batch_size'" in cause for cause in failed.values())
+    assert company[1] > 2 and company[4] == 1
+    for run in (run for run in runs if run.name not in failed):
+        record = read_record(workers[0].queue.paths(run).result)
+        alone = lab.reference(FAST | {"buffer": run.settings.buffer, "seed": run.settings.seed})
+        assert record["weights_sha256"] == alone["weights_sha256"]
+
+
+def test_vit_b_at_a_batch_of_128_is_not_put_beside_others_on_24_gb(lab):
+    given = {"dataset": "cifar100", "method": "linear_host", "freeze_backbone": False}
+    large, small = (make_run(each, lab.sources) for each in (given | {"batch_size": 128}, {}))
+    assert estimate.device_bytes(large) > 18 * GB and estimate.device_bytes(small) < 0.2 * GB
+
+
+@pytest.mark.parametrize(("room", "fits"), [(11, True), (9, False)])
+def test_a_store_is_on_the_card_only_if_both_of_its_splits_fit(room, fits):
+    splits = {"train": SimpleNamespace(nbytes=8), "test": SimpleNamespace(nbytes=2)}
+    assert inputs._fits(SimpleNamespace(folder="a", images=splits), room) == fits

@@ -1,0 +1,68 @@
+"""A table tells the whole cost and the whole protocol."""
+
+import numpy as np
+import pytest
+from made_up import Report
+from own_project import FAST, method
+from pytest import approx
+from sklearn.metrics import balanced_accuracy_score, recall_score
+from support import noise, write_images
+
+import replaybench
+from replaybench.plan.tuning import tune_finished_searches
+
+PIXELS = 3 * 12 * 12  # the features of `flatten`, for a head of four classes
+HOLDING = method("0").replace("self.charge(self.w * 1e12)", "{}")
+
+
+def costs(own, line):
+    own.write({"methods/mine.py": "import torch\n" + HOLDING.replace("{}", line)})
+    return replaybench.run(**FAST, method="mine")
+
+
+@pytest.mark.parametrize(
+    ("line", "numbers"),
+    [
+        ("self.teacher = self.frozen_copy()", 4 * (PIXELS + 1)),
+        ("self.old = [self.frozen_copy() for _ in range(5)]", 20 * (PIXELS + 1)),
+        ("self.fixed = torch.nn.Linear(99, 100).requires_grad_(False)", 10_000),
+        ("self.means = {'a': torch.zeros(10_000)}", 10_000),
+    ],
+)
+def test_memory_counts_all_that_a_method_holds(own, line, numbers):
+    more = costs(own, line)["memory_mb"] - costs(own, "pass")["memory_mb"]
+    assert 1e6 * more == approx(4 * numbers, abs=100)
+
+
+def test_compute_counts_layers_that_are_put_into_the_model(own):
+    line = f"self.model.backbone.mix = mix = torch.nn.Linear({PIXELS}, {PIXELS}); "
+    line += "self.model.head.register_forward_pre_hook(lambda _, x: mix(x[0]))"
+    more, plain = costs(own, line)["tflops_measured"], costs(own, "pass")["tflops_measured"]
+    assert more / plain == approx((PIXELS + 4) / 4, rel=0.01)
+
+
+def test_caption_and_paragraph_name_every_departure(tmp_path):
+    settings = {"train_per_class": 40, "test_per_class": 7, "augment": True, "label_noise": 0.2}
+    report = Report(tmp_path, settings=settings).file().build()
+    for text in report.table(), (report.folder / "protocols" / "one.tex").read_text():
+        for words in "only 40 training images", "only 7 test images", "augmentation", "20\\% of":
+            assert words in text
+
+
+def test_a_tuned_setting_does_not_stand_under_the_value_that_it_replaced(tmp_path):
+    study = {"grid": {"method": ["er"], "buffer": [20]}, "published": [], "claims": []}
+    report = Report(tmp_path, search={"grid": {"buffer": [10, 30]}}, **study)
+    tune_finished_searches(report.file(lambda s: 60 - s.buffer).records())
+    assert "Buffer 20" not in report.build().table() and "has 10 slots" in report.table()
+
+
+def test_the_mean_over_classes_weighs_a_rare_class_like_the_others(project):
+    labels = [0] * 60 + [1] * 10 + [2] * 10
+    write_images(project / "uneven", noise(80, 12), labels, "abc")
+    record = replaybench.run(dataset="uneven", image_size=12, backbone="flatten", tasks=1, lr=1e-3)
+    rows = replaybench.load_predictions(record)
+    pair = rows.label, rows.predicted
+    assert record["final_acc"] == approx(100 * np.mean(rows.label == rows.predicted))
+    assert record["final_acc_per_class"] == approx(100 * balanced_accuracy_score(*pair))
+    assert record["worst_class_acc"] == approx(100 * recall_score(*pair, average=None).min())
+    assert record["final_acc_per_class"] != approx(record["final_acc"])
