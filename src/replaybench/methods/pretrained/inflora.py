@@ -129,7 +129,8 @@ class InfLoRA(Growing):
         return self.segment.classes
 
     def learn(self, batch: Batch) -> Tensor | None:
-        done = self.position.epoch / max(1, self.settings.epochs - 1)
+        # The code's schedule lags by an epoch, so the first two have the full rate.
+        done = max(0, self.position.epoch - 1) / max(1, self.settings.epochs - 1)
         self.scale_rates(math.cos(0.495 * math.pi * done))
         return self.update(self.loss, batch, self.segment.classes)
 
