@@ -1,8 +1,9 @@
 """Momentum knowledge distillation (Michel et al., arXiv 2309.02870), around any replay method.
 
 A moving average of the model teaches it, and their mean predicts. As in the authors' code, the
-teacher starts near zero and normalises by each batch. Unlike that code, we learn from the first
-batch too.
+teacher starts near zero and normalises by each batch. That code's ER and DER++ skip the run's first
+batch, and we take that one step more. Its ER-ACE masks every unseen class whose number is not below
+the batch size, and we keep the host's mask. Its DER++ is ours with `der_pp.draws: independent`.
 """
 
 import contextlib
@@ -36,12 +37,12 @@ def divergence(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
 class MKD(Method):
     def setup(self) -> None:
         super().setup()
-        self.teacher, self.batches = self.frozen_copy().train(), 0
+        self.teacher, self.arrived = self.frozen_copy().train(), 0
         self.mean: Any = None
         self.move_teacher(keep=0)
 
     def step(self, batch: Batch) -> None:
-        self.batches += 1
+        self.arrived += len(batch)
         super().step(batch)
 
     def update(self, loss: Callable[..., Any], *arguments: Any, **named: Any) -> Tensor | None:
@@ -72,7 +73,8 @@ class MKD(Method):
     @torch.no_grad()
     def move_teacher(self, keep: float) -> None:
         rate = self.options.rate
-        share = rate / (1 - rate ** max(1, self.batches // EARLY_BATCHES))
+        spans = self.arrived // (EARLY_BATCHES * self.settings.batch_size)
+        share = rate / (1 - rate ** max(1, spans))
         teacher, student = (list[Tensor](each.parameters()) for each in (self.teacher, self.model))
         torch._foreach_mul_(teacher, keep)
         torch._foreach_add_(teacher, student, alpha=share)
