@@ -2,7 +2,8 @@
 
 Each image also comes turned, and each turn of a class is a class of its own. Old classes are
 replayed as noisy prototypes, and features are held near those of the last task's network. Unlike
-the code, we do not jitter brightness, and the prototypes use the short last batch too.
+the code, we do not jitter brightness, the backbone keeps its usual first weights, and the
+prototypes use the short last batch too (40 of the 25,000 images of CIFAR-100's first 50 classes).
 """
 
 import numpy as np

@@ -1,7 +1,8 @@
 """MEMO (Zhou et al., arXiv 2205.13218), as ARC's code has it.
 
 It is DER with less to copy: each task adds only a transformer's last block and its last norm. The
-blocks below are shared, and are frozen after task 1. That code trains task 1 for half as long.
+blocks below are shared, and are frozen after task 1. We train task 1 for all 20 epochs, where that
+code stops it after 10.
 """
 
 from torch import nn
