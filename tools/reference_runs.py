@@ -41,7 +41,7 @@ CHANGES = {
     "inflora": TRANSFORMER | {"lr": 0.03, "epochs": 3, "augment": False},
     "der": {"lr": 0.03, "epochs": 2},
     "memo": TRANSFORMER | {"lr": 0.02, "epochs": 3, "augment": False},
-    "pass": {"lr": 1e-3, "batch_size": 20, "train_per_class": 20, "epochs": 3, "augment": False},
+    "pass": {"lr": 1e-3, "batch_size": 8, "train_per_class": 20, "epochs": 2, "augment": False},
     "gsa": {"lr": 0.003, "train_per_class": 20},
     "mose": {"lr": 0.003, "train_per_class": 15},
     "randumb": {"backbone": "flatten"},

@@ -153,7 +153,8 @@ def test_every_image_is_seen_once_per_pass_even_a_last_batch_of_one(lab):
 def test_a_one_pass_method_is_not_shown_the_rest_of_its_task(lab):
     training = lab.training()
     next(iter(training))
-    assert training.method.segment.samples is None
+    with pytest.raises(ReplaybenchError, match="sees_segment=True"):
+        _ = training.method.segment.samples
 
 
 def test_accuracy_is_that_of_the_model_on_each_tasks_test_images(lab):

@@ -72,4 +72,4 @@ def test_a_table_is_judged_as_a_whole_and_a_cell_is_counted_once(tmp_path):
     keys = "cells", "mean_difference", "mean_absolute_difference", "rank_correlation"
     assert [float(row[key]) for key in keys] == approx(expected)
     (board,) = scoreboard(records := report.records(), gather(records))
-    assert board["accuracies_run"] == 3 * 2
+    assert board["accuracies_run"] == 3

@@ -144,7 +144,7 @@ def test_the_search_picks_by_validation_even_when_the_test_set_disagrees(tmp_pat
     }
     winners = [(r["settings_tried"], r["choice"]) for r in report.rows("tuning", winner="True")]
     assert winners == [("2", "learning rate 0.01"), ("1", "")]
-    assert "ER & 2 & lr 0.01 & 30.0" in report.table("tuning")
+    assert "ER & 2 & learning rate 0.01 & 30.0" in report.table("tuning")
 
 
 def test_a_method_scored_only_at_the_end_is_tuned_by_that_score(tmp_path):
@@ -206,7 +206,7 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
         if study.study.search:
             tune(Records(report.project, report.plan), study)
     compile_tables(report.build().folder)
-    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 37
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 41
 
 
 def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):

@@ -23,7 +23,7 @@ studies:
   arc_main:
     title: Test-time adapters on a pretrained ViT-B/16
     settings: &paper
-      {class_order: 1993, augment: true, crop_area: 0.05, crop_padding: 0, center_crop: 0.875}
+      {class_order: 1993, augment: true, crop_area: 0.05, crop_padding: 0, center_crop: 0.875, normalize: unit}
     grid:
       dataset: [cifar100, imagenet_r]
       tasks: [10, 20]

@@ -201,6 +201,6 @@ def first_difference(before: state.State, wanted: state.State, got: state.State)
             same = bool((got[name] - value).norm() <= allowed)
         else:
             same = torch.equal(got[name], value)
-        if not same:
+        if not same and "/meter/" not in name:  # a backbone within another counts idly
             return name
     return None

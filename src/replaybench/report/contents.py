@@ -9,7 +9,7 @@ from replaybench.report.stats.agreement import agreement
 from replaybench.report.stats.claims import claims
 from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.verdicts import verdicts
-from replaybench.report.tables.layout import TableLayout
+from replaybench.report.tables.layout import TableLayout, allow_maths
 from replaybench.report.tables.result_tables import results_table
 from replaybench.report.tables.verdict_tables import (
     agreement_table,
@@ -57,6 +57,7 @@ class Contents:
 
 
 def contents(records: Records) -> list[Contents]:
+    allow_maths(span for study in records.plan.studies for c in study.cells for span in c.maths)
     return [Contents(records, study) for study in gather(records)]
 
 

@@ -14,7 +14,7 @@ from replaybench.report.finished import NotKeptError
 from replaybench.report.stats.results import gather
 from replaybench.report.stats.verdicts import verdicts
 from replaybench.report.tables import latex
-from replaybench.report.tables.layout import allow_maths, escape
+from replaybench.report.tables.layout import escape
 from replaybench.spec import parts
 from replaybench.spec.figures import KINDS
 from replaybench.util.files import replacing, write_bytes
@@ -98,7 +98,6 @@ def make(stage: str, records: Records) -> None:
     if parts.every("metric"):
         gather(records)  # which computes them, and so changes the digest
     sources = manifest.sources_digest(records)
-    allow_maths(span for study in records.plan.studies for c in study.cells for span in c.maths)
     with tempfile.TemporaryDirectory() as draft:
         STAGES[stage](records, Path(draft))
         manifest.publish(records, stage, Path(draft), sources)

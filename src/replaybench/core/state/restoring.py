@@ -199,7 +199,7 @@ class Restorer:
 
     def _fill_items(self, path: str, node: Node, made: Any) -> None:
         if "keys" in node:
-            keys = self._items(f"{path}/key", node["keys"], ABSENT)
+            keys = self._items(f"{path}/key", node["keys"], list(made))  # such as parameters
             in_place = itertools.chain(made.values(), itertools.repeat(ABSENT))  # hooks' ids vary
             lives = [dict.get(made, key, other) for key, other in zip(keys, in_place, strict=False)]
             items = self._items(path, node["items"], lives)

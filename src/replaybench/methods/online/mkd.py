@@ -7,6 +7,7 @@ the batch size, and we keep the host's mask. Its DER++ is ours with `der_pp.draw
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -37,22 +38,24 @@ def divergence(student: Tensor, teacher: Tensor, temperature: float) -> Tensor:
 class MKD(Method):
     def setup(self) -> None:
         super().setup()
-        self.teacher, self.arrived = self.frozen_copy().train(), 0
+        self.teacher, self.arrived, self.place = self.frozen_copy().train(), 0, (-1, -1)
         self.mean: Any = None
         self.move_teacher(keep=0)
 
-    def step(self, batch: Batch) -> None:
-        self.arrived += len(batch)
-        super().step(batch)
+    def learn(self, batch: Batch) -> Tensor | None:
+        if self.place != (place := (self.segment.index, self.position.step)):  # it is no repeat
+            self.place, self.arrived = place, self.arrived + len(batch)
+        return super().learn(batch)
 
     def update(self, loss: Callable[..., Any], *arguments: Any, **named: Any) -> Tensor | None:
         """Its own loss is on the host's last replayed batch and the incoming one."""
         incoming, *replayed = (each for each in arguments if isinstance(each, Batch))
         both = replayed[-1] + incoming if replayed else incoming
         views = both.view("simclr"), both.plain()
-        return super().update(self.taught, *views, loss, *arguments, **named)
+        taught = functools.wraps(loss)(functools.partial(self.taught, loss))
+        return super().update(taught, *views, *arguments, **named)
 
-    def taught(self, view: Examples, plain: Examples, loss: Any, *arguments: Any) -> Any:
+    def taught(self, loss: Any, view: Examples, plain: Examples, *arguments: Any) -> Any:
         """With ER, its own cross-entropy takes the place of the host's."""
         if self.options.host == "er":
             result, (viewed, seen) = 0, self.model.logits_apart(view, plain)
