@@ -25,7 +25,8 @@ suites:
               cpu_cares_inception, cpu_cares_tuned, cpu_cares_small, cpu_efc, cpu_efc_control,
               cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
               cpu_arc_parts, cpu_adapters, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
-              cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short]
+              cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short, cpu_pass_short,
+              cpu_si_blurry]
     on_code_change: keep
   cpu_pending:
     studies: [cpu_table1_whole, cpu_cares, cpu_cares_parts, modern_rar, full_cares,

@@ -41,7 +41,8 @@ CHANGES = {
     "inflora": TRANSFORMER | {"lr": 0.03, "epochs": 3, "augment": False},
     "der": {"lr": 0.03, "epochs": 2},
     "memo": TRANSFORMER | {"lr": 0.02, "epochs": 3, "augment": False},
-    "pass": {"lr": 1e-3, "batch_size": 8, "train_per_class": 20, "epochs": 2, "augment": False},
+    "pass": {"lr": 3e-3, "train_per_class": 20, "epochs": 3, "augment": False}
+    | {"pass.feature_weight": 0.05, "pass.prototype_weight": 0.2},
     "gsa": {"lr": 0.003, "train_per_class": 20},
     "mose": {"lr": 0.003, "train_per_class": 15},
     "randumb": {"backbone": "flatten"},

@@ -401,17 +401,33 @@ studies:
     settings:
       {dataset: cifar10, stop_after_task: 2, train_per_class: 500, test_per_class: 250, buffer: 200,
        backbone: reduced_resnet18, anytime: none}
-    grid: {method: [er, er_ace, pcr, dual_view, rar, rar_released, scr, gsa, mose]}
+    grid: {method: [er, er_ace, pcr, dual_view, rar, rar_released, scr, gsa, mose, mkd_er, mkd_er_ace, mkd_der_pp]}
     seeds: 1
     tables: [{columns: [], metrics: [final_acc, tflops_measured, memory_mb]}]
     figures: [{kind: frontier}]
 
   cpu_prompts_short:  # likewise
-    title: Prompts on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
+    title: Prompts, low-rank changes and expanding networks on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
     settings:
       {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 50, test_per_class: 30, epochs: 2,
        backbone: facebook/dinov2-small, input_size: 56, normalize: imagenet, augment: false,
        batch_size: 16, task_checkpoints: false}
-    grid: {method: [dual_prompt, coda_prompt]}
+    grid: {method: [dual_prompt, coda_prompt, inflora, der, memo]}
+    overrides: {der: &few {buffer: 50}, memo: *few}
     tables: [{columns: [], metrics: [final_acc, tflops_measured]}]
+    figures: []
+
+  cpu_pass_short:  # likewise
+    title: PASS on ten CIFAR-100 classes of 250 images
+    settings:
+      {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 250, backbone: narrow_resnet10, epochs: 8}
+    grid: {method: [pass]}
+    tables: [{columns: [], metrics: [final_acc, learning_acc, tflops_measured]}]
+    figures: []
+
+  cpu_si_blurry:
+    title: Si-Blurry on a tenth of CIFAR-10
+    settings: {dataset: cifar10, scenario: si_blurry, train_per_class: 500, test_per_class: 250, anytime: none}
+    grid: {method: [finetune, er, er_ace]}
+    tables: [{columns: [], metrics: [final_acc]}]
     figures: []

@@ -7,6 +7,9 @@ variants:
   rar_imagenet_list: {method: rar, randaugment_version: imagenet, label: "RAR, ImageNet list"}
   gsa_head: {method: gsa, gsa.train_head: true, label: "GSA, head trained"}
   moe_mose: {method: mose, mose.experts: all, label: MOE-MOSE}
+  mkd_er: {method: mkd, label: "MKD, over ER"}
+  mkd_er_ace: {method: mkd, mkd.host: er_ace, label: "MKD, over ER-ACE"}
+  mkd_der_pp: {method: mkd, mkd.host: der_pp, label: "MKD, over DER++"}
   lda_oas: {method: slda, slda.covariance: oas, label: LDA with OAS}
   ranpac_unprojected: {method: ranpac, ranpac.width: 0, label: "RanPAC, no projection"}
 
