@@ -16,6 +16,7 @@ BACKBONES = {
     "resnet18": (542_400, 11.2e6),
     "narrow_resnet10": (15_700, 0.3e6),
     "slim_resnet": (24_540, 0.5e6),
+    "mlp": (120, 0.1e6),
     "vit_nano": (1_800, 0.03e6),
     "vit_micro": (13_700, 0.8e6),
     "vit_mini": (180_000, 2.7e6),
