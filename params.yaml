@@ -23,10 +23,25 @@ suites:
               cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, cpu_cares_imbalanced,
               cpu_cares_conditions, cpu_cares_readings, cpu_cares_learner, cpu_cares_whole,
               cpu_cares_inception, cpu_cares_tuned, cpu_cares_small, cpu_efc, cpu_efc_control,
+              cpu_pass_short,
               cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
               cpu_arc_parts, cpu_adapters, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
-              cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short, cpu_pass_short,
-              cpu_si_blurry]
+              cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_prompts_short, cpu_si_blurry]
+    findings:
+      ER-ACE: >-
+        Tables 1 and 2 hold as wholes: our accuracies follow the paper's closely, in nearly the same order. ER-ACE
+        beats ER without augmentation, and is not shown to with it. Appendix K, on little data, is not reproduced.
+      CARES: >-
+        Not reproduced. With a tuned learner CARES passes its published accuracy, but so does a class-balanced
+        random choice, which it is not shown to beat.
+      EFC: In a small study EFC beats feature distillation, but is not shown to beat FeTrIL.
+      DietCL: >-
+        In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
+        with plain replay.
+      ARC: In a small study ARC helps models that lean towards the newest task, and no others.
+      Newer baselines: >-
+        In RAR's table, ER is reproduced and RAR is higher. The other methods have no first-hand figure at a
+        protocol that we have run.
     on_code_change: keep
   cpu_pending:
     studies: [cpu_table1_whole, cpu_cares, cpu_cares_parts, modern_rar, full_cares,

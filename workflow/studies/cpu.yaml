@@ -4,6 +4,16 @@
 studies:
   cpu_cifar10:
     title: Split CIFAR-10, 200 buffer slots
+    group: ER-ACE
+    note: >-
+      This is the whole of Split CIFAR-10 at the authors' learning rates. ER and ER-ACE differ in their head
+      as well as their loss, so we added ER with the cosine head as a control. The head alone gives about
+      two fifths of ER-ACE's lead.
+
+      ER's final accuracy is lower than the paper's, whose figure looks high for the released code. That
+      code, run twice on this data, gave 21.4 and 23.9 for ER, and 43.8 and 40.5 for ER-ACE; the authors'
+      released search has 24.6 for ER. The flagged anytime accuracies are within the paper's printed
+      spreads, and are flagged only when our own deviation stands for those.
     settings: {dataset: cifar10, buffer: 200}
     grid: {method: [iid, er, er_cosine, er_ace, er_aml, der_pp, icarl, mir, ss_il]}
     overrides: {iid: {anytime: none}, er: {seeds: 5}, er_cosine: {seeds: 4}, er_ace: {seeds: 5}}
@@ -20,6 +30,9 @@ studies:
 
   cpu_anytime:
     title: Sampled and exact anytime accuracy of one ER-ACE run
+    group: ER-ACE
+    note: >-
+      The two runs end with the same weights, and differ only in how much of the test set each point scores.
     settings: {dataset: cifar10, method: er_ace}
     grid: {anytime: [sampled, exact]}
     tables: [{columns: [], metrics: [anytime_acc, final_acc]}]
@@ -29,6 +42,31 @@ studies:
 
   cpu_table1:  # the further cells of cpu_table1_whole that have been run
     title: Split CIFAR-10, other buffers and augmentation
+    group: ER-ACE
+    note: >-
+      Augmentation removes most of ER-ACE's lead, as it does in the paper. We found no fault behind any
+      miss: step by step these methods equal the authors', the learning rates are those that their code
+      looks up, and our augmentation draws the same 162 crops and mirrors. Chance alone would flag two or
+      three cells.
+
+      Augmented ER-ACE with 1,000 slots is lower. Our three seeds lie unusually close together, and with the
+      paper's deviation the gap would be within noise; but the authors' search has 55.0 there, which is
+      higher still.
+
+      The authors' search did not cover 50 slots, so we cannot confirm their rate for augmented ER, nor
+      their α for DER++. We follow their code, which gives 0.25; the smallest buffer that they searched
+      prefers 0.75, which we have not tried.
+
+      Augmented SS-IL with 1,000 slots is lower. The authors' search has 45.8 ± 1.0 for it, and 34.5 ± 0.7
+      with 200 slots. Ours are within noise of those, and the published figures are above them. Distillation
+      does not explain it, since in that search it costs 2 to 5 points.
+
+      MIR's anytime accuracy with 1,000 slots is lower, though its final accuracy agrees. The second and
+      third tasks score under 5% as they end, where ER's score about 70%, and are learned only later, from
+      the buffer. Scoring every 100 steps adds only about a point.
+
+      Some costs cannot be compared. SS-IL's include a teacher that the authors' chosen setting lacks, and
+      ER-AML's compute is for pairs drawn from the batch first, which their code leaves off.
     settings: {dataset: cifar10}
     grid:
       method: [iid_pp, der_pp, er, icarl, mir, ss_il, er_ace, er_aml]
@@ -56,6 +94,19 @@ studies:
   cpu_table2:
     extends: online_20_tasks
     title: Split CIFAR-100, 10,000 buffer slots
+    group: ER-ACE
+    note: >-
+      The paper reports the better of with and without augmentation. For iid, ER and ER-ACE we chose that on
+      validation data, with one seed; for the rest we took it from the authors' released search.
+
+      iid++ is higher, and so is the authors' code: one run of it on this data gave 32.2. Every anytime
+      accuracy is below the paper's, probably because of how often the model is scored. We score every 10
+      steps, as the paper says; keeping every 100th and the task ends cuts the mean gap to 0.4, and SS-IL's
+      to 1.5.
+
+      ER-AML's compute is higher. The authors' own sampler and counter come to 31.3 on this stream, or 30.2
+      when told the task, so their code does not give the published figure either. DER++'s published memory
+      leaves out its stored logits.
     grid: {dataset: [cifar100], method: [iid, iid_pp, der_pp, er, mir, ss_il, er_ace, er_aml]}
     search:
       methods: {iid: &both {augment: [false, true]}, er: *both, er_ace: *both}
@@ -67,6 +118,10 @@ studies:
 
   cpu_blurry:
     extends: online_blurry
+    group: ER-ACE
+    note: >-
+      The paper does not say whether it augments here. We ran it augmented only, at the rates of the split
+      stream.
     settings: {anytime: none}
     grid: {method: [er, der_pp, er_aml, er_ace], buffer: [200, 1000], augment: [true]}
     exclude: [{method: [der_pp, er_aml], buffer: 1000}]
@@ -77,6 +132,10 @@ studies:
   cpu_blur_levels:  # level 2 is the default, so these are runs of cpu_blurry
     extends: online_blur_levels
     title: Blurry CIFAR-10, against the paper's appendix
+    group: ER-ACE
+    note: >-
+      These are the same runs as above. The paper's Appendix J gives this case again, with figures that
+      differ from its Table 3's by up to 8.3 points.
     settings: {anytime: none}
     grid: {method: [er, der_pp, er_aml, er_ace], blurry.level: [2]}
     seeds: 3
@@ -86,6 +145,16 @@ studies:
 
   cpu_limited:
     extends: online_limited
+    group: ER-ACE
+    note: >-
+      This table is not reproduced: ours are above the paper's in 19 of 20 cells, and we have not found why.
+      The authors released no script for it, and do not say whether they augment. The verdicts stay with the
+      reading that we fixed before the runs.
+
+      Their code also lands above the paper. Made to spare the first task, it gave 23.6, 23.8 and 21.7 for
+      ER-ACE at 5% with our settings, about halfway between the paper's figure and ours. That points to
+      settings which the paper does not state, but does not rule out a smaller difference between the two
+      programs. The next two studies try other readings.
     settings: {anytime: none}
     seeds: 3
     tables: [{columns: [later_fraction], metrics: [final_acc]}]
@@ -94,6 +163,9 @@ studies:
   cpu_limited_plain:  # the paper does not say whether it augments
     extends: cpu_limited
     title: Little data after the first task, without augmentation
+    group: ER-ACE
+    note: >-
+      Leaving out augmentation may explain ER's gap, but not ER-ACE's.
     settings: {augment: false}
     grid: {method: [er, er_ace], later_fraction: [0.1]}
     claims: []
@@ -102,12 +174,22 @@ studies:
   cpu_limited_first:  # the authors' released code cuts every task
     extends: cpu_limited_plain
     title: A tenth of every task's data, the first included
+    group: ER-ACE
+    note: >-
+      The authors' released code cuts the first task too, though the paper says that it keeps that whole.
+      Doing so about halves both gaps, which is within noise.
     settings: {augment: true, train_per_class: 500}
     grid: {later_fraction: [1]}
     tables: [{columns: [], metrics: [final_acc]}]
 
   cpu_drift:
     extends: online_drift
+    group: ER-ACE
+    note: >-
+      As in the paper's Figure 2, ER's old features jump when a task begins, and ER-AML's do not. This is
+      one seed, and over a whole task ER-AML drifts less only in task 2. ER's drift there is five times that
+      of the paper's Table 5, which does not state its buffer and probably comes from earlier code, so we
+      give no verdict.
     grid: {method: [er, er_aml]}
     seeds: 1
     claims: []
@@ -128,6 +210,21 @@ studies:
 
   cpu_cares_imbalanced:
     title: Task-incremental CIFAR-100, imbalanced, 100 slots, with a ResNet-18 encoder
+    group: CARES
+    note: >-
+      The optimiser matters more than the selector, as the two rows for uniform show. The baselines train at
+      a rate of 0.15. CARES's optimiser has the rate of the paper's sweep on balanced data, 0.02; the paper
+      tunes it for each condition, and these runs do not.
+
+      Most of the shortfall comes from how the model is trained. These runs train on 10 of each 50 arriving
+      images, as BCSR does, and a task's accuracy just after it is learned is then already below the
+      published final figure. That figure gets no verdict, since our summary of the paper gives it for two
+      different cells.
+
+      Do not read the OCS row as the published method's. Its authors train on 10 of each 20 images, and on
+      random ones for about half the steps; and our approximate gradients chose about 6 of the same 10
+      images as theirs. The times are from an Ice Lake core beside another run, but two of OCS's are from a
+      faster Zen 4.
     settings:
       {dataset: cifar100, imbalance: 0.1, encoder: timm/resnet18.a1_in1k, encoder_size: 128, encoder_resize: pytorch}
     grid: {method: [uniform, uniform_tuned, kmeans, herding, gcr, ocs_approximate, class_balanced, cares]}
@@ -144,6 +241,10 @@ studies:
   cpu_cares_conditions:
     extends: cpu_cares_imbalanced
     title: Task-incremental CIFAR-100, balanced or noisy, 100 slots, with a ResNet-18 encoder
+    group: CARES
+    note: >-
+      CARES keeps far fewer wrong labels, but gains no accuracy by that, probably because this protocol
+      gives replay little weight.
     settings: {imbalance: 1}
     grid: {method: [uniform, uniform_tuned, class_balanced, cares], label_noise: [0, 0.2]}
     tables: [{columns: [label_noise], metrics: [final_acc, forgetting_signed]}]
@@ -152,6 +253,11 @@ studies:
   cpu_cares_readings:
     extends: cpu_cares_imbalanced
     title: Other ways to train with CARES, on imbalanced CIFAR-100
+    group: CARES
+    note: >-
+      These readings were chosen after seeing the first results. At the baselines' rate CARES beats uniform,
+      but at neither rate is it shown to beat a class-balanced random choice. With one slot per class at the
+      end, coverage has little to decide.
     grid: {method: [uniform, class_balanced_untuned, cares_untuned, cares_full_batch]}
     tables: [{columns: [], metrics: [final_acc, forgetting_signed]}]
     figures: []
@@ -164,6 +270,11 @@ studies:
   cpu_cares_learner:  # tuned with random exemplars, so that the choice favours no clever selector
     extends: cpu_cares_imbalanced
     title: How to train on imbalanced CIFAR-100, chosen on validation data
+    group: CARES
+    note: >-
+      Our summary of the paper does not say how many images of a batch are trained on. After seeing the
+      first results, we tried eight readings on validation data, with random exemplars so that the choice
+      could not favour CARES.
     grid: {method: [class_balanced_searched]}
     search:
       grid: {task_replay.samples: [10, 50], lr: [0.02, 0.15], task_replay.weight: [0.1, 5]}
@@ -176,6 +287,11 @@ studies:
   cpu_cares_whole:  # on the winner of cpu_cares_learner
     extends: cpu_cares_imbalanced
     title: CARES and random choices on one learner, on imbalanced CIFAR-100
+    group: CARES
+    note: >-
+      On the best learner, CARES comes within 2 points of its published accuracy, but is not shown to beat a
+      class-balanced random choice. Even uniform now passes the 47.30 published for BCSR, so much of the
+      paper's lead may come from its learner. We have not run BCSR on this learner.
     grid: {method: [uniform_whole, class_balanced_whole, cares_whole]}
     overrides: {uniform_whole: {seeds: 3}}
     seeds: 10
@@ -186,6 +302,11 @@ studies:
 
   cpu_cares_inception:
     title: CARES with its own encoder, Inception-V3, on imbalanced CIFAR-100
+    group: CARES
+    note: >-
+      The encoder does not explain the shortfall: on either learner, CARES's mean is within 0.3 points of
+      its mean with ResNet-18. The features are in bf16; on 22 images, each had a cosine of at least 0.98
+      with its fp32 vector.
     settings: &inception
       {dataset: cifar100, imbalance: 0.1, encoder: timm/inception_v3.tv_in1k, encoder_precision: bf16,
        encoder_resize: pytorch}
@@ -211,6 +332,10 @@ studies:
 
   cpu_cares_tuned:  # two cells of cares_same_learner
     title: CARES and class-balanced random, each tuned on whole batches of imbalanced CIFAR-100
+    group: CARES
+    note: >-
+      Tuning takes both selectors past the published 54.88, and adds far more than the choice between them.
+      Both winners are at the edge of the grid, so a wider search may add more.
     settings: {<<: *inception, method: task_replay, task_replay.samples: 50, weight_decay: 5e-5}
     grid: {selector: [class_balanced, cares]}
     search: {grid: {lr: [0.15, 0.05, 0.3], task_replay.weight: [0.1, 1]}, seeds: 1}
@@ -222,6 +347,11 @@ studies:
   cpu_cares_small:  # a fifth of the protocol, so that a BCSR run takes half an hour
     extends: cpu_cares_imbalanced
     title: Four tasks of CIFAR-100, imbalanced, 20 slots, with a ResNet-18 encoder
+    group: CARES
+    note: >-
+      CARES is behind BCSR on every seed. It runs about 80 times as fast, or three times as fast if one run
+      bears the encoder's whole pass. This does not test the paper's claim, which is for 20 tasks: a short
+      stream leaves less to forget, and BCSR also chooses what it trains on.
     settings: {classes: 20, tasks: 4, buffer: 20}
     grid: {method: [uniform, class_balanced_untuned, cares, cares_untuned, bcsr]}
     figures: []
@@ -233,6 +363,14 @@ studies:
 
   cpu_efc:
     title: Exemplar-free learning on 30 classes of CIFAR-100
+    group: EFC
+    note: >-
+      This study is too small to compare with the paper's figures. The paper's lead over FeTrIL is almost 9
+      points. The likely cause of our small one is the schedule: 240 steps a task give the backbone little
+      chance to improve on a frozen one.
+
+      Three of the four winning pairs of rates lie at the edge of their grid, and FeTrIL had only its
+      default.
     settings:
       {dataset: cifar100, classes: 30, train_per_class: 250, tasks: 6, backbone: narrow_resnet10,
        crop_area: 1, epochs: 12, first_task.epochs: 15, first_task.milestones: [10, 13]}
@@ -250,6 +388,11 @@ studies:
   cpu_efc_control:  # differs from EFC in the feature matrix alone
     extends: cpu_efc
     title: EFC with and without its feature matrix, from a cold start
+    group: EFC
+    note: >-
+      Feature distillation differs from EFC in three things, and this control in one: it holds all features
+      alike. It has EFC's rates, and was not tuned for itself. Its first tasks were trained again on another
+      processor, and came out 0.2 to 0.8 points lower.
     settings: {lr: 3e-4, head_lr: 3e-3}  # EFC's winners in cpu_efc
     grid: {method: [efc_distilled, efc], first_classes: [null]}
     search: null
@@ -259,6 +402,12 @@ studies:
 
   cpu_diet:
     title: CIFAR-100 with 1% of its labels, on 40 steps per task
+    group: DietCL
+    note: >-
+      This study is too small to compare with the paper's figures, and chance is 1%. The paper's lead over
+      balanced ER is 1.9 points. Uniform ER's lead does not contradict the paper, whose authors also found
+      it ahead where classes are few. The likely cause is that there are at most 500 labelled images, which
+      uniform ER revisits five times or more in every task.
     settings:
       {dataset: cifar100, class_order: shuffled, backbone: vit_micro, pretrain_dataset: cifar10,
        mae.epochs: 15, dietcl.threshold: 32, label_rate: 0.01}
@@ -272,6 +421,11 @@ studies:
   cpu_diet_budgets:
     extends: cpu_diet
     title: The budget, on CIFAR-100 with 1% of its labels
+    group: DietCL
+    note: >-
+      With five times the budget DietCL does beat balanced ER, but only draws level with uniform ER. It
+      gains from more steps, as the paper says; the paper's decline of replay with more steps does not
+      appear. These runs keep the settings chosen above, and are in bf16.
     settings: &swift {precision: bf16, anytime: final}  # to train, a CPU needs AVX-512 BF16
     grid: {budget_steps: [8, 40, 120, 200]}
     cells: [{where: {budget_steps: [8, 120]}, settings: {seeds: 3}}]  # the claims use neither
@@ -288,6 +442,9 @@ studies:
   cpu_diet_labels:
     extends: cpu_diet
     title: CIFAR-100 with 5% of its labels, on 40 steps per task
+    group: DietCL
+    note: >-
+      With more labels and the same budget, uniform ER is far ahead.
     settings: {<<: *swift, label_rate: 0.05}
     search: null
     overrides: *winners
@@ -297,6 +454,11 @@ studies:
 
   cpu_arc:
     title: ARC on stored DINOv2 features of CIFAR-100
+    group: ARC
+    note: >-
+      Nothing here can be compared with the paper's figures, since the network differs. ARC raises the
+      accuracy of the two hosts that lean towards the newest task, and not of the one that does not. Neither
+      of the two reaches that one.
     settings: &stored
       {dataset: cifar100, tasks: 10, class_order: 1993, train_per_class: 100, test_per_class: 50,
        backbone: features, encoder: facebook/dinov2-small, encoder_size: 84, encoder_resize: pytorch,
@@ -320,6 +482,11 @@ studies:
 
   cpu_arc_diagnostic:
     title: ARC's dependence on the order of the test images, each order tuned for itself
+    group: ARC
+    note: >-
+      The authors' code sorts the test images by class. None of our gain depends on that order. The finding
+      is limited, because tuning chose the lowest rate offered, at which the head hardly moves. At 0.001 the
+      order does matter, but both orders do harm on validation data.
     settings: {<<: *stored, adapter: arc}
     grid: {method: *hosts, test_order: [shuffled, class_sorted]}
     search: *thresholds
@@ -330,6 +497,11 @@ studies:
 
   cpu_arc_parts:  # one update for each image, as in the paper
     title: ARC's two parts alone, one test image at a time
+    group: ARC
+    note: >-
+      Nearly all of the gain is correction's. Retention helps only at the lowest rate. Correction did best
+      at the top of its grid, but gained little past a γ of 3. The first study stops at 1.5, so it
+      understates ARC on this host by about 2 points.
     settings: {<<: *stored, test_batch_size: 1}
     grid: {method: [replay_host, replay_retention, replay_correction]}
     search:
@@ -344,6 +516,11 @@ studies:
 
   cpu_adapters:
     title: Test-time adapters on ER, on a fifth of Split CIFAR-10
+    group: ARC
+    note: >-
+      TENT and CoTTA were made for test images that differ from the training images, and ours do not. Tuning
+      chose the lowest rate for both, so they score alike: what is left is that BatchNorm takes the test
+      batch's statistics.
     settings:
       {dataset: cifar10, train_per_class: 1000, test_per_class: 200, method: er, buffer: 200,
        anytime: none, predict_over: seen, task_checkpoints: true}
@@ -359,6 +536,15 @@ studies:
 
   cpu_randumb:
     title: RanDumb, on pixels
+    group: Newer baselines
+    note: >-
+      We know the paper's figures only as an independent rerun quotes them, and the others are that rerun's
+      own single runs, so none gets a verdict. With Fourier features, ours are within 0.3 points of all of
+      them.
+
+      The gap without Fourier features is only partly traced. A separate calculation in NumPy gives our two
+      figures again. We shrink the pooled covariance, and the authors' script each class's; their way gives
+      40.5 and 16.8, which is still short. Leaving out the mirrors lowers every figure, by 0.5 to 1.7.
     settings: {method: randumb}
     grid: {dataset: [cifar10, cifar100], randumb.width: [0, 5000, 25000]}
     seeds: 3
@@ -368,6 +554,10 @@ studies:
 
   cpu_pacs:
     title: PACS at 32 px, a task for each domain
+    group: Newer baselines
+    note: >-
+      The tasks are art, cartoons, photos and sketches, in that order, and the rate is not tuned. Our copy
+      has no split, so a fifth of each class is held out.
     settings: {dataset: pacs, scenario: domains, buffer: 200, anytime: none, lr: 0.03}
     grid: {method: [finetune, er, er_ace]}
     seeds: 3
@@ -377,6 +567,10 @@ studies:
 
   cpu_frozen:
     title: Classifiers computed from stored DINOv2 features of CIFAR-100
+    group: Newer baselines
+    note: >-
+      The published figures are for ViT-B/16 at 224 px, so they cannot be compared. A seed changes only the
+      order of samples and RanPAC's random draws.
     settings:
       {dataset: cifar100, tasks: 10, class_order: 1993,
        encoder: facebook/dinov2-small, encoder_size: 84, encoder_normalize: own, encoder_resize: pytorch}
@@ -387,17 +581,30 @@ studies:
 
   cpu_modern:  # the methods of modern_cifar10 that have been run
     extends: modern_cifar10
+    group: Newer baselines
+    note: >-
+      Each method is at its own defaults. With so small a buffer, dual view, RAR and SCR spend 2.7 to 5.5
+      times PCR's compute, and end no higher.
     grid: {method: [er, er_ace, der_pp, pcr, dual_view, rar, scr]}
     claims: [{method: pcr, beats: er_ace}, {method: pcr, beats: der_pp}]
 
   cpu_rar:  # the cells of modern_rar that have been run
     extends: modern_rar
+    group: Newer baselines
+    note: >-
+      RAR is higher with both buffers, and its augmentation is the likely cause. We follow the paper, which
+      draws one operation from RandAugment's usual list. The authors' code has a harsher list, made for
+      ImageNet, and applies it three times. The rest is unlikely to be the cause: ER is reproduced on the
+      same stream, and RAR's updates match the authors' step by step.
     grid: {method: [er_nearest_mean, rar, scr_unreviewed]}
     figures: []
     published: [{source: modern, table: RAR Table 1}]
 
   cpu_modern_short:  # shows only that they learn
     title: Online methods on the first two tasks of CIFAR-10, 500 images a class
+    group: Newer baselines
+    note: >-
+      One seed, which shows only that the methods learn. Chance is 25%.
     settings:
       {dataset: cifar10, stop_after_task: 2, train_per_class: 500, test_per_class: 250, buffer: 200,
        backbone: reduced_resnet18, anytime: none}
@@ -408,6 +615,9 @@ studies:
 
   cpu_prompts_short:  # likewise
     title: Prompts, low-rank changes and expanding networks on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
+    group: Newer baselines
+    note: >-
+      One seed, which shows only that the methods learn. Chance is 10%.
     settings:
       {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 50, test_per_class: 30, epochs: 2,
        backbone: facebook/dinov2-small, input_size: 56, normalize: imagenet, augment: false,
@@ -419,6 +629,9 @@ studies:
 
   cpu_pass_short:  # likewise
     title: PASS on ten CIFAR-100 classes of 250 images
+    group: EFC
+    note: >-
+      One seed, which shows only that the method learns. Chance is 10%.
     settings:
       {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 250, backbone: narrow_resnet10, epochs: 8}
     grid: {method: [pass]}
@@ -427,6 +640,9 @@ studies:
 
   cpu_si_blurry:
     title: Si-Blurry on a tenth of CIFAR-10
+    group: Newer baselines
+    note: >-
+      One seed, which shows only that the stream can be learned. Chance is 10%.
     settings: {dataset: cifar10, scenario: si_blurry, train_per_class: 500, test_per_class: 250, anytime: none}
     grid: {method: [finetune, er, er_ace]}
     tables: [{columns: [], metrics: [final_acc]}]

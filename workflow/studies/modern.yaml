@@ -37,6 +37,11 @@ studies:
   modern_rar_readings:
     extends: modern_rar
     title: Three readings of RAR's augmentation, with one update a batch
+    group: Newer baselines
+    note: >-
+      The authors' notebook has results with one update a batch, which are cheap to check; its one printed
+      seed has 25.6 on a task just learned. The usual list is too mild to give its figure, and the released
+      code far too harsh. We chose a reading by this figure, which therefore gets no verdict.
     grid: {method: [rar, rar_imagenet_list, rar_released], buffer: [2000], repeats: [1]}
     seeds: 1
     tables: [{columns: [], metrics: [learning_acc, final_acc]}]
@@ -47,6 +52,11 @@ studies:
   modern_rar_two:
     extends: modern_rar
     title: RAR with one update a batch and two operations an image
+    group: Newer baselines
+    note: >-
+      This tests the chosen reading on another of the notebook's figures, and does not confirm it. We do not
+      know how the paper's runs were augmented. We have not tried imgaug's RandAugment, which their code
+      also has, commented out.
     grid: {method: [rar_imagenet_list], buffer: [2000], repeats: [1], randaugment_count: [2]}
     figures: []
     claims: []
