@@ -1,4 +1,4 @@
-"""What it costs to observe a run of the user's own method.
+"""What it costs to observe a run of the user's own method, and for that to log three values.
 
 The same ER-ACE is trained as a built-in part, which is not observed, and as a project's file. The
 two take turns step by step, so that a busy machine slows both alike.
@@ -29,6 +29,13 @@ ABOUT = About("Mine", defaults={"head": "cosine", "lr": 0.01})
 class Mine(ERACE):
     pass
 """
+LOGGING = OWN.replace(
+    "    pass",
+    """    def loss(self, incoming, *others):
+        result = super().loss(incoming, *others)
+        self.log(again=result, label=incoming.y, size=len(incoming.y))
+        return result""",
+)
 
 
 def main() -> None:
@@ -36,9 +43,11 @@ def main() -> None:
     keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
         (root := Path(folder).resolve()).joinpath("mine.py").write_text(OWN)
-        parts.adopt(root, {"methods": ["mine.py"]})
+        (root / "logs_too.py").write_text(LOGGING)
+        parts.adopt(root, {"methods": ["mine.py", "logs_too.py"]})
         store = write_noise(root, train_images=5000, test_images=100)
-        seconds: dict[str, list[float]] = {"er_ace": [], "er_ace, again": [], "mine": []}
+        seconds: dict[str, list[float]] = {"er_ace": [], "er_ace, again": []}
+        seconds |= {"mine": [], "logs_too": []}
         runs = {}
         for name in ["er_ace", *seconds]:  # the first warms the process up
             given = {"method": name.partition(",")[0], "anytime": "none"}

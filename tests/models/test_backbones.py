@@ -36,6 +36,7 @@ def write_checkpoint(folder):
     torch.manual_seed(0)
     vit = timm.models.VisionTransformer(12, 4, num_classes=0, embed_dim=16, depth=1, num_heads=2)
     tensors = {
+        "embeddings.mask_token": torch.zeros(1, 16),  # DINOv2 has one, which only pretraining uses
         "embeddings.cls_token": vit.cls_token,
         "embeddings.position_embeddings": vit.pos_embed,
     }

@@ -604,7 +604,8 @@ studies:
     title: Online methods on the first two tasks of CIFAR-10, 500 images a class
     group: Newer baselines
     note: >-
-      One seed, which shows only that the methods learn. Chance is 25%.
+      One seed, which shows only that the methods learn. Chance is 25%. MKD has its authors' optimisers. With
+      its hosts' own, it scored 54% over DER++, and under 28% over ER and ER-ACE.
     settings:
       {dataset: cifar10, stop_after_task: 2, train_per_class: 500, test_per_class: 250, buffer: 200,
        backbone: reduced_resnet18, anytime: none}

@@ -7,9 +7,12 @@ variants:
   rar_imagenet_list: {method: rar, randaugment_version: imagenet, label: "RAR, ImageNet list"}
   gsa_head: {method: gsa, gsa.train_head: true, label: "GSA, head trained"}
   moe_mose: {method: mose, mose.experts: all, label: MOE-MOSE}
-  mkd_er: {method: mkd, label: "MKD, over ER"}
-  mkd_er_ace: {method: mkd, mkd.host: er_ace, label: "MKD, over ER-ACE"}
-  mkd_der_pp: {method: mkd, mkd.host: der_pp, label: "MKD, over DER++"}
+  mkd_er: &mkd  # with the optimisers of its authors' files for CIFAR-10
+    {method: mkd, replay_batch_size: 64, optimizer: adam, lr: 5e-4, label: "MKD, over ER"}
+  mkd_er_ace:
+    {<<: *mkd, mkd.host: er_ace, optimizer: sgd, lr: 1e-3, momentum: 0.9, head: linear, augment: true,
+     label: "MKD, over ER-ACE"}
+  mkd_der_pp: {<<: *mkd, mkd.host: der_pp, lr: 1e-4, der_pp.draws: independent, label: "MKD, over DER++"}
   lda_oas: {method: slda, slda.covariance: oas, label: LDA with OAS}
   ranpac_unprojected: {method: ranpac, ranpac.width: 0, label: "RanPAC, no projection"}
 

@@ -26,7 +26,7 @@ RENAMED = {  # theirs, as patterns, to ours; applied in order
     r"^encoder\.layer\.": "stack.blocks.",
     r"^layernorm\.": "stack.norm.",
     r"\.decoder_embed": ".embed",
-    r"\.mask_token": ".stack.token",
+    r"^decoder\.mask_token": "decoder.stack.token",
     r"\.decoder_pos_embed": ".stack.positions",
     r"\.decoder_layers": ".stack.blocks",
     r"\.decoder_norm": ".stack.norm",

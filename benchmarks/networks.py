@@ -1,0 +1,66 @@
+"""The large networks on one thread: the full ResNet-18 against plain PyTorch, and a frozen ViT-B
+against the matrix-product rate. Contenders take turns, and the median round counts."""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from contenders import product_rate
+
+from replaybench.jobs.machine.devices import keep_freed_memory
+from replaybench.models.classifier import Classifier
+from replaybench.models.encoders import Encoder
+from replaybench.spec.settings import Settings
+
+BATCH = 64
+VIT, VIT_FLOP = "timm/vit_base_patch16_224.augreg_in21k", 2 * 17.56e9  # for one image
+
+
+def resnet(ours: bool, training: bool) -> Callable[[], object]:
+    model, x = Classifier(Settings(backbone="resnet18"), 100), torch.randn(BATCH, 3, 32, 32)
+    layout = torch.channels_last if ours else torch.contiguous_format
+    model, x = model.to(memory_format=layout).train(training), x.contiguous(memory_format=layout)
+    model.backbone.use_kernels(ours)
+    optimizer, y = torch.optim.SGD(model.parameters(), 0.01), torch.arange(BATCH)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    return step if training else torch.no_grad()(lambda: model(x))
+
+
+def medians(works: dict[str, Callable[[], object]], rounds: int) -> dict[str, float]:
+    seconds: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(rounds + 1):  # the first warms up
+        for name, work in works.items():
+            start = time.perf_counter()
+            work()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(each[1:]) for name, each in seconds.items()}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=5)
+    rounds = parser.parse_args().rounds
+    torch.set_num_threads(1)
+    keep_freed_memory()
+    for task, training in ("training", True), ("evaluation", False):
+        found = medians({"ours": resnet(True, training), "plain": resnet(False, training)}, rounds)
+        ours, plain = (1000 * found[name] for name in ("ours", "plain"))
+        print(f"ResNet-18, {task}: {ours:.0f} ms against {plain:.0f}, {plain / ours:.2f} times")
+    encoder = Encoder(VIT, None, None, "cpu")
+    images = np.random.default_rng(0).integers(256, size=(encoder.batch, 32, 32, 3), dtype=np.uint8)
+    rate = len(images) / medians({"": lambda: encoder(images)}, min(rounds, 2))[""]
+    product = statistics.median(product_rate("cpu") for _ in range(rounds))
+    share = rate * VIT_FLOP / product
+    print(f"ViT-B: {rate:.2f} images/s, {share:.0%} of a product's {product / 1e9:.0f} GFLOP/s")
+
+
+if __name__ == "__main__":
+    main()
