@@ -99,3 +99,38 @@ def test_a_time_with_a_comma_is_not_guessed(project):
     (project / "list.csv").write_text('path,label,time\na/0.png,a,"1,200"\nb/1.png,b,900')
     with pytest.raises(ReplaybenchError, match="1,200"):
         sides(project, "list.csv")
+
+
+@pytest.mark.parametrize("split", ["test", "validation"])
+def test_an_array_of_groups_is_honoured(project, split):
+    x, groups = noise(120, 12), np.arange(120) // 5
+    x[:, 0, 0, 0] = groups
+    np.savez(project / "data.npz", x=x, y=groups % 2, group=groups)
+    trained, scored = sides(project, "data.npz", split=split)
+    assert not set(trained[:, 0, 0, 0]) & set(scored[:, 0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("heading", "cells", "suspect"),
+    [("mouse", "M{0}", "mouse"), ("group,patient_id", "G{1},{0}", "patient_id")],
+)
+def test_names_with_both_labels_and_a_coarser_column_are_asked_about(
+    project, heading, cells, suspect
+):
+    write_images(project, noise(80, 12), [0] * 80, ["all"])
+    lines = (f"all/{n}.png,{n % 2},{cells.format(n // 4, n // 2)}" for n in range(80))
+    (project / "list.csv").write_text("\n".join([f"path,label,{heading}", *lines]))
+    with pytest.raises(ReplaybenchError, match=f"share a '{suspect}'"):
+        sides(project, "list.csv")
+
+
+def test_a_split_by_another_name_is_not_drawn_again(project):
+    for seed, (name, count) in enumerate([("train", 12), ("dev", 8)]):
+        write_images(
+            project / "data set" / name, noise(count, 12, seed), [0, 1] * (count // 2), "ab"
+        )
+    files = sorted(project.glob("data set/*/*/*.png"))
+    lines = (f"{file},{file.parent.name},{int('train' in file.parts[-3])}" for file in files)
+    (project / "list.csv").write_text("\n".join(["path,label,train", *lines]))
+    for dataset in "data set", "list.csv":
+        assert [len(each) for each in sides(project, dataset)] == [12, 8]

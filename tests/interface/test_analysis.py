@@ -5,10 +5,10 @@ import csv
 import numpy as np
 import pytest
 import torch
+from hub_files import write_checkpoint
 from own_project import FAST, method
 from pytest import approx
 from support import command
-from test_backbones import write_checkpoint
 
 import replaybench
 from replaybench.data.store import Store

@@ -13,7 +13,9 @@ from replaybench.models.kernels import library
 from replaybench.spec import machine
 
 
-def test_a_mac_trains_on_the_plain_path_and_is_told_of_its_gpu(project, monkeypatch, caplog):
+def test_a_mac_trains_on_the_plain_path_and_is_told_of_its_gpu(project, monkeypatch):
+    said = []
+    monkeypatch.setattr(devices.log, "warning", lambda *words: said.append(words))
     for name in "sched_getaffinity", "sched_setaffinity", "posix_fallocate", "pidfd_open":
         monkeypatch.delattr(os, name)
     monkeypatch.setenv("REPLAYBENCH_DEVICE", "auto")
@@ -27,7 +29,7 @@ def test_a_mac_trains_on_the_plain_path_and_is_told_of_its_gpu(project, monkeypa
     monkeypatch.setattr(library, "load", library.load.__wrapped__)
     record = replaybench.run(**TINY, selector="cares", encoder="pixels", stop_after_task=1)
     assert record["provenance"]["execution"] == "eager" and machine.core_count() == os.cpu_count()
-    assert "Apple's GPU is not supported" in caplog.text and "x86 processor" in caplog.text
+    assert "Apple's GPU is not supported" in str(said) and "x86 processor" in str(said)
 
 
 def test_two_arm_processors_have_two_names(monkeypatch):

@@ -26,3 +26,16 @@ def test_the_first_tasks_prompts_and_rows_do_not_decay(lab, name, pushing):
     training.on_task_end = first_tasks
     list(training)
     assert all(torch.equal(*pair) for pair in zip(*ends, strict=True))
+
+
+def test_masks_add_up_until_the_release(lab):
+    training = lab.training(optimizer="adamw", weight_decay=0.1, stop_after_task=1)
+    weight = training.model.head.weight
+    before = weight.detach().clone()
+    for row in 0, 5:
+        training.method.hold(weight, torch.arange(10) == row)
+    next(steps := iter(training))
+    assert (weight == before).all(1).nonzero().flatten().tolist() == [0, 5]
+    training.method.release(weight)
+    next(steps)
+    assert not (weight == before).all(1).any()

@@ -7,9 +7,10 @@ import pytest
 import safetensors.torch
 import timm
 import torch
+from hub_files import write_checkpoint
+from made_up import Report
 from PIL import Image
 from support import TINY, Lab, noise, write_images
-from test_backbones import write_checkpoint
 
 import replaybench
 from replaybench.core.inputs import Images, with_own_input
@@ -54,14 +55,15 @@ def test_every_pixel_reaches_a_model_that_takes_smaller_images(lab):
     assert np.allclose(255 * found, by_pillow(image, 12, Image.Resampling.BILINEAR), atol=0.01)
 
 
-def test_photos_are_not_shrunk_below_a_models_input_and_import_says_so(project, hub, caplog):
+def test_photos_are_not_shrunk_below_a_models_input_and_import_says_so(project, hub, monkeypatch):
     write_images(project / "photos", noise(20, 100)[:, :60], [0, 1] * 10, "ab")
     given = {"dataset": "photos", "max_steps": 1, "buffer": 5}
     as_encoder = {"encoder": hub["backbone"], "encoder_weights": hub["backbone_weights"]}
-    with caplog.at_level("INFO", "replaybench"):
-        for model in hub, {"backbone": "features", **as_encoder}:
-            assert replaybench.run(**given, **model)["settings"]["image_size"] == 48
-    assert "stored at 48 px. 20 are not square, and lose their ends: up to 40%" in caplog.text
+    said = []
+    monkeypatch.setattr("replaybench.plan.sources.log.info", lambda _, words: said.append(words))
+    for model in hub, {"backbone": "features", **as_encoder}:
+        assert replaybench.run(**given, **model)["settings"]["image_size"] == 48
+    assert "stored at 48 px. 20 are not square, and lose their ends: up to 40%" in str(said)
 
 
 def test_an_encoder_whose_patches_do_not_fit_names_its_own_setting(project, hub):
@@ -114,3 +116,14 @@ def test_a_prefix_on_the_keys_is_handled(tmp_path, prefix):
 def test_a_file_must_match_the_model_in_both_directions(tmp_path, change, message):
     with pytest.raises(ReplaybenchError, match=message):
         loaded(tmp_path, change)
+
+
+def test_all_rows_of_a_study_share_the_store_that_a_pretrained_one_needs(project, hub):
+    write_images(project / "photos", noise(20, 60), [0, 1] * 10, "ab")
+    study = {"settings": {"dataset": "photos"}, "grid": {"method": ["er", "big"]}, "seeds": 1}
+    report = Report(project, variants={"big": {"method": "er", **hub}}, claims=[], **study)
+    small, big = report.plan.runs.values()
+    assert small.stream == big.stream and (small.settings.image_size, small.settings.side) == (
+        48,
+        32,
+    )

@@ -49,6 +49,11 @@ def set_forward(model):
     conv.forward = lambda x: type(conv).forward(conv, x).sin()
 
 
+def binarise(model):
+    conv = layers(model, nn.Conv2d)[0]
+    conv._conv_forward = lambda x, w, b: functional.conv2d(x, w + w.sign(), b, 1, conv.padding)
+
+
 def gradient(model, compiled, change):
     (model := copy.deepcopy(model)).backbone.use_kernels(compiled)
     x = torch.randn(8, 3, 12, 12, generator=torch.Generator().manual_seed(0))
@@ -62,7 +67,15 @@ def gradient(model, compiled, change):
 @pytest.mark.parametrize("backbone", ["tiny_resnet18", "narrow_resnet10"])
 @pytest.mark.parametrize(
     "change",
-    [replace_norms, hook_convolutions, hook_gradients, pad_by_reflection, add_a_bias, set_forward],
+    [
+        replace_norms,
+        hook_convolutions,
+        hook_gradients,
+        pad_by_reflection,
+        add_a_bias,
+        set_forward,
+        binarise,
+    ],
 )
 def test_a_changed_layer_acts_as_in_plain_pytorch(backbone, change):
     torch.manual_seed(0)

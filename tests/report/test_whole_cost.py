@@ -27,6 +27,7 @@ def costs(own, line):
         ("self.old = [self.frozen_copy() for _ in range(5)]", 20 * (PIXELS + 1)),
         ("self.fixed = torch.nn.Linear(99, 100).requires_grad_(False)", 10_000),
         ("self.means = {'a': torch.zeros(10_000)}", 10_000),
+        ("self.jpegs = [bytes(40_000)]", 10_000),
     ],
 )
 def test_memory_counts_all_that_a_method_holds(own, line, numbers):

@@ -82,3 +82,19 @@ def test_a_task_of_one_class_is_refused_where_it_cannot_be_learned_or_failed(lab
     with pytest.raises(ReplaybenchError, match="a task of one class"):
         lab.run(**METHODS[method] | {"tasks": 10})
     assert lab.run(method="er", tasks=10).settings.tasks == 10
+
+
+def test_a_claim_between_cells_that_never_meet_is_listed_as_untestable(tmp_path):
+    study = {"grid": {"method": ["er", "slow"], "lr": [0.1, 0.05]}}
+    report = Report(tmp_path, variants=SLOW, claims=[{"method": "slow", "beats": "er"}], **study)
+    (row,) = report.file().build().rows("claims")
+    assert (row["verdict"], row["note"]) == ("missing", "no two of their cells agree in lr")
+
+
+def test_two_methods_never_share_a_label_and_unequal_streams_are_named(tmp_path):
+    variants = {"other": {"method": "er", "label": "ER", "class_order": "shuffled"}}
+    report = Report(tmp_path, variants=variants, grid={"method": ["er", "other"]}, claims=[])
+    assert "\nER (other) &" in report.file().build().table()
+    assert (
+        "not all methods see the same stream" in (report.folder / "protocols/one.tex").read_text()
+    )

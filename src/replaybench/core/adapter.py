@@ -46,7 +46,7 @@ class Adapter:
         self.setup()
 
     def setup(self) -> None:
-        raise NotImplementedError
+        """Create the adapter's own state."""
 
     def predict(self, batch: Arrival) -> Outcome:
         """Gradients are off where the adapter is only to be scored."""

@@ -171,12 +171,16 @@ class Augmentation:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Own(CropFlip):
+class Own(Policy):
     capturable: ClassVar[bool] = False
+    first: Policy
     augmentation: Augmentation
 
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return self.first.draw(count, rng)
+
     def apply(self, source: Tensor, ids: Tensor, draws: Tensor) -> Tensor:
-        x = super().apply(source, ids, draws).movedim(3, 1).to(torch.get_default_dtype()) / 255
+        x = self.first.apply(source, ids, draws).movedim(3, 1).to(torch.get_default_dtype()) / 255
         if (changed := self.augmentation.apply(x)).shape != x.shape:
             raise ReplaybenchError(
                 f"{type(self.augmentation).__name__} turns images of {list(x.shape)} into "
@@ -200,10 +204,7 @@ def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = Fa
     name, options = json.loads(view) if view else (settings.augmentation, {})
     if name not in POLICIES and name not in parts.every("augmentation"):
         raise unknown("augmentation", name, [*POLICIES, *parts.every("augmentation")])
-    kind, usual = POLICIES.get(name, (Own, {}))
-    if kind is Own:
-        part = parts.find("augmentation", name)
-        usual = {"augmentation": part.load(Augmentation)(settings, part.options_for(settings))}
+    kind, usual = POLICIES.get(name, POLICIES["crop_flip"])
     values: dict[str, Any] = {
         "flip": settings.flip,
         "padding": settings.crop_padding,
@@ -215,9 +216,14 @@ def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = Fa
     values |= {"shared": False, "times": 1} if kind is SimCLR else {}
     if odd := sorted(options.keys() - values.keys()):
         raise ReplaybenchError(f"{name} has no option '{odd[0]}'. Use {', '.join(values)}.")
-    return kind(
-        stored=settings.image_size, side=settings.side, kernel=settings.resize, **values | options
-    )
+    shared: dict[str, Any] = {"stored": settings.image_size, "side": settings.side}
+    policy = kind(kernel=settings.resize, **shared | values | options)
+    own = settings.augmentation if name in POLICIES and settings.augment else name
+    if own in POLICIES:
+        return policy
+    part = parts.find("augmentation", own)  # it follows a method's own views too
+    augmentation = part.load(Augmentation)(settings, part.options_for(settings))
+    return Own(**shared, flip=policy.flip, first=policy, augmentation=augmentation)
 
 
 def _shifted(source: Tensor, ids: Tensor, down: Tensor, right: Tensor, flip: Tensor) -> Tensor:

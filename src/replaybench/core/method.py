@@ -237,11 +237,15 @@ class Method:
         return both
 
     def hold(self, parameter: Tensor, mask: Tensor | np.ndarray) -> None:
-        """Keep these entries as they are now, whatever the optimiser does, until the parameter is
-        held again. `mask` covers its first axes."""
+        """Keep these entries as they are now, whatever the optimiser does, until `release`.
+        `mask` covers the parameter's first axes."""
         mask = torch.as_tensor(mask, dtype=torch.bool, device=parameter.device)
         mask = mask.reshape(*mask.shape, *[1] * (parameter.ndim - mask.ndim)).clone()
+        mask = mask | self._held[parameter][0] if parameter in self._held else mask
         self._held[parameter] = mask, parameter.detach().clone()
+
+    def release(self, parameter: Tensor) -> None:
+        self._held.pop(parameter, None)
 
     def log(self, **values: Any) -> None:
         """Add to the run's curves of these names. It does not wait for the device."""

@@ -151,7 +151,7 @@ def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
 
         yield read_parquet(path, [path], class_names, source.group)
     elif suffix == ".npz":
-        yield read_arrays(path, class_names)
+        yield read_arrays(path, class_names, source.group)
     elif suffix in spreadsheet.SUFFIXES:
         yield read_listing(path, source, class_names)
     else:

@@ -141,6 +141,11 @@ class Scale(Saver):
         name = path.rpartition("/")[2]
         if isinstance(value, Buffer):
             return self.node(f"{path}/selector", value.selector)
+        if isinstance(value, bytes | bytearray):
+            self.others += len(value)
+            return None
+        if isinstance(value, list | tuple):
+            self.others += 4 * sum(type(each) is float for each in value)
         statistics = name in ("running_mean", "running_var", "num_batches_tracked")
         if statistics or isinstance(value, Batch | torch.optim.Optimizer) or path == "method/seen":
             return None

@@ -31,7 +31,7 @@ from replaybench.engine.cost import Ledger
 from replaybench.engine.curves import Curves
 from replaybench.engine.evaluate import Evaluator
 from replaybench.engine.predictions import by_class
-from replaybench.engine.record import Progress, results_of
+from replaybench.engine.record import Progress, as_plain, results_of
 from replaybench.engine.start import AlreadyTrained, StartingWeights
 from replaybench.errors import DivergedError, ReplaybenchError
 from replaybench.models.classifier import Classifier
@@ -110,6 +110,11 @@ class Training:
             self._held_out = inputs(store, features, "test", settings, device)
 
         kind = AlreadyTrained if self.start.from_host else part.load(Method)
+        if self.start.from_host and weights.predicts_alone(part.load(Method)):
+            raise ReplaybenchError(
+                f"an adapter works on the head, and {settings.method} has its own `predict`. "
+                "Put its layers into the model, or remove 'adapter'."
+            )
         probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
         limits = kind, model.backbone, *probe_kinds.values()
         if not train.resident or not all(execution in each.executions for each in limits):
@@ -223,8 +228,7 @@ class Training:
 
     def _step(self) -> None:
         now, schedule, buffer = self.progress, self.schedule, self.method.buffer
-        for probe in self.probes.values():
-            probe.before_step()
+        self._show_probes(lambda probe: probe.before_step())
         start = self._clock() - buffer.selection_seconds
         batch = schedule.batch(now.segment, now.segment_steps, self.method.memory)
         self.method.position = schedule.position(now.segment, now.segment_steps)
@@ -241,8 +245,7 @@ class Training:
         now.samples += schedule.samples_in(batch)
         now.distinct_labels += len(set(batch.labels.tolist()))
         now.train_seconds += self._clock() - buffer.selection_seconds - start
-        for probe in self.probes.values():
-            probe.after_step(now.segment_steps)
+        self._show_probes(lambda probe: probe.after_step(now.segment_steps))
 
     def _end_segment(self) -> Iterator[None]:
         now, start = self.progress, self._clock()
@@ -264,12 +267,21 @@ class Training:
         self.ledger.weigh(self._namespaces)
         with self.method.buffer.selecting() as selector:
             selector.end_segment(self.method.buffer, now.segment)
-        for probe in self.probes.values():
-            probe.end_segment()
+        self._show_probes(lambda probe: probe.end_segment())
         if self.method.segment.last or not self.schedule.final_only:
             self._evaluate(task_end=True)
+            self.curves.note(now.steps + now.closing_steps, segment_ends=True)
         if self.on_task_end:
             self.on_task_end(now.segment)
+
+    def _show_probes(self, hook: Callable[[Probe], R]) -> dict[str, R]:
+        """A user's probe can neither change the model's statistics nor add to its cost."""
+        found = {}
+        for name, probe in self.probes.items():
+            is_own = parts.find("probe", name).is_own
+            with self.method.observed() if is_own else contextlib.nullcontext():
+                found[name] = hook(probe)
+        return found
 
     def _closing_steps(self) -> Iterator[None]:
         with self._counted():
@@ -408,7 +420,7 @@ class Training:
             **self.curves.results(),
             "encoder_seconds": self._features.seconds if self._features else None,
             "weights_sha256": weights.digest_of(self.method, self._needs_its_method),
-            "probes": {name: probe.result() for name, probe in self.probes.items()},
+            "probes": as_plain(self._show_probes(lambda probe: probe.result())),
         }
 
 

@@ -1,5 +1,6 @@
 """What a run counts as it goes, and the results that its record holds."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,3 +55,9 @@ def results_of(
         "run_seconds": round(progress.train_seconds + selection_seconds, 3),
         "eval_seconds": round(progress.eval_seconds, 3),
     }
+
+
+def as_plain(value: Any) -> Any:
+    """Arrays and tensors as lists, and None for what is not finite."""
+    text = json.dumps(value, default=lambda each: each.tolist())
+    return json.loads(text, parse_constant=lambda _: None)

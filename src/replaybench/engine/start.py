@@ -9,7 +9,8 @@ from replaybench.data.features import Features
 from replaybench.engine.unchanged import Pretrained, read_weights
 from replaybench.engine.weights import model_part, rebuilt
 from replaybench.models.classifier import Classifier
-from replaybench.spec import sizes
+from replaybench.spec import parts, sizes
+from replaybench.spec.own.observer import Observer
 from replaybench.spec.parents import has_host, inherited_segments
 from replaybench.spec.project import WEIGHTS, task_file
 from replaybench.spec.settings import Settings
@@ -55,10 +56,10 @@ class StartingWeights:
     def begin_segment(self, model: Classifier, segment: int) -> None:
         if self.from_host and self.parent:
             weights, about = read_weights(self.parent / task_file(segment))
-            saved, live = model_part(weights), model.state_dict()
-            if {k: v.shape for k, v in saved.items()} == {k: v.shape for k, v in live.items()}:
-                model.load_state_dict(saved)
-            else:  # the host has grown
-                device, meter = model.head.weight.device, model.meter
-                vars(model).update(vars(rebuilt(weights, about).model.to(device)))
-                model.backbone.meter = meter
+            if "segment" not in about or not parts.method_of(self.settings).is_open:
+                model.load_state_dict(model_part(weights))
+                return
+            device, meter = model.head.weight.device, model.meter  # its layers may be others now
+            changed = rebuilt(weights, about, Observer.active).export()
+            vars(model).update(vars(changed.to(device)))
+            model.backbone.meter = meter

@@ -56,12 +56,16 @@ def outline_of(model: nn.Module) -> list[Any]:
     ]
 
 
+def predicts_alone(kind: type[Method]) -> bool:
+    """Whether no plain model gives its scores. An `export` stands only for its own `predict`."""
+    nearest = next(each for each in kind.__mro__ if vars(each).keys() & {"predict", "export"})
+    return "export" not in vars(nearest)
+
+
 def needs_its_method(method: Method, plain: list[Any]) -> bool:
     """`plain` is the model's outline from before the method had it."""
-    kind = type(method)
-    predicts_alone = kind.predict is not Method.predict and kind.export is Method.export
-    predicts_alone |= method.settings.predictor != "head"
-    return predicts_alone or bool(method.own_modules) or outline_of(method.model) != plain
+    alone = predicts_alone(type(method)) or method.settings.predictor != "head"
+    return alone or bool(method.own_modules) or outline_of(method.model) != plain
 
 
 def model_part(weights: state.State) -> state.State:
@@ -164,12 +168,14 @@ def _plain_model(about: dict[str, Any]) -> Classifier:
     return Classifier(settings, len(about["class_order"]), about.get("shape"))
 
 
-def rebuilt(weights: state.State, about: dict[str, Any]) -> Method:
+def rebuilt(
+    weights: state.State, about: dict[str, Any], observer: Observer | None = None
+) -> Method:
     settings, of_model = (
         Settings.from_flat(as_stored(about["settings"])),
         model_part(weights).items(),
     )
-    with (observer := parts.observer_for(parts.of_run(settings))).entered():
+    with (observer := observer or parts.observer_for(parts.of_run(settings))).entered():
         kind = parts.method_of(settings).load(Method)
         method = make_method(kind, Stepper(_plain_model(about), _NoImages(), settings))
         method.buffer.selector.model_view = None  # type: ignore[assignment]

@@ -10,6 +10,7 @@ from torch.utils.flop_counter import flop_registry, sdpa_flop_count
 from replaybench.models.backbone import Meter
 
 CPU_ATTENTION = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+DISTANCES = torch.ops.aten._cdist_forward, torch.ops.aten._euclidean_dist
 
 
 class Counter(TorchDispatchMode):
@@ -34,6 +35,8 @@ class Counter(TorchDispatchMode):
         operator, output = func._overloadpacket, func(*args, **(kwargs or {}))
         if operator is CPU_ATTENTION:
             self.add(sdpa_flop_count(*(each.shape for each in args[:3])) // 2, *args)
+        elif operator in DISTANCES:
+            self.add(output.numel() * args[0].shape[-1], *args)
         elif formula := flop_registry.get(operator):
             self.add(formula(*args, **(kwargs or {}), out_val=output) // 2, *args)
         return output

@@ -73,6 +73,7 @@ def timm_model(
             (*([heads] if isinstance(heads, str) else heads), "AuxLogits.", "mask_token")
         ):
             model = timm.create_model(name, pretrained_cfg_overlay=source, **options)
+        vars(model)["pretrained_cfg"].pop("state_dict", None)  # or it would be saved with the model
     first = next((layer for layer in model.modules() if isinstance(layer, nn.Conv2d)), None)
     if side and first and first.kernel_size == first.stride and first.padding == (0, 0):
         require_whole_patches(role, first.stride[0], side)

@@ -6,13 +6,14 @@ import logging
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.grid import Plan, StudyPlan, make_plan
 from replaybench.plan.published import rows_of
-from replaybench.plan.quoted import quoted_by
+from replaybench.plan.quoted import quoted_by, read_quoted
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.spec import metrics
 from replaybench.spec.figures import KINDS
 from replaybench.spec.project import Project
 from replaybench.spec.revision import warn_of_core_edits
+from replaybench.util.files import locate
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +26,16 @@ def checked_plan(project: Project, suite: str | None) -> Plan:
     for study in plan.studies:
         for notice in study.notices() if study.own else ():  # the report has those of all
             log.warning("Study %s: %s", study.name, notice)
+    _warn_of_unused_figures(plan, project)
     return plan
+
+
+def _warn_of_unused_figures(plan: Plan, project: Project) -> None:
+    for name in {study.study.quoted for study in plan.studies if study.study.quoted}:
+        quoting = (study for study in plan.studies if study.study.quoted == name)
+        used = {each.line for study in quoting for each in quoted_by(study, project)}
+        if lines := [q.line for q in read_quoted(locate(name, project.root)) if q.line not in used]:
+            log.warning("%s: these lines agree with no cell, and are left out: %s", name, lines)
 
 
 def check_report(plan: Plan, project: Project) -> None:

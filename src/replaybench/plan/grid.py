@@ -3,7 +3,8 @@
 import itertools
 import math
 import re
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from replaybench.errors import ReplaybenchError, unknown
@@ -12,6 +13,7 @@ from replaybench.plan.runs import Run, identify
 from replaybench.plan.sources import NoCopyError, Sources
 from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
 from replaybench.spec import parts
+from replaybench.spec.catalog import Dataset
 from replaybench.spec.explain import origins, unheeded, without_effect
 from replaybench.spec.resolve import GIVEN, check_keys, refuse_conflicts, resolve, resolve_unchecked
 from replaybench.spec.settings import DEFAULTS, Settings
@@ -170,14 +172,42 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
         try:
             _check_references(study, config.variants)
             _check_size(len(plan.runs) + _least_runs(study))
-            grid = points(study, config.variants, sources.dataset)
-            cells = [_cell(point, sources, plan) for point in grid]
+            grid = list(points(study, config.variants, sources.dataset))
+            datasets = _shared_datasets(grid, sources)
+            cells = _told_apart([_cell(point, datasets, sources, plan) for point in grid])
             if not cells:
                 raise ReplaybenchError("'exclude' removes every cell. Narrow it.")
         except ReplaybenchError as error:
             raise ReplaybenchError(f"study {study_name}: {error}") from None
         plan.studies.append(StudyPlan(study_name, study, cells, study_name in config.own_studies))
     return plan
+
+
+def _shared_datasets(grid: list[Point], sources: Sources) -> Callable[[Values], Dataset]:
+    """All cells get one store of the user's data, and so one split and one stream. It is as large
+    as any pretrained model among them needs."""
+    sides: dict[str, int] = {}
+
+    def dataset_of(given: Values) -> Dataset:
+        dataset = sources.dataset(name := given.get("dataset", DEFAULTS["dataset"]))
+        return replace(dataset, least_side=sides[str(name)]) if str(name) in sides else dataset
+
+    for given in (settings_in(point.layers()) for point in grid):
+        if (dataset := dataset_of(given)).side_for and "image_size" not in given:
+            if (side := resolve_unchecked(given, dataset).settings.image_size) > dataset.side:
+                sides[str(given["dataset"])] = side
+    return dataset_of
+
+
+def _told_apart(cells: list[Cell]) -> list[Cell]:
+    """A method that has the label of an earlier one is known by its name too."""
+    owners = {cell.label: cell.variant for cell in reversed(cells)}
+    return [
+        cell
+        if owners[cell.label] == cell.variant
+        else replace(cell, label=f"{cell.label} ({cell.variant})")
+        for cell in cells
+    ]
 
 
 def _least_runs(study: Study) -> int:
@@ -220,18 +250,20 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
         variant_of(name, variants)
 
 
-def _cell(point: Point, sources: Sources, plan: Plan) -> Cell:
+def _cell(
+    point: Point, dataset_of: Callable[[Values], Dataset], sources: Sources, plan: Plan
+) -> Cell:
     study, layers = point.study, point.layers()
     stated = {key: value for values in layers.values() for key, value in values.items()}
     given, seeds = settings_in(layers), _seeds(stated, study)
     axes = point.axes_searched()
-    dataset = sources.dataset(given.get("dataset", DEFAULTS["dataset"]))
+    dataset = dataset_of(given)
     resolution = resolve_unchecked(given, dataset)
     refuse_conflicts(resolution)
     settings = resolution.settings
 
     def add(values: Values, seeds: list[int]) -> list[str]:
-        resolved = resolve(values, sources.dataset(values.get("dataset", DEFAULTS["dataset"])))
+        resolved = resolve(values, dataset_of(values))
         runs = [identify(resolved.model_copy(update={"seed": seed}), sources) for seed in seeds]
         plan.runs.update((each.name, each) for run in runs for each in (run, *run.ancestors))
         return [run.name for run in runs]

@@ -167,9 +167,7 @@ def _number(file: Path, line: int, cells: Cells, key: str, least: float) -> floa
     except ValueError:
         value = math.nan
     if not least <= value < math.inf:
-        raise _fault(
-            file, line, f"'{key}' cannot be '{cells[key]}'. Write one number, such as 41.5"
-        )
+        raise _fault(file, line, f"'{key}' cannot be '{cells[key]}'. Write one positive number")
     return value
 
 

@@ -120,6 +120,14 @@ def paragraph(study: StudyResults) -> str:
     seeds = span([len(result.counted) for result in results if result.counted] or [0])
     sentences.append(
         f"Results are on the {listed((s.split for s in cells), 'or')} split, over {seeds} "
-        f"seed{'s' * (seeds != '1')}, and for each seed all methods see the same stream."
+        f"seed{'s' * (seeds != '1')}."
     )
+    streams: dict[str, set[str]] = {}
+    axes = study.varying(results, but=["method"])
+    for result in results:
+        place = [result.cell.value(axis) for axis in axes]
+        for run, _ in result.finished:
+            streams.setdefault(repr([place, run.settings.seed]), set()).add(run.stream)
+    alike = all(len(each) == 1 for each in streams.values())
+    sentences.append(f"For each seed, {'all' if alike else 'not all'} methods see the same stream.")
     return " ".join(filter(None, sentences))

@@ -38,6 +38,8 @@ class Dataset:
     class_level: str | None = None
     variation: str | None = None
     """How its domains are made from another dataset's images: see `data/variations.py`."""
+    least_side: int = 0
+    """For the user's own: the side at which another cell of the same study needs it."""
     side_for: Callable[[str, str | None, Any], int] | None = field(default=None, compare=False)
     """For the user's own: the side at which to store it for a pretrained model, given that model's
     name, its file of weights and any side that was asked for."""

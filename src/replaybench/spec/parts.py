@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import inspect
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,6 +27,8 @@ from replaybench.spec.settings.inputs import AUGMENTATIONS
 from replaybench.spec.sizes import BUILT_IN, FLATTEN
 from replaybench.util.files import digest, locate
 
+ADDED_TO = "setup extend_model begin_segment extra_loss after_update end_segment".split()
+"""The hooks in which a wrapper must call its host's."""
 PUBLIC = b"from replaybench.extend import"
 _own: dict[str, dict[str, "Part"]] = {}
 imports.users_disk = UserFiles(Path(os.sep), {})
@@ -130,8 +133,20 @@ class Part:
             )
 
 
+def _is_the_cores(hook: Any) -> bool:
+    return bool(hook.__module__ == "replaybench.core.method")
+
+
 def _wrapped(module: ModuleType, wrapper: type, host: type) -> type:
     """A checkpoint finds the class again by its name in the wrapper's module."""
+    for name in ADDED_TO:
+        own, theirs = getattr(wrapper, name), getattr(host, name)
+        code = inspect.unwrap(getattr(own, "__func__", own)).__code__
+        if not _is_the_cores(own) and not _is_the_cores(theirs) and name not in code.co_names:
+            raise ReplaybenchError(
+                f"{wrapper.__name__}'s `{name}` would switch off that of {host.__name__}. "
+                f"Call `super().{name}` in it."
+            )
     made = vars(module).setdefault("__wrapped__", SimpleNamespace())
     if not hasattr(made, host.__name__):
         names = {"__module__": module.__name__, "__qualname__": f"__wrapped__.{host.__name__}"}

@@ -137,8 +137,8 @@ def _for_pretrained(asked: Settings, about: About, dataset: Dataset, given: Valu
     selector = parts.find("selector", about.fixed.get("selector", asked.selector)).about
     if (selector.needs_features or asked.backbone == sizes.CACHED) and asked.encoder != "pixels":
         models.append((asked.encoder, asked.encoder_weights, asked.encoder_size))
-    if dataset.side_for and models and "image_size" not in given:
-        stored = max(dataset.side_for(*model) for model in models)
+    if dataset.side_for and (models or dataset.least_side) and "image_size" not in given:
+        stored = max([dataset.least_side, *(dataset.side_for(*model) for model in models)])
         layers["the pretrained model's input"] = {"image_size": max(stored, dataset.side)}
         if not asked.is_pretrained and asked.backbone != sizes.CACHED:  # which keeps its usual size
             layers["the usual size"] = {

@@ -63,10 +63,19 @@ def trains_every_parameter(lab: Lab, settings: Values) -> list[str]:
                 moved.add(name)
     in_head = {name for name in first if name.startswith("model.head.")}
     meant = free | in_head if about.predicts_with_head and not about.parent else free - in_head
-    still = {name.rpartition(".")[0] or name for name in meant - moved}
+    still = {_layer(name) for name in meant - moved if not _is_cancelled(name, moved)}
     return [
         f"{name} never changed" for name in sorted(still | own_modules.never_moved(method).keys())
     ]
+
+
+def _layer(name: str) -> str:
+    return name.rpartition(".")[0] or name
+
+
+def _is_cancelled(name: str, moved: set[str]) -> bool:
+    """As a bias is by the normalisation that follows it."""
+    return name.endswith(".bias") and f"{_layer(name)}.weight" in moved
 
 
 def keeps_what_is_frozen(lab: Lab, settings: Values) -> list[str]:

@@ -236,7 +236,9 @@ def _metrics(record: dict[str, Any], moment: int) -> list[Any]:
     points += [(name, value, record["steps"]) for name, value in record.get("measures", {}).items()]
     for name, series in ("acc", curve), ("loss", losses):
         points += [(name, *pair) for pair in zip(series[name], series["step"], strict=True)]
+    taken = {name for name, *_ in points}
     for name, series in record.get("log", {}).items():
+        name = f"log/{name}" if name in taken else name
         points += [(name, *pair) for pair in zip(series["value"], series["step"], strict=True)]
     for point, row in zip(curve["task_end"], record["acc_matrix"], strict=True):
         points += [(f"task_acc/{n}", value, curve["step"][point]) for n, value in enumerate(row, 1)]

@@ -1,5 +1,6 @@
 """Read an .npz with Keras's or MedMNIST's keys, one image at a time and without pickle."""
 
+import contextlib
 import math
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -8,6 +9,7 @@ from typing import IO, Any
 
 import numpy as np
 
+from replaybench.data.readers.groups import groups_among
 from replaybench.data.readers.pictures import DatasetCopy, Item, Packed, label_order
 from replaybench.data.readers.splits import SPLIT_NAMES, choose_splits
 from replaybench.errors import ReplaybenchError
@@ -21,7 +23,9 @@ KEYS = [
 LONGEST_SIDE = 13_377  # the square within Pillow's limit
 
 
-def read_arrays(file: Path, official_names: Sequence[str] = ()) -> DatasetCopy:
+def read_arrays(
+    file: Path, official_names: Sequence[str] = (), group: str | None = None
+) -> DatasetCopy:
     with zipfile.ZipFile(file) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
         found = {split: (x, y) for split, x, y in reversed(KEYS) if x in members and y in members}
@@ -31,12 +35,15 @@ def read_arrays(file: Path, official_names: Sequence[str] = ()) -> DatasetCopy:
                 "or train_images and train_labels, and likewise for any test split."
             )
         roles, notes = choose_splits(found, file)
-        if unused := members.keys() - {key for pair in found.values() for key in pair}:
-            notes.append(f"Left out the arrays {', '.join(sorted(unused))} in {file}")
         with archive.open(members[found[next(iter(roles))][0]]) as member:
             if _header(member, str(file))[0][3:] == (4,):
                 notes.append(f"Left out the fourth channel in {file}, unless the others are blank")
         labels = {split: _labels(archive, members[found[split][1]], file) for split in roles}
+        unused = sorted(members.keys() - {key for pair in found.values() for key in pair})
+        columns = _columns(archive, {name: members[name] for name in unused}, labels, file)
+    groups = groups_among(columns, [name for own in labels.values() for name in own], group)
+    if unused := [name for name in unused if _stem(name) != groups.column]:
+        notes.append(f"Left out the arrays {', '.join(unused)} in {file}")
     names = label_order({name for own in labels.values() for name in own}, official_names)
     ranks = {name: rank for rank, name in enumerate(names)}
 
@@ -48,7 +55,28 @@ def read_arrays(file: Path, official_names: Sequence[str] = ()) -> DatasetCopy:
                     for row, pixels in enumerate(_images(member, len(own), where)):
                         yield role, ranks[own[row]], Packed(f"{where}[{row}]", pixels)
 
-    return DatasetCopy("npz", names, items(), notes, split_from="the arrays' names")
+    return DatasetCopy("npz", names, items(), notes, None, "the arrays' names", groups)
+
+
+def _stem(name: str) -> str:
+    return "_".join(word for word in name.split("_") if word not in SPLIT_NAMES)
+
+
+def _columns(
+    archive: zipfile.ZipFile, members: dict[str, str], labels: dict[str, list[str]], file: Path
+) -> dict[str, list[Any]]:
+    """The further arrays that have a name or a whole number for each image of a split."""
+    columns: dict[str, list[Any]] = {}
+    start, count = 0, sum(map(len, labels.values()))
+    for split, own in labels.items():
+        for name, member in members.items():
+            if split in name.split("_") or (split, name) == ("train", _stem(name)):
+                with contextlib.suppress(ReplaybenchError):
+                    if len(cells := _labels(archive, member, file)) == len(own):
+                        whole = columns.setdefault(_stem(name), [None] * count)
+                        whole[start : start + len(own)] = cells
+        start += len(own)
+    return columns
 
 
 def _header(member: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, Any]:
@@ -66,8 +94,9 @@ def _labels(archive: zipfile.ZipFile, name: str, file: Path) -> list[str]:
     where = f"{file}, {name.removesuffix('.npy')}"
     with archive.open(name) as member:
         shape, _, dtype = _header(member, where)
-        values = np.frombuffer(member.read(), dtype)
-    if not shape or math.prod(shape) != shape[0] or len(values) != shape[0]:
+        is_flat = bool(shape) and math.prod(shape) == shape[0]
+        values = np.frombuffer(member.read() if is_flat else b"", dtype)
+    if not is_flat or len(values) != shape[0]:
         raise ReplaybenchError(f"{where} has the shape {list(shape)}. Give each image one label.")
     if dtype.kind in "fb":
         if not (np.isfinite(values) & (values == np.round(values.astype(float)))).all():

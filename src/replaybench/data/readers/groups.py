@@ -10,10 +10,14 @@ from replaybench.errors import unknown
 
 NONE = "none"
 """The answer that says that the images are independent."""
+OWN_NAMES = "group", "groups"
 TELLING = re.compile(
     "patient|lesion|video|subject|case|study|person|session|clip|series|speaker|writer|slide|scan"
-    "|individual|participant|sequence|track|specimen|group|(^|[^a-z])id$"
+    "|individual|participant|sequence|track|specimen|group|donor|animal|(^|[^a-z])id$"
 )
+
+
+MANY = 10  # values of a column, beyond those of a camera, a sex or a fold
 
 
 class Groups(NamedTuple):
@@ -21,26 +25,37 @@ class Groups(NamedTuple):
     """Of each item's group."""
     suspect: str | None = None
     """An unused column that looks like one of groups."""
+    column: str | None = None
 
 
 def groups_among(
     columns: Mapping[str, Sequence[Any]], labels: Sequence[Any], chosen: str | None
 ) -> Groups:
     """`columns` are the unused ones. An image with an empty cell stands alone."""
-    chosen = chosen or next((name for name in columns if name.lower().strip() == "group"), None)
     if chosen == NONE:
         return Groups()
-    if chosen:
-        if chosen not in columns:
-            raise unknown("column of groups", chosen, [*columns, NONE])
-        cells = enumerate(columns[chosen])
-        return Groups([row if cell in ("", None) else str(cell) for row, cell in cells])
-    suspects = (name for name, cells in columns.items() if _looks_like(name, cells, labels))
-    return Groups(suspect=next(suspects, None))
+    if chosen and chosen not in columns:
+        raise unknown("column of groups", chosen, [*columns, NONE])
+    column = chosen or next((name for name in columns if name.lower().strip() in OWN_NAMES), None)
+    cells = enumerate(columns[column] if column else [None] * len(labels))
+    names = [row if cell in ("", None) else str(cell) for row, cell in cells]
+    suspects = (
+        name
+        for name, others in columns.items()
+        if not chosen and _looks_like(name, others, labels) and _joins(others, names)
+    )
+    return Groups(names if column else None, next(suspects, None), column)
+
+
+def _joins(cells: Sequence[Any], groups: Sequence[Any]) -> bool:
+    """Whether some value is found in two of the groups."""
+    pairs = {pair for pair in zip(cells, groups, strict=True) if pair[0] not in ("", None)}
+    return len(pairs) > len({cell for cell, _ in pairs})
 
 
 def _looks_like(name: str, cells: Sequence[Any], labels: Sequence[Any]) -> bool:
-    """Its values repeat and are not the labels; and its name says so, or each has one label."""
+    """Its values repeat and are not the labels; and its name says so, or each has one label, or
+    they are many and are no numbers."""
     filled = [
         (cell, label) for cell, label in zip(cells, labels, strict=True) if cell not in ("", None)
     ]
@@ -49,7 +64,8 @@ def _looks_like(name: str, cells: Sequence[Any], labels: Sequence[Any]) -> bool:
         return False
     repeated = sum(count for count in counts.values() if count > 1)
     telling = TELLING.search(re.sub(r"(?<=[a-z])I[Dd]$", "_id", name).lower())
-    return bool(telling) or (pairs == len(counts) and 2 * repeated >= len(cells))
+    are_names = len(counts) >= MANY and all(re.search(r"[^\W\d]", str(cell)) for cell in counts)
+    return bool(telling) or ((are_names or pairs == len(counts)) and 2 * repeated >= len(cells))
 
 
 def question_of_groups(suspect: str, where: object) -> str:

@@ -59,14 +59,15 @@ def read_parquet(
     names, first = _class_names(used[0][1]), used[0][1]
     opened, label_column = _opened(first, LABEL_COLUMNS)
     read = label_column, _opened(first, IMAGE_COLUMNS)[1]
-    if unused := [name for name in opened.schema_arrow.names if name not in read]:
-        notes.append(f"Left out the columns {', '.join(unused)} in {root}")
+    unused = [name for name in opened.schema_arrow.names if name not in read]
     class_names = [names.get(value, value) for value in values]
     plain = (
         name for name in unused if not pyarrow.types.is_nested(opened.schema_arrow.field(name).type)
     )
     others = {name: [cell for _, file in used for cell in _column(file, name)] for name in plain}
     groups = groups_among(others, [label for _, file in used for label in labels[file]], group)
+    if left := [name for name in unused if name != groups.column]:
+        notes.append(f"Left out the columns {', '.join(left)} in {root}")
     return DatasetCopy("parquet", class_names, items(), notes, None, "the files' names", groups)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from replaybench.errors import ReplaybenchError
 
 TRAIN_NAMES = ("train", "training")
-TEST_NAMES = ("test", "testing", "val", "valid", "validation")
+TEST_NAMES = ("test", "testing", "val", "valid", "validation", "dev", "eval", "evaluation")
 SPLIT_NAMES = (*TRAIN_NAMES, *TEST_NAMES)
 
 

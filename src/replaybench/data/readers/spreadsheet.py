@@ -20,7 +20,7 @@ HEADINGS = {
     "split": ("split", "set", "subset"),
     "time": ("time", "timestamp", "date", "datetime"),
 }
-FLAG = re.compile(r"is(train|test|val)\w*")  # a heading over true and false
+FLAG = re.compile(r"(?:is|(?=(?:train|test)(?:ing)?$))(train|test|val)\w*")  # over true and false
 TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 IMAGE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|gif|webp|p[bgp]m)\b", re.IGNORECASE)
 OTHER = "other:"  # before the heading of an unused column

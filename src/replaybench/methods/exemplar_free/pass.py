@@ -58,6 +58,7 @@ class PASS(Growing):
     def begin_segment(self) -> None:
         super().begin_segment()
         for parameter in self.turned.parameters():
+            self.release(parameter)
             self.hold(parameter, ~self.seen.repeat(3))
         if self.segment.index:
             self.teacher = self.frozen_copy()

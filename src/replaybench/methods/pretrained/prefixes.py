@@ -98,4 +98,5 @@ class Prompting(Growing):
         with torch.no_grad():
             backbone.begin_task(self.segment.index)
         for parameter, axis in backbone.by_task():
+            self.release(parameter)
             self.hold(parameter, ~backbone.current.view(*[1] * axis, -1))

@@ -12,13 +12,18 @@ from torch.nn.modules import module as modules
 
 from replaybench.models.counting import Counter
 
-_FORWARDS: dict[type, Any] = {}
+_METHODS = "forward", "_conv_forward", "_call_impl"
+_KNOWN: dict[type, list[Any]] = {}
 _FUNCTIONS = functional.conv2d, functional.batch_norm
 
 
 def stock(*kinds: type[nn.Module]) -> None:
     """Name the classes that the kernels know, as they are now."""
-    _FORWARDS.update({kind: kind.forward for kind in kinds})
+    _KNOWN.update({kind: _methods_of(kind) for kind in kinds})
+
+
+def _methods_of(kind: type) -> list[Any]:
+    return [getattr(kind, name, None) for name in _METHODS]
 
 
 stock(nn.Conv2d, nn.BatchNorm2d, nn.ModuleList, nn.Identity)
@@ -27,8 +32,8 @@ stock(nn.Conv2d, nn.BatchNorm2d, nn.ModuleList, nn.Identity)
 def is_stock(layer: nn.Module) -> bool:
     hooks = layer._forward_hooks, layer._forward_pre_hooks
     hooks += layer._backward_hooks, layer._backward_pre_hooks  # type: ignore[assignment]
-    kind = type(layer)
-    return _FORWARDS.get(kind) is kind.forward and not any(hooks) and "forward" not in vars(layer)
+    changed = any(hooks) or not vars(layer).keys().isdisjoint(_METHODS)
+    return not changed and _KNOWN.get(type(layer)) == _methods_of(type(layer))
 
 
 def is_plain_call(x: Tensor) -> bool:

@@ -18,25 +18,27 @@ def _title(study: StudyResults, results: list[Result], result: Result) -> str:
     return ", ".join(filter(None, (result.cell.label, describe(at))))
 
 
-def shares(result: Result) -> np.ndarray:
-    """[label, predicted], over all seeds, in percent of each label's images."""
+def shares(result: Result) -> tuple[np.ndarray, np.ndarray]:
+    """The labels that occur; and [label, predicted], over all seeds, in percent of each row."""
     frames = [run.predictions for run in result.runs]
     label, predicted = (
         np.concatenate([each[key] for each in frames]) for key in ("label", "predicted")
     )
-    counts = np.zeros([1 + max(label.max(), predicted.max())] * 2)
-    np.add.at(counts, (label, predicted), 1)
-    return 100 * counts / counts.sum(1, keepdims=True).clip(1)
+    labels, places = np.unique([label, predicted], return_inverse=True)
+    counts = np.zeros([len(labels)] * 2)
+    np.add.at(counts, tuple(places.reshape(2, -1)), 1)
+    return labels, 100 * counts / counts.sum(1, keepdims=True).clip(1)
 
 
 def confusion(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
     figure, places = panels(len(results), inches=(3.2, 3))
     for axes, result in zip(places, results, strict=True):
-        shown = axes.imshow(matrix := shares(result), cmap="Blues", vmin=0, vmax=100)
+        labels, matrix = shares(result)
+        shown = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=100)
         axes.set(title=_title(study, results, result), xlabel="Predicted", ylabel="Label")
         axes.grid(visible=False)
         if len(matrix) <= MOST_NAMED:
-            names = [name[:14] for name in result.runs[0].store.class_names[: len(matrix)]]
+            names = [result.runs[0].store.class_names[label][:14] for label in labels]
             axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
             axes.set_yticks(range(len(names)), names)
     figure.colorbar(shown, ax=places, label="Images of the label (%)", shrink=0.8)

@@ -43,7 +43,7 @@ def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
             reason = f"the study has no such cell with {claim.axis} {absent[0]}"
             yield _untestable(study, claim, reason), []
             continue
-        axes = study.varying(study.results, but=[claim.axis])
+        axes, tested = study.varying(study.results, but=[claim.axis]), False
         for at, results in group(study.where(claim.where), axes):
             pairs = [_pair(results, claim)]
             cell = describe(
@@ -71,16 +71,15 @@ def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
             least = _least_error(found[0][0], claim.metric, list(lead.values()))
             if any(result.diverged for pair in found for result in pair):
                 row["verdict"] = "diverged"
-            if any(_are_one(*pair) for pair in found):
+            if any(first.repeats(second) for first, second in found):
                 row["verdict"] = "same runs"
             elif test := statistics.paired(lead, dict.fromkeys(lead, 0), least):
                 row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
+            tested = True
             yield row, list(lead.values())
-
-
-def _are_one(first: Result, second: Result) -> bool:
-    names = [{run.name for run, _ in result.finished} for result in (first, second)]
-    return bool(names[0] & names[1])
+        if not tested:
+            reason = f"no two of their cells agree in {', '.join(axes)}"
+            yield _untestable(study, claim, reason), []
 
 
 def _least_error(result: Result, name: str, leads: list[float]) -> float:

@@ -83,6 +83,16 @@ class Result:
     def records(self) -> list[Record]:
         return [record for _, record in self.counted]
 
+    def repeats(self, other: "Result") -> bool:
+        """Whether they share a run, or all their runs ended alike, bit for bit."""
+        names, ends = zip(*(each._outcomes() for each in (self, other)), strict=True)
+        return bool(names[0] & names[1]) or (bool(ends[0]) and ends[0] == ends[1])
+
+    def _outcomes(self) -> tuple[set[str], list[Any]]:
+        keys = "weights_sha256", "final_acc", "acc_matrix", "tflops_measured"
+        ends = [[run.settings.adapter, *map(record.get, keys)] for run, record in self.finished]
+        return {run.name for run, _ in self.finished}, ends
+
     @property
     def scored_images(self) -> int:
         """Early records do not say. For those this is too few, if anything."""

@@ -1,5 +1,6 @@
 """A study's tables of results."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 
 from replaybench.plan.quoted import Quoted
@@ -21,6 +22,7 @@ from replaybench.report.tables.layout import (
 )
 from replaybench.report.wording import capital, describe, heading, in_prose, listed, span, spell
 from replaybench.spec import metrics as known
+from replaybench.spec import parts
 
 
 def cost(value: float) -> str:
@@ -191,9 +193,12 @@ def _caption(
         alike = [rivals]
     if unequal := unequal_treatment(alike, axes):
         sentences.append(f"The rows are treated unequally: {'; '.join(unequal)}.")
-    labels = {result.cell.label for result in results}
-    for twins in (names for names in study.plan.twins() if labels.issuperset(names)):
-        sentences.append(f"{listed(map(in_prose, twins))} are the same runs.")
+    pairs = (pair for each in alike for pair in itertools.combinations(each, 2))
+    twins = ((a.cell.label, b.cell.label) for a, b in pairs if a.repeats(b))
+    sentences += [
+        f"{listed(map(in_prose, pair))} are the same runs." for pair in dict.fromkeys(twins)
+    ]
+    sentences += _on_costs(spec, results)
     if "anytime_acc" in spec.metrics and any(s.anytime == "sampled" for s in settings):
         sentences.append("AAA is estimated on samples of the test set.")
     variants = {run.source.variant for result in results for run, _ in result.finished} - {None}
@@ -203,3 +208,17 @@ def _caption(
     if any(result.older_code for result in results):
         sentences.append(OLDER + "Includes runs made by older code.")
     return joined(sentences)
+
+
+def _on_costs(spec: Table, results: Sequence[Result]) -> Iterator[str]:
+    if "tflops" in spec.metrics:
+        methods = {r.cell.label: parts.method_of(r.settings).about.passes for r in results}
+        measured = [in_prose(label) for label, passes in methods.items() if passes is None]
+        if 0 < len(measured) < len(methods):
+            yield (
+                f"TFLOPs are measured for {listed(measured)}, and otherwise follow each method's "
+                "nominal count of passes."
+            )
+    has_costs = any(known.kind_of(metric) == "cost" for metric in spec.metrics)
+    if has_costs and any(run.features for result in results for run, _ in result.finished):
+        yield "Costs leave out the frozen encoder."
