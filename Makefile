@@ -13,7 +13,7 @@ all: setup
 
 test: setup
 	$(BIN)/python -m compileall -q src  # the workflow's tests start hundreds of processes
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 3 --dist worksteal  # many tests wait, so three fill two cores
 
 lint: setup
 	$(BIN)/ruff check .

@@ -42,6 +42,7 @@ def isolated(tmp_path_factory):
         patch.setenv("REPLAYBENCH_DEVICE", "cpu")
         patch.setenv("HF_HUB_OFFLINE", "1")
         patch.setenv("NO_PROXY", "127.0.0.1")
+        patch.setattr(os, "fsync", lambda file: None)  # no test cuts the power
         torch.set_num_threads(1)
         gc.freeze()  # collections need not walk the libraries' objects again and again
         yield

@@ -50,6 +50,7 @@ class Report:
             own = {"run_id": run.run_id, "code_hash": code or run.code_hash}
             own["made_from"] = run.made_from | ({"parts": code} if code else {})
             own |= {"settings": run.settings.flat(), "final_acc": score(run.settings)}
+            own["weights_sha256"] = run.run_id
             own |= more(run.settings) if more else {}
             name = run.name.replace(run.code_hash, own["code_hash"])
             write_json(self.project.record("mine", name), template | own | alike)

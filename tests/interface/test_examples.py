@@ -33,7 +33,8 @@ def test_the_proofs_use_only_the_public_interface():
             assert set(names.split(", ")) <= set(public[module])
 
 
-def test_the_notebook_and_the_page_on_analysis_run(project):
+def test_the_notebook_and_the_page_on_analysis_run(project, monkeypatch):
+    monkeypatch.setenv("REPLAYBENCH_MLFLOW", "false")
     (project / "params.yaml").unlink()
     cells = json.loads((ROOT / "examples" / "analysis.ipynb").read_text())["cells"]
     names = {}

@@ -10,7 +10,7 @@ from replaybench.models.resnet import ResNet
 from replaybench.testing import soundness
 from replaybench.testing.contract import CHECKS
 
-LIGHT = {"backbone": "narrow_resnet10", "test_per_class": 6}
+LIGHT = {"backbone": "narrow_resnet10", "test_per_class": 6, "stop_after_task": 3}
 STORED = json.loads(FILE.read_text())
 
 

@@ -146,7 +146,7 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     output = workflow.snakemake(*dry_run, cores=2)
     assert output.count("mini_imagenet has no stable download") == 1
     on_cpus = jobs(output)
-    assert on_cpus["download"] == 3 + 2 * 4  # three archives, and two MNISTs of four files
+    assert on_cpus["download"] == 3 + 3 * 4  # three archives, and three MNISTs of four files
     assert on_cpus["pretrained"] == 6  # three ViTs, two ResNets and Inception
     assert (on_cpus["tune"], on_cpus["tables"]) == (7, 1)
     on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", cores=2, REPLAYBENCH_DEVICE="auto"))
@@ -163,6 +163,7 @@ def test_the_tour_makes_every_kind_of_table_and_figure(workflow):
         ("train_per_class: 30,\n", "train_per_class: 15, test_per_class: 5,\n"),
         ("train_per_class: 20, buffer", "train_per_class: 8, buffer"),
         ("label_rate: 0.05,", "label_rate: 0.2, train_per_class: 25, test_per_class: 5,"),
+        ("tiny_resnet18", "narrow_resnet10"),
         ("seeds: 3", "seeds: 1"),
         ("seeds: 2", "seeds: 1"),
     ]:

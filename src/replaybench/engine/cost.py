@@ -5,6 +5,7 @@ import functools
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.method import Method
-from replaybench.core.state.saving import Baseline, Node, Saver, UnsaveableError
+from replaybench.core.state.saving import BLANK_MODULE, Baseline, Node, Saver, UnsaveableError
 from replaybench.models.backbone import Meter
 from replaybench.models.build import Shape
 from replaybench.models.classifier import Classifier
@@ -24,6 +25,8 @@ from replaybench.spec import parts
 from replaybench.spec.settings import Settings
 from replaybench.spec.sizes import CACHED
 
+STATISTICS = "running_mean", "running_var", "num_batches_tracked"
+BARE = nn.Conv2d, nn.BatchNorm2d, nn.Linear, nn.LayerNorm
 MEASURED_FIRST, MEASURED_EVERY = 3, 37  # steps of a segment; a prime meets every shorter rhythm
 
 
@@ -137,20 +140,34 @@ class Scale(Saver):
 
     parameters = others = 0
 
+    def put(self, path: str, value: Any, quiet: bool = False) -> None:
+        self.node(path, value)
+
     def node(self, path: str, value: Any) -> Node:
-        name = path.rpartition("/")[2]
+        if type(value) in (bool, int, float, str, NoneType) or path == "method/seen":
+            return None
         if isinstance(value, Buffer):
             return self.node(f"{path}/selector", value.selector)
         if isinstance(value, bytes | bytearray):
             self.others += len(value)
-            return None
-        if isinstance(value, list | tuple):
-            self.others += 4 * sum(type(each) is float for each in value)
-        statistics = name in ("running_mean", "running_var", "num_batches_tracked")
-        if statistics or isinstance(value, Batch | torch.optim.Optimizer) or path == "method/seen":
-            return None
-        with contextlib.suppress(UnsaveableError):
-            return super().node(path, value)
+        elif isinstance(value, nn.Module) and id(value) not in self._met:
+            self._met[id(value)] = path, value
+            self._layer(path, value)
+        elif not isinstance(value, Batch | torch.optim.Optimizer):
+            if isinstance(value, list | tuple):
+                self.others += 4 * sum(type(each) is float for each in value)
+            with contextlib.suppress(UnsaveableError):
+                super().node(path, value)
+        return None
+
+    def _layer(self, path: str, layer: nn.Module) -> None:
+        """Quickly, since a network has many."""
+        for name, tensor in (*layer._parameters.items(), *layer._buffers.items()):
+            if tensor is not None and name not in STATISTICS:
+                self._tensor(path, tensor)
+        others = () if type(layer) in BARE else vars(layer).keys() - BLANK_MODULE.keys()
+        for value in (*layer._modules.values(), *(vars(layer)[name] for name in others)):
+            self.node(path, value)
 
     def _if_changed(self, path: str, value: Any) -> Node:
         return self.node(path, value)

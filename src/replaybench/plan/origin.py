@@ -22,6 +22,17 @@ from replaybench.util.files import digest, has_content, read_json
 
 RECORD_FORMAT = 1
 SETTLED_SECONDS = 0.05  # after which a folder's date tells whether its listing has changed
+BEFORE_LISTS = """
+    arc bcsr blurry buffer_overlap cares chunked class_balanced coda_prompt cotta der_pp
+    der_pp_ace diet_er diet_er_ace diet_er_uniform diet_ewc diet_finetune diet_gdumb
+    diet_two_stage dietcl disjoint domains drift dual_prompt dual_view efc entropy_head er
+    er_ace er_aml ewc feature_distillation features fecam fetril finetune first_per_class
+    first_task gcr gdumb gradient_matching gradient_norm gsa gss herding icarl iid iid_pp kmeans
+    kmeans_pixels l2p large_reservoir linear_host linear_probe lwf mae mir mixed mose new_head
+    ocs pcr perturbation randumb ranpac rar replay_host reservoir scr simple_cil slda ss_il
+    task_replay tent timed uniform
+""".split()
+"""Our parts that can have made a record without `made_from`. This list never grows."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +89,7 @@ class Origin:
     def has_parts_of(self, run: Run) -> bool:
         """Whether each part that made it was the user's if the run's is, and ours otherwise."""
         if not self.complete:
-            return not any(part.stands_in for part in run.own_parts) or (
+            return not any(part.name in BEFORE_LISTS for part in run.own_parts) or (
                 self.made_from["parts"] == run.made_from["parts"] != run.shipped_parts_hash
             )
         owners = {entry.removeprefix("part ").partition("/")[0] for entry in self.entries("part")}

@@ -102,13 +102,6 @@ class Part:
         """It is written on the public interface, as the user's are, and is treated as they are."""
         return self.is_own or PUBLIC in source_of(self.path)
 
-    @property
-    def stands_in(self) -> bool:
-        """Whether it is a project's own, with the name of one of ours that could have made a
-        record without `made_from`. Those on the public interface are all newer."""
-        ours = _shipped(self.kind).get(self.name)
-        return self.is_own and ours is not None and PUBLIC not in source_of(ours.path)
-
     def options_for(self, settings: Settings) -> Any:
         """One of ours that has none reads those of the method that it `uses`."""
         *nearer, last = self.lineage

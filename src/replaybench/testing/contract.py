@@ -162,7 +162,7 @@ def repeatable(lab: Lab, settings: Values) -> list[str]:
 def resumable(lab: Lab, settings: Values) -> list[str]:
     """A restored run ends as an unbroken one. Keep state in attributes, not in files or hooks."""
     training, file = lab.training(**settings), lab.project.work / "contract.safetensors"
-    for steps in (1, 2, 4, 8, 2):  # pauses 3 and 15 are task ends, and 16 is after the stream
+    for steps in (1, 2, 4, 2, 6, 2):  # pauses 3, 9 and 15 are task ends
         list(zip(range(steps), training, strict=False))
         state.save(training.snapshot(), {}, file)
         training = lab.training(**settings)

@@ -19,7 +19,7 @@ from replaybench.spec import parts
 from replaybench.spec.settings import Settings
 from replaybench.testing.contract import Lab, Values, finish
 
-TWO_TASKS: Values = {"classes": 4, "tasks": 2, "train_per_class": 120, "test_per_class": 30}
+TWO_TASKS: Values = {"classes": 4, "tasks": 2, "train_per_class": 120}
 LEARNED = 65
 """Percent of a task of two classes. Always naming one of them scores 50."""
 TRIES: list[Values] = [{}, {"lr": 0.1}, {"lr": 0.003}, {"lr": 0.03, "epochs": 6}]
@@ -31,7 +31,7 @@ ITS_OWN_WORK = {"warm_first_task": False}
 def learns(lab: Lab, settings: Values) -> list[str]:
     """It must learn two tasks of digits at one of a few rates. Check the loss, and that
     `learn` calls `update`; if it needs other settings, give them after its name."""
-    given = TWO_TASKS | settings | ITS_OWN_WORK
+    given = TWO_TASKS | settings | ITS_OWN_WORK | {"test_per_class": 30}
     planned = lab.run(**given).settings
     if parts.method_of(planned).about.parent:
         return []  # others are judged on what it learns

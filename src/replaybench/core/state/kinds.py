@@ -178,8 +178,9 @@ def attributes(value: Any) -> dict[str, Any]:
     slots = (
         name
         for base in type(value).__mro__
+        if "__slots__" in vars(base)
         for name, member in vars(base).items()
-        if isinstance(member, types.MemberDescriptorType) and "__slots__" in vars(base)
+        if isinstance(member, types.MemberDescriptorType)
     )
     found = {name: getattr(value, name) for name in slots if hasattr(value, name)}
     if isinstance(value, collections.defaultdict):

@@ -28,4 +28,5 @@ class Setbacks:
 
     def read(self, kind: str) -> dict[str, str]:
         files = (self.folder / kind).glob("*.json") if self.folder else ()
-        return self._own[kind] | dict(sorted(json.loads(file.read_bytes()) for file in files))
+        notes = self._own[kind] | dict(json.loads(file.read_bytes()) for file in files)
+        return dict(sorted(notes.items()))

@@ -1,6 +1,5 @@
 """A study's tables of results."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 
 from replaybench.plan.quoted import Quoted
@@ -193,10 +192,13 @@ def _caption(
         alike = [rivals]
     if unequal := unequal_treatment(alike, axes):
         sentences.append(f"The rows are treated unequally: {'; '.join(unequal)}.")
-    pairs = (pair for each in alike for pair in itertools.combinations(each, 2))
-    twins = ((a.cell.label, b.cell.label) for a, b in pairs if a.repeats(b))
+    twins = (
+        tuple(in_prose(other.cell.label) for other in each if other.repeats(result))
+        for each in alike
+        for result in each
+    )
     sentences += [
-        f"{listed(map(in_prose, pair))} are the same runs." for pair in dict.fromkeys(twins)
+        f"{listed(names)} are the same runs." for names in dict.fromkeys(twins) if names[1:]
     ]
     sentences += _on_costs(spec, results)
     if "anytime_acc" in spec.metrics and any(s.anytime == "sampled" for s in settings):
