@@ -34,6 +34,7 @@ AT_MOST |= {"stop_after_task": 3, "bcsr.rounds": 2, "gdumb.epochs": 2, "randumb.
 SEARCHED = ("lr", "adapter_lr", "dietcl.alpha", "arc.beta", "arc.gamma", "head_lr")
 BEYOND_THE_MINIATURES = {"herding": "bd10711", "replay_host": "bd10711"}
 """Parts whose results that commit is known to change, in cases that a miniature may not meet."""
+COSTS = "tflops", "tflops_measured", "memory_mb"  # these may differ by 1%
 TRAIN = """
 import json, sys, replaybench
 found = []
@@ -108,7 +109,9 @@ def parts_hash(record):
 def differences(old, new):
     left_out = ("code_hash", "made_from", "provenance", "checksum", "settings", "curve")
     keys = [key for key in old if key not in left_out and "second" not in key]
-    found = [key for key in keys if old[key] != new.get(key)]
+    found = [key for key in keys if old[key] != new.get(key) and key not in COSTS]
+    costs = ((key, new.get(key, 0) / old[key]) for key in COSTS if old.get(key))
+    found += [f"{key} ({ratio:.2f} times)" for key, ratio in costs if abs(ratio - 1) > 0.01]
     return found if found or old["curve"]["acc"] == new["curve"]["acc"] else ["curve"]
 
 
@@ -142,7 +145,13 @@ def main():
         for (code_hash, _), old, new in (each for own in pool.map(compare, cases) for each in own):
             faults = differences(old, new) if parts_hash(old) == code_hash else ["its code's hash"]
             if faults:
-                print(code_hash, "differs in", ", ".join(faults), old.get("error", ""))
+                print(
+                    code_hash,
+                    old.get("settings", {}).get("method"),
+                    "differs in",
+                    ", ".join(faults),
+                    old.get("error", ""),
+                )
                 refused.add(code_hash)
             elif code_hash != parts_hash(new):
                 same[code_hash] = parts_hash(new)

@@ -604,15 +604,28 @@ studies:
     title: Online methods on the first two tasks of CIFAR-10, 500 images a class
     group: Newer baselines
     note: >-
-      One seed, which shows only that the methods learn. Chance is 25%. MKD has its authors' optimisers. With
-      its hosts' own, it scored 54% over DER++, and under 28% over ER and ER-ACE.
+      One seed, which shows only that the methods learn. Chance is 25%.
     settings:
       {dataset: cifar10, stop_after_task: 2, train_per_class: 500, test_per_class: 250, buffer: 200,
        backbone: reduced_resnet18, anytime: none}
-    grid: {method: [er, er_ace, pcr, dual_view, rar, rar_released, scr, gsa, mose, mkd_er, mkd_er_ace, mkd_der_pp]}
+    grid: {method: [er, er_ace, pcr, dual_view, rar, rar_released, scr, gsa, mose]}
     seeds: 1
     tables: [{columns: [], metrics: [final_acc, tflops_measured, memory_mb]}]
     figures: [{kind: frontier}]
+
+  cpu_mkd_short:  # likewise
+    title: MKD on the first two tasks of CIFAR-10, 2,000 images a class
+    group: Newer baselines
+    note: >-
+      One seed, which shows only that the method learns. Chance is 25%. The teacher needs several hundred steps:
+      with a quarter of these images, MKD over ER stayed at chance.
+    settings:
+      {dataset: cifar10, stop_after_task: 2, train_per_class: 2000, test_per_class: 250, buffer: 200,
+       backbone: narrow_resnet10, anytime: none}
+    grid: {method: [er, mkd_er, mkd_er_ace, mkd_der_pp]}
+    overrides: {mkd_er: &fewer {replay_batch_size: 32}, mkd_er_ace: *fewer, mkd_der_pp: *fewer}
+    tables: [{columns: [], metrics: [final_acc, tflops_measured]}]
+    figures: []
 
   cpu_prompts_short:  # likewise
     title: Prompts, low-rank changes and expanding networks on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
