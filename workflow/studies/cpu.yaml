@@ -631,13 +631,15 @@ studies:
     title: Prompts, low-rank changes and expanding networks on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
     group: Newer baselines
     note: >-
-      One seed, which shows only that the methods learn. Chance is 10%.
+      One seed, which shows only that the methods learn. Chance is 10%. DER and MEMO train the backbone, and at
+      their default rate they stayed at chance on this one, so they have a search of lower rates.
     settings:
       {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 50, test_per_class: 30, epochs: 2,
        backbone: facebook/dinov2-small, input_size: 56, normalize: imagenet, augment: false,
        batch_size: 16, task_checkpoints: false}
     grid: {method: [dual_prompt, coda_prompt, inflora, der, memo]}
-    overrides: {der: &few {buffer: 50}, memo: *few}
+    overrides: {der: &few {buffer: 50, head_lr: 1e-3}, memo: *few}
+    search: {methods: {der: &gentle {lr: [1e-4, 1e-5]}, memo: *gentle}, seeds: 1}
     tables: [{columns: [], metrics: [final_acc, tflops_measured]}]
     figures: []
 
