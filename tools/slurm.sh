@@ -54,7 +54,7 @@ SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 MinJobAge=3600
 GresTypes=gpu
-NodeName=$host NodeAddr=127.0.0.1 CPUs=2 RealMemory=20000 Gres=gpu:1
+NodeName=$host NodeAddr=127.0.0.1 CPUs=4 RealMemory=40000 Gres=gpu:1
 PartitionName=main Nodes=$host Default=YES State=UP
 CONF
 echo "Name=gpu File=/dev/zero" >"$top/gres.conf"
