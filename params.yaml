@@ -27,7 +27,7 @@ suites:
               cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
               cpu_arc_parts, cpu_adapters, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
               cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short, cpu_prompts_short,
-              cpu_si_blurry]
+              cpu_expanding_short, cpu_si_blurry]
     findings:
       ER-ACE: >-
         Tables 1 and 2 hold as wholes: our accuracies follow the paper's closely, in nearly the same order. ER-ACE

@@ -8,7 +8,7 @@ import torch
 from support import TINY
 
 import replaybench
-from replaybench.jobs.machine import devices
+from replaybench.jobs.machine import devices, doctor
 from replaybench.models.kernels import library
 from replaybench.spec import machine
 
@@ -45,3 +45,9 @@ def test_windows_is_told_at_once_to_use_wsl():
     command = [sys.executable, "-c", "import sys; sys.platform = 'win32'; import replaybench"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 1 and "WSL" in done.stderr and "Traceback" not in done.stderr
+
+
+def test_the_doctor_and_an_exports_worker_tell_a_mac_what_it_will_use(monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    assert "eager, since Apple's GPU is not supported" in doctor.layout(machine.Machine(), [], 8)

@@ -628,19 +628,29 @@ studies:
     figures: []
 
   cpu_prompts_short:  # likewise
-    title: Prompts, low-rank changes and expanding networks on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
+    title: Prompts and low-rank changes on DINOv2 at 56 px, on ten CIFAR-100 classes of 50 images
     group: Newer baselines
     note: >-
-      One seed, which shows only that the methods learn. Chance is 10%. DER and MEMO train the backbone, and at
-      their default rate they stayed at chance on this one, so they have a search of lower rates.
+      One seed, which shows only that the methods learn. Chance is 10%.
     settings:
       {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 50, test_per_class: 30, epochs: 2,
        backbone: facebook/dinov2-small, input_size: 56, normalize: imagenet, augment: false,
        batch_size: 16, task_checkpoints: false}
-    grid: {method: [dual_prompt, coda_prompt, inflora, der, memo]}
-    overrides: {der: &few {buffer: 50, head_lr: 1e-3}, memo: *few}
-    search: {methods: {der: &gentle {lr: [1e-4, 1e-5]}, memo: *gentle}, seeds: 1}
+    grid: {method: [dual_prompt, coda_prompt, inflora]}
     tables: [{columns: [], metrics: [final_acc, tflops_measured]}]
+    figures: []
+
+  cpu_expanding_short:  # likewise
+    title: Expanding networks on ViT-B/16 at 64 px, on ten CIFAR-100 classes of 30 images
+    group: Newer baselines
+    note: >-
+      One seed, which shows only that the methods learn. Chance is 10%. This is their own network. On DINOv2 at
+      56 px both stayed at chance, and at a hundredth of their rate they reached only about 20% on validation data.
+    settings:
+      {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 30, test_per_class: 20, epochs: 2, buffer: 50,
+       input_size: 64, batch_size: 16, task_checkpoints: false}
+    grid: {method: [der, memo]}
+    tables: [{columns: [], metrics: [final_acc, tflops_measured, memory_mb]}]
     figures: []
 
   cpu_pass_short:  # likewise

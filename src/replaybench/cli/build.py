@@ -15,6 +15,7 @@ from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingC
 from rich.table import Table
 
 from replaybench.errors import ReplaybenchError
+from replaybench.jobs.machine.gpus import visible_gpus, why_plain
 from replaybench.jobs.workflow.call import LAST_WORDS_VARIABLE, Request
 from replaybench.jobs.workflow.stages import track
 from replaybench.plan.pending import runs_left
@@ -38,6 +39,8 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
         print(*(f"{line}\n" for line in not_run(plan)), sep="", end="")
     stale, fault = manifest.stale_stages(records), None
     if stale - {"track"} or runs_left(records):
+        if (reason := why_plain()) and runs_left(records) and not visible_gpus():
+            print(f"Training is on plain PyTorch, which is slower, since {reason}.")
         fault = _run_workflow(records, cores, request)
         stale = manifest.stale_stages(records := Records(project, plan))
         if not fault and not minutes and (cause := _changed_since(records)):

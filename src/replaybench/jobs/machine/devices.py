@@ -75,7 +75,7 @@ def _kernels_load() -> bool:
     try:
         library.load()
     except library.UnavailableError as error:
-        log.warning("Running without the CPU kernels, at about half the speed: %s", error)
+        log.warning("Running without the CPU kernels, and so more slowly: %s", error)
         return False
     return True
 

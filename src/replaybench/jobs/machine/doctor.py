@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.machine.gpus import is_exclusive, usable_gpus
+from replaybench.jobs.machine.gpus import is_exclusive, usable_gpus, why_plain
 from replaybench.jobs.machine.trials import Trial
 from replaybench.jobs.runner.supervisor import workers_for
 from replaybench.spec.machine import (
@@ -65,6 +65,8 @@ def examine(project: Project) -> Iterator[str]:
 def layout(machine: Machine, gpus: list[str], cores: int) -> str:
     workers = len(workers_for(machine, gpus, cores))
     steps = "eager" if machine.execution == "eager" else "captured" if gpus else "compiled"
+    if not gpus and (reason := why_plain()):
+        steps = f"eager, since {reason}"
     if not gpus:
         return f"the CPU. Workers: {workers}; threads each: {machine.threads}; steps: {steps}."
     return (
@@ -82,7 +84,7 @@ def _check_fast_steps(machine: Machine, gpus: list[str], cores: int) -> Iterator
             place = f"CPU, {cores} cores" if gpu is None else f"GPU {gpu}"
             units = "has bf16 units, which 'precision: auto' uses" if about["bf16"] else "no bf16"
             yield f"{place}: {about['name']}; {units}; torch {about['torch']}."
-        if machine.execution == "eager":
+        if machine.execution == "eager" or (not gpus and why_plain()):
             return
         if about["execution"] == "eager":
             raise ReplaybenchError("the CPU kernels cannot be built here")

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import platform
 import shutil
 import socket
 import subprocess
@@ -35,6 +36,17 @@ def visible_gpus() -> list[str]:
         return [str(index) for index in range(count)]
     names = (name.strip() for name in os.environ["CUDA_VISIBLE_DEVICES"].split(","))
     return [name for name in names if name not in ("", "-1")]
+
+
+def why_plain() -> str | None:
+    """Why training will be on a CPU and without our kernels, as far as that shows without torch."""
+    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        return "Apple's GPU is not supported, and the CPU kernels need an x86 processor"
+    if platform.machine() != "x86_64":
+        return "the CPU kernels need an x86 processor"
+    if not shutil.which((os.environ.get("CC") or "cc").split()[0]):
+        return "the CPU kernels need a C compiler, such as gcc"
+    return None
 
 
 def is_exclusive(gpu: str) -> bool:
