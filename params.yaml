@@ -23,11 +23,10 @@ suites:
               cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, cpu_cares_imbalanced,
               cpu_cares_conditions, cpu_cares_readings, cpu_cares_learner, cpu_cares_whole,
               cpu_cares_inception, cpu_cares_tuned, cpu_cares_small, cpu_efc, cpu_efc_control,
-              cpu_pass_short,
-              cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
-              cpu_arc_parts, cpu_adapters, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
-              cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short, cpu_prompts_short,
-              cpu_expanding_short, cpu_si_blurry]
+              cpu_pass_short, cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
+              cpu_arc_parts, cpu_adapters, mnist_split, cpu_modern, cpu_rar, modern_rar_readings,
+              modern_rar_two, cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short,
+              cpu_prompts_short, cpu_expanding_short, cpu_si_blurry]
     findings:
       ER-ACE: >-
         Tables 1 and 2 hold as wholes: our accuracies follow the paper's closely, in nearly the same order. ER-ACE
@@ -40,6 +39,7 @@ suites:
         In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
         with plain replay.
       ARC: In a small study ARC helps models that lean towards the newest task, and no others.
+      MNIST: MNIST_FINDING
       Newer baselines: >-
         In RAR's table, ER is reproduced and RAR is higher. The other methods have no first-hand figure at a
         protocol that we have run.
