@@ -39,7 +39,7 @@ suites:
         In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
         with plain replay.
       ARC: In a small study ARC helps models that lean towards the newest task, and no others.
-      MNIST: MNIST_FINDING
+      MNIST: On Split MNIST, six of seven cells are reproduced at ten seeds, and DER++ beats ER with every buffer.
       Newer baselines: >-
         In RAR's table, ER is reproduced and RAR is higher. The other methods have no first-hand figure at a
         protocol that we have run.

@@ -457,7 +457,7 @@ studies:
     group: ARC
     note: >-
       Nothing here can be compared with the paper's figures, since the network differs. ARC raises the
-      accuracy of the two hosts that lean towards the newest task, and not of the one that does not. Neither
+      accuracy of the two hosts that lean towards the newest task, and slightly lowers that of the one that does not. Neither
       of the two reaches that one.
     settings: &stored
       {dataset: cifar100, tasks: 10, class_order: 1993, train_per_class: 100, test_per_class: 50,

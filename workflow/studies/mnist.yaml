@@ -8,6 +8,10 @@ studies:
   mnist_split:
     title: Split MNIST
     group: MNIST
+    note: >-
+      ER with 200 slots is lower. The data, the network's size, the rate and the batches are the paper's. That cell
+      has the lowest rate, so the first weights matter most there; the authors draw their head's by Xavier's rule,
+      and we keep PyTorch's. We have not tested that.
     settings:
       {dataset: mnist, backbone: mlp, mlp.grey: true, normalize: unit, augment: false,
        der_pp.draws: independent, anytime: final}
