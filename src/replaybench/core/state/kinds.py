@@ -101,7 +101,7 @@ BUILT_IN = {
 def scope_of(value: Any) -> Scope | None:
     """That of the user's module which defined this class or function."""
     if isinstance(value, types.FunctionType):
-        return value.__builtins__.get(MARK)  # type: ignore[attr-defined]
+        return value.__builtins__.get(MARK)
     for scope in Observer.active_scopes():
         if (module := scope.modules.get(value.__module__)) and _find(module, value) is value:
             return scope
