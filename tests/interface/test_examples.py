@@ -35,7 +35,7 @@ def test_the_proofs_use_only_the_public_interface():
 
 def test_the_notebook_and_the_page_on_analysis_run(project, monkeypatch):
     monkeypatch.setenv("REPLAYBENCH_MLFLOW", "false")
-    (project / "params.yaml").unlink()
+    monkeypatch.setattr("tempfile.tempdir", str(project))
     cells = json.loads((ROOT / "examples" / "analysis.ipynb").read_text())["cells"]
     names = {}
     for cell in (cell for cell in cells if cell["cell_type"] == "code"):

@@ -10,7 +10,7 @@ from replaybench.models.resnet import ResNet
 from replaybench.testing import soundness
 from replaybench.testing.contract import CHECKS
 
-LIGHT = {"backbone": "narrow_resnet10", "test_per_class": 6, "stop_after_task": 3}
+LIGHT = {"backbone": "narrow_resnet10", "test_per_class": 6}
 STORED = json.loads(FILE.read_text())
 
 
@@ -31,7 +31,10 @@ def test_it_keeps_the_contract(request, monkeypatch, name):
         checks += [soundness.keeps_what_is_frozen]
     if name in METHODS | SELECTORS:
         checks.append(soundness.keeps_within_its_buffer)
-    faults = {check.__name__: check(lab, LIGHT | CONTRACTS[name]) for check in checks}
+    given = dict.fromkeys(checks, LIGHT | {"stop_after_task": 3}) | {
+        soundness.loads_as_scored: LIGHT
+    }
+    faults = {check.__name__: check(lab, given[check] | CONTRACTS[name]) for check in checks}
     assert faults == {check.__name__: [] for check in checks}
 
 
