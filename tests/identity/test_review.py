@@ -9,7 +9,9 @@ import pytest
 from own_project import method
 from support import Workflow, command
 
+from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import checksum
+from replaybench.review.anonymity import refuse_telltales
 from replaybench.review.comparison import Outcome, compare
 
 
@@ -106,3 +108,10 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     ]
     assert numbers[0] == numbers[1] and "missing" not in table.read_text()
     assert there.call("python", "-m", *verify.split()).endswith("same bits: 1.\n")
+
+
+def test_a_pdfs_own_keys_are_not_taken_for_a_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", "/root")
+    refuse_telltales({"figure.pdf": b"trailer << /Size 9 /Root 1 0 R >>"}, tmp_path)
+    with pytest.raises(ReplaybenchError, match="has '/root'"):
+        refuse_telltales({"mine.py": b"open('/root/w.json')"}, tmp_path)

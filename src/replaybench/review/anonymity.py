@@ -41,16 +41,20 @@ def telltales(root: Path) -> dict[str, str]:
 
 def refuse_telltales(files: dict[str, bytes], root: Path) -> None:
     """The user's own text is theirs to change."""
-    known = {word.lower(): what for word, what in telltales(root).items()}
-    words = "|".join(map(re.escape, sorted(known, key=len, reverse=True))).encode()
-    pattern = re.compile(rb"(?<![a-z0-9])(%s)(?![a-z0-9])" % words)
-    long = (re.escape(word) for word in known if len(word) >= SHORTEST_IN_BINARY)
+    told = telltales(root)
+    known = {word.lower(): what for word, what in told.items()}
+    forms = {  # a path has one spelling, and every PDF has a key called /Root
+        word: re.escape(word) if word[0] == "/" else f"(?i:{re.escape(word)})"
+        for word in sorted(told, key=len, reverse=True)
+    }
+    pattern = re.compile(f"(?<![A-Za-z0-9])({'|'.join(forms.values())})(?![A-Za-z0-9])".encode())
+    long = (form for word, form in forms.items() if len(word) >= SHORTEST_IN_BINARY)
     anywhere = re.compile(f"({'|'.join(long)})".encode())
     for name, content in files.items():
-        whole = name.encode().lower() + b" " + _unpacked(content).lower()
+        whole = name.encode() + b" " + _unpacked(content)
         is_binary = b"\0" in whole  # where a word has no edges
         if found := pattern.search(whole) or (is_binary and anywhere.search(whole)):
-            line, word = whole.count(b"\n", 0, found.start()) + 1, found[1].decode()
+            line, word = whole.count(b"\n", 0, found.start()) + 1, found[1].decode().lower()
             raise ReplaybenchError(
                 f"{name if is_binary else f'{name}, at line {line},'} has '{word}', which is "
                 f"{known[word]}. Remove it, and write the supplement again. Comments and labels "
