@@ -24,7 +24,8 @@ suites:
               cpu_cares_conditions, cpu_cares_readings, cpu_cares_learner, cpu_cares_whole,
               cpu_cares_inception, cpu_cares_tuned, cpu_cares_small, cpu_efc, cpu_efc_control,
               cpu_pass_short, cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
-              cpu_arc_parts, cpu_adapters, mnist_split, cpu_modern, cpu_rar, modern_rar_readings,
+              cpu_arc_parts, cpu_adapters, mnist_split, cpu_mnist_permuted, cpu_mnist_rotated,
+              cpu_modern, cpu_rar, modern_rar_readings,
               modern_rar_two, cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short,
               cpu_prompts_short, cpu_expanding_short, cpu_si_blurry]
     findings:
@@ -39,7 +40,9 @@ suites:
         In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
         with plain replay.
       ARC: In a small study ARC helps models that lean towards the newest task, and no others.
-      MNIST: On Split MNIST, six of seven cells are reproduced at ten seeds, and DER++ beats ER with every buffer.
+      MNIST: >-
+        On Split MNIST, six of seven cells are reproduced at ten seeds, and DER++ beats ER with every buffer. At three
+        seeds, Permuted MNIST is close to the paper in every cell, and Rotated MNIST somewhat below it.
       Newer baselines: >-
         In RAR's table, ER is reproduced and RAR is higher. The other methods have no first-hand figure at a
         protocol that we have run.

@@ -674,3 +674,11 @@ studies:
     grid: {method: [finetune, er, er_ace]}
     tables: [{columns: [], metrics: [final_acc]}]
     figures: []
+
+  cpu_mnist_permuted: {extends: mnist_permuted, seeds: 3}
+  cpu_mnist_rotated:
+    extends: mnist_rotated
+    note: >-
+      Ours are below the paper's throughout. Each seed draws its own angles, which all cells share, so that is
+      one observation of three draws, and not seven. Our turning is tested against torchvision's.
+    seeds: 3
