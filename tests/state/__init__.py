@@ -1,7 +1,0 @@
-"""Save and restore whatever a run remembers, so that no method has code for checkpoints."""
-
-from replaybench.core.state.files import DAMAGE, load, load_weights, save
-from replaybench.core.state.restoring import restore
-from replaybench.core.state.saving import Baseline, State, snapshot
-
-__all__ = ["DAMAGE", "Baseline", "State", "load", "load_weights", "restore", "save", "snapshot"]
