@@ -107,9 +107,8 @@ def _find_rates(
     if gpu is None:
         layouts = [(max(1, cores // machine.threads), 1)]
     else:
-        counts = [
-            count for count in WORKER_COUNTS if count <= (1 if is_exclusive(gpu) else max(1, cores))
-        ]
+        most_workers = 1 if is_exclusive(gpu) else max(1, cores)
+        counts = [count for count in WORKER_COUNTS if count <= most_workers]
         layouts = [(count, runs) for runs in RUNS_PER_WORKER for count in counts]
     best = 0.0
     with contextlib.ExitStack() as stack:

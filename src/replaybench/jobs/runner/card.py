@@ -34,7 +34,7 @@ class Card:
     def admits(self, run: Run) -> bool:
         """If so, it has a claim until it leaves. An empty card admits anything."""
         free, total = self.memory()
-        level = int(self._setbacks.read(SQUEEZED).get(_cell(run), 0))
+        level = self._level_of_cell(run)
         need = estimate.device_bytes(run)
         need = (need, max(4 * need, USABLE * total / 4), total, total)[level]
         with self._project.lock(f"card-{self._name}"):
@@ -65,9 +65,11 @@ class Card:
                 f"it does not fit in the GPU's {self.memory()[1] / 1e9:.0f} GB, even alone. Lower "
                 "'batch_size' or 'input_size', set 'precision: bf16', or use a larger card."
             )
-        known = int(self._setbacks.read(SQUEEZED).get(_cell(run), 0))
-        self._setbacks.note(SQUEEZED, _cell(run), str(max(known, level + 1)))
+        self._setbacks.note(SQUEEZED, _cell(run), str(max(self._level_of_cell(run), level + 1)))
         return None
+
+    def _level_of_cell(self, run: Run) -> int:
+        return int(self._setbacks.read(SQUEEZED).get(_cell(run), 0))
 
 
 def _cell(run: Run) -> str:
