@@ -4,12 +4,14 @@ import shutil
 import zipfile
 
 import pytest
+from made_up import Report
 from own_project import FAST
 from support import command, noise, write_images, write_study
 
 import replaybench
 from replaybench.errors import ReplaybenchError
 from replaybench.offline.archive import write_archive
+from replaybench.report import stages
 
 
 def plant(root, *names):
@@ -90,6 +92,18 @@ def test_a_report_stops_at_the_users_file(project, name):
     write_study(project)
     intact = plant(project, f"reports/mine/{name}")
     assert f"{name} would be overwritten" in command("report", code=2) and intact()
+
+
+def test_an_edited_table_is_kept_when_the_report_is_made_again(tmp_path):
+    report = Report(tmp_path).file()
+    stages.make("tables", report.records())
+    table = min(report.folder.glob("tables/*.tex"))
+    ours = table.read_text()
+    table.write_text("mine")
+    for _ in range(2):
+        stages.make("tables", report.records())
+    kept = [file.read_text() for file in report.folder.glob("edited/**/*.*")]
+    assert kept == ["mine"] and table.read_text() == ours
 
 
 def test_init_stops_at_the_users_file(project):

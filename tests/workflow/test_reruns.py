@@ -202,6 +202,7 @@ def test_the_committed_report_is_rebuilt_from_its_records_alone(workflow):
     assert not (workflow.root / "data").exists()
     names = json.loads((committed / "manifest.json").read_text())
     assert all((rebuilt / name).exists() for name in names)
+    assert json.loads((rebuilt / "manifest.json").read_text()).keys() == names.keys()
     # Other files mark runs made by older code, which any edit to the source changes.
-    for name in ("manifest.json", "metrics.json", "claims.csv", "scoreboard.csv"):
+    for name in ("metrics.json", "claims.csv", "scoreboard.csv"):
         assert (rebuilt / name).read_text() == (committed / name).read_text()

@@ -5,6 +5,7 @@ Files count by their content. Their times say nothing after a checkout, a copy o
 
 import hashlib
 import json
+import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,10 +21,14 @@ from replaybench.spec.project import PREDICTIONS, Project
 from replaybench.util.files import has_content, write_bytes
 from replaybench.util.owned import not_ours
 
+log = logging.getLogger(__name__)
 STAGES = "aggregate", "tables", "figures", "page"
 MANIFEST = "manifest.json"
 PDF = "report.pdf"  # it depends on the machine having TeX, so the manifest leaves it out
 PDF_MARK = b"% Written by replaybench\n"
+EDITED = "edited"
+Hashes = dict[str, str | None]
+"""Of each file as we wrote it, if that is known."""
 
 
 def stage_of(name: str) -> str:
@@ -56,11 +61,28 @@ def possible(plan: Plan, stage: str) -> list[str]:
 
 def listed(folder: Path, *stages: str) -> list[str]:
     """What these stages last wrote. If that is not known, nothing."""
+    return [name for name in _written(folder) if stage_of(name) in stages]
+
+
+def _written(folder: Path) -> Hashes:
     try:
-        names = json.loads((folder / MANIFEST).read_bytes())
+        found = json.loads((folder / MANIFEST).read_bytes())
     except (FileNotFoundError, ValueError):
-        return []
-    return [name for name in names if stage_of(name) in stages]
+        return {}
+    return found if isinstance(found, dict) else dict.fromkeys(found)
+
+
+def _hash(file: Path) -> str:
+    """Git may change a file's line ends."""
+    return hashlib.sha256(file.read_bytes().replace(b"\r\n", b"\n")).hexdigest()[:16]
+
+
+def _set_aside_edited(folder: Path, written: Hashes) -> None:
+    for name, ours in written.items():
+        if ours and has_content(file := folder / name) and (found := _hash(file)) != ours:
+            kept = (folder / EDITED / name).with_stem(f"{file.stem}-{found[:6]}")
+            write_bytes(kept, file.read_bytes())
+            log.warning("%s has been edited, and is made again. Yours is now %s", file, kept)
 
 
 def publish(records: Records, stage: str, draft: Path, sources: str) -> None:
@@ -69,21 +91,24 @@ def publish(records: Records, stage: str, draft: Path, sources: str) -> None:
     names = [path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()]
     with records.project.lock(f"report-{records.plan.name}"):
         _require_free(records, names)
-        others = listed(folder, *(each for each in STAGES if each != stage))
+        written = _written(folder)
+        others = {name: each for name, each in written.items() if stage_of(name) != stage}
+        _set_aside_edited(folder, {name: written[name] for name in written.keys() - others})
         gone = {*listed(folder, stage), *[PDF] * (stage == "page" and _is_our_pdf(folder / PDF))}
-        _list(folder, {*names, *gone, *others})  # first, so that a kill leaves no file unlisted
+        _list(folder, others | dict.fromkeys([*names, *gone]))  # so a kill leaves none unlisted
         for path in folder.rglob("*"):
             if path.relative_to(folder).as_posix() in gone.difference(names):
                 path.unlink()
         for name in names:
             if name != PDF or PDF in gone or not (folder / PDF).exists():
                 write_bytes(folder / name, (draft / name).read_bytes())
-        _list(folder, {*names, *others})
+        _list(folder, others | {name: _hash(draft / name) for name in names})
         write_bytes(stamp(records, stage), _state(records, stage, sources))
 
 
-def _list(folder: Path, names: set[str]) -> None:
-    write_bytes(folder / MANIFEST, f"{json.dumps(sorted(names - {PDF}), indent=1)}\n".encode())
+def _list(folder: Path, written: Hashes) -> None:
+    kept = {name: written[name] for name in sorted(written.keys() - {PDF})}
+    write_bytes(folder / MANIFEST, f"{json.dumps(kept, indent=1)}\n".encode())
 
 
 def _require_free(records: Records, names: list[str]) -> None:
@@ -92,7 +117,7 @@ def _require_free(records: Records, names: list[str]) -> None:
     known, results = listed(folder, *STAGES), folder / "results.csv"
     if not known and has_content(results) and results.read_bytes().startswith(b"study,run_id"):
         made = (name for stage in STAGES for name in possible(records.plan, stage))
-        return _list(folder, {name for name in made if has_content(folder / name)})
+        return _list(folder, {name: None for name in made if has_content(folder / name)})
     for name in sorted(set(names).difference(known, [PDF])):
         if has_content(folder / name):
             raise not_ours(folder / name)
