@@ -67,3 +67,11 @@ def test_the_mean_over_classes_weighs_a_rare_class_like_the_others(project):
     assert record["final_acc_per_class"] == approx(100 * balanced_accuracy_score(*pair))
     assert record["worst_class_acc"] == approx(100 * recall_score(*pair, average=None).min())
     assert record["final_acc_per_class"] != approx(record["final_acc"])
+
+
+@pytest.mark.parametrize("host", ["mir", "icarl"])
+def test_a_wrapper_that_does_nothing_holds_what_its_host_holds(own, host):
+    wrapper = method().split("ABOUT")[0] + f"ABOUT = About('Mine', host='{host}')\n"
+    own.write({"methods/mine.py": wrapper + "class Mine(Method): pass"})
+    wrapped, alone = (replaybench.run(**FAST, method=name) for name in ("mine", host))
+    assert wrapped["memory_mb"] == approx(alone["memory_mb"], abs=1e-4)

@@ -98,3 +98,20 @@ def test_two_methods_never_share_a_label_and_unequal_streams_are_named(tmp_path)
     assert (
         "not all methods see the same stream" in (report.folder / "protocols/one.tex").read_text()
     )
+
+
+@pytest.mark.parametrize(
+    ("given", "cure"),
+    [
+        ({"predictor": "nearest_mean", "buffer": 9}, "a slot per class, 10"),
+        *(({"method": name, "buffer": 9}, "a slot per class, 10") for name in ("icarl", "scr")),
+        ({"method": "er_ace", "tasks": 10, "replay_batch_size": 0}, "batches of one class"),
+        ({"method": "pcr", "batch_size": 1, "replay_batch_size": 0}, "batches of one class"),
+        ({"method": "er_aml", "replay_batch_size": 0}, "only on replayed samples"),
+        ({"method": "gdumb", "replay_batch_size": 0}, "only from batches of its buffer"),
+    ],
+)
+def test_a_memory_with_which_a_method_cannot_learn_is_refused(lab, given, cure):
+    with pytest.raises(ReplaybenchError, match=cure):
+        lab.run(**given)
+    assert lab.run(**given | {"buffer": 10, "replay_batch_size": 1}).settings.buffer == 10

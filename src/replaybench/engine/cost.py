@@ -110,10 +110,13 @@ class Ledger:
             sampled[:] = sampled[0] + excess, sampled[1] + metered, sampled[2] + 1
 
     def weigh(self, namespaces: Mapping[str, Any]) -> None:
-        scale = Scale(Baseline(), False, {})
-        for name, value in {"method": self._method, **namespaces}.items():
+        scale, method = Scale(Baseline(), False, {}), self._method
+        for name in parts.method_of(method.settings).about.scratch:
+            scale.leave_out(getattr(method, name, None))
+        unsaved = {k: v for k, v in vars(method).items() if isinstance(v, nn.Module)}
+        for name, value in {"method": method, **unsaved, **namespaces}.items():
             scale.put(name, value)
-        held = scale.parameters + max(scale.others, self._method.other_bytes)
+        held = scale.parameters + max(scale.others, method.other_bytes)
         self.most_bytes = max(self.most_bytes, held)
 
     def costs(self, samples: int, evaluations: int) -> dict[str, float]:
@@ -139,6 +142,11 @@ class Scale(Saver):
     are left out, and the buffer counts by its slots."""
 
     parameters = others = 0
+
+    def leave_out(self, value: Any) -> None:
+        counted = self.parameters, self.others
+        self.node("", value)
+        self.parameters, self.others = counted
 
     def put(self, path: str, value: Any, quiet: bool = False) -> None:
         self.node(path, value)

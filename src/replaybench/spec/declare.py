@@ -99,6 +99,12 @@ class About:
     needs_times: bool = False
     within_task: bool = False
     """Its loss ranks only the classes of the present task, so it cannot learn a task of one."""
+    within_batch: bool = False
+    """Without replay, its loss ranks only the classes of the incoming batch."""
+    means_of_buffer: bool = False
+    """It predicts by its exemplars' class means, so never a class that has no exemplar."""
+    scratch: tuple[str, ...] = ()
+    """Attributes that each step overwrites. Like gradients, they are no part of its memory."""
     lower_is_better: bool = False
     decimals: int = 1
     """These two are a metric's."""

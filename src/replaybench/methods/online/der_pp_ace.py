@@ -16,6 +16,7 @@ ABOUT = About(
     "DER++ACE",
     defaults={"lr": 0.01, "augment": True},
     passes=9,
+    within_batch=True,
     colour="#a50026",
     provides=("weighted replay",),
 )

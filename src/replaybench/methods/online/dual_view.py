@@ -18,6 +18,7 @@ ABOUT = About(
     needs_images=True,
     work=lambda s, samples: samples * (12 + 4 * s.options["dual_view.candidates"] / s.batch_size),
     tiny={"dual_view.candidates": 12},
+    scratch=("_ahead",),
     colour="#332288",
 )
 

@@ -15,7 +15,9 @@ from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
 from replaybench.spec.declare import About, BaseOptions
 
-ABOUT = About("ER-ACE", defaults={"lr": 0.1, "head": "cosine"}, passes=6, colour="#d55e00")
+ABOUT = About(
+    "ER-ACE", defaults={"lr": 0.1, "head": "cosine"}, passes=6, within_batch=True, colour="#d55e00"
+)
 
 
 class Options(BaseOptions):

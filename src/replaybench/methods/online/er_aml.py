@@ -18,8 +18,18 @@ from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
 from replaybench.models.backbone import unit
 from replaybench.spec.declare import About, BaseOptions, OnlyIf
+from replaybench.spec.settings import Settings
 
-ABOUT = About("ER-AML", defaults={"lr": 0.1, "head": "cosine"}, passes=12, colour="#009e73")
+
+def refuse(settings: Settings, classes: int) -> str | None:
+    if not settings.replay_batch_size and settings.predictor == "head":
+        return "er_aml trains its head only on replayed samples. Raise 'replay_batch_size'."
+    return None
+
+
+ABOUT = About(
+    "ER-AML", defaults={"lr": 0.1, "head": "cosine"}, passes=12, refuse=refuse, colour="#009e73"
+)
 
 
 class Options(BaseOptions):

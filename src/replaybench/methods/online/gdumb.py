@@ -27,6 +27,12 @@ def work(settings: Settings, samples: float) -> float:
     return 3 * settings.options["gdumb.epochs"] * settings.buffer
 
 
+def refuse(settings: Settings, classes: int) -> str | None:
+    if not settings.replay_batch_size:
+        return "gdumb learns only from batches of its buffer. Raise 'replay_batch_size'."
+    return None
+
+
 ABOUT = About(
     "GDumb",
     defaults={
@@ -43,6 +49,7 @@ ABOUT = About(
     needs_images=True,
     colour="#8c510a",
     work=work,
+    refuse=refuse,
     tiny={"gdumb.epochs": 4},
 )
 

@@ -23,6 +23,7 @@ ABOUT = About(
     needs_tasks=True,
     passes=7,
     predicts_with_head=False,
+    means_of_buffer=True,
     colour="#e69f00",
 )
 

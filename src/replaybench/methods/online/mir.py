@@ -14,7 +14,9 @@ from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
 from replaybench.spec.declare import About, BaseOptions
 
-ABOUT = About("MIR", defaults={"lr": 0.1}, needs_tasks=True, passes=15, colour="#56b4e9")
+ABOUT = About(
+    "MIR", defaults={"lr": 0.1}, needs_tasks=True, passes=15, scratch=("_ahead",), colour="#56b4e9"
+)
 
 
 class Options(BaseOptions):

@@ -26,6 +26,7 @@ def refuse(settings: Settings, classes: int) -> str | None:
 ABOUT = wide(
     "MOSE",
     predicts_with_head=False,
+    means_of_buffer=True,
     refuse=refuse,
     work=lambda s, samples: 106 * samples,
     tiny={"backbone": "tiny_resnet18"},

@@ -16,6 +16,7 @@ ABOUT = About(
     defaults={"augment": True, "augmentation": "simclr", "normalize": "unit"},
     fixed={"head": "cosine"},
     needs_images=True,
+    within_batch=True,
     work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),
     colour="#882255",
 )

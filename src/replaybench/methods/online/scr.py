@@ -29,6 +29,7 @@ ABOUT = About(
         "normalize": "unit",
     },
     predicts_with_head=False,
+    means_of_buffer=True,
     needs_images=True,
     refuse=refuse,
     work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),

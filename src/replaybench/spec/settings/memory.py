@@ -6,7 +6,7 @@ from typing import Any, Literal
 from replaybench.spec import sizes
 from replaybench.spec.declare import BaseOptions
 from replaybench.spec.settings.field import Acts, Chosen, setting
-from replaybench.spec.settings.stream import BOUNDARIES, SEGMENTS
+from replaybench.spec.settings.stream import BOUNDARIES, CLASS_TASKS, SEGMENTS
 
 POOLS = Acts(lambda _, chosen: chosen.selector.pool, "with a selector that has no pool")
 STAGES = Acts(lambda _, chosen: chosen.selector.staged, "with a selector that is not staged")
@@ -148,6 +148,20 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
     classes = s.classes or chosen.dataset.classes
     if chosen.method.schedule == "joined" and s.buffer < classes:
         yield f"'buffer' cannot be {s.buffer}: {s.method} needs a slot per class, {classes}."
+    by_means = s.predictor == "nearest_mean" or chosen.method.means_of_buffer
+    if by_means and s.buffer < (
+        met := s.classes_met(classes) if CLASS_TASKS in provided else classes
+    ):
+        yield (
+            f"'buffer' cannot be {s.buffer}: {s.method} predicts here by its exemplars' means, and "
+            f"so never a class without one. Give it a slot per class, {met}."
+        )
+    one_class = s.batch_size == 1 or (CLASS_TASKS in provided and s.smallest_task(classes) < 2)
+    if chosen.method.within_batch and one_class and not s.replay_batch_size:
+        yield (
+            f"without replay, {s.method} ranks only a batch's own classes, so it cannot learn from "
+            "batches of one class. Raise 'replay_batch_size'."
+        )
     if chosen.method.schedule == "budgeted" and not s.budget_steps:
         yield f"{s.method} needs a budget. Set 'budget_steps'."
     if s.compute and (
