@@ -3,11 +3,16 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
-from support import Lab, noise, write_images
+from support import TINY, Lab, noise, write_images
 
+import replaybench
+from replaybench.data.integrity import is_whole
 from replaybench.errors import ReplaybenchError
+from replaybench.plan.checks import checked_plan
+from replaybench.spec.project import Project
 
 SMALL = {"tasks": 1, "train_per_class": None}
 
@@ -134,3 +139,102 @@ def test_a_split_by_another_name_is_not_drawn_again(project):
     (project / "list.csv").write_text("\n".join(["path,label,train", *lines]))
     for dataset in "data set", "list.csv":
         assert [len(each) for each in sides(project, dataset)] == [12, 8]
+
+
+def write_patients(project, table, heading="group", name="{label}/{n}.png"):
+    """Class folders, with four images of each of 30 patients, and a table of whose they are."""
+    x = noise(120, 12)
+    x[:, 0, 0] = (np.arange(120) // 4)[:, None]
+    write_images(project / "scans" / "images", x, np.arange(120) // 4 % 2, "ab")
+    rows = [
+        {"age": n // 40, "image": name.format(label="ab"[n // 4 % 2], n=n), heading: f"P{n // 4}"}
+        for n in range(120)
+    ]
+    frame, file = pd.DataFrame(rows), project / "scans" / table
+    if file.suffix == ".jsonl":
+        frame.to_json(file, orient="records", lines=True)
+    elif file.suffix == ".parquet":
+        frame.to_parquet(file)
+    else:
+        frame.to_csv(file, index=False, sep=";", encoding="utf-8-sig")
+
+
+def patients_on_both_sides(project):
+    trained, scored = sides(project, "scans")
+    assert len(scored) >= 16
+    return set(trained[:, 0, 0, 0]) & set(scored[:, 0, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("table", "name"),
+    [
+        ("metadata.csv", "images/{label}/{n}.png"),
+        ("images/about.csv", "{n}"),
+        ("images/metadata.jsonl", "{label}\\{n}.PNG"),
+        ("images/metadata.parquet", "{n}.png"),
+    ],
+)
+def test_a_table_among_class_folders_gives_the_groups(project, table, name):
+    write_patients(project, table, name=name)
+    assert patients_on_both_sides(project) == set()
+
+
+def test_a_table_among_class_folders_is_asked_about(project):
+    write_patients(project, "metadata.csv", "patient_id")
+    with pytest.raises(ReplaybenchError, match='group: "patient_id"'):
+        sides(project, "scans")
+    answer(project, scans={"group": "patient_id"})
+    assert patients_on_both_sides(project) == set()
+    (project / "scans/metadata.csv").rename(project / "scans/metadata.xlsx")
+    answer(project)
+    with pytest.raises(ReplaybenchError, match=r"does metadata\.xlsx say which images"):
+        sides(project, "scans")
+
+
+def test_a_table_among_class_folders_gives_the_split(project):
+    write_images(project / "photos", noise(20, 12), [0, 1] * 10, "ab")
+    lines = (f"{n}.png,{int(n < 8)}" for n in range(20))
+    (project / "photos/about.csv").write_text("\n".join(["file_name,is_valid", *lines]))
+    assert [len(each) for each in sides(project, "photos")] == [12, 8]
+
+
+def write_greys(project, count=60):
+    """Each image is known by its grey, at any size."""
+    greys = np.arange(count, dtype=np.uint8) * 3 + 20
+    x = np.broadcast_to(greys[:, None, None, None], (count, 16, 16, 3))
+    write_images(project / "greys", x.copy(), np.arange(count) % 2, "ab")
+
+
+def test_a_study_of_several_sizes_has_one_split_and_one_order(project):
+    write_greys(project)
+    settings = TINY | SMALL | {"dataset": "greys"}
+    del settings["image_size"]
+    study = {
+        "settings": settings,
+        "grid": {"method": ["er"], "image_size": [9, 12, 14]},
+        "seeds": 1,
+    }
+    params = {"suite": "s", "suites": {"s": ["one"]}, "studies": {"one": study}}
+    (project / "params.yaml").write_text(json.dumps(params))
+    lab, found = Lab(project), set()
+    for run in checked_plan(Project(project), None).runs.values():
+        store, stream = lab.inputs(run)
+        assert is_whole(store.folder)
+        trained, scored = store.images["train"][stream.ids], store.images["test"]
+        found.add((trained[:, 0, 0, 0].tobytes(), scored[:, 0, 0, 0].tobytes()))
+    alone = sides(project, "greys", image_size=9)[1][:, 0, 0, 0]
+    assert len(found) == 1 and found.pop()[1] == alone.tobytes()
+
+
+def test_weights_are_not_tested_on_images_that_they_were_trained_on(project):
+    write_greys(project)
+    given = TINY | SMALL | {"dataset": "greys", "backbone": "narrow_resnet10"}
+    replaybench.run(**given | {"image_size": 9})
+    (weights,) = project.rglob("weights.safetensors")
+    given |= {"dataset": "./greys", "backbone_weights": str(weights), "image_size": 12}
+    with pytest.raises(ReplaybenchError, match="Add 'split_size: 9'"):
+        replaybench.run(**given)
+    assert replaybench.run(**given, split_size=9)["steps"] > 0
+    write_greys(project, 64)
+    with pytest.raises(ReplaybenchError, match="the data has changed since"):
+        replaybench.run(**given, split_size=9)

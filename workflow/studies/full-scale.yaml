@@ -5,7 +5,7 @@ studies:
     extends: cares_stream
     title: CARES on streams in chunks, with 2,000 slots
     settings: &inception
-      {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear, encoder_precision: tf32, precision: tf32}
+      {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear, encoder_precision: auto, precision: tf32}
     grid:
       dataset: [cifar100, cifar10]
       method: [der_pp, class_balanced_stream, gcr_stream, cares_stream]
@@ -28,11 +28,11 @@ studies:
 
   full_frozen:
     extends: modern_frozen
-    settings: {encoder_precision: tf32}
+    settings: {encoder_precision: auto}
 
   full_arc:
     extends: arc_features
-    settings: {encoder_precision: tf32}
+    settings: {encoder_precision: auto}
     seeds: 3
 
   full_efc:

@@ -15,6 +15,7 @@ from replaybench.data.readers.folders import read_folder
 from replaybench.data.readers.pictures import square
 from replaybench.errors import ReplaybenchError
 from replaybench.models.encoders import Encoder
+from replaybench.spec.catalog import Source
 from replaybench.util.files import inert
 from replaybench.util.owned import replace_files, require_free
 
@@ -26,7 +27,7 @@ PER_SHEET = 400
 def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out: Path) -> int:
     """Write selection.csv and each class's contact sheet. Images under test/ are left out."""
     require_free(out, ["selection.csv"])
-    copy = read_folder(folder)
+    copy = read_folder(folder, Source(dataset=str(folder), side=encoder.side))
     for note in copy.notes:
         log.warning(note)
     items = [(label, Path(str(file))) for split, label, file in copy.items if split != "test"]

@@ -40,7 +40,7 @@ UNREADABLE = (
     *(pickle.UnpicklingError, tarfile.TarError, zipfile.BadZipFile),
 )
 Row = tuple[int, bytes, float, int]
-"""Label, pixel hash, time and place in reading order."""
+"""Label, pixel hash at the side of the split, time and place in reading order."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,7 @@ class Index:
     """The training rows for validation, if the last tenth of each class would leak."""
     suspect: str | None
     largest_side: int
+    drawn: bool
 
 
 def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
@@ -87,6 +88,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
         suspect=index.suspect,
         largest_side=index.largest_side,
         scaling=index.scaling,
+        drawn=index.drawn,
     )
     return surveyed, index.notes, twins
 
@@ -119,7 +121,7 @@ def build_store(source: Source, path: Path, target: Path, staging: Path) -> None
 
 def _check_fingerprint(source: Source, path: Path, index: Index) -> None:
     """Official files are accepted whatever the JPEG decoder makes of them."""
-    resized = source.dataset in DATASETS and source.side != DATASETS[source.dataset].side
+    resized = source.dataset in DATASETS and source.sides != (DATASETS[source.dataset].side,)
     if index.fingerprint != source.fingerprint and not resized:
         if not _is_official(source.dataset, path):
             raise ReplaybenchError(f"{path} changed after the runs were planned. Run again.")
@@ -162,7 +164,7 @@ def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
 def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Index:
     rows: dict[str | None, list[Row]] = {"train": [], "test": [], None: []}
     names, faults, blank, brightest = [], [], [], 0
-    sizes = Counter[tuple[int, int]]()
+    sizes, hashes = Counter[tuple[int, int]](), dict[int, bytes]()
     try:
         with _opened(source, path) as copy:
             if source.dataset in DATASETS and DATASETS[source.dataset].variation:
@@ -182,6 +184,9 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
                 if lightest - int(pixels.min()) < 3:
                     blank.append(place_of(picture, place))
                 time = copy.times[place] if copy.times else 0.0
+                if source.split_side:
+                    hashes[place] = hashlib.sha256(pixels.data).digest()
+                    pixels = square(picture, source.split_side)
                 rows[split].append((label, hashlib.sha256(pixels.data).digest(), time, place))
                 names.append(place_of(picture, place))
     except UNREADABLE as error:
@@ -206,18 +211,20 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
     def column(place: int) -> dict[str, list[Any]]:
         return {split: [row[place] for row in rows[split]] for split in SPLITS}
 
-    def content(split: str) -> Iterator[tuple[int, bytes, float | None]]:
-        return (
-            (label, pixels, time if copy.times else None) for label, pixels, time, _ in rows[split]
-        )
+    def stored(row: Row) -> bytes:
+        return hashes.get(row[3], row[1])
 
-    trained = {row[1]: row[3] for row in rows["train"]}
-    twins = [(names[row[3]], names[trained[row[1]]]) for row in rows["test"] if row[1] in trained]
+    def content(split: str) -> Iterator[tuple[int, bytes, float | None]]:
+        return ((row[0], stored(row), row[2] if copy.times else None) for row in rows[split])
+
+    trained = {stored(row): names[row[3]] for row in rows["train"]}
+    twins = [
+        (names[row[3]], trained[stored(row)]) for row in rows["test"] if stored(row) in trained
+    ]
     whole = fingerprint((split, len(rows[split]), content(split)) for split in SPLITS)
     named, held = DATASETS.get(source.dataset), None
-    if not (
-        named and (whole == named.fingerprint or (source.side != named.side and not source.variant))
-    ):
+    resized = named and source.sides != (named.side,)
+    if not (named and (whole == named.fingerprint or (resized and not source.variant))):
         held = _held(rows["train"], copy)  # the official data's validation split is a protocol
     whole = with_held(whole, held)
     times = column(2) if copy.times else {}
@@ -235,6 +242,7 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         held=held,
         suspect=copy.groups.suspect,
         largest_side=max(map(min, sizes)),
+        drawn=not was_split,
     )
 
 

@@ -15,7 +15,7 @@ SPLITS = ("train", "test")
 
 
 class Store:
-    """`images[split]` is uint8 [n, side, side, 3]; rows are sorted by label, then pixel hash."""
+    """`images[split]` is uint8 [n, side, side, 3]; rows are sorted by label, then by a hash."""
 
     def __init__(self, folder: Path):
         self.folder = folder
@@ -23,6 +23,7 @@ class Store:
         about = read_json(folder / "store.json", "store", FORMAT, cure)
         self.class_names: list[str] = about["class_names"]
         self.content: str = about["content"]
+        self.fingerprint: str = about.get("fingerprint", self.content)
         self.mean: list[float] = about["mean"]
         self.std: list[float] = about["std"]
         try:

@@ -94,6 +94,7 @@ class Training:
     @observed
     def _set_up(self, store: Store, execution: str, parent: Path | None) -> None:
         settings, stream, device, features = self.settings, self.stream, self.device, self._features
+        self._fingerprint = store.fingerprint
         self._reseed("setup")
         for scope in list(self.observer.scopes.values()):
             scope.load()
@@ -386,6 +387,7 @@ class Training:
             "class_order": self.stream.class_order.tolist(),
             "dataset_classes": int(self._truth.max()) + 1,
             "moments": self._held_out.moments,
+            "data": self._fingerprint,
         }
         sample = self._held_out.gather(torch.from_numpy(self.stream.scored_ids[:8]).to(self.device))
         held = {"method": self.method, **self._namespaces} if self._needs_its_method else {}

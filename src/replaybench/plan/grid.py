@@ -184,18 +184,35 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
 
 
 def _shared_datasets(grid: list[Point], sources: Sources) -> Callable[[Values], Dataset]:
-    """All cells get one store of the user's data, and so one split and one stream. It is as large
-    as any pretrained model among them needs."""
-    sides: dict[str, int] = {}
+    """All cells get one split and one stream of a dataset. Unless they name their sizes, they also
+    get one store of the user's data, as large as any pretrained model among them needs."""
+    shared: dict[str, Dataset] = {}
+
+    def name_in(given: Values) -> Any:
+        return given.get("dataset", DEFAULTS["dataset"])
 
     def dataset_of(given: Values) -> Dataset:
-        dataset = sources.dataset(name := given.get("dataset", DEFAULTS["dataset"]))
-        return replace(dataset, least_side=sides[str(name)]) if str(name) in sides else dataset
+        return shared.get(str(name_in(given))) or sources.dataset(name_in(given))
 
-    for given in (settings_in(point.layers()) for point in grid):
+    def side_of(given: Values) -> int:
+        return resolve_unchecked(given, dataset_of(given)).settings.image_size
+
+    cells = [(point, settings_in(point.layers())) for point in grid]
+    for _, given in cells:
         if (dataset := dataset_of(given)).side_for and "image_size" not in given:
-            if (side := resolve_unchecked(given, dataset).settings.image_size) > dataset.side:
-                sides[str(given["dataset"])] = side
+            if (side := side_of(given)) > dataset.side:
+                shared[str(name_in(given))] = replace(dataset, least_side=side)
+    sides: dict[str, set[int]] = {}
+    for point, given in cells:
+        if (dataset := dataset_of(given)).drawn:
+            searched = [
+                given | {"image_size": n} for n in point.axes_searched().get("image_size", ())
+            ]
+            own = sides.setdefault(str(name_in(given)), set())
+            own.update(map(side_of, searched or [given]))
+            if len(own) > 1:
+                common = dataset.side if dataset.side in own else min(own)
+                shared[str(name_in(given))] = replace(dataset, split_side=common)
     return dataset_of
 
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from replaybench.plan.earlier_split import refuse_other_split
 from replaybench.plan.sources import Sources, Weights, refuse_open_groups
 from replaybench.spec import parts
 from replaybench.spec.catalog import Source
@@ -131,7 +132,7 @@ def make_run(given: Mapping[str, Any], sources: Sources) -> Run:
 
 def identify(settings: Settings, sources: Sources) -> Run:
     """Files enter an id by their content, never by their path."""
-    source = sources.source(settings.dataset, settings.image_size)
+    source = sources.source(settings.dataset, settings.image_size, settings.split_size)
     if settings.split == "validation":
         refuse_open_groups(source)
     changed = changed_settings(settings) | {"dataset": source.fingerprint}
@@ -139,6 +140,7 @@ def identify(settings: Settings, sources: Sources) -> Run:
     for key in "encoder_weights", "backbone_weights":
         if path := getattr(settings, key):
             files[key] = sources.weights(key, path)
+            refuse_other_split(files[key], source, sources)
             changed[key] = files[key].fingerprint
     if settings.pretrain_dataset:
         earlier = sources.source(settings.pretrain_dataset, settings.image_size)

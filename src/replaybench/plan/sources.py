@@ -31,13 +31,14 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 6  # raise it when some copy would be read differently
+READERS_REVISION = 7  # raise it when some copy would be read differently
 REMEMBERED = (
     "fingerprint",
     "classes",
     "train_images",
     "timed",
     "domains",
+    "drawn",
     "twins",
     "variant",
     "largest_side",
@@ -66,7 +67,7 @@ class Weights:
 class Sources:
     def __init__(self, project: Project):
         self.project = project
-        self._found: dict[tuple[str, int], Source] = {}
+        self._found: dict[tuple[str, int, int | None], Source] = {}
         self._stamps: dict[Path, str] = {}
         self._told: set[str] = set()
         self._weights: dict[str, Weights] = {}
@@ -76,9 +77,12 @@ class Sources:
         if isinstance(name, str) and name in DATASETS:
             named = DATASETS[name]
             self._refuse_namesake(name)
-            if named.exact or name not in self.project.machine.sources:
+            if name not in self.project.machine.sources:
                 return named
             copy = self.source(name, named.side)
+            named = replace(named, drawn=copy.drawn)
+            if named.exact:
+                return named
             return replace(named, classes=copy.classes, timed=copy.timed, domains=copy.domains)
         own = self._read(str(name), OWN_SIDE)
         tasks = max(1, min(5, own.classes // 2))
@@ -90,6 +94,7 @@ class Sources:
             tasks=tasks,
             timed=own.timed,
             domains=own.domains,
+            drawn=own.drawn,
             side_for=functools.partial(self._side_for, own.largest_side or OWN_SIDE),
         )
 
@@ -119,16 +124,16 @@ class Sources:
             write_json(memo, {"format": 1, "side": side})
         return min(largest, read_json(memo, "file", 1, "Delete it.")["side"])
 
-    def source(self, name: str, side: int) -> Source:
-        source = self._read(name, side)
+    def source(self, name: str, side: int, split_side: int | None = None) -> Source:
+        source = self._read(name, side, split_side)
         if source.scaling and name not in DATASETS:
             self._tell(f"{name}: {source.scaling}", log.info)
         return source
 
-    def _read(self, name: str, side: int) -> Source:
-        if (name, side) not in self._found:
-            self._found[name, side] = (self._named if name in DATASETS else self._own)(name, side)
-        return self._found[name, side]
+    def _read(self, name: str, side: int, split_side: int | None = None) -> Source:
+        if (key := (name, side, split_side)) not in self._found:
+            self._found[key] = (self._named if name in DATASETS else self._own)(*key)
+        return self._found[key]
 
     def weights(self, key: str, name: str) -> Weights:
         if name not in self._weights:
@@ -145,7 +150,14 @@ class Sources:
             self._weights[name] = Weights(str(path), fingerprint)
         return self._weights[name]
 
-    def _named(self, name: str, side: int) -> Source:
+    def is_same(self, name: str, other: str) -> bool:
+        """Whether two values of `dataset` name one dataset."""
+        return name == other or (
+            not {name, other} & DATASETS.keys()
+            and self._path(name).resolve() == self._path(other).resolve()
+        )
+
+    def _named(self, name: str, side: int, split_side: int | None) -> Source:
         dataset = DATASETS[name]
         source = Source(
             dataset=name,
@@ -154,6 +166,7 @@ class Sources:
             classes=dataset.classes,
             train_images=dataset.train_images,
             class_level=dataset.class_level,
+            drawn=dataset.drawn,
         )
         if local := self.project.machine.sources.get(name):
             path = self._path(local)
@@ -171,13 +184,16 @@ class Sources:
             source = replace(found, side=side)
         elif not dataset.fingerprint:
             raise NoCopyError(name)
-        if side != dataset.side:
-            source = replace(source, fingerprint=resized_fingerprint(source.fingerprint, side))
-        return source
+        source = replace(source, split_side=split_side)
+        if source.sides == (dataset.side,):
+            return source
+        return replace(source, fingerprint=resized_fingerprint(source.fingerprint, *source.sides))
 
-    def _own(self, name: str, side: int) -> Source:
+    def _own(self, name: str, side: int, split_side: int | None) -> Source:
         path = self._path(name)
-        source = self._as_told(Source(dataset=name, path=str(path), side=side))
+        source = self._as_told(
+            Source(dataset=name, path=str(path), side=side, split_side=split_side)
+        )
         if _is_absent(source) and (known := self._remembered(source)):
             return known
         if not path.exists():
@@ -265,7 +281,7 @@ def refuse_open_groups(source: Source) -> None:
 
 
 def memo_of(project: Project, source: Source) -> Path:
-    return project.dataset_memo(f"{source.label}-{digest([source.dataset, source.side])}")
+    return project.dataset_memo(f"{source.label}-{digest([source.dataset, *source.sides])}")
 
 
 def remember(project: Project, source: Source) -> None:

@@ -189,8 +189,8 @@ class Supplement:
         else:
             inside = not Path(name).expanduser().is_absolute() and ".." not in name
             place = self.moved.setdefault(name, name if inside else place)
-        for side in {named.side} if named else {OWN_SIDE, source.side}:
-            found = self.sources.source(name, side)
+        for sides in {(named.side,)} if named else {(OWN_SIDE,), source.sides}:
+            found = self.sources.source(name, *sides)
             remember(self.new, replace(found, dataset=self.moved.get(name, name)))
         for key, reading in machine.reading.items():
             if key == name or str(self.root / os.path.expanduser(key)) == source.path:

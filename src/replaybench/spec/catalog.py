@@ -38,6 +38,10 @@ class Dataset:
     class_level: str | None = None
     variation: str | None = None
     """How its domains are made from another dataset's images: see `data/variations.py`."""
+    drawn: bool = False
+    """It has no test split of its own."""
+    split_side: int | None = None
+    """The side at which all cells of a study draw that split, if they differ in size."""
     least_side: int = 0
     """For the user's own: the side at which another cell of the same study needs it."""
     side_for: Callable[[str, str | None, Any], int] | None = field(default=None, compare=False)
@@ -53,6 +57,8 @@ class Source:
     path: str | None = None
     """A local copy; None for the official download."""
     side: int
+    split_side: int | None = None
+    """The side at which its images are put in order and split, if that is another."""
     fingerprint: str = ""
     """This and the counts are filled in once the copy has been read."""
     classes: int = 0
@@ -61,6 +67,7 @@ class Source:
     """Names a copy of a named dataset whose pixels are not known to be the official ones."""
     timed: bool = False
     domains: int = 0
+    drawn: bool = False
     encoding: str | None = None
     task_column: str | None = None
     class_level: str | None = None
@@ -83,13 +90,17 @@ class Source:
         return re.sub(r"[^A-Za-z0-9_]+", "_", Path(self.dataset).name).strip("_")[:40] or "data"
 
     @property
+    def sides(self) -> tuple[int, ...]:
+        return (self.side, self.split_side) if self.split_side else (self.side,)
+
+    @property
     def key(self) -> str:
         return f"{self.label}-{self.fingerprint}"
 
 
-def resized_fingerprint(fingerprint: str, side: int) -> str:
-    """Of a named dataset at another side than its own."""
-    return digest([fingerprint, side], 16)
+def resized_fingerprint(fingerprint: str, *sides: int) -> str:
+    """Of a named dataset that is stored, or split, at another side than its own."""
+    return digest([fingerprint, *sides], 16)
 
 
 def _idx_files(*checksums: str) -> dict[str, str]:
@@ -98,7 +109,9 @@ def _idx_files(*checksums: str) -> dict[str, str]:
 
 
 DATASETS = {
-    "digits": Dataset("Digits", 10, 1442, 32, 5, flip=False, fingerprint="5b2e9d87287083bd"),
+    "digits": Dataset(
+        "Digits", 10, 1442, 32, 5, flip=False, fingerprint="5b2e9d87287083bd", drawn=True
+    ),
     "cifar10": Dataset(
         "CIFAR-10", 10, 50_000, 32, 5,
         fingerprint="e63a910249953317",

@@ -88,6 +88,8 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
         "the dataset": {"image_size": dataset.side, "tasks": dataset.tasks, "flip": dataset.flip},
         f"the method {method.name}": about.defaults,
     }
+    if dataset.split_side:
+        suggested["the study's other sizes"] = {"split_size": dataset.split_side}
     asked = Settings.from_flat(_merged(suggested) | given)
     parts.of_run(asked)  # a misspelt name is refused even where the method would ignore it
     if asked.augmentation in parts.every("augmentation"):

@@ -4,12 +4,13 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
 
-from replaybench.data.readers.groups import Groups, groups_among
+from replaybench.data.readers import metadata
+from replaybench.data.readers.groups import UNREAD, Groups, groups_among
 from replaybench.data.readers.pictures import DatasetCopy, Item, label_order
 from replaybench.data.readers.splits import (
     SPLIT_NAMES,
@@ -18,7 +19,9 @@ from replaybench.data.readers.splits import (
     choose_splits,
     split_named,
 )
+from replaybench.data.readers.spreadsheet import split_in
 from replaybench.errors import ReplaybenchError
+from replaybench.spec.catalog import Source
 from replaybench.util.files import walk
 
 CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store")
@@ -60,17 +63,14 @@ def has_split_folders(root: Path) -> bool:
 
 
 def read_folder(
-    root: Path,
-    official_names: Sequence[str] = (),
-    class_level: str | None = None,
-    stated_splits: Mapping[str, str] | None = None,
-    group: str | None = None,
+    root: Path, source: Source, official_names: Sequence[str] = (), beside: Sequence[Path] = ()
 ) -> DatasetCopy:
-    """The last three are the user's answers, where the folders have two readings."""
+    """`beside` are the files of any folders that wrap it."""
+    class_level = source.class_level
     for link in (path for path in walk(root) if not os.path.exists(path)):
         if not any(map(_hidden, Path(link).relative_to(root).parts)):
             raise ReplaybenchError(f"{link} is a link that leads nowhere. Mend or remove it.")
-    splits, notes = _stated(root, stated_splits) if stated_splits else _splits(root)
+    splits, notes = _stated(root, source.splits) if source.splits else _splits(root)
     if None in splits and not class_level:
         _refuse_namesakes_of_splits(root)
     found = [
@@ -98,25 +98,76 @@ def read_folder(
     labels = {name: label for label, name in enumerate(class_names)}
     rows = [(split, labels[steps[level]], text) for split, steps, text in found]
 
+    others = [*beside, *map(Path, _other_files(root, splits, {text for *_, text in rows}))]
+    tables = [file for file in others if file.suffix.lower() in metadata.SUFFIXES]
+    said = metadata.read_metadata(tables, [text for *_, text in rows], source.encoding)
     within = [
         "/".join(steps[: level + 2]) if len(steps) > level + 2 else "" for _, steps, _ in found
     ]
-    inner = {"folder": within} if any(within) or group else {}
-    groups = groups_among(inner, [row[1] for row in rows], group)
-    if (
-        not group
-        and len(set(within)) > len(class_names)
-        and max(Counter(filter(None, within)).values()) > 1
-    ):
-        groups = Groups(suspect="folder")
-    if others := _other_files(root, splits, {text for *_, text in rows}):
-        examples = ", ".join(others[:3])
+    groups = _groups(within, said.columns, [row[1] for row in rows], others, source.group)
+    is_split = rows and rows[0][0]
+    column = None if is_split else _split_column(said)
+    if said.unclear and (column or groups.column in said.columns or groups.suspect in said.columns):
+        raise ReplaybenchError(said.unclear)
+    if column or groups.column in said.columns:
+        others = [file for file in others if file not in said.files]
+    if others:
+        examples = ", ".join(map(str, others[:3]))
         notes.append(f"Left out {len(others)} files that are no class's image, such as {examples}")
     times = None
     if level:
         domains = label_order({steps[0] for _, steps, _ in found})
         times = [float(domains.index(steps[0])) for _, steps, _ in found]
-    return DatasetCopy("folder", class_names, Files(rows), notes, times, split_from, groups)
+    copy = DatasetCopy("folder", class_names, Files(rows), notes, times, split_from, groups)
+    return _split_by(column, said, copy) if column else copy
+
+
+def _groups(
+    within: list[str],
+    columns: dict[str, list[str]],
+    labels: list[int],
+    other_files: list[Path],
+    chosen: str | None,
+) -> Groups:
+    """`within` is each image's folder inside its class's, if it has one."""
+    groups = groups_among(
+        ({"folder": within} if any(within) or chosen else {}) | columns, labels, chosen
+    )
+    if chosen or groups.column or groups.suspect:
+        return groups
+    if len(set(within)) > len(set(labels)) and max(Counter(filter(None, within)).values()) > 1:
+        return Groups(suspect="folder")
+    return Groups(suspect=next((f.name for f in other_files if f.suffix.lower() in UNREAD), None))
+
+
+def _split_column(said: metadata.Metadata) -> str | None:
+    for heading, cells in said.columns.items():
+        splits = {split_in(heading, cell) for cell in set(cells) - {""}}
+        if None not in splits and len(splits) > 1:
+            return heading
+    return None
+
+
+def _split_by(column: str, said: metadata.Metadata, copy: DatasetCopy) -> DatasetCopy:
+    assert isinstance(copy.items, Files)
+    rows, cells, table = copy.items.rows, said.columns[column], said.files[0]
+    if "" in cells:
+        raise ReplaybenchError(
+            f"{table} gives no '{column}' for {rows[cells.index('')][2]}. Add it, or remove that "
+            "column to have a split drawn."
+        )
+    splits = [str(split_in(column, cell)) for cell in cells]
+    roles, notes = choose_splits(set(splits), table)
+    kept = [place for place, split in enumerate(splits) if split in roles]
+    names = copy.groups.names
+    return replace(
+        copy,
+        items=Files([(roles[splits[place]], *rows[place][1:]) for place in kept]),
+        notes=copy.notes + notes,
+        times=copy.times and [copy.times[place] for place in kept],
+        split_from=f"the column {column} of {table.name}",
+        groups=copy.groups._replace(names=names and [names[place] for place in kept]),
+    )
 
 
 def _splits(root: Path) -> tuple[dict[str | None, Path], list[str]]:

@@ -17,6 +17,8 @@ TELLING = re.compile(
 )
 
 
+UNREAD = ".xlsx", ".xls", ".ods", ".numbers"
+"""Tables that may hold groups, and that we cannot read."""
 MANY = 10  # values of a column, beyond those of a camera, a sex or a fold
 
 
@@ -24,7 +26,7 @@ class Groups(NamedTuple):
     names: Sequence[Any] | None = None
     """Of each item's group."""
     suspect: str | None = None
-    """An unused column that looks like one of groups."""
+    """An unused column that looks like one of groups, or a table that we cannot read."""
     column: str | None = None
 
 
@@ -69,6 +71,12 @@ def _looks_like(name: str, cells: Sequence[Any], labels: Sequence[Any]) -> bool:
 
 
 def question_of_groups(suspect: str, where: object) -> str:
+    if suspect.lower().endswith(UNREAD):
+        return (
+            f"does {suspect} say which images of {where} belong together, as a patient's do? We "
+            "must draw a split. Save it as CSV in its place; or, if they are independent, put "
+            f"'reading: {{DATASET: {{group: {NONE}}}}}' in local.yaml."
+        )
     return (
         f"do the images of {where} that share a '{suspect}' belong together? We must draw a split, "
         "and they could leak across it. Put "

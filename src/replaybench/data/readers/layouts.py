@@ -27,6 +27,19 @@ MINI_IMAGENET_TEST_IMAGES = 100
 
 def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> DatasetCopy:
     """Recognise what `root` holds, looking through any folders that merely wrap it."""
+    beside: list[Path] = []
+    while not (copy := _published(root, source, class_names)):
+        if len(inner := subfolders(root)) != 1 or inner[0].name.lower() in TRAIN_NAMES:
+            return read_folder(root, source, class_names, beside)
+        beside += sorted(file for file in root.glob("[!.]*") if not file.is_dir())
+        root = inner[0]
+    if beside:
+        examples = ", ".join(file.name for file in beside[:3])
+        copy.notes.append(f"Left out {len(beside)} files that are in no class, such as {examples}")
+    return copy
+
+
+def _published(root: Path, source: Source, class_names: Sequence[str]) -> DatasetCopy | None:
     if (root / "batches.meta").is_file():
         files = {"train": [f"data_batch_{n}" for n in range(1, 6)], "test": ["test_batch"]}
         return _cifar(root, "batches.meta", files, "")
@@ -49,14 +62,7 @@ def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> 
             return copy
         if table := _lone_table(root):
             return read_listing(table, source, class_names)
-    if len(inner := subfolders(root)) == 1 and inner[0].name.lower() not in TRAIN_NAMES:
-        copy = read_layout(inner[0], source, class_names)
-        if loose := sorted(file.name for file in root.glob("[!.]*") if not file.is_dir()):
-            copy.notes.append(
-                f"Left out {len(loose)} files that are in no class, such as {', '.join(loose[:3])}"
-            )
-        return copy
-    return read_folder(root, class_names, source.class_level, source.splits, source.group)
+    return None
 
 
 def _lone_table(root: Path) -> Path | None:

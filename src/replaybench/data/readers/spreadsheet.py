@@ -48,26 +48,18 @@ def read_text(file: Path, encoding: str | None) -> str:
         ) from None
 
 
-class Spreadsheet:
-    """Iterating gives each line's number, and its path, label and any split and time."""
-
+class Table:
     def __init__(self, file: Path, encoding: str | None = None):
         self.file, self._text = file, read_text(file, encoding)
-        self.headings: list[str] = []
-        self.columns: dict[str, int] = {}
-        self.notes: list[str] = []
-        self._first_line, self._width = 0, 0
-        self._flagged: str | None = None
         opening = self._text[:10_000].lstrip().splitlines() or [""]
         self._declared = opening[0].lower().startswith("sep=") and len(opening[0]) > 4
         by_count = sorted(",;\t", key=opening[0].count, reverse=True)
-        delimiters = [opening[0][4]] if self._declared else by_count
-        if not any(self._find_headings(delimiter) for delimiter in delimiters):
-            self._do_without_headings(delimiters[0])
+        self.delimiters = [opening[0][4]] if self._declared else by_count
+        """The likeliest first."""
 
-    def _lines(self) -> Iterator[Line]:
+    def lines(self, delimiter: str) -> Iterator[Line]:
         text = io.StringIO(self._text, newline="")
-        reader, start = csv.reader(text, delimiter=self._delimiter, skipinitialspace=True), 1
+        reader, start = csv.reader(text, delimiter=delimiter, skipinitialspace=True), 1
         try:
             for raw in reader:
                 cells = [cell.strip() for cell in raw]
@@ -77,9 +69,26 @@ class Spreadsheet:
         except csv.Error as error:
             raise self._fault(start, f"{error}. Close its quotes, and save it as CSV") from None
 
+    def _fault(self, line: int, message: str) -> ReplaybenchError:
+        return ReplaybenchError(f"{self.file}, line {line}: {message}.")
+
+
+class Spreadsheet(Table):
+    """Iterating gives each line's number, and its path, label and any split and time."""
+
+    def __init__(self, file: Path, encoding: str | None = None):
+        super().__init__(file, encoding)
+        self.headings: list[str] = []
+        self.columns: dict[str, int] = {}
+        self.notes: list[str] = []
+        self._first_line, self._width = 0, 0
+        self._flagged: str | None = None
+        if not any(map(self._find_headings, self.delimiters)):
+            self._do_without_headings(self.delimiters[0])
+
     def _opening(self, delimiter: str) -> list[Line]:
         self._delimiter = delimiter
-        return list(itertools.islice(self._lines(), FIRST_ROWS))
+        return list(itertools.islice(self.lines(delimiter), FIRST_ROWS))
 
     def _find_headings(self, delimiter: str) -> bool:
         lines = self._opening(delimiter)
@@ -112,10 +121,10 @@ class Spreadsheet:
     def _find_split(self, rows: list[list[str]]) -> None:
         """A column of the splits' names is the split, whatever its heading."""
         for place in [] if "split" in self.columns else self._unused():
-            values = {cells[place].lower() for cells in rows if len(cells) > place}
-            flag = FLAG.fullmatch(_plain(self.headings[place])) if self.headings else None
-            if values and values <= (TRUTH.keys() if flag else set(SPLIT_NAMES)):
-                self.columns["split"], self._flagged = place, flag[1] if flag else None
+            heading = self.headings[place] if self.headings else ""
+            values = [cells[place] for cells in rows if len(cells) > place]
+            if values and all(split_in(heading, value) for value in values):
+                self.columns["split"], self._flagged = place, _flag(heading)
                 return
 
     def _unused(self) -> list[int]:
@@ -130,7 +139,7 @@ class Spreadsheet:
         return self.headings[self.columns[key]] if self.headings else key
 
     def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
-        for line, cells in self._lines():
+        for line, cells in self.lines(self._delimiter):
             if line < self._first_line:
                 continue
             self._check_cells(line, cells)
@@ -155,12 +164,23 @@ class Spreadsheet:
                 raise self._fault(line, "a quote is not closed, and hides later lines. Close it")
 
     def _split_of_flag(self, line: int, text: str) -> str:
-        if text.lower() not in TRUTH:
+        if not (split := split_in(self.heading("split"), text)):
             raise self._fault(line, f"{self.heading('split')} is '{text}'. Write true or false")
-        return "train" if TRUTH[text.lower()] == (self._flagged == "train") else "test"
+        return split
 
-    def _fault(self, line: int, message: str) -> ReplaybenchError:
-        return ReplaybenchError(f"{self.file}, line {line}: {message}.")
+
+def split_in(heading: str, cell: str) -> str | None:
+    """The split that a cell names: by a word, or as a flag under a heading such as is_valid."""
+    word = cell.lower()
+    if not (flag := _flag(heading)):
+        return word if word in SPLIT_NAMES else None
+    if word not in TRUTH:
+        return None
+    return "train" if TRUTH[word] == (flag == "train") else "test"
+
+
+def _flag(heading: str) -> str | None:
+    return found[1] if (found := FLAG.fullmatch(_plain(heading))) else None
 
 
 def _plain(heading: str) -> str:

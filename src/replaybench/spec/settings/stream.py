@@ -18,6 +18,10 @@ DOMAINS = "a task per domain"
 REPEATS = "every image in each task"  # in task t, image i of n has the id t * n + i
 
 TESTED = Acts(lambda s, _: s.split == "test", "on the validation split", resets=False)
+DRAWN_APART = Acts(
+    lambda s, chosen: chosen.dataset.drawn and s.split_size != s.image_size,
+    "where it equals 'image_size', or the data has its own test split",
+)
 MOST_TASKS = 10_000
 
 
@@ -37,6 +41,15 @@ class StreamSettings(BaseOptions):
         ge=9,
         le=1024,
     )  # below 9, the last map is 1x1
+    split_size: int | None = setting(
+        None,
+        "Where we draw the test split: use the split and the order that the images have at this "
+        "`image_size`. A study of several sizes sets it, so that all share their test images.",
+        "network",
+        DRAWN_APART,
+        ge=9,
+        le=1024,
+    )
     split: Literal["test", "validation"] = setting(
         "test",
         "What is scored. `validation` holds out the last tenth of each class's training images.",
