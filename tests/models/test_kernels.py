@@ -9,7 +9,6 @@ from support import flat_weights
 
 from replaybench.jobs.machine.devices import Mode, choose_mode
 from replaybench.models.kernels import library
-from replaybench.models.kernels.pointers import at
 from replaybench.models.resnet import ConvNorm, ResNet
 from replaybench.models.slim import Conv, DropoutSeeds, NormDrop, SlimResNet
 from replaybench.spec.machine import Machine
@@ -212,13 +211,26 @@ def test_threads_share_the_slim_layers_second_derivatives(threads):
     )
 
 
-def test_products_on_16_lanes_have_the_bits_of_those_on_8():
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: ConvNorm(16, 40, 3, 1),
+        lambda: ConvNorm(57, 80, 3, 2),
+        lambda: ConvNorm(16, 32, 1, 2),
+        lambda: ConvNorm(128, 64, 3, 1),
+        lambda: NormDrop(40, DropoutSeeds(0)),
+    ],
+)
+def test_16_lanes_give_the_bits_of_8(layer, monkeypatch):
     """With AVX-512 where there is any; elsewhere the same code runs on pairs of registers."""
-    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
-    kernels = library.load() if has_avx512 else library.load("-DWITHOUT_AVX512")
-    for rows, columns, depth in (20, 20, 20), (7, 16, 3), (13, 40, 9), (6, 57, 5), (3, 160, 31):
-        left, right = torch.randn(rows, depth), torch.randn(depth, columns)
-        narrow, wide = torch.ones(2, rows, columns)
-        for product, out in (kernels.narrow_product, narrow), (kernels.wide_product, wide):
-            product(rows, columns, depth, at(left), depth, 1, at(right), at(out), 1)
-        assert torch.equal(narrow, wide) and close(wide, 1 + left.double() @ right.double())
+    found = []
+    for wide in False, True:
+        monkeypatch.setattr(library, "has_avx512", lambda wide=wide: wide)
+        assert (library.threaded(40) is library.load(16)) == wide
+        torch.manual_seed(0)
+        ours = layer().to(memory_format=torch.channels_last)
+        ours.compiled = True
+        x = torch.randn(5, ours.conv.in_channels if isinstance(ours, ConvNorm) else 40, 11, 11)
+        y = ours(x.requires_grad_(), [3, 2])
+        found.append([y, *torch.autograd.grad((y**3).sum(), [x, *ours.parameters()])])
+    assert all(map(torch.equal, *found))

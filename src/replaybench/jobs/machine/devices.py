@@ -73,7 +73,8 @@ def choose_mode(machine: Machine, settings: Settings, earlier: Mode | None = Non
 
 def _kernels_load() -> bool:
     try:
-        library.load()
+        for channels in 8, library.WIDE_FROM:
+            library.threaded(channels)
     except library.UnavailableError as error:
         log.warning("Running without the CPU kernels, and so more slowly: %s", error)
         return False

@@ -1,12 +1,13 @@
-/* Shared by the CPU kernels. All tensors are float32, channels last, with at least 8 channels. */
+/* Shared by the CPU kernels, which are compiled once for each width of vector, LANES. Each sum is
+ * taken in the same order at every width, so all give the same bits.
+ * All tensors are float32, channels last, with at least LANES channels. */
 #include <stddef.h>
 #include <string.h>
 
 typedef ptrdiff_t idx;
-typedef float vec __attribute__((vector_size(32), aligned(4), may_alias));
-typedef int mask __attribute__((vector_size(32)));
+typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef int mask __attribute__((vector_size(4 * LANES)));
 
-#define LANES 8
 #define CHUNK 64 /* rows summed in float32 before joining a float64 total */
 #define AT(pointer) (*(vec *)(pointer))
 #define INLINE static inline __attribute__((always_inline))
@@ -15,8 +16,9 @@ typedef int mask __attribute__((vector_size(32)));
 
 /* Visit n channels a vector at a time. The last vector overlaps its neighbour rather than run
  * past the end, so the body must give the same result when it sees a channel twice. */
-#define EACH_VECTOR(c, n) \
-    for (idx c##_ = 0, c = 0; c##_ < (n); c##_ += LANES, c = MIN(c##_, (n) - LANES))
+#define EACH_VECTOR(c, n) EACH_RUN(c, n, LANES)
+#define EACH_RUN(c, n, length) \
+    for (idx c##_ = 0, c = 0; c##_ < (n); c##_ += length, c = MIN(c##_, (n) - length))
 
 /* `value` where `gate` is positive or not a number, so that divergence stays visible; else 0. */
 INLINE vec gated(vec value, vec gate) { return (vec)((mask)value & ~(gate <= 0)); }

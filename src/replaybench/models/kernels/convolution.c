@@ -6,7 +6,7 @@ idx team = 1;
 #define SHAPE idx images, idx height, idx width, idx in, idx out, idx size, idx stride
 #define CONV(images) (Conv){images, height, width, in, out, size, stride}
 
-INLINE int suits_winograd(Conv c) { return c.size == 3 && c.stride == 1 && c.in >= LANES; }
+INLINE int suits_winograd(Conv c) { return c.size == 3 && c.stride == 1 && c.in >= 8; }
 INLINE idx weights(Conv c) { return c.out * c.size * c.size * c.in; }
 INLINE idx inputs(Conv c) { return c.height * c.width * c.in; }
 INLINE idx outputs(Conv c) { return reduced(c.height, c.stride) * reduced(c.width, c.stride) * c.out; }

@@ -40,9 +40,9 @@ def gradients(
 
 
 def _call(direction: str, x: Tensor, weight: Tensor, stride: int, *more: Tensor | None) -> None:
-    kernels = threaded()
     images, channels, height, width = x.shape
     out, _, size, _ = weight.shape
+    kernels = threaded(out, channels)
     shape = images, height, width, channels, out, size, stride
     scratch = _scratch(kernels.conv_scratch(*shape))
     getattr(kernels, f"conv_{direction}")(*shape, *map(at, (x, weight, *more)), scratch)

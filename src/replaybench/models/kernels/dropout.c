@@ -1,6 +1,5 @@
 /* y = dropout(normalised relu(x)) for a [rows, channels] matrix, by the batch's own statistics, with
  * its first and second derivatives. Each reads its tensors twice: for sums, then for results. */
-#include <immintrin.h>
 #include <math.h>
 
 #include "common.h"
@@ -15,7 +14,8 @@
 #define KEPT(value, at) (draws ? kept(value, draws + at, least, factor) : value)
 
 INLINE vec kept(vec value, const short *draws, int least, float factor) {
-    mask drawn = (mask)_mm256_cvtepi16_epi32(_mm_loadu_si128((const __m128i *)draws));
+    typedef short shorts __attribute__((vector_size(2 * LANES), aligned(2), may_alias));
+    mask drawn = __builtin_convertvector(*(const shorts *)draws, mask);
     return (vec)((mask)(value * factor) & (drawn >= least)); /* a branch would be mispredicted */
 }
 

@@ -53,7 +53,7 @@ class _NormDrop(torch.autograd.Function):
         ctx.save_for_backward(x, gain)
         ctx.layer, y = layer, torch.empty_like(x)
         for group, start in layer.groups(x, gain):
-            threaded().drop_forward(*group, at(bias), at(y, start))
+            threaded(x.shape[1]).drop_forward(*group, at(bias), at(y, start))
         return y
 
     @staticmethod
@@ -69,7 +69,9 @@ class _Gradients(torch.autograd.Function):
         ctx.layer = layer
         dx, dgain, dbias = torch.empty_like(x), torch.zeros_like(gain), torch.zeros_like(gain)
         for group, start in layer.groups(x, gain):
-            threaded().drop_backward(*group, at(dy, start), at(dx, start), at(dgain), at(dbias))
+            threaded(x.shape[1]).drop_backward(
+                *group, at(dy, start), at(dx, start), at(dgain), at(dbias)
+            )
         return dx, dgain, dbias
 
     @staticmethod
@@ -83,5 +85,7 @@ class _Gradients(torch.autograd.Function):
         at_x, at_gain, at_dy = torch.empty_like(x), torch.zeros_like(gain), torch.empty_like(dy)
         for group, start in ctx.layer.groups(x, gain):
             given = at(dy, start), at(ddx, start), at(ddgain), at(ddbias)
-            threaded().drop_second(*group, *given, at(at_x, start), at(at_dy, start), at(at_gain))
+            threaded(x.shape[1]).drop_second(
+                *group, *given, at(at_x, start), at(at_dy, start), at(at_gain)
+            )
         return at_x, at_gain, at_dy, None

@@ -44,7 +44,7 @@ class _ConvNorm(torch.autograd.Function):
         relu: bool,
         sizes: Sequence[int],
     ) -> Tensor:
-        kernels = threaded()
+        kernels = threaded(len(weight))
         if sum(sizes) != len(x):
             raise ValueError(f"groups of {sizes} do not make {len(x)} images")
         z = convolution.output(x, weight, stride)
@@ -80,13 +80,13 @@ class _ConvNorm(torch.autograd.Function):
             found = _plain_gradients(x, weight, gain, dy, statistics, stride, eps, sizes)
             return *found, dy.sum((0, 2, 3)), dy if ctx.needs_input_grad[4] else None, *[None] * 4
         dy = dy.contiguous(memory_format=LAST)
-        dz = torch.empty_like(z)
+        kernels, dz = threaded(len(gain)), torch.empty_like(z)
         dgain, dbias = torch.zeros_like(gain), torch.zeros_like(gain)
         dshortcut = torch.empty_like(z) if ctx.needs_input_grad[4] else None
         for rows, start, own in groups(z, sizes):
             group = rows, len(gain), at(z, start), at(mean, own), at(variance, own)
             images = (at(tensor, start) for tensor in (y, dy, dz, dshortcut))
-            threaded().norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias), fixed)
+            kernels.norm_backward(*group, at(gain), eps, *images, at(dgain), at(dbias), fixed)
         dx, dweight = convolution.gradients(x, weight, dz, stride, ctx.needs_input_grad[0])
         return dx, dweight, dgain, dbias, dshortcut, None, None, None, None
 

@@ -26,8 +26,6 @@ FLAGS += ("-Wl,-Bsymbolic",)  # or another library's `matmul` or `team` could st
 
 # Argument types: integer, pointer, double.
 SIGNATURES = {
-    "narrow_product": "iiipiippi",
-    "wide_product": "iiipiippi",
     "conv_scratch": "iiiiiii",
     "conv_forward": "iiiiiiipppp",
     "conv_backward": "iiiiiiipppppp",
@@ -38,6 +36,7 @@ SIGNATURES = {
     "drop_backward": "iipipidpppdpppp",
     "drop_second": "iipipidpppdppppppp",
 }
+WIDE_FROM = 32  # channels. At 20, AVX-512 gains a tenth on a Zen 5, and loses on an Ice Lake.
 C_TYPES = {"i": ctypes.c_ssize_t, "p": ctypes.c_void_p, "d": ctypes.c_double}
 
 
@@ -45,11 +44,16 @@ class UnavailableError(Exception):
     """The kernels cannot run on this machine; the message says why."""
 
 
-def threaded() -> ctypes.CDLL:
-    """The kernels, set to use as many threads as PyTorch does."""
-    library = load()
+def threaded(channels: int, inputs: int = WIDE_FROM) -> ctypes.CDLL:
+    """The kernels for a layer of this shape, set to use as many threads as PyTorch does."""
+    library = load(16 if channels >= WIDE_FROM and inputs >= 16 and has_avx512() else 8)
     _variable(library, "team").value = torch.get_num_threads()
     return library
+
+
+@functools.cache
+def has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @functools.cache
@@ -58,10 +62,11 @@ def _variable(library: ctypes.CDLL, name: str) -> ctypes.c_ssize_t:
 
 
 @functools.cache
-def load(*more_flags: str) -> ctypes.CDLL:
+def load(lanes: int) -> ctypes.CDLL:
     capability = torch.backends.cpu.get_cpu_capability()
     if capability not in ("AVX2", "AVX512"):
         raise UnavailableError("they need an x86 processor with AVX2")
+    more_flags = [f"-DLANES={lanes}", *["-mavx512f"] * (lanes == 16 and capability == "AVX512")]
     try:
         try:
             library = ctypes.CDLL(str(_build(*more_flags, "-fopenmp")))
@@ -75,7 +80,6 @@ def load(*more_flags: str) -> ctypes.CDLL:
         function = getattr(library, name)
         function.argtypes = [C_TYPES[letter] for letter in arguments]
         function.restype = ctypes.c_ssize_t if name.endswith("scratch") else None
-    _variable(library, "wide").value = capability == "AVX512"
     return library
 
 
