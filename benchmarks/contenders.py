@@ -194,13 +194,23 @@ def now() -> float:
 
 
 def product_rate(device: str) -> float:
-    """Float32 FLOP per second, by the faster of PyTorch's and NumPy's BLAS."""
+    """Float32 FLOP per second, by the fastest of PyTorch's BLAS, NumPy's and oneDNN."""
     side, rates = 8192 if device == "cuda" else 1024, []
     matrix = torch.rand(side, side, device=device)
-    for operand in [matrix] if device == "cuda" else [matrix, matrix.numpy()]:
+    products = [lambda: matrix @ matrix]
+    if device == "cpu":
+        from replaybench.models.products import WideProducts
+
+        array = matrix.numpy()
+        products += [
+            lambda: array @ array,
+            torch.no_grad()(lambda: WideProducts().linear(matrix, matrix)),
+        ]
+    for product in products:
+        product()  # oneDNN compiles on the first call
         start = now()
         for _ in range(20):
-            operand @ operand
+            product()
         rates.append(20 * 2 * side**3 / (now() - start))
     return max(rates)
 

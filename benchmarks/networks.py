@@ -9,6 +9,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 from contenders import product_rate
+from threadpoolctl import threadpool_limits
 
 from replaybench.jobs.machine.devices import keep_freed_memory
 from replaybench.models.classifier import Classifier
@@ -49,6 +50,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     rounds = parser.parse_args().rounds
     torch.set_num_threads(1)
+    threadpool_limits(1)  # NumPy's BLAS
     keep_freed_memory()
     for task, training in ("training", True), ("evaluation", False):
         found = medians({"ours": resnet(True, training), "plain": resnet(False, training)}, rounds)
@@ -56,8 +58,12 @@ def main() -> None:
         print(f"ResNet-18, {task}: {ours:.0f} ms against {plain:.0f}, {plain / ours:.2f} times")
     encoder = Encoder(VIT, None, None, "cpu")
     images = np.random.default_rng(0).integers(256, size=(encoder.batch, 32, 32, 3), dtype=np.uint8)
-    rate = len(images) / medians({"": lambda: encoder(images)}, min(rounds, 2))[""]
-    product = statistics.median(product_rate("cpu") for _ in range(rounds))
+    products: list[float] = []
+    turns = {
+        "ours": lambda: encoder(images),
+        "product": lambda: products.append(product_rate("cpu")),
+    }
+    rate, product = len(images) / medians(turns, rounds)["ours"], statistics.median(products[1:])
     share = rate * VIT_FLOP / product
     print(f"ViT-B: {rate:.2f} images/s, {share:.0%} of a product's {product / 1e9:.0f} GFLOP/s")
 

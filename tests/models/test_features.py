@@ -13,6 +13,7 @@ from replaybench.data.features import Features
 from replaybench.errors import ReplaybenchError
 from replaybench.models import extract
 from replaybench.models.encoders import Encoder
+from replaybench.models.products import WideProducts
 from replaybench.plan.runs import make_run
 from replaybench.plan.sources import Sources
 from replaybench.spec.project import Project
@@ -158,3 +159,17 @@ def test_features_are_made_once_and_only_their_users_wait_for_them(workflow):
     cares, _, uniform, _ = workflow.records()
     assert cares["encoder_seconds"] > 0 < cares["selection_seconds"]
     assert uniform["encoder_seconds"] is None
+
+
+@pytest.mark.parametrize("biased", [True, False])
+@pytest.mark.parametrize("shape", [(5, 48), (3, 7, 48), (2, 4, 3, 48)])
+def test_a_frozen_linear_layer_equals_float64_whichever_library_multiplies(shape, biased):
+    torch.manual_seed(0)
+    layer, x = (
+        torch.nn.Linear(48, 33, bias=biased),
+        torch.randn(shape[::-1]).permute(*range(len(shape))[::-1]),
+    )
+    with torch.no_grad(), WideProducts():
+        found = layer(x)
+    expected = layer.double()(x.double())
+    assert found.numpy() == pytest.approx(expected.detach().numpy(), abs=1e-5)

@@ -1,4 +1,5 @@
-# Evidence at the papers' own scale. TF32 acts only on a GPU: a CPU makes the same runs in float32.
+# Evidence at the papers' own scale. TF32 acts only on a GPU: a CPU trains in float32. The frozen
+# encoders run in bfloat16 where the device has units for it, and each record says which was used.
 
 studies:
   full_cares:  # the cells of Table 3 whose figures we have, and their controls

@@ -8,6 +8,7 @@ from torch.nn import functional
 from replaybench.errors import ReplaybenchError
 from replaybench.models.precision import chosen_precision, gpu_arithmetic
 from replaybench.models.pretrained import revision
+from replaybench.models.products import WideProducts
 from replaybench.models.weights_file import matching, read_tensors, without_prefix
 from replaybench.models.zoo import loading, require_whole_patches, timm_model
 from replaybench.spec.model_inputs import TORCHVISION_ENCODER, model_input
@@ -59,7 +60,7 @@ class Encoder:
         x = (x - self.mean) / self.std
         halved = torch.autocast(self.device.type, torch.bfloat16, self.precision == "bf16")
         try:
-            with gpu_arithmetic(self.precision), halved:
+            with gpu_arithmetic(self.precision), halved, WideProducts():
                 features = self.model(x).float().cpu().numpy()
         except (RuntimeError, AssertionError) as error:
             raise ReplaybenchError(
