@@ -172,6 +172,7 @@ def patients_on_both_sides(project):
         ("images/about.csv", "{n}"),
         ("images/metadata.jsonl", "{label}\\{n}.PNG"),
         ("images/metadata.parquet", "{n}.png"),
+        ("metadata.csv", "{n:05}.dcm"),
     ],
 )
 def test_a_table_among_class_folders_gives_the_groups(project, table, name):
@@ -189,6 +190,58 @@ def test_a_table_among_class_folders_is_asked_about(project):
     answer(project)
     with pytest.raises(ReplaybenchError, match=r"does metadata\.xlsx say which images"):
         sides(project, "scans")
+
+
+UNREAD = {
+    "metadata.json": lambda frame, file: frame.to_json(file, orient="records"),
+    "metadata.csv.gz": lambda frame, file: frame.to_csv(file),
+    "metadata.txt": lambda frame, file: frame.to_csv(file, sep="\t", encoding="utf-16"),
+    "some.csv": lambda frame, file: frame[:50].to_csv(file),
+    "videos.jsonl": lambda frame, file: (
+        frame.groupby("group")
+        .image.agg(list)
+        .reset_index()
+        .to_json(file, orient="records", lines=True)
+    ),
+    "images/a/0.json": lambda frame, file: file.write_text('{"patient_id": "P0"}'),
+}
+
+
+@pytest.mark.parametrize("name", UNREAD)
+def test_a_file_that_may_hold_groups_is_read_or_asked_about(project, name):
+    write_patients(project, "metadata.csv")
+    frame = pd.read_csv(table := project / "scans/metadata.csv", sep=";")
+    table.unlink()
+    UNREAD[name](frame, project / "scans" / name)
+    with pytest.raises(ReplaybenchError, match=f"does {name.split('/')[-1]} say which images"):
+        sides(project, "scans")
+    answer(project, scans={"group": "none"})
+    assert len(sides(project, "scans")[1]) == 24
+
+
+def test_files_that_say_nothing_of_the_images_raise_no_question(project):
+    write_images(project / "photos", noise(60, 12), [0, 1] * 30, "ab")
+    (project / "photos/classes.json").write_text('{"0": "a", "1": "b"}')
+    (project / "photos/notes.txt").write_text("A study of 60 photos, taken in 2020.")
+    (project / "photos/a/0.txt").write_text("0 0.5 0.5 0.2 0.2")
+    (project / "labels.csv").write_text(
+        "file,label\n" + "".join(f"{n}.png,{'ab'[n % 2]}\n" for n in range(60))
+    )
+    assert len(sides(project, "photos")[1]) == 12
+
+
+def test_a_table_of_groups_beside_the_datasets_folder_is_asked_about(project):
+    write_patients(project, "metadata.csv")
+    with pytest.raises(ReplaybenchError, match=r"does \.\./metadata\.csv say which images"):
+        sides(project, "scans/images")
+
+
+def test_a_group_is_one_however_its_name_is_spelt(project):
+    write_patients(project, "metadata.csv")
+    frame = pd.read_csv(table := project / "scans/metadata.csv", sep=";")
+    frame.loc[::2, "group"] = frame.group.str.lower()
+    frame.to_csv(table, index=False)
+    assert patients_on_both_sides(project) == set()
 
 
 def test_a_table_among_class_folders_gives_the_split(project):
@@ -235,6 +288,21 @@ def test_weights_are_not_tested_on_images_that_they_were_trained_on(project):
     with pytest.raises(ReplaybenchError, match="Add 'split_size: 9'"):
         replaybench.run(**given)
     assert replaybench.run(**given, split_size=9)["steps"] > 0
-    write_greys(project, 64)
-    with pytest.raises(ReplaybenchError, match="the data has changed since"):
-        replaybench.run(**given, split_size=9)
+    with pytest.raises(ReplaybenchError, match="the validation images"):
+        replaybench.run(**given, split_size=9, split="validation")
+
+
+def test_weights_remember_their_images_in_another_folder_and_through_another_run(project):
+    given = TINY | SMALL | {"backbone": "narrow_resnet10", "image_size": 9, "max_steps": 1}
+    write_greys(project)
+    write_images(project / "other", noise(20, 12), [0, 1] * 10, "ab")
+    for dataset in "greys", "other":
+        run_id = replaybench.run(**given | {"dataset": dataset})["run_id"]
+        (weights,) = project.glob(f"results/runs/*{run_id}*/weights.safetensors")
+        given["backbone_weights"] = str(weights)
+    (project / "greys").rename(project / "renamed")
+    trained = {*sides(project, "renamed", image_size=9)[0][:, 0, 0, 0]}
+    leaked = trained & {*sides(project, "renamed", image_size=12)[1][:, 0, 0, 0]}
+    with pytest.raises(ReplaybenchError, match=f"at least {len(leaked)} of the test images"):
+        replaybench.run(**given | {"dataset": "renamed", "image_size": 12})
+    assert replaybench.run(**given | {"dataset": "renamed"})["steps"] == 1

@@ -3,6 +3,7 @@
 import json
 import os
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import checksum
 from replaybench.review.anonymity import refuse_telltales
 from replaybench.review.comparison import Outcome, compare
+from replaybench.review.package import is_as_zipped
 
 
 def alter(file, processor=None, **results):
@@ -79,7 +81,7 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     refusal = "methods/mine.py, at line 1, has 'someuser', which is your user name"
     assert refusal in command("supplement", "s", "--out", out, code=2)
     own.write({"methods/mine.py": source})
-    assert "is no supplement" in command("supplement", "--out", "notes.txt", code=2)
+    assert "not as replaybench wrote it" in command("supplement", "--out", "notes.txt", code=2)
     command("supplement", "s", "--out", out)
 
     with zipfile.ZipFile(out) as archive:
@@ -87,6 +89,10 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
         files = {
             name.removeprefix("supplement/"): archive.read(name) for name in archive.namelist()
         }
+    assert is_as_zipped(Path(out))
+    with zipfile.ZipFile(out, "a") as archive:
+        archive.writestr("appendix.txt", "mine")
+    assert "not as replaybench wrote it" in command("supplement", "s", "--out", out, code=2)
     commit = home.call("git", "rev-parse", "HEAD")[:8]
     for word in "someuser", str(tmp_path), commit:
         assert not [name for name, content in files.items() if word.encode() in content]

@@ -85,6 +85,13 @@ def test_a_wrapper_cannot_switch_off_a_hook_of_its_host(add):
         run(method="mine", **{"mine.host": "self_taught"})
 
 
+def test_a_wrapper_cannot_overwrite_an_attribute_of_its_host(add):
+    add(WRAPPER.format("end_segment(self): super().end_segment(); self.teacher = None"))
+    with pytest.raises(ReplaybenchError, match=r"each other's `self\.teacher`"):
+        run(method="mine")
+    assert run(method="mine", **{"mine.host": "er"})["steps"] > 0
+
+
 def test_a_wrappers_predict_is_not_replaced_by_its_hosts_export(add):
     add(WRAPPER.format("predict(self, x): return x.new_ones(len(x), 1) * x.new_tensor(range(4))"))
     model = replaybench.load_model(run(method="mine"))

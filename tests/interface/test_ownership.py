@@ -34,10 +34,12 @@ def test_clean_leaves_the_users_files_and_whatever_a_study_refers_to(project):
         "data/stores/shop-0123456789abcdef/stock.csv",
         folder.relative_to(project) / "notes.txt",
     )
+    copies = {"best.safetensors": "weights.safetensors", "for-paper.json": "result.json"}
+    for copy, original in copies.items():
+        (folder / copy).write_bytes((folder / original).read_bytes())
     assert "Deleted 1 of 1" in command("clean", "--delete")
-    assert (
-        intact() and weights.exists() and [each.name for each in folder.iterdir()] == ["notes.txt"]
-    )
+    assert intact() and weights.exists()
+    assert {each.name for each in folder.iterdir()} == {"notes.txt", *copies}
 
 
 def test_clean_leaves_runs_on_a_local_copy_that_this_call_does_not_know(project, monkeypatch):

@@ -1,5 +1,7 @@
 """A table tells the whole cost and the whole protocol."""
 
+import re
+
 import numpy as np
 import pytest
 from made_up import Report
@@ -75,3 +77,15 @@ def test_a_wrapper_that_does_nothing_holds_what_its_host_holds(own, host):
     own.write({"methods/mine.py": wrapper + "class Mine(Method): pass"})
     wrapped, alone = (replaybench.run(**FAST, method=name) for name in ("mine", host))
     assert wrapped["memory_mb"] == approx(alone["memory_mb"], abs=1e-4)
+
+
+def test_a_column_never_ranks_a_nominal_count_against_a_measured_one(tmp_path):
+    study = {"published": [], "claims": [], "overrides": {"er_ace": {"repeats": 2}}}
+    report = Report(tmp_path, **study).file(tflops=17.0, tflops_measured=13.0).build()
+    assert "Measured TFLOPs" in report.table() and "17" not in re.sub("%.*", "", report.table())
+
+
+def test_the_settings_table_says_whose_a_setting_is_that_the_others_lack(tmp_path):
+    study = {"published": [], "overrides": {"er_ace": {"test_per_class": 7}}}
+    protocol = Report(tmp_path, **study).file().build().folder / "protocols/one.tex"
+    assert r"test\_per\_class & 7 & ER-ACE" in protocol.read_text()

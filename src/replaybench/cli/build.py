@@ -41,7 +41,10 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
     if stale - {"track"} or runs_left(records):
         if (reason := why_plain()) and runs_left(records) and not visible_gpus():
             print(f"Training is on plain PyTorch, which is slower, since {reason}.")
+        edited = manifest.set_aside(records)
         fault = _run_workflow(records, cores, request)
+        for file in sorted(manifest.set_aside(records) - edited):
+            print(f"A file that you had edited has been made again. Yours is now {file}")
         stale = manifest.stale_stages(records := Records(project, plan))
         if not fault and not minutes and (cause := _changed_since(records)):
             print(f"The report is of the project as it was planned. Since then, {cause}.")

@@ -27,6 +27,7 @@ from replaybench.data.readers.layouts import read_digits, read_layout
 from replaybench.data.readers.listings import read_listing
 from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, square
 from replaybench.data.store import FORMAT, HELD, SPLITS
+from replaybench.data.traces import trace
 from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError, is_disk_full
 from replaybench.spec.catalog import DATASETS, MOST_CLASSES, Source
@@ -63,6 +64,12 @@ class Index:
     suspect: str | None
     largest_side: int
     drawn: bool
+    scored: dict[str, list[str]]
+    """The traces of the images that test, and of those that validate, less those of twins."""
+
+
+def scored_traces(source: Source) -> dict[str, list[str]]:
+    return _index(source, Path(str(source.path)), lambda pixels: None).scored
 
 
 def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
@@ -75,7 +82,8 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
     variant = None
     if source.dataset in DATASETS and index.fingerprint != source.fingerprint:
         variant = f"{index.layout}-{index.fingerprint[:8]}"
-    twins = index.twins if variant or source.dataset not in DATASETS else []
+    is_own = variant or source.dataset not in DATASETS
+    twins = index.twins if is_own else []
     surveyed = replace(
         source,
         fingerprint=index.fingerprint,
@@ -85,7 +93,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
         timed=bool(index.times),
         domains=len(set(index.times.get("train", ()))),
         twins=len(twins),
-        suspect=index.suspect,
+        suspect=index.suspect if is_own else None,
         largest_side=index.largest_side,
         scaling=index.scaling,
         drawn=index.drawn,
@@ -227,6 +235,7 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
     if not (named and (whole == named.fingerprint or (resized and not source.variant))):
         held = _held(rows["train"], copy)  # the official data's validation split is a protocol
     whole = with_held(whole, held)
+    validating = _usual_validation(rows["train"]) if held is None else held
     times = column(2) if copy.times else {}
     return Index(
         layout=copy.layout,
@@ -243,6 +252,10 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         suspect=copy.groups.suspect,
         largest_side=max(map(min, sizes)),
         drawn=not was_split,
+        scored={
+            "test": [trace(stored(row)) for row in rows["test"] if stored(row) not in trained],
+            "validation": [trace(stored(rows["train"][n])) for n in validating],
+        },
     )
 
 
@@ -251,9 +264,13 @@ def _units(rows: list[Row], copy: DatasetCopy) -> list[list[int]]:
     return splitting.units([row[1] for row in rows], *groups)
 
 
+def _usual_validation(rows: list[Row]) -> set[int]:
+    return splitting.for_validation([row[0] for row in rows], [[n] for n in range(len(rows))])
+
+
 def _held(rows: list[Row], copy: DatasetCopy) -> list[int] | None:
     labels, together = [row[0] for row in rows], _units(rows, copy)
-    usual = splitting.for_validation(labels, [[number] for number in range(len(rows))])
+    usual = _usual_validation(rows)
     if all(len(usual.intersection(unit)) in (0, len(unit)) for unit in together):
         return None
     return sorted(splitting.for_validation(labels, together))

@@ -23,7 +23,6 @@ class Store:
         about = read_json(folder / "store.json", "store", FORMAT, cure)
         self.class_names: list[str] = about["class_names"]
         self.content: str = about["content"]
-        self.fingerprint: str = about.get("fingerprint", self.content)
         self.mean: list[float] = about["mean"]
         self.std: list[float] = about["std"]
         try:

@@ -126,8 +126,8 @@ class Ledger:
         slot_bytes = 3 * s.image_size**2 + 4 * len(method.seen) * (method.buffer.logits is not None)
         nominal = method.nominal_passes(samples, evaluations)
         undeclared = self._is_own and parts.method_of(s).about.passes is None
-        if s.freeze_backbone or s.repeats > 1 or s.compute or undeclared:
-            nominal = meter.passes  # no convention allows for these
+        if s.breaks_convention or undeclared:
+            nominal = meter.passes
         return {
             "parameters": sum(parameter.numel() for parameter in method.parameters()),
             "multiply_adds": self._whole,

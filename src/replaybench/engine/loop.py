@@ -24,6 +24,7 @@ from replaybench.core.schedules import SCHEDULES
 from replaybench.core.stepper import Stepper
 from replaybench.data.features import Features
 from replaybench.data.store import Store
+from replaybench.data.traces import traces_of
 from replaybench.engine import weights
 from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.engine.assemble import make_method
@@ -94,7 +95,6 @@ class Training:
     @observed
     def _set_up(self, store: Store, execution: str, parent: Path | None) -> None:
         settings, stream, device, features = self.settings, self.stream, self.device, self._features
-        self._fingerprint = store.fingerprint
         self._reseed("setup")
         for scope in list(self.observer.scopes.values()):
             scope.load()
@@ -106,6 +106,8 @@ class Training:
             stream, settings, part.about, self.start.inherited
         )
         model = self.start.model(len(stream.class_order), features).to(device)
+        met = np.concatenate([stream.ids, stream.unlabelled_ids])
+        self._traces = traces_of(store.images["train"], met, self.start.trained_on)
         train = self._held_out = inputs(store, features, "train", settings, device)
         if settings.split == "test":
             self._held_out = inputs(store, features, "test", settings, device)
@@ -387,7 +389,7 @@ class Training:
             "class_order": self.stream.class_order.tolist(),
             "dataset_classes": int(self._truth.max()) + 1,
             "moments": self._held_out.moments,
-            "data": self._fingerprint,
+            "trained_on": self._traces,
         }
         sample = self._held_out.gather(torch.from_numpy(self.stream.scored_ids[:8]).to(self.device))
         held = {"method": self.method, **self._namespaces} if self._needs_its_method else {}

@@ -6,6 +6,7 @@ import torch
 
 from replaybench.core.method import Method
 from replaybench.data.features import Features
+from replaybench.data.traces import Traces
 from replaybench.engine.unchanged import Pretrained, read_weights
 from replaybench.engine.weights import model_part, rebuilt
 from replaybench.models.classifier import Classifier
@@ -29,6 +30,7 @@ class StartingWeights:
         self.settings, self.parent = settings, parent
         self.from_host = has_host(settings)
         self.pretrained: Pretrained | None = None
+        self.trained_on: Traces = {}
         self.inherited = inherited_segments(settings, segments)
 
     def model(self, classes: int, features: Features | None) -> Classifier:
@@ -42,6 +44,7 @@ class StartingWeights:
             self.pretrained = Pretrained.of(s, model) if s.is_pretrained else None
             return model
         weights, about = read_weights(file)
+        self.trained_on = about.get("trained_on", {})
         model = Classifier(s, classes, about.get("shape") if self.parent else None)
         if "pretrained" in about:
             self.pretrained = Pretrained.left_out_of(about["pretrained"])

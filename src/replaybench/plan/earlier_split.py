@@ -1,4 +1,4 @@
-"""Weights from one of our runs must not have been trained on the images that now test them."""
+"""Weights from one of our runs must not have been trained on the images that now score them."""
 
 import functools
 import json
@@ -12,20 +12,27 @@ from replaybench.plan.sources import Sources, Weights
 from replaybench.spec.catalog import Source
 
 
-def refuse_other_split(weights: Weights, source: Source, sources: Sources) -> None:
-    about = _about(weights) if source.drawn else {}
-    if not (then := about.get("settings")) or not sources.is_same(then["dataset"], source.dataset):
-        return
-    side, split_side = then["image_size"], then.get("split_size")
-    leak = f"{Path(weights.path).name} was trained on another split of {source.dataset}, and so on"
-    if "data" in about:
-        if about["data"] != sources.source(source.dataset, side, split_side).fingerprint:
+def refuse_other_split(weights: Weights, source: Source, split: str, sources: Sources) -> None:
+    """Their settings give the cure where one is known. Their traces find any other overlap."""
+    about, name = _about(weights), Path(weights.path).name
+    if (then := about.get("settings")) and sources.is_same(then["dataset"], source.dataset):
+        side = then.get("split_size") or then["image_size"]
+        if source.drawn and side != source.sides[-1]:
             raise ReplaybenchError(
-                f"{leak} some of its test images: the data has changed since. Train those weights "
-                "again, or give the data a test split of its own."
+                f"{name} was trained on another split of {source.dataset}, and so on its test "
+                f"images. Add 'split_size: {side}'."
             )
-    if (split_side or side) != source.sides[-1]:
-        raise ReplaybenchError(f"{leak} its test images. Add 'split_size: {split_side or side}'.")
+        if split == "validation" and then.get("split") != split:
+            raise ReplaybenchError(
+                f"{name} was trained on the validation images of {source.dataset} too. Train those "
+                "weights with 'split: validation'."
+            )
+    for side, traces in about.get("trained_on", {}).items():
+        if met := sources.scored(source, int(side), split).intersection(traces):
+            raise ReplaybenchError(
+                f"{name} was trained on at least {len(met)} of the {split} images of "
+                f"{source.dataset}. Train those weights again, on this split of the data."
+            )
 
 
 @functools.cache

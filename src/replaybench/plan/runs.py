@@ -140,7 +140,7 @@ def identify(settings: Settings, sources: Sources) -> Run:
     for key in "encoder_weights", "backbone_weights":
         if path := getattr(settings, key):
             files[key] = sources.weights(key, path)
-            refuse_other_split(files[key], source, sources)
+            refuse_other_split(files[key], source, settings.split, sources)
             changed[key] = files[key].fingerprint
     if settings.pretrain_dataset:
         earlier = sources.source(settings.pretrain_dataset, settings.image_size)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.data.readers import spreadsheet
-from replaybench.data.readers.groups import question_of_groups
+from replaybench.data.readers.groups import question_of_groups, tables_above
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
 from replaybench.spec.catalog import DATASETS, OWN_SIDE, Dataset, Source, resized_fingerprint
 from replaybench.spec.model_inputs import model_input
@@ -31,7 +31,7 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 7  # raise it when some copy would be read differently
+READERS_REVISION = 8  # raise it when some copy would be read differently
 REMEMBERED = (
     "fingerprint",
     "classes",
@@ -69,6 +69,7 @@ class Sources:
         self.project = project
         self._found: dict[tuple[str, int, int | None], Source] = {}
         self._stamps: dict[Path, str] = {}
+        self._scored: dict[Path, dict[str, Any]] = {}
         self._told: set[str] = set()
         self._weights: dict[str, Weights] = {}
 
@@ -236,14 +237,33 @@ class Sources:
         base = self.project.root if (self.project.root / "params.yaml").exists() else Path.cwd()
         return locate(text, base)
 
-    def _survey(self, source: Source) -> Source:
-        """Read a local copy through, unless its files are as they were last time."""
+    def _cache_of(self, source: Source, kind: str = "") -> Path:
         path = Path(str(source.path))
         if path not in self._stamps:
-            self._stamps[path] = stamp(files_of(source))
+            self._stamps[path] = stamp([*files_of(source), *map(str, tables_above(path))])
         key = digest([asdict(source), self._stamps[path], READERS_REVISION], 24)
-        cached = self.project.work / "sources" / f"{key}.json"
-        if not cached.exists():
+        return self.project.work / "sources" / f"{key}{kind}.json"
+
+    def scored(self, source: Source, side: int, split: str) -> set[str]:
+        """The traces that a local copy's scored images have at this side. A copy of the official
+        data, or one that is not here, has none."""
+        if not source.path or _is_absent(source):
+            return set()
+        if source.dataset in DATASETS and not (source.variant or source.drawn):
+            return set()
+        split_side = source.sides[-1] if side != source.sides[-1] else None
+        wanted = replace(source, side=side, split_side=split_side)
+        if not (cached := self._cache_of(wanted, "-scored")).exists():
+            from replaybench.data.ingest import scored_traces
+
+            write_json(cached, {"format": 1} | scored_traces(wanted))
+        if cached not in self._scored:
+            self._scored[cached] = read_json(cached, "cache", 1, "Delete it.")
+        return set(self._scored[cached][split])
+
+    def _survey(self, source: Source) -> Source:
+        """Read a local copy through, unless its files are as they were last time."""
+        if not (cached := self._cache_of(source)).exists():
             from replaybench.data.ingest import survey  # only this path needs NumPy and Pillow
 
             log.info("Reading %s once, to take its fingerprint", source.path)

@@ -33,8 +33,11 @@ def settings_table(study: StudyResults) -> TableLayout:
             values.setdefault(key, {}).setdefault(value, {})[result.cell.label] = None
     body = []
     for key, methods in values.items():
+        unset = any(
+            r.settings.flat().get(key, "") is None and key not in r.cell.idle for r in study.results
+        )
         for value, labels in methods.items():
-            holders = ", ".join(labels) if len(methods) > 1 else ""
+            holders = ", ".join(labels) if len(methods) > 1 or unset else ""
             body.append(([text(key), text(value), text(holders)], ""))
     head = [text("Setting"), text("Value"), text("Methods, where they differ")]
     return TableLayout(text(f"{study.title}: the settings."), "lll", head, body)

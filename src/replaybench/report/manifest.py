@@ -85,6 +85,10 @@ def _set_aside_edited(folder: Path, written: Hashes) -> None:
             log.warning("%s has been edited, and is made again. Yours is now %s", file, kept)
 
 
+def set_aside(records: Records) -> set[Path]:
+    return set((records.project.report(records.plan.name) / EDITED).rglob("*.*"))
+
+
 def publish(records: Records, stage: str, draft: Path, sources: str) -> None:
     """Copy a stage's draft into place. Only files that it wrote earlier are ever removed."""
     folder = records.project.report(records.plan.name)

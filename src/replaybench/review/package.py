@@ -7,6 +7,7 @@ import sys
 import zipfile
 from collections.abc import Iterable
 from importlib import metadata
+from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -14,6 +15,7 @@ from packaging.version import Version
 
 from replaybench.spec.imports import PACKAGE
 from replaybench.spec.project import SHIPPED
+from replaybench.util.files import digest
 from replaybench.util.version import VERSION
 
 WHEEL = f"replaybench-{VERSION}-py3-none-any.whl"
@@ -52,7 +54,19 @@ def zipped(files: dict[str, bytes]) -> bytes:
         for name, data in files.items():
             (member := zipfile.ZipInfo(name)).external_attr = 0o100644 << 16
             archive.writestr(member, data, zipfile.ZIP_DEFLATED)
+        archive.comment = _seal(archive)
     return content.getvalue()
+
+
+def _seal(archive: zipfile.ZipFile) -> bytes:
+    return digest([(each.filename, each.CRC) for each in archive.infolist()]).encode()
+
+
+def is_as_zipped(file: Path) -> bool:
+    if not (file.is_file() and zipfile.is_zipfile(file)):
+        return False
+    with zipfile.ZipFile(file) as archive:
+        return archive.comment == _seal(archive)
 
 
 def pins(modules: Iterable[str]) -> tuple[list[str], list[str]]:

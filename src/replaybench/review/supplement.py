@@ -6,7 +6,6 @@ It is a new project. Paths outside the old one get new names, and its report is 
 import io
 import os
 import tempfile
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +34,7 @@ from replaybench.spec.own.files import OBSERVED
 from replaybench.spec.project import SHIPPED, Project
 from replaybench.spec.settings import is_path
 from replaybench.util.files import digest, locate, read_json, write_bytes, write_json
+from replaybench.util.owned import not_ours
 from replaybench.util.yamlfile import read_yaml
 
 TOP = "supplement"
@@ -60,8 +60,8 @@ DATA = "\nNo images are included. To verify a run on `{name}`, put that dataset 
 def write_supplement(records: Records, out: Path) -> str:
     """Return a line for the user."""
     project, suite = records.project, records.plan.name
-    if out.exists() and not _is_supplement(out):
-        raise ReplaybenchError(f"{out} exists, and is no supplement. Choose another --out.")
+    if out.exists() and not package.is_as_zipped(out):
+        raise not_ours(out)
     if not (finished := [run for name, run in records.plan.runs.items() if records.find(name)]):
         raise ReplaybenchError(f"no run of {suite} has finished. Build it first.")
     with tempfile.TemporaryDirectory() as scratch:
@@ -86,13 +86,6 @@ def write_supplement(records: Records, out: Path) -> str:
     write_bytes(out, package.zipped({f"{TOP}/{name}": content for name, content in files.items()}))
     gaps = f" {left} runs have not finished." if (left := len(runs_left(records))) else ""
     return f"Wrote {out}: {len(finished)} records, {out.stat().st_size / 1e6:.1f} MB.{gaps}"
-
-
-def _is_supplement(file: Path) -> bool:
-    if not (file.is_file() and zipfile.is_zipfile(file)):
-        return False
-    with zipfile.ZipFile(file) as archive:
-        return any(name.startswith(f"{TOP}/replaybench-") for name in archive.namelist())
 
 
 class Supplement:

@@ -2,6 +2,9 @@
 
 import ast
 import dataclasses
+import dis
+import inspect
+import itertools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -27,6 +30,23 @@ def inherited(own: About, host: About) -> About:
         elif name not in NOT_INHERITED and mine == getattr(blank, name):
             values[name] = theirs
     return dataclasses.replace(own, **values)
+
+
+def attributes_in_common(wrapper: type, host: type) -> list[str]:
+    """Those that both assign, and that do not come from a class that they share."""
+    shared = set(wrapper.__mro__) & set(host.__mro__)
+    mine, theirs = (_assigned(set(kind.__mro__) - shared) for kind in (wrapper, host))
+    return sorted(mine & theirs - _assigned(shared))
+
+
+def _assigned(kinds: set[type]) -> set[str]:
+    functions = (each for kind in kinds for each in vars(kind).values() if inspect.isfunction(each))
+    steps = (step for each in functions for step in dis.get_instructions(inspect.unwrap(each)))
+    return {
+        store.argval
+        for load, store in itertools.pairwise(steps)
+        if store.opname == "STORE_ATTR" and load.argrepr.rpartition(" ")[2] == "self"
+    }
 
 
 def base_file(path: Path, is_part: Callable[[Path], bool], name: str | None = None) -> Path | None:

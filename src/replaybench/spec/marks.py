@@ -1,7 +1,8 @@
-"""Tell our files from the user's by what they hold. A name proves nothing."""
+"""Tell our files from the user's by what they hold. A name alone proves nothing."""
 
 import contextlib
 import json
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ KEYS = {
 ARRAYS = {"stream": "segment_ends.npy", "predictions": "log_probabilities.npy"}
 BESIDE = {"store.json": {*STORE_FILES, "train_held.npy"}, "features.json": {"features.npy"}}
 """The arrays that each of these files describes."""
+NAMES = re.compile(r"(result|store|features)\.json|predictions\.npz|(weights|task\d+)\.safetensors")
+"""Those that we give within a folder. The user's copy of such a file has our mark too."""
 
 
 def about(file: Path) -> dict[str, Any] | None:
@@ -44,6 +47,7 @@ def ours_in(path: Path) -> list[Path]:
     """The file itself; or those of a run's, a store's or features' folder."""
     if path.is_symlink() or not path.is_dir():
         return [path] if not path.is_symlink() and about(path) is not None else []
-    marked = [file for file in sorted(path.iterdir()) if file.is_file() and about(file) is not None]
+    named = (file for file in sorted(path.iterdir()) if NAMES.fullmatch(file.name))
+    marked = [file for file in named if file.is_file() and about(file) is not None]
     arrays = (path / name for file in marked for name in sorted(BESIDE.get(file.name, ())))
     return [*filter(Path.exists, arrays), *marked]

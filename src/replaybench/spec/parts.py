@@ -140,6 +140,11 @@ def _wrapped(module: ModuleType, wrapper: type, host: type) -> type:
                 f"{wrapper.__name__}'s `{name}` would switch off that of {host.__name__}. "
                 f"Call `super().{name}` in it."
             )
+    if shared := hosts.attributes_in_common(wrapper, host):
+        raise ReplaybenchError(
+            f"{wrapper.__name__} and its host {host.__name__} would overwrite each other's "
+            f"`self.{shared[0]}`. Give yours another name."
+        )
     made = vars(module).setdefault("__wrapped__", SimpleNamespace())
     if not hasattr(made, host.__name__):
         names = {"__module__": module.__name__, "__qualname__": f"__wrapped__.{host.__name__}"}

@@ -10,7 +10,7 @@ from pathlib import Path
 from PIL import Image
 
 from replaybench.data.readers import metadata
-from replaybench.data.readers.groups import UNREAD, Groups, groups_among
+from replaybench.data.readers.groups import NONE, TABLES, Groups, groups_among
 from replaybench.data.readers.pictures import DatasetCopy, Item, label_order
 from replaybench.data.readers.splits import (
     SPLIT_NAMES,
@@ -20,6 +20,7 @@ from replaybench.data.readers.splits import (
     split_named,
 )
 from replaybench.data.readers.spreadsheet import split_in
+from replaybench.data.readers.unread import unread_above, unread_among
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.catalog import Source
 from replaybench.util.files import walk
@@ -99,12 +100,14 @@ def read_folder(
     rows = [(split, labels[steps[level]], text) for split, steps, text in found]
 
     others = [*beside, *map(Path, _other_files(root, splits, {text for *_, text in rows}))]
-    tables = [file for file in others if file.suffix.lower() in metadata.SUFFIXES]
+    tables = [file for file in others if file.suffix.lower() in TABLES]
     said = metadata.read_metadata(tables, [text for *_, text in rows], source.encoding)
     within = [
         "/".join(steps[: level + 2]) if len(steps) > level + 2 else "" for _, steps, _ in found
     ]
-    groups = _groups(within, said.columns, [row[1] for row in rows], others, source.group)
+    groups = _groups(within, said.columns, [row[1] for row in rows], source.group)
+    if not groups.suspect and source.group != NONE:
+        groups = groups._replace(suspect=_in_doubt(groups, said, rows, others, class_names, source))
     is_split = rows and rows[0][0]
     column = None if is_split else _split_column(said)
     if said.unclear and (column or groups.column in said.columns or groups.suspect in said.columns):
@@ -126,7 +129,6 @@ def _groups(
     within: list[str],
     columns: dict[str, list[str]],
     labels: list[int],
-    other_files: list[Path],
     chosen: str | None,
 ) -> Groups:
     """`within` is each image's folder inside its class's, if it has one."""
@@ -137,7 +139,28 @@ def _groups(
         return groups
     if len(set(within)) > len(set(labels)) and max(Counter(filter(None, within)).values()) > 1:
         return Groups(suspect="folder")
-    return Groups(suspect=next((f.name for f in other_files if f.suffix.lower() in UNREAD), None))
+    return groups
+
+
+def _in_doubt(
+    groups: Groups,
+    said: metadata.Metadata,
+    rows: list[tuple[str | None, int, str]],
+    others: list[Path],
+    classes: list[str],
+    source: Source,
+) -> str | None:
+    """A table of groups that leaves images out; or, with no groups, a file that may hold them."""
+    if groups.column in said.columns:
+        drawn_from = {place for place, (split, *_) in enumerate(rows) if split != "test"}
+        return None if drawn_from <= said.listed else said.files[0].name
+    if groups.column:
+        return None
+    images, labels = [row[2] for row in rows], [row[1] for row in rows]
+    read = said.files if 2 * len(said.listed) >= len(rows) else []
+    return unread_among([file for file in others if file not in read], images, classes) or (
+        unread_above(Path(source.path), images, labels) if source.path else None
+    )
 
 
 def _split_column(said: metadata.Metadata) -> str | None:

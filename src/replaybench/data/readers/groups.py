@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from replaybench.errors import unknown
@@ -15,10 +16,11 @@ TELLING = re.compile(
     "patient|lesion|video|subject|case|study|person|session|clip|series|speaker|writer|slide|scan"
     "|individual|participant|sequence|track|specimen|group|donor|animal|(^|[^a-z])id$"
 )
-
-
-UNREAD = ".xlsx", ".xls", ".ods", ".numbers"
-"""Tables that may hold groups, and that we cannot read."""
+TABLES = ".csv", ".tsv", ".jsonl", ".parquet"
+"""Those that we read among images."""
+OPAQUE = ".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".feather", ".gz", ".mat", ".pkl"
+TEXT = ".csv", ".tsv", ".txt", ".json", ".jsonl", ".xml", ".yaml", ".yml"
+"""With the opaque ones, the files that may hold groups."""
 MANY = 10  # values of a column, beyond those of a camera, a sex or a fold
 
 
@@ -26,21 +28,22 @@ class Groups(NamedTuple):
     names: Sequence[Any] | None = None
     """Of each item's group."""
     suspect: str | None = None
-    """An unused column that looks like one of groups, or a table that we cannot read."""
+    """An unused column that looks like one of groups, or a file that may hold them."""
     column: str | None = None
 
 
 def groups_among(
     columns: Mapping[str, Sequence[Any]], labels: Sequence[Any], chosen: str | None
 ) -> Groups:
-    """`columns` are the unused ones. An image with an empty cell stands alone."""
+    """`columns` are the unused ones. An image with an empty cell stands alone. Names that differ
+    only in case or spacing are one group, which can never leak."""
     if chosen == NONE:
         return Groups()
     if chosen and chosen not in columns:
         raise unknown("column of groups", chosen, [*columns, NONE])
     column = chosen or next((name for name in columns if name.lower().strip() in OWN_NAMES), None)
     cells = enumerate(columns[column] if column else [None] * len(labels))
-    names = [row if cell in ("", None) else str(cell) for row, cell in cells]
+    names = [row if cell in ("", None) else str(cell).strip().casefold() for row, cell in cells]
     suspects = (
         name
         for name, others in columns.items()
@@ -70,11 +73,18 @@ def _looks_like(name: str, cells: Sequence[Any], labels: Sequence[Any]) -> bool:
     return bool(telling) or ((are_names or pairs == len(counts)) and 2 * repeated >= len(cells))
 
 
+def tables_above(dataset: Path) -> list[Path]:
+    files = dataset.resolve().parent.glob("[!.]*")
+    return sorted(file for file in files if file.suffix.lower() in TABLES)
+
+
 def question_of_groups(suspect: str, where: object) -> str:
-    if suspect.lower().endswith(UNREAD):
+    if suspect.lower().endswith(OPAQUE + TEXT):
         return (
             f"does {suspect} say which images of {where} belong together, as a patient's do? We "
-            "must draw a split. Save it as CSV in its place; or, if they are independent, put "
+            "must draw a split, and cannot find each image's group there. Put a CSV into that "
+            "folder, with the columns file and group and a line for every image; or, if they are "
+            "independent, put "
             f"'reading: {{DATASET: {{group: {NONE}}}}}' in local.yaml."
         )
     return (

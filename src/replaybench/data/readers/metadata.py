@@ -11,7 +11,8 @@ from PIL import Image
 from replaybench.data.readers import spreadsheet
 from replaybench.errors import ReplaybenchError
 
-SUFFIXES = (*spreadsheet.SUFFIXES, ".jsonl", ".parquet")
+CONVERTED = ".dcm", ".dicom", ".nii", ".npy", ".svs", ".heic", ".raw"
+"""What a table may still call images that have been converted."""
 Lines = list[list[str]]
 
 
@@ -19,22 +20,28 @@ class Metadata(NamedTuple):
     columns: dict[str, list[str]]
     """A cell for each image, which is empty where no line names it."""
     files: list[Path]
+    listed: set[int]
+    """The images that some line names."""
     unclear: str | None
     """Of a line that fits several images: what is wrong, and the cure."""
 
 
 class Pictures:
-    """Finds the images that a cell names: by a path, its end, or a name with no suffix."""
+    """Finds the images that a cell names: by a path, its end, or a name with any suffix or none.
+    A spreadsheet drops a number's leading zeros."""
 
     def __init__(self, files: Sequence[str]):
-        self._files, self._suffixes = files, Image.registered_extensions()
+        self._files, self._suffixes = files, {*Image.registered_extensions(), *CONVERTED}
         self._by_name: dict[str, list[int]] = defaultdict(list)
         for row, file in enumerate(files):
             self._by_name[self._steps(file)[-1]].append(row)
 
     def _steps(self, text: str) -> list[str]:
         stem, dot, suffix = text.casefold().replace("\\", "/").rpartition(".")
-        return (stem if dot + suffix in self._suffixes else stem + dot + suffix).split("/")
+        *folders, name = (stem if dot + suffix in self._suffixes else stem + dot + suffix).split(
+            "/"
+        )
+        return [*folders, name.lstrip("0") or "0" if name.isdecimal() else name]
 
     def has(self, cell: str) -> bool:
         return self._steps(cell)[-1] in self._by_name
@@ -53,7 +60,7 @@ class Pictures:
 def read_metadata(tables: Sequence[Path], files: Sequence[str], encoding: str | None) -> Metadata:
     """A table counts if one of its columns names the images."""
     columns: dict[str, list[str]] = defaultdict(lambda: [""] * len(files))
-    pictures, used, unclear = Pictures(files if tables else []), [], None
+    pictures, used, listed, unclear = Pictures(files if tables else []), [], set[int](), None
     for table in tables:
         readings = (_naming(lines, pictures) for lines in _readings(table, encoding))
         if not (found := next(filter(None, readings), None)):
@@ -62,6 +69,7 @@ def read_metadata(tables: Sequence[Path], files: Sequence[str], encoding: str | 
         used.append(table)
         for line in lines:
             rows = pictures.named(line[key], line, table)
+            listed.update(rows)
             if len(rows) > 1:
                 unclear = (
                     f"'{line[key]}' in {table} may be {files[rows[0]]} or {files[rows[1]]}. "
@@ -70,7 +78,7 @@ def read_metadata(tables: Sequence[Path], files: Sequence[str], encoding: str | 
             for place, (heading, cell) in enumerate(zip(headings, line, strict=False)):
                 for row in rows if place != key and cell else ():
                     columns[heading][row] = cell
-    return Metadata(dict(columns), used, unclear)
+    return Metadata(dict(columns), used, listed, unclear)
 
 
 def _naming(lines: Lines, pictures: Pictures) -> tuple[int, list[str], Lines] | None:

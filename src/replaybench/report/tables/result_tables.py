@@ -32,6 +32,7 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
     """Costs close each row, as a range over its columns, unless the columns are datasets."""
     if not (results := study.where(spec.where)):
         return None
+    spec = _on_one_basis(spec, results)
     row_keys = study.varying(results, but=["method", *spec.columns])
     ranged = (
         [] if "dataset" in spec.columns else [m for m in spec.metrics if known.kind_of(m) == "cost"]
@@ -86,6 +87,18 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
         body,
         [span for span in spans if span[1]] if any(title.tex for title, _ in titles) else [],
     )
+
+
+def _on_one_basis(spec: Table, results: Sequence[Result]) -> Table:
+    """A paper's nominal count cannot be ranked against a measured one, so then all are measured."""
+    nominal = {
+        parts.method_of(r.settings).about.passes is not None and not r.settings.breaks_convention
+        for r in results
+    }
+    if len(nominal) == 1:
+        return spec
+    metrics = ("tflops_measured" if metric == "tflops" else metric for metric in spec.metrics)
+    return spec.model_copy(update={"metrics": list(dict.fromkeys(metrics))})
 
 
 def _quoted_rows(
@@ -213,14 +226,6 @@ def _caption(
 
 
 def _on_costs(spec: Table, results: Sequence[Result]) -> Iterator[str]:
-    if "tflops" in spec.metrics:
-        methods = {r.cell.label: parts.method_of(r.settings).about.passes for r in results}
-        measured = [in_prose(label) for label, passes in methods.items() if passes is None]
-        if 0 < len(measured) < len(methods):
-            yield (
-                f"TFLOPs are measured for {listed(measured)}, and otherwise follow each method's "
-                "nominal count of passes."
-            )
     has_costs = any(known.kind_of(metric) == "cost" for metric in spec.metrics)
     if has_costs and any(run.features for result in results for run, _ in result.finished):
         yield "Costs leave out the frozen encoder."

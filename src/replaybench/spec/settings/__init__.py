@@ -47,6 +47,11 @@ class Settings(
         """Of the images that the model takes. Until a model has said its own, the usual one."""
         return USUAL_SIDE if self.input_size == "own" else self.input_size or self.image_size
 
+    @property
+    def breaks_convention(self) -> bool:
+        """No paper's nominal count of passes allows for these."""
+        return bool(self.freeze_backbone or self.repeats > 1 or self.compute)
+
     def flat(self) -> dict[str, Any]:
         """As users write them and records keep them."""
         return {**self.model_dump(exclude={"options"}), **self.options}
