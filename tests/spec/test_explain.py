@@ -38,6 +38,7 @@ OTHER = {  # where no other value follows from the setting's type
     "train_per_class": 9,
     "test_per_class": 2,
     "input_size": 16,
+    "split_size": 9,
     "stop_after_task": 1,
     "max_steps": 1,
     "head_lr": 0.3,

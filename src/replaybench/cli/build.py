@@ -24,7 +24,7 @@ from replaybench.plan.status import not_run
 from replaybench.plan.why import why_again
 from replaybench.report import manifest
 from replaybench.util.console import SAVING_SECONDS
-from replaybench.util.files import cache_folder
+from replaybench.util.files import cache_folder, stamp
 
 LOG = "logs/snakemake.log"
 
@@ -140,9 +140,12 @@ def _follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
     project, total = records.project, len(runs_left(records))
     columns = "{task.description}", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn()
     with Progress(*columns, speed_estimate_period=3600) as progress:
-        task, done = progress.add_task("Starting", total=total + 1), 0
+        task, done, counted_at = progress.add_task("Starting", total=total + 1), 0, None
         while workflow.poll() is None:
-            if done < total:
+            # Counting reads every suite's records, and would take a share of a core from the runs.
+            filed = stamp(map(str, project.report(records.plan.name).glob("*")))
+            if done < total and filed != counted_at:
+                counted_at = filed
                 done = max(0, total - len(runs_left(Records(project, records.plan))))
             words = f"{done} of {total} runs" if done < total else f"{total} runs; reporting"
             progress.update(task, completed=done, description=words)
