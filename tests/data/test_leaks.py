@@ -223,6 +223,7 @@ def test_files_that_say_nothing_of_the_images_raise_no_question(project):
     write_images(project / "photos", noise(60, 12), [0, 1] * 30, "ab")
     (project / "photos/classes.json").write_text('{"0": "a", "1": "b"}')
     (project / "photos/notes.txt").write_text("A study of 60 photos, taken in 2020.")
+    (project / "photos/all.tar.gz").write_bytes(b"as it was downloaded")
     (project / "photos/a/0.txt").write_text("0 0.5 0.5 0.2 0.2")
     (project / "labels.csv").write_text(
         "file,label\n" + "".join(f"{n}.png,{'ab'[n % 2]}\n" for n in range(60))

@@ -9,8 +9,9 @@ from replaybench.data.readers import metadata
 from replaybench.data.readers.groups import OPAQUE, TELLING, TEXT, groups_among, tables_above
 from replaybench.errors import ReplaybenchError
 
-PROSE = re.compile("readme|licen[cs]e|citation", re.IGNORECASE)
+NO_TABLE = re.compile(r"readme|licen[cs]e|citation|.*\.tar\.gz$", re.IGNORECASE)
 FEWEST_WORDS = 5
+MOST_BYTES = 10_000  # for each image. A larger table is about something else.
 
 
 def unread_among(
@@ -19,7 +20,7 @@ def unread_among(
     """A table that is no text; a text that mentions most of the images, by any word of their
     names; or an image's own file of notes, if that speaks of a patient or the like."""
     candidates = [
-        f for f in others if f.suffix.lower() in OPAQUE + TEXT and not PROSE.match(f.name)
+        f for f in others if f.suffix.lower() in OPAQUE + TEXT and not NO_TABLE.match(f.name)
     ]
     common, stems = _words(" ".join(classes)), [Path(f).stem for f in images if candidates]
     named, own = [_words(stem) - common for stem in stems], set(stems)
@@ -41,6 +42,8 @@ def unread_above(folder: Path, images: Sequence[str], labels: Sequence[int]) -> 
     """A table beside the dataset's folder may be of other images, so we never take it unasked."""
     for table in tables_above(folder):
         with contextlib.suppress(ReplaybenchError, OSError, ValueError):
+            if table.stat().st_size > MOST_BYTES * len(images):
+                continue
             said = metadata.read_metadata([table], images, None)
             groups = groups_among(said.columns, labels, None)
             if 2 * len(said.listed) >= len(images) and (groups.column or groups.suspect):
