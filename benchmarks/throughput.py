@@ -58,10 +58,12 @@ def line_up(device: str) -> dict[str, tuple[str, dict[str, Any]]]:
         print("Avalanche is not installed, and is left out.", file=sys.stderr)
         del peers["Avalanche"]
     if device == "cuda":
-        ours = {"replaybench, 4 workers of 4 runs": {"processes": 4, "runs": 4}}
-        ours |= {f"replaybench, {runs} runs": {"runs": runs} for runs in (16, 32, 4, 1)}
-        ours |= {
-            f"replaybench, 16 runs, {p}": {"runs": 16, "precision": p} for p in ("tf32", "bf16")
+        shared = {"processes": 4, "runs": 4}
+        ours = {
+            "replaybench, 4 workers of 4 runs": shared,
+            "replaybench, 1 worker of 16 runs": {"runs": 16},
+            "replaybench, a lone run": {},
+            "replaybench, 1 worker of 16 runs, tf32": {"runs": 16, "precision": "tf32"},
         }
         theirs = {label: (name, {}) for label, name in peers.items()}
     else:

@@ -55,6 +55,7 @@ def test_a_step_is_one_graph_that_trains_as_eager_steps_do(request, replays, nam
     lab = request.getfixturevalue("lab" if name == "er_ace" else "shallow_lab")
     backbone = {key: METHODS[name][key] for key in METHODS[name].keys() & {"backbone"}}
     settings = METHODS[name] | LONGER | PLAIN | backbone
+    settings |= {"epochs": 3} if name == "efc" else {}  # its steps have several shapes
     captured, eager = lab.trained("captured", **settings), lab.trained("eager", **settings)
     assert captured.execution == "captured" and len(replays) >= 7
     assert outcome(captured) == outcome(eager)

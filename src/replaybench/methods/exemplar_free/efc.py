@@ -56,7 +56,6 @@ def even_draw(
 
 class EFC(NewHead):
     options: Options
-    executions = ("eager", "compiled")  # a step's shapes follow its draw
 
     def setup(self) -> None:
         super().setup()
@@ -79,7 +78,10 @@ class EFC(NewHead):
         noise = self.rng.standard_normal((len(drawn), self.means.shape[1], 1))
         x = self.update(self.loss, batch, labels, noise, self.segment.classes, self.seen)
         assert x is not None
-        self.previous_x, self.previous_y = x, batch.labels
+        if not len(self.previous_x):
+            self.previous_x = x.new_zeros(size, *x.shape[1:])
+        self.previous_x[: len(x)] = x  # in place, where a graph will look for it
+        self.previous_y = batch.labels
 
     def loss(
         self, batch: Examples, labels: Tensor, noise: Tensor, current: Tensor, seen: Tensor
