@@ -49,7 +49,7 @@ suites:
     on_code_change: keep
   cpu_pending:
     studies: [cpu_table1_whole, cpu_cares, cpu_cares_parts, modern_rar, full_cares,
-              full_cares_capacity, full_frozen, full_arc, full_efc, mnist_permuted, mnist_rotated]
+              full_cares_capacity, full_frozen, full_arc, full_efc, full_efc_short, mnist_permuted, mnist_rotated]
     on_code_change: keep
   paper:
     on_code_change: keep

@@ -5,7 +5,6 @@ only its own libraries, so that start-up time and memory are its own. Only steps
 table1.py times whole runs, with their tasks, anytime evaluation and checkpoints.
 """
 
-import itertools
 import json
 import sys
 import time
@@ -19,7 +18,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 BATCH = 10
-TURN = 10  # steps that a run takes before the next one's turn, as in a pack
 
 
 class Contender:
@@ -75,10 +73,10 @@ class Replaybench(Contender):
             self.members.append((slot, training, iter(training)))
 
     def train(self, steps: int) -> None:
-        for done in range(0, steps, TURN):
+        for _ in range(steps):
             for slot, _, progress in self.members:
                 with slot.entered():
-                    list(itertools.islice(progress, min(TURN, steps - done)))
+                    next(progress)
 
     def evaluate(self) -> None:
         for slot, training, _ in self.members:

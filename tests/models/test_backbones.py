@@ -17,6 +17,7 @@ from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError
 from replaybench.models import zoo
 from replaybench.models.classifier import Classifier
+from replaybench.models.resnet import by_running_statistics
 from replaybench.spec.settings import Settings
 from replaybench.testing.contract import resumable
 
@@ -109,3 +110,16 @@ def test_a_missing_package_is_named_and_not_blamed_on_the_network(monkeypatch):
     cure = pytest.raises(ReplaybenchError, match=r"needs the package timm\. Install it")
     with cure, zoo.loading("backbone", "resnet18", None):
         zoo.timm_model("backbone", "resnet18", 32, None)
+
+
+def test_the_gpus_form_of_a_fixed_normalisation_has_batchnorms_values_and_gradients():
+    torch.manual_seed(0)
+    norm = torch.nn.BatchNorm2d(5, eps=0.1).double().eval()
+    for tensor in norm.weight, norm.bias, norm.running_mean, norm.running_var:
+        tensor.detach().uniform_(0.2, 2)
+    x = torch.randn(3, 5, 4, 4).double().requires_grad_()
+    ours, theirs = (
+        [y, *torch.autograd.grad(y.sin().sum(), [x, norm.weight, norm.bias])]
+        for y in (by_running_statistics(norm, x), norm(x))
+    )
+    torch.testing.assert_close(ours, theirs)

@@ -6,7 +6,7 @@ studies:
     extends: cares_stream
     title: CARES on streams in chunks, with 2,000 slots
     settings: &inception
-      {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear, encoder_precision: auto, precision: tf32}
+      {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear, encoder_precision: tf32, precision: tf32}
     grid:
       dataset: [cifar100, cifar10]
       method: [der_pp, class_balanced_stream, gcr_stream, cares_stream]
@@ -21,7 +21,7 @@ studies:
   full_cares_capacity:  # the figures for 200 slots choose between 5 tasks and 20
     extends: full_cares
     title: CARES's memory and pool, on CIFAR-100 in chunks
-    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000], tasks: [20]}
+    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000], tasks: [20]}
     include: [{buffer: 500, pool: 200}, {buffer: 200, tasks: 5}]
     tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
     claims: []
@@ -29,7 +29,7 @@ studies:
 
   full_frozen:
     extends: modern_frozen
-    settings: {encoder_precision: auto}
+    settings: {encoder_precision: tf32}
 
   full_arc:
     extends: arc_features
@@ -45,3 +45,9 @@ studies:
     figures: [{kind: incremental}]
     claims: [{method: efc, beats: all, metric: final_acc_per_image}]
     published: [{source: exemplar-free, table: EFC Table 1}]
+
+  full_efc_short:
+    extends: full_efc
+    title: The same first task, and then 5 epochs a task in place of 100
+    settings: {epochs: 5}
+    published: []

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -149,13 +150,14 @@ class CapturingStepper(Stepper):
         """Take the step both ways from one state. The replay stands if the two agree."""
         meter = self.model.meter
         moving = self._changing
-        before, reading = state.snapshot(moving, self._baseline), replace(meter)
+        snapshot = partial(state.snapshot, moving, self._baseline, on_device=True)
+        before, reading = snapshot(), replace(meter)
         outcome, obstacle = (work(vector), None) if key in self._graphs else rehearse(work, vector)
         result = self._finish(outcome)
         if obstacle:
             self._fall_back(obstacle)
             return result
-        after, cost = state.snapshot(moving, self._baseline), meter.since(reading)
+        after, cost = snapshot(), meter.since(reading)
         try:
             if key not in self._graphs:
                 state.restore(moving, before, vector.device)
@@ -165,7 +167,7 @@ class CapturingStepper(Stepper):
             graph = self._graphs[key]
             replayed = self._finish(graph.replay(vector))
             meter.add(cost)
-            if changed := first_difference(before, after, state.snapshot(moving, self._baseline)):
+            if changed := first_difference(before, after, snapshot()):
                 raise RuntimeError(f"a replay left {changed} unlike an eager step")
         except RuntimeError as error:  # such as a want of memory
             state.restore(moving, after, vector.device)
@@ -190,17 +192,30 @@ def _can_be_fixed(detail: Any) -> bool:
 
 
 def first_difference(before: state.State, wanted: state.State, got: state.State) -> str | None:
-    for name, value in wanted.items():
-        if not isinstance(value, Tensor):
-            same = got.get(name) == value
-        elif not isinstance(got.get(name), Tensor) or got[name].shape != value.shape:
-            same = False
-        elif value.is_floating_point() and getattr(before.get(name), "shape", None) == value.shape:
-            rounding = torch.finfo(value.dtype).eps * value.norm()
-            allowed = TOLERANCE * (value - before[name]).norm() + rounding
-            same = bool((got[name] - value).norm() <= allowed)
-        else:
-            same = torch.equal(got[name], value)
-        if not same and "/meter/" not in name:  # a backbone within another counts idly
-            return name
-    return None
+    """The device is waited for once, since on a shared card each wait is a long one."""
+    agree = {
+        name: _agrees(before.get(name), value, got.get(name))
+        for name, value in wanted.items()
+        if "/meter/" not in name  # a backbone within another counts idly
+    }
+    if on_gpu := [name for name, same in agree.items() if getattr(same, "is_cuda", False)]:
+        agree.update(zip(on_gpu, torch.stack([agree[n] for n in on_gpu]).tolist(), strict=True))
+    return next((name for name, same in agree.items() if not same), None)
+
+
+def _agrees(before: Any, wanted: Any, got: Any) -> Any:
+    if not isinstance(wanted, Tensor):
+        return not isinstance(got, Tensor) and got == wanted
+    if not _are_alike(wanted, got):
+        return False
+    if wanted.is_floating_point() and _are_alike(wanted, before):
+        rounding = torch.finfo(wanted.dtype).eps * wanted.norm()
+        return (got - wanted).norm() <= TOLERANCE * (wanted - before).norm() + rounding
+    return (got == wanted).all()
+
+
+def _are_alike(tensor: Tensor, other: Any) -> bool:
+    return isinstance(other, Tensor) and (other.shape, other.device) == (
+        tensor.shape,
+        tensor.device,
+    )

@@ -1,6 +1,7 @@
 """ResNets for small images: a 3x3 stem and no max-pool."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,7 @@ from replaybench.models.kernels.untouched import (
     is_plain_convolution,
     is_plain_norm,
     is_stock,
+    is_stock_torch,
     stock,
 )
 from replaybench.spec.sizes import ResNetSize
@@ -35,10 +37,25 @@ class ConvNorm(nn.Module):
             if is_plain_convolution(conv) and is_plain_norm(norm, len(conv.weight), running=True):
                 return conv_norm(x, conv, norm, shortcut, self.relu, sizes)
         y = self.conv(x)
-        y = self.norm(y) if len(sizes) == 1 else torch.cat([*map(self.norm, y.split(sizes))])
+        if y.is_cuda and y.requires_grad and _is_fixed(norm, y):
+            y = by_running_statistics(norm, y)
+        else:
+            y = norm(y) if len(sizes) == 1 else torch.cat([*map(norm, y.split(sizes))])
         if shortcut is not None:
             y += shortcut
         return y.relu_() if self.relu else y
+
+
+def _is_fixed(norm: nn.Module, y: Tensor) -> bool:
+    usual = not norm.training and y.dtype == torch.float32 and is_stock_torch()
+    return usual and is_plain_norm(norm, y.shape[1], running=True)
+
+
+def by_running_statistics(norm: Any, y: Tensor) -> Tensor:
+    """As `norm` in eval mode, whose own backward pass on a GPU changes the layout twice."""
+    scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+    shift = torch.addcmul(norm.bias, norm.running_mean, scale, value=-1)
+    return torch.addcmul(shift[:, None, None], y, scale[:, None, None])
 
 
 class Block(nn.Module):

@@ -27,7 +27,7 @@ from replaybench.spec.declare import About
 from replaybench.spec.own.observer import Observer
 
 State = dict[str, Any]
-"""Each value is a CPU tensor or a JSON string."""
+"""Each value is a tensor or a JSON string."""
 Node = Any
 KEPT = {"#": "kept"}
 """A new run has it already, once it has been set up."""
@@ -84,9 +84,14 @@ class UnsaveableError(ReplaybenchError):
 
 
 def snapshot(
-    objects: Mapping[str, Any], baseline: Baseline | None = None, gradients: bool = False
+    objects: Mapping[str, Any],
+    baseline: Baseline | None = None,
+    gradients: bool = False,
+    on_device: bool = False,
 ) -> State:
+    """`on_device` leaves each copy where its tensor is, and so never waits for a GPU."""
     saver = Saver(baseline or Baseline(), gradients, objects)
+    saver.on_device = on_device
     for name, value in objects.items():
         saver.put(name, value)
     saver.baseline.taken = True
@@ -113,6 +118,8 @@ def is_skipped(owner: Any, name: str) -> bool:
 
 
 class Saver:
+    on_device = False
+
     def __init__(self, baseline: Baseline, gradients: bool, roots: Mapping[str, Any]):
         self.baseline, self.gradients, self.roots = baseline, gradients, roots
         self.state: State = {}
@@ -193,7 +200,8 @@ class Saver:
     def _tensor(self, path: str, value: Tensor) -> Node:
         if value.layout != torch.strided or value.is_quantized:
             raise UnsaveableError(path, value)
-        self.state[path] = value.detach().cpu().clone(memory_format=torch.contiguous_format)
+        data = value.detach() if self.on_device else value.detach().cpu()
+        self.state[path] = data.clone(memory_format=torch.contiguous_format)
         node: Node = {"#": "tensor"}
         facts: Node = {
             "parameter": isinstance(value, nn.Parameter),

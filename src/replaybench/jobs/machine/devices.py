@@ -19,7 +19,6 @@ from replaybench.spec.settings import Settings
 
 log = logging.getLogger(__name__)
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-GPU_STEPS_PER_TURN = 10  # switching runs costs the host more than replaying a step does
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,6 @@ from replaybench.core.capture import CHECKED, EAGER_FIRST
 from replaybench.data.store import Store, write_noise
 from replaybench.engine.loop import Training
 from replaybench.jobs.machine.devices import (
-    GPU_STEPS_PER_TURN,
     DeviceSlot,
     Mode,
     choose_mode,
@@ -99,7 +98,7 @@ class Tasks:
     def rate(self, seconds: float) -> float:
         """Steps per second of all prepared runs together, anytime evaluation included."""
         start, count = time.perf_counter(), 0
-        turn = GPU_STEPS_PER_TURN if self._on_gpu else STEPS_PER_POINT
+        turn = 1 if self._on_gpu else STEPS_PER_POINT
         while time.perf_counter() - start < seconds:
             for slot, steps in self._runs[: self._in_use]:
                 with slot.entered():

@@ -14,7 +14,7 @@ import torch
 
 from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError, explain
-from replaybench.jobs.machine.devices import GPU_STEPS_PER_TURN, choose_device, keep_freed_memory
+from replaybench.jobs.machine.devices import choose_device, keep_freed_memory
 from replaybench.jobs.runner.card import Card
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.queue import Queue
@@ -89,7 +89,7 @@ class Worker:
         sessions = list(self.active.items())
         for name, session in sessions:
             with self._guarded(session.paths):
-                if session.advance(GPU_STEPS_PER_TURN if self.on_gpu else 1):
+                if session.advance():  # longer turns would fill the GPU's queue with one run
                     self._close(name)
                     self.queue.finish(name)
         return bool(paths or sessions)

@@ -38,14 +38,20 @@ def is_stock(layer: nn.Module) -> bool:
 
 def is_plain_call(x: Tensor) -> bool:
     """Nothing else has asked to see the operators, or to change their types."""
-    hooks = modules._global_forward_hooks, modules._global_forward_pre_hooks
     return (
         x.dtype == torch.float32
-        and not (any(hooks) or modules._global_backward_hooks or torch.is_autocast_enabled("cpu"))
+        and is_stock_torch()
+        and not torch.is_autocast_enabled("cpu")
         and torch._C._len_torch_dispatch_stack() <= bool(Counter.active)
         and torch._C._functorch.peek_interpreter_stack() is None
-        and (functional.conv2d, functional.batch_norm) == _FUNCTIONS
     )
+
+
+def is_stock_torch() -> bool:
+    """Nothing has been hooked or replaced for all layers at once."""
+    hooks = modules._global_forward_hooks, modules._global_forward_pre_hooks
+    hooked = any(hooks) or modules._global_backward_hooks
+    return not hooked and (functional.conv2d, functional.batch_norm) == _FUNCTIONS
 
 
 def is_plain_convolution(conv: Any) -> bool:
