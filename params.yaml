@@ -17,39 +17,42 @@ suites:
     title: ER and DER++ on MNIST, against their published figures
     studies: [mnist_split, mnist_permuted, mnist_rotated]
   cpu:
-    title: Continual-learning papers, tested on two CPU cores
+    title: Continual-learning papers, put to the test
     scoreboard: paper
     studies: [cpu_cifar10, cpu_table1, cpu_table2, cpu_blurry, cpu_blur_levels, cpu_limited,
-              cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, cpu_cares_imbalanced,
-              cpu_cares_conditions, cpu_cares_readings, cpu_cares_learner, cpu_cares_whole,
-              cpu_cares_inception, cpu_cares_tuned, cpu_cares_small, cpu_efc, cpu_efc_control,
-              cpu_pass_short, cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc, cpu_arc_diagnostic,
-              cpu_arc_parts, cpu_adapters, mnist_split, cpu_mnist_permuted, cpu_mnist_rotated,
-              cpu_modern, cpu_rar, modern_rar_readings,
-              modern_rar_two, cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short,
-              cpu_prompts_short, cpu_expanding_short, cpu_si_blurry]
+              cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, full_cares,
+              full_cares_tasks, cpu_cares_imbalanced, cpu_cares_conditions, cpu_cares_readings,
+              cpu_cares_learner, cpu_cares_whole, cpu_cares_inception, cpu_cares_parts,
+              cpu_cares_tuned, cpu_cares_small, full_efc_lead, cpu_efc, cpu_efc_control,
+              cpu_pass_short, cpu_diet, cpu_diet_budgets, cpu_diet_labels, full_arc, cpu_arc,
+              cpu_arc_diagnostic, cpu_arc_parts, cpu_adapters, mnist_split, mnist_permuted,
+              mnist_rotated, full_frozen, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
+              cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short, cpu_prompts_short,
+              cpu_expanding_short, cpu_si_blurry]
     findings:
       ER-ACE: >-
         Tables 1 and 2 hold as wholes: our accuracies follow the paper's closely, in nearly the same order. ER-ACE
         beats ER without augmentation, and is not shown to with it. Appendix K, on little data, is not reproduced.
       CARES: >-
-        Not reproduced. With a tuned learner CARES passes its published accuracy, but so does a class-balanced
-        random choice, which it is not shown to beat.
-      EFC: In a small study EFC beats feature distillation, but is not shown to beat FeTrIL.
+        Not reproduced. On a stream in chunks, CARES is far below its published accuracy on CIFAR-100, and no better than
+        the other selectors. On the task-incremental protocol a tuned learner takes it past its published accuracy, but
+        does the same for a class-balanced random choice.
+      EFC: >-
+        At the paper's own scale, EFC's final accuracy from a cold start is reproduced. In a small study it beats feature
+        distillation.
       DietCL: >-
         In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
         with plain replay.
-      ARC: In a small study ARC helps models that lean towards the newest task, and no others.
+      ARC: On stored features, its paper's ViT's among them, ARC helps models that lean towards the newest task, and no others.
       MNIST: >-
-        On Split MNIST, six of seven cells are reproduced at ten seeds, and DER++ beats ER with every buffer. At three
-        seeds, Permuted MNIST is close to the paper in every cell, and Rotated MNIST somewhat below it.
+        At ten seeds, Split, Permuted and Rotated MNIST hold as wholes, and DER++ beats ER with every buffer. One cell of 21
+        is lower.
       Newer baselines: >-
-        In RAR's table, ER is reproduced and RAR is higher. The other methods have no first-hand figure at a
-        protocol that we have run.
+        On ViT-B/16 features, SimpleCIL and RanPAC are reproduced. In RAR's table, ER is reproduced and RAR is higher. The
+        other methods have no first-hand figure at a protocol that we have run.
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares, cpu_cares_parts, modern_rar, full_cares,
-              full_cares_capacity, full_frozen, full_arc, full_efc, full_efc_short, mnist_permuted, mnist_rotated]
+    studies: [cpu_table1_whole, cpu_cares, modern_rar, full_cares_capacity, full_efc, full_efc_short]
     on_code_change: keep
   paper:
     on_code_change: keep

@@ -1,5 +1,5 @@
-# The project's evidence: what two cores can run on the real data. The suite `cpu` lists only
-# studies whose records are all committed; `cpu_pending` lists those that are yet to be run.
+# The evidence that two cores can make on the real data; full-scale.yaml has the rest. The suite `cpu`
+# lists only studies whose records are all committed, and `cpu_pending` those that are yet to be run.
 
 studies:
   cpu_cifar10:
@@ -77,7 +77,7 @@ studies:
       - {method: iid_pp, augment: true}
       - {method: der_pp, augment: false}
       - {method: der_pp, buffer: 200}
-      - {method: er_aml, augment: true}
+      - {method: er_aml, augment: true, buffer: [50, 1000]}
       - {method: mir, augment: true}
       - {method: mir, buffer: 50}
     overrides: {iid_pp: {anytime: none}}
@@ -319,6 +319,12 @@ studies:
 
   cpu_cares_parts:  # the paper's Table 6, on the winner of cpu_cares_learner
     title: The parts of CARES, on whole batches of imbalanced CIFAR-100
+    group: CARES
+    note: >-
+      This follows the paper's Table 6, whose figures we do not have. As it says, choosing class by class is ahead of
+      both global variants, but at three seeds no lead is shown once the three tests are allowed for. Without
+      density, coverage does no better than a class-balanced random choice. The features of the three ablated rows
+      were made on a GPU, and CARES's own on a CPU.
     settings: *inception
     grid: {method: [class_balanced_whole, cares_global_whole, cares_global_density_whole,
                     cares_no_density_whole, cares_whole]}
@@ -674,11 +680,3 @@ studies:
     grid: {method: [finetune, er, er_ace]}
     tables: [{columns: [], metrics: [final_acc]}]
     figures: []
-
-  cpu_mnist_permuted: {extends: mnist_permuted, seeds: 3}
-  cpu_mnist_rotated:
-    extends: mnist_rotated
-    note: >-
-      Ours are below the paper's throughout. Each seed draws its own angles, which all cells share, so that is
-      one observation of three draws, and not seven. Our turning is tested against torchvision's.
-    seeds: 3

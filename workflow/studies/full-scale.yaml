@@ -1,10 +1,19 @@
-# Evidence at the papers' own scale. TF32 acts only on a GPU: a CPU trains in float32. The frozen
-# encoders run in bfloat16 where the device has units for it, and each record says which was used.
+# Evidence at the papers' own scale. TF32 acts only on a GPU: a CPU computes in float32. Each record
+# names the device that made it.
 
 studies:
   full_cares:  # the cells of Table 3 whose figures we have, and their controls
     extends: cares_stream
     title: CARES on streams in chunks, with 2,000 slots
+    group: CARES
+    note: >-
+      On CIFAR-100 CARES is far below its published figure, and so is every other selector on this learner. So the
+      choice of exemplars is not the cause, and neither is the GPU: two of the controls' runs are from a CPU, and agree.
+      One pass leaves the network weak, and it leans heavily towards the newest task. The paper states neither CARES's
+      loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no others.
+
+      On CIFAR-10 we are within noise of 54.88. Our summary of the paper gives that figure for two cells, and this
+      result cannot tell which is right.
     settings: &inception
       {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear, encoder_precision: tf32, precision: tf32}
     grid:
@@ -21,18 +30,39 @@ studies:
   full_cares_capacity:  # the figures for 200 slots choose between 5 tasks and 20
     extends: full_cares
     title: CARES's memory and pool, on CIFAR-100 in chunks
+    note: ""
     grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000], tasks: [20]}
     include: [{buffer: 500, pool: 200}, {buffer: 200, tasks: 5}]
     tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
     claims: []
     published: [{source: exemplar-selection, table: CARES Table 12}]
 
+  full_cares_tasks:  # the cells of full_cares_capacity that have been run
+    extends: full_cares_capacity
+    title: CARES on CIFAR-100 in chunks, with 5 tasks and with 20
+    note: >-
+      The paper's Table 12 does not state its protocol, and its two figures for 200 slots point different ways. With 5
+      tasks we match its accuracy over all classes, and are far below its accuracy within tasks. With 20 it is the other way
+      round. Neither reading fits both, and we give no verdict.
+    grid: {buffer: [200], tasks: [5, 20]}
+    include: []
+
   full_frozen:
     extends: modern_frozen
+    group: Newer baselines
+    note: >-
+      Every published accuracy is matched to 0.2 points or better, those that get no verdict included. A seed changes only
+      the order of samples and RanPAC's random draws. We have no published figure for streaming LDA on these features.
     settings: {encoder_precision: tf32}
 
   full_arc:
     extends: arc_features
+    group: ARC
+    note: >-
+      The paper's mean gain on CIFAR-100 is 2.7 points, over other hosts, and with thresholds tuned on the test data. Ours
+      are 0.0, 1.3 and 14.3, tuned on validation data. The large one is on a host that has forgotten everything but the
+      newest task, and stays far below the others, so the mean of 5.2 says little. Every winner lies at the edge of its grid.
+      The features are in bf16.
     settings: {encoder_precision: auto}
     seeds: 3
 
@@ -45,6 +75,14 @@ studies:
     figures: [{kind: incremental}]
     claims: [{method: efc, beats: all, metric: final_acc_per_image}]
     published: [{source: exemplar-free, table: EFC Table 1}]
+
+  full_efc_lead:  # the cells of full_efc that have been run
+    extends: full_efc
+    group: EFC
+    note: >-
+      This is the paper's own protocol.
+    grid: {method: [efc]}
+    claims: []
 
   full_efc_short:
     extends: full_efc

@@ -67,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     work = commands.add_parser("work", help="train; the same command goes on from there")
     work.add_argument("--minutes", type=float, help="stop within this time")
     work.add_argument("--out", type=Path, default=Path("records.zip"), help="for the records")
-    for command in work, commands.add_parser("doctor", help="try the devices, for a minute"):
+    for command in work, commands.add_parser("doctor", help="try the devices, for a minute or two"):
         command.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parent)
         command.add_argument("--scratch", type=Path, help="for its files; FOLDER/scratch otherwise")
     return parser

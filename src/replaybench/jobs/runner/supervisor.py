@@ -71,7 +71,7 @@ class WorkerProcess:
 
 
 def workers_for(machine: Machine, gpus: list[str], cores: int) -> list[WorkerProcess]:
-    """Several for each GPU, since one Python thread cannot feed a large one; else one a core."""
+    """Several for each GPU, since one Python thread cannot feed eager runs; else one a core."""
     if not gpus:
         return [WorkerProcess(None) for _ in range(max(1, cores // machine.threads))]
     each = min(machine.workers_per_gpu, machine.runs_per_gpu, max(1, cores // len(gpus)))

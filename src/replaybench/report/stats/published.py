@@ -151,7 +151,8 @@ def _compare(
             match.notes.append(f"{k} tuned on validation data")
         elif value != theirs.get(k) and not ignored:
             here, there = ("unset" if each is None else each for each in (value, theirs.get(k)))
-            said = f"{k} {here}, not {there}"
+            unstated = k in key["tuned"] and k not in given
+            said = f"{k} {here}, not {'the default ' * unstated}{there}"
             alike = key.get("alike", {}).get(k, ())
             harmless = k in key["tuned"] or (here in alike and there in alike)
             (match.notes if harmless else match.obstacles).append(said)
