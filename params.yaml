@@ -35,11 +35,11 @@ suites:
         beats ER without augmentation, and is not shown to with it. Appendix K, on little data, is not reproduced.
       CARES: >-
         Not reproduced. On a stream in chunks, CARES is far below its published accuracy on CIFAR-100, and no better than
-        the other selectors. On the task-incremental protocol a tuned learner takes it past its published accuracy, but
-        does the same for a class-balanced random choice.
+        the other selectors. On the task-incremental protocol it is not shown to beat a class-balanced random choice. All of
+        the paper's figures are second-hand.
       EFC: >-
-        At the paper's own scale, EFC's final accuracy from a cold start is reproduced. In a small study it beats feature
-        distillation.
+        At the paper's own scale, EFC's final accuracy from a cold start is reproduced, against a second-hand figure. In a
+        small study it beats feature distillation.
       DietCL: >-
         In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
         with plain replay.

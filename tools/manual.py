@@ -69,13 +69,16 @@ def measures():
 
 
 def methods():
-    runs = {row["run_id"]: row["method"] for row in reported("results")}
+    results = reported("results")
+    runs = {row["run_id"]: row["method"] for row in results}
+    of_selectors = {row["run_id"] for row in results if row["selector"] != "reservoir"}
     cells, outcomes = {}, {}
     for row in reported("verdicts"):
         if word(row) in WORDS and metrics.kind_of(row["metric"]) != "cost":
-            cells.setdefault((row["run_ids"], row["metric"]), []).append(row)
-    for (ids, _), judged in cells.items():
-        outcomes.setdefault(runs[ids.split()[0]], []).append(word(max(judged, key=disfavour)))
+            cells.setdefault(row["run_ids"].split()[0], []).append(row)
+    for first, judged in cells.items():
+        if first not in of_selectors or runs[first] != "der_pp":  # that verdict is the selector's
+            outcomes.setdefault(runs[first], []).append(word(max(judged, key=disfavour)))
     rows = []
     for name, part in parts.every("method").items():
         own = outcomes.get(name, [])

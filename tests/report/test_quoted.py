@@ -7,6 +7,9 @@ from scipy import stats
 from support import compile_tables
 
 from replaybench.errors import ReplaybenchError
+from replaybench.report import stages
+from replaybench.report.figures import canvas
+from replaybench.report.tables import layout
 
 MEANS = "method,value,sd,runs,source\nNew & 100%,61.5,2.0,4,A\nER,30.0,2.0,4,A\n"
 
@@ -64,3 +67,37 @@ def test_a_label_holds_mathematics_only_where_that_is_asked_for(tmp_path):
     table = report.file().build().table()
     assert r"ER, $\lambda = 0$ &" in table and r"From \$5 to \$6" in table and "数" in table
     compile_tables(report.folder)
+
+
+@pytest.mark.parametrize(
+    ("quoted", "verdict"), [("0.9", "lower"), ("0.3", "consistent"), ("1", "consistent")]
+)
+def test_a_cost_is_judged_to_its_last_printed_digit(tmp_path, quoted, verdict):
+    (tmp_path / "theirs.csv").write_text(f"method,metric,value\nER,tflops,{quoted}\n")
+    report = Report(tmp_path, quoted="theirs.csv", published=[]).file(tflops=0.25).build()
+    assert [row["verdict"] for row in report.rows("verdicts")] == [verdict]
+    assert f"& ${quoted}$" in report.table("verdicts")
+
+
+@pytest.mark.parametrize(
+    ("formula", "shown"),
+    [
+        (r"$\beta_{1} \leq \mathrm{x}^2$", "β<sub>1</sub> ≤ x<sup>2</sup>"),
+        (r"$\beta < \frac{1}{2}$", r"$\beta &lt; \frac{1}{2}$"),
+        (r"$\sqrt{2}\hat{\alpha}$", r"$\sqrt{2}\hat{\alpha}$"),
+    ],
+)
+def test_the_page_sets_a_formula_rightly_or_shows_it_as_written(monkeypatch, formula, shown):
+    monkeypatch.setattr(layout, "_maths", [formula])
+    assert layout.text(formula).html == shown
+
+
+def test_figures_set_mathematics_when_theirs_is_the_only_stage(tmp_path, monkeypatch):
+    variants = {"a": {"method": "er", "label": r"$\lambda = 0$", "maths": True}}
+    study = {"grid": {"method": ["a"]}, "claims": [], "published": []}
+    report = Report(tmp_path, variants=variants, figures=[{"kind": "anytime"}], **study).file()
+    legends = []
+    monkeypatch.setattr(layout, "_maths", [])
+    monkeypatch.setattr(canvas.sns, "despine", lambda figure: legends.extend(figure.legends))
+    stages.draw_figures(report.records(), report.folder)
+    assert [words.get_parse_math() for words in legends[0].texts] == [True]

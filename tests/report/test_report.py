@@ -61,11 +61,19 @@ def test_claims_are_paired_and_corrected(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "verdict", "note"),
     [
-        ({"epochs": 2}, "not comparable", "epochs 2, not 1"),
-        ({"backbone": "resnet18"}, "not comparable", "backbone resnet18, not reduced_resnet18"),
-        ({"train_per_class": 50}, "not comparable", "train_per_class 50, not unset"),
-        ({"split": "validation"}, "not comparable", "split validation, not test"),
-        ({"lr": 0.5}, "lower", "lr 0.5, not 0.1"),
+        ({"epochs": 2}, "not comparable", "the number of passes is 2, not 1"),
+        (
+            {"backbone": "resnet18"},
+            "not comparable",
+            "the backbone is ResNet-18, not ResNet-18 of width 20",
+        ),
+        (
+            {"train_per_class": 50},
+            "not comparable",
+            "the limit of training images in a class is 50, not unset",
+        ),
+        ({"split": "validation"}, "not comparable", "the split is validation, not test"),
+        ({"lr": 0.5}, "lower", "the paper tuned the learning rate, and ours is 0.5"),
     ],
 )
 def test_a_departure_from_the_paper_is_named(tmp_path, settings, verdict, note):
@@ -220,7 +228,7 @@ def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):
     study["settings"] |= {"encoder": "pixels"}
     report = Report(tmp_path, **study).file(lambda s: scores[s.selector][s.seed]).build()
     (row,) = report.rows("verdicts", metric="A_T_gain_over_BCSR")
-    assert row["verdict"] == "not comparable" and "encoder pixels, not inception_v3" in row["note"]
+    assert row["verdict"] == "not comparable" and "is pixels, not Inception-V3" in row["note"]
 
 
 def test_a_claim_may_compare_selectors_within_each_method(tmp_path):
@@ -300,7 +308,7 @@ def test_timms_inception_stands_for_the_papers(tmp_path, encoder, comparable):
     report = Report(tmp_path, **study, claims=[], published=published)
     found = matches(report.project, report.plan, report.plan.studies[0])
     match = next(each for each in found if each.cell is not None)
-    said = f"encoder {encoder}, not inception_v3"
+    said = f"the encoder is {encoder}, not Inception-V3"
     assert (said in match.notes, said in match.obstacles) == (comparable, not comparable)
 
 
@@ -348,10 +356,10 @@ def test_noise_can_be_consistent_but_is_not_reproduced(tmp_path, scatter, equiva
     (row,) = report.rows("verdicts", method="ER-ACE", metric="final_acc")
     assert (row["verdict"], row["equivalence"]) == ("consistent", equivalence)
     (board,) = report.rows("scoreboard")
-    assert (board["paper"], board["published"], board["accuracies_run"]) == ("ER-ACE", "279", "4")
+    assert (board["paper"], board["published"], board["accuracies_run"]) == ("ER-ACE", "279", "2")
     assert board["costs_run"] == "2"  # the paper gives no memory for 200 slots
     assert board["core_hours_left"] == "0"
-    assert board["reproduced"] == str(len(report.rows("verdicts", equivalence="reproduced")))
+    assert (board["reproduced"], board["lower"]) == ("0", "2")  # by their anytime accuracies
 
 
 def test_until_a_search_ends_its_final_runs_are_left_to_do_even_if_they_have_records(tmp_path):
@@ -389,7 +397,7 @@ def test_another_suites_scoreboard_also_counts_what_only_this_suite_has_judged(t
     (tmp_path / "params.yaml").write_text(json.dumps(params))
     records = Records(report.project, make_plan(load_config(tmp_path), Sources(report.project)))
     (board,) = scoreboard(records, gather(records))
-    assert board["accuracies_run"] == 4  # ER's two from this suite, and ER-ACE's two only once
+    assert board["accuracies_run"] == 2  # ER from this suite, and ER-ACE only once
 
 
 def test_dietcl_on_a_timed_stream_is_compared_image_by_image_and_not_on_this_checkpoint(paper):

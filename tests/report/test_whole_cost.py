@@ -89,3 +89,12 @@ def test_the_settings_table_says_whose_a_setting_is_that_the_others_lack(tmp_pat
     study = {"published": [], "overrides": {"er_ace": {"test_per_class": 7}}}
     protocol = Report(tmp_path, **study).file().build().folder / "protocols/one.tex"
     assert r"test\_per\_class & 7 & ER-ACE" in protocol.read_text()
+
+
+def test_a_setting_that_varies_within_a_method_is_named_with_its_cells(tmp_path):
+    grid = {"method": ["er", "er_ace"], "buffer": [200, 500]}
+    cells = [{"where": {"method": "er", "buffer": 500}, "settings": {"momentum": 0.5}}]
+    report = Report(tmp_path, grid=grid, cells=cells, published=[]).file().build()
+    protocol = (report.folder / "protocols/one.tex").read_text()
+    assert "momentum & 0.5 & ER (buffer 500)" in protocol and "ER (buffer 200), ER-ACE" in protocol
+    assert re.search("cells may also differ in the [^.]*momentum", report.table())

@@ -8,12 +8,12 @@ studies:
     group: CARES
     note: >-
       On CIFAR-100 CARES is far below its published figure, and so is every other selector on this learner. So the
-      choice of exemplars is not the cause, and neither is the GPU: two of the controls' runs are from a CPU, and agree.
+      choice of exemplars is not the cause, and the GPU is unlikely to be: two of the controls' runs are from a CPU, and are as low.
       One pass leaves the network weak, and it leans heavily towards the newest task. The paper states neither CARES's
       loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no others.
 
-      On CIFAR-10 we are within noise of 54.88. Our summary of the paper gives that figure for two cells, and this
-      result cannot tell which is right.
+      On CIFAR-10 three seeds cannot rule out 54.88. Our summary of the paper gives that figure for two cells, and we
+      still cannot tell which is right.
     settings: &inception
       {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear, encoder_precision: tf32, precision: tf32}
     grid:
@@ -38,14 +38,16 @@ studies:
     published: [{source: exemplar-selection, table: CARES Table 12}]
 
   full_cares_tasks:  # the cells of full_cares_capacity that have been run
-    extends: full_cares_capacity
+    extends: full_cares
     title: CARES on CIFAR-100 in chunks, with 5 tasks and with 20
     note: >-
       The paper's Table 12 does not state its protocol, and its two figures for 200 slots point different ways. With 5
       tasks we match its accuracy over all classes, and are far below its accuracy within tasks. With 20 it is the other way
       round. Neither reading fits both, and we give no verdict.
-    grid: {buffer: [200], tasks: [5, 20]}
-    include: []
+    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200], tasks: [5, 20]}
+    tables: [{columns: [tasks], metrics: [final_acc, within_task_acc]}]
+    claims: []
+    published: []
 
   full_frozen:
     extends: modern_frozen

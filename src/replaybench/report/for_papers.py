@@ -3,12 +3,23 @@
 import re
 
 from replaybench.plan.grid import Plan
-from replaybench.report.stats.results import Result, StudyResults
+from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.tables.layout import TableLayout, text
+from replaybench.report.wording import describe, in_prose
 from replaybench.spec import parts
 from replaybench.spec.explain import spelt
 from replaybench.spec.project import SHIPPED
 from replaybench.spec.settings import affecting
+
+OF_STEPS = {
+    "batch_size",
+    "replay_batch_size",
+    "epochs",
+    "optimizer",
+    "lr",
+    "momentum",
+    "weight_decay",
+}
 
 
 def bibliography() -> list[tuple[set[str], str]]:
@@ -27,23 +38,37 @@ def references(plan: Plan) -> str:
 
 def settings_table(study: StudyResults) -> TableLayout:
     """Each setting that acts, with its values and, where they differ, whose each is."""
-    values: dict[str, dict[str, dict[str, None]]] = {}
+    values: dict[str, dict[str, list[Result]]] = {}
     for result in study.results:
         for key, value in _acting(result).items():
-            values.setdefault(key, {}).setdefault(value, {})[result.cell.label] = None
+            values.setdefault(key, {}).setdefault(value, []).append(result)
     body = []
-    for key, methods in values.items():
+    for key, holders in values.items():
         unset = any(
             r.settings.flat().get(key, "") is None and key not in r.cell.idle for r in study.results
         )
-        for value, labels in methods.items():
-            holders = ", ".join(labels) if len(methods) > 1 or unset else ""
-            body.append(([text(key), text(value), text(holders)], ""))
+        for value, results in holders.items():
+            named = _named(study, results, key) if len(holders) > 1 or unset else ""
+            body.append(([text(key), text(value), text(named)], ""))
     head = [text("Setting"), text("Value"), text("Methods, where they differ")]
     return TableLayout(text(f"{study.title}: the settings."), "lll", head, body)
 
 
+def _named(study: StudyResults, results: list[Result], key: str) -> str:
+    """Their methods. Where only some of a method's cells are meant, those are named too."""
+    names = []
+    for at, own in group(results, ["method"]):
+        name, axes = in_prose(own[0].cell.label), study.varying(study.where(at), but=["method"])
+        if len(own) < len(study.where(at)) and key not in axes:
+            cells = (describe({axis: each.cell.value(axis) for axis in axes}) for each in own)
+            name += f" ({'; '.join(cells)})"
+        names.append(name)
+    return ", ".join(names)
+
+
 def _acting(result: Result) -> dict[str, str]:
-    left_out = {"method", "seed", *affecting("watching"), *result.cell.idle}
+    left_out = {"seed", *affecting("watching"), *result.cell.idle}
+    if parts.method_of(result.settings).about.schedule == "per_task":
+        left_out |= OF_STEPS
     flat = result.settings.flat()
     return {key: spelt(flat[key]) for key in flat if key not in left_out and flat[key] is not None}

@@ -11,6 +11,7 @@ from replaybench.spec.sizes import CACHED, FLATTEN
 
 ALWAYS_SAID = "dataset", "seed", "tasks", "scenario"
 ALSO_PROTOCOL = "augment", "epochs", "max_steps", "budget_steps", "compute", "predict_over"
+CHUNK = "chunked.size"  # said even at its default, since it explains the scenario
 PHRASES = {
     "train_per_class": "only {} training images of each class",
     "test_per_class": "only {} test images of each class",
@@ -29,6 +30,7 @@ PHRASES = {
     "budget_steps": "a budget of {} steps for each task",
     "compute": "the work of {} forward passes for each incoming image",
     "pretrain_dataset": "pretraining on {}",
+    CHUNK: "a buffer that is chosen anew after every {} images",
 }
 """Any other setting of the stream is named as it is, so that none can be left out."""
 PREDICTED = {"seen": "the classes seen so far", "task": "the classes of the image's own task"}
@@ -55,6 +57,7 @@ def _departures(cells: Sequence[Settings], shown: Sequence[str]) -> Iterator[str
     keys += {k: None for s in cells for k in s.options if k.startswith(f"{s.scenario}.")}
     for key in (key for key in keys if key not in (*ALWAYS_SAID, *shown)):
         usual = DEFAULTS[key] if key in DEFAULTS else parts.option_fields()[key].default
+        usual = None if key == CHUNK else usual
         if departing := [flat for flat in flats if flat.get(key, usual) != usual]:
             yield _phrase(key, departing) + " in some rows" * (len(departing) < len(flats))
 
@@ -65,6 +68,8 @@ def _phrase(key: str, flats: list[dict[str, Any]]) -> str:
         return f"augmentation ({listed(kinds, 'or')})"
     if key == "predict_over":
         return f"predictions among {listed((PREDICTED[flat[key]] for flat in flats), 'or')}"
+    if key == "class_order" and all(isinstance(flat[key], int) for flat in flats):
+        return f"the class order that the seed {listed((flat[key] for flat in flats), 'or')} draws"
     named = "dataset" if key == "pretrain_dataset" else key
     values = listed((spell(named, flat[key]) for flat in flats), "or")
     return PHRASES[key].format(values) if key in PHRASES else f"a {noun(key)} of {values}"

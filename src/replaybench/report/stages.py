@@ -12,7 +12,6 @@ from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents, whole_tables
 from replaybench.report.finished import NotKeptError
 from replaybench.report.stats.results import gather
-from replaybench.report.stats.verdicts import verdicts
 from replaybench.report.tables import latex
 from replaybench.report.tables.layout import escape
 from replaybench.spec import parts
@@ -56,7 +55,8 @@ def draw_figures(records: Records, draft: Path) -> None:
     canvas.set_style(records.plan.studies)
     with replacing(draft / "figures") as folder:
         folder.mkdir()
-        for study in gather(records):
+        for each in contents(records):
+            study = each.study
             title = ". ".join(filter(None, (study.title, records.plan.suite.note)))
             for spec in study.plan.study.figures:
                 wanted = study.where(spec.where)
@@ -72,7 +72,7 @@ def draw_figures(records: Records, draft: Path) -> None:
                         continue
                     stem = folder / f"{study.plan.name}-{spec.name or spec.kind}"
                     canvas.save(figure, f"{title} ({gaps} cells missing)" if gaps else title, stem)
-            if compared := summaries.against_published(verdicts(records, study)):
+            if compared := summaries.against_published(each.verdicts):
                 canvas.save(compared, title, folder / f"{study.plan.name}-verdicts")
 
 

@@ -11,7 +11,7 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.status import runs_of
 from replaybench.plan.studies import load_config
 from replaybench.report.stats.claims import claims
-from replaybench.report.stats.published import Match, marks_of, matches
+from replaybench.report.stats.published import SECOND_HAND, Match, marks_of, matches
 from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.statistics import MOST_SEEDS
 from replaybench.report.stats.verdicts import WORDS, disfavour, verdict_of, word
@@ -27,7 +27,6 @@ SCOREBOARD_COLUMNS = {
     "costs_consistent": "Costs reproduced",
     "core_hours_left": "Core-hours left",
 }
-SECOND_HAND = ", second-hand"
 
 
 @dataclass
@@ -35,7 +34,7 @@ class _Tally:
     published: int
     comparable: set[tuple[str, ...]] = field(default_factory=set)
     settled: set[tuple[str, ...]] = field(default_factory=set)
-    judged: dict[tuple[str, str], Row] = field(default_factory=dict)
+    judged: dict[tuple[bool, str], Row] = field(default_factory=dict)
     runs_left: set[str] = field(default_factory=set)
     lacks_data: bool = False
 
@@ -59,7 +58,7 @@ def scoreboard(records: Records, studies: list[StudyResults]) -> list[Row]:
     for tally, match, study in _comparable(records, [] if whole is records else studies, tallies):
         if tuple(match.row.values()) not in tally.settled:
             _judge(tally, match, study)
-    counted: set[tuple[str, str]] = set()
+    counted: set[tuple[bool, str]] = set()
     for paper in sorted(tallies, key=lambda paper: paper.endswith(SECOND_HAND)):
         judged = tallies[paper].judged
         tallies[paper].judged = {cell: row for cell, row in judged.items() if cell not in counted}
@@ -73,7 +72,7 @@ def _comparable(
     for study in studies:
         for match in matches(records.project, records.plan, study.plan):
             rows, key = source_of(records.project, match.source)
-            paper = key.get("title", match.source) + SECOND_HAND * bool(match.marks)
+            paper = key.get("title", match.source) + f", {SECOND_HAND}" * bool(match.marks)
             if paper not in tallies:
                 alike = sum(bool(marks_of(row, key)) == bool(match.marks) for row in rows)
                 tallies[paper] = _Tally(alike)
@@ -83,9 +82,9 @@ def _comparable(
 
 
 def _judge(tally: _Tally, match: Match, study: StudyResults) -> None:
-    """A cell of ours counts once. If several figures are for it, the least favourable does."""
+    """A cell counts once, by its least favourable figure in any metric; and once for its costs."""
     if word(row := verdict_of(study, match)) in WORDS:
-        cell = row["metric"], row["run_ids"]
+        cell = kind_of(row["metric"]) == "cost", row["run_ids"]
         tally.judged[cell] = max(row, tally.judged.get(cell, row), key=disfavour)
         tally.settled.add(tuple(match.row.values()))
 

@@ -29,6 +29,12 @@ NOUNS = {
     "resize": "resizing",
     "encoder_resize": "encoder's resizing",
     "flip": "mirroring",
+    "train_per_class": "limit of training images in a class",
+    "test_per_class": "limit of test images in a class",
+    "encoder_crop": "encoder's crop",
+    "encoder_precision": "encoder's precision",
+    "per_class": "choice class by class",
+    "density": "density weighting",
 }
 WORDS = {
     "tiny_resnet18": "ResNet-18 of width 8",

@@ -12,7 +12,8 @@ from replaybench.plan import studies
 from replaybench.report.figures.canvas import colour, legend_label, panels
 from replaybench.report.figures.curves import facets
 from replaybench.report.stats.results import Result, Row, StudyResults
-from replaybench.report.stats.verdicts import word
+from replaybench.report.stats.statistics import MARGIN_POINTS
+from replaybench.report.stats.verdicts import WORDS, word
 from replaybench.report.wording import heading, spell
 from replaybench.spec import metrics
 
@@ -124,13 +125,17 @@ def against_published(rows: Sequence[Row]) -> Figure | None:
     size = 2.6 + 0.06 * max(map(len, names)) / len(shown), 0.7 + 0.2 * len(names)
     figure, places = panels(len(shown), 4, inches=size, sharey=True)
     for axes, metric in zip(places, shown, strict=True):
-        for row in (row for row in rows if row["metric"] == metric):
+        own = [row for row in rows if row["metric"] == metric]
+        for row in sorted(own, key=lambda row: word(row) in WORDS):  # a verdict goes on top
             line, verdict = names.index(name(row)), word(row)
             theirs = {"color": "0.1", "fmt": "D", "markerfacecolor": "white", "label": "published"}
             ours = {"color": VERDICT_COLOURS[verdict], "fmt": "o", "label": f"ours: {verdict}"}
             for key, shift, style in ("published", -0.14, theirs), ("ours", 0.14, ours):
                 mean, error = row[key], row[f"{key}_se"]
                 axes.errorbar(mean, line + shift, xerr=error, markersize=3.5, linewidth=1, **style)  # type: ignore[arg-type]
+        low, high = axes.get_xlim()
+        if (lacking := 2 * MARGIN_POINTS - (high - low)) > 0 and metrics.kind_of(metric) != "cost":
+            axes.set_xlim(low - lacking / 2, high + lacking / 2)
         axes.set(xlabel=metrics.find(metric).words, ylim=(len(names) - 0.5, -0.5))
         axes.set_yticks(range(len(names)), names)
     return figure

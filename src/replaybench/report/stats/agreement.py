@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from statistics import fmean
 
+from replaybench.report.stats.published import SECOND_HAND
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.statistics import rank_correlation
 from replaybench.report.stats.verdicts import WORDS, word
@@ -14,13 +15,14 @@ AGREEMENT_COLUMNS = (
 
 
 def agreement(verdicts: Iterable[Row]) -> list[Row]:
-    """A row for each table and metric in points, over its judged cells, each taken once."""
+    """A row for each table and metric in points, over its judged cells, if it has several."""
     tables: dict[tuple[str, str], dict[tuple[str, float], Row]] = {}
     for row in verdicts:
         if word(row) in WORDS and kind_of(row["metric"]) in ("accuracy", "points"):
-            cells = tables.setdefault((row["table"], row["metric"]), {})
+            table = row["table"] + f", {SECOND_HAND}" * row["note"].startswith(SECOND_HAND)
+            cells = tables.setdefault((table, row["metric"]), {})
             cells.setdefault((row["run_ids"], row["published"]), row)
-    return [_row(*key, list(cells.values())) for key, cells in tables.items()]
+    return [_row(*key, list(cells.values())) for key, cells in tables.items() if len(cells) > 1]
 
 
 def _row(table: str, metric: str, cells: list[Row]) -> Row:

@@ -9,15 +9,18 @@ from replaybench.plan.published import rows_of
 from replaybench.plan.studies import Published
 from replaybench.report.stats.results import StudyResults
 from replaybench.report.stats.statistics import Estimate, standard_error
+from replaybench.report.wording import noun, spell
 from replaybench.spec.catalog import DATASETS
 from replaybench.spec.metrics import kind_of
 from replaybench.spec.project import Project
 from replaybench.spec.resolve import resolve
 from replaybench.spec.settings import affecting
 
-CORROBORATED = "second-hand, corroborated"
-HEARSAY = {"third-party": "a third party's run", "second-hand": "quoted by only one source"}
+SECOND_HAND = "second-hand"
+CORROBORATED = f"{SECOND_HAND}, corroborated"
+HEARSAY = {"third-party": "a third party's run", SECOND_HAND: "quoted by only one source"}
 """Words in a figure's note, and why it then earns no verdict."""
+CONTEXT = "shown for context, and not implemented"
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,15 @@ class Match:
 def matches(project: Project, plan: Plan, study: StudyPlan) -> Iterator[Match]:
     for reference in study.study.published:
         key = rows_of(project, reference)[1]
-        for match in _matches(project, plan, study, reference):
-            yield replace(match, source=reference.source, marks=marks_of(match.row, key))
+        found = list(_matches(project, plan, study, reference))
+        met = {_protocol(match.row) for match in found if match.cell is not None}
+        for match in found:
+            if CONTEXT not in match.obstacles or _protocol(match.row) in met:
+                yield replace(match, source=reference.source, marks=marks_of(match.row, key))
+
+
+def _protocol(row: dict[str, str]) -> tuple[str, str]:
+    return row["dataset"], row["setting"]
 
 
 def quoted_matches(study: StudyResults) -> Iterator[Match]:
@@ -84,9 +94,7 @@ def _matches(
             continue
         if row["method"] not in key["methods"]:
             metric = key["metrics"][row["metric"]]
-            yield Match(
-                row, metric, None, ["shown for context, and not implemented"], doubts=doubts
-            )
+            yield Match(row, metric, None, [CONTEXT], doubts=doubts)
             continue
         dataset = key["datasets"][row["dataset"]]
         found = [
@@ -107,7 +115,8 @@ def _matches(
 
 def marks_of(row: dict[str, str], key: dict[str, Any]) -> list[str]:
     marks = _reasons(row, key.get("marked", ()))
-    return marks + ["second-hand, but given alike by two sources"] * (CORROBORATED in row["note"])
+    marks += ["but given alike by two sources"] * (CORROBORATED in row["note"])
+    return [f"{SECOND_HAND}, {mark}" for mark in marks]
 
 
 def _reasons(row: dict[str, str], rules: list[dict[str, Any]]) -> list[str]:
@@ -148,11 +157,12 @@ def _compare(
     for k, value in ours.items():
         ignored = k in watching or k.rpartition(".")[0] in ours["probes"]
         if k in key["tuned"] and k in searched:
-            match.notes.append(f"{k} tuned on validation data")
+            match.notes.append(f"the {noun(k)} was tuned on validation data")
         elif value != theirs.get(k) and not ignored:
             here, there = ("unset" if each is None else each for each in (value, theirs.get(k)))
-            unstated = k in key["tuned"] and k not in given
-            said = f"{k} {here}, not {'the default ' * unstated}{there}"
+            said = f"the {noun(k)} is {spell(k, here)}, not {spell(k, there)}"
+            if k in key["tuned"] and k not in given:
+                said = f"the paper tuned the {noun(k)}, and ours is {spell(k, here)}"
             alike = key.get("alike", {}).get(k, ())
             harmless = k in key["tuned"] or (here in alike and there in alike)
             (match.notes if harmless else match.obstacles).append(said)

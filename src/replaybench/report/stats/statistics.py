@@ -156,11 +156,11 @@ def verdict(seeds: int, difference: Difference | None) -> str:
     )
 
 
-def cost_verdict(ours: float, theirs: float) -> str:
-    """Costs have no spread. They are printed as whole numbers, by a slightly different counter."""
-    if abs(ours - theirs) <= max(1, 0.025 * theirs):
+def cost_verdict(ours: float, theirs: Estimate) -> str:
+    """Costs have no spread. They may differ in the last printed digit, as counters do."""
+    if abs(ours - theirs.mean) <= max(2 * theirs.rounding, 0.025 * theirs.mean):
         return "consistent"
-    return "higher" if ours > theirs else "lower"
+    return "higher" if ours > theirs.mean else "lower"
 
 
 def best_and_tied(entries: Sequence[Mapping[int, float]]) -> list[bool]:

@@ -28,7 +28,19 @@ def unequal_treatment(groups: Iterable[Sequence[Result]], shown: Sequence[str] =
                 sometimes_idle.add(key)
             for result, value in having:
                 values.setdefault(key, {}).setdefault(result.cell.label, {})[value] = None
-    return [_phrase(key, by_label, key in sometimes_idle) for key, by_label in values.items()]
+    phrases = (_phrase(key, by_label, key in sometimes_idle) for key, by_label in values.items())
+    return list(filter(None, phrases))
+
+
+def varying_within(groups: Iterable[Sequence[Result]], shown: Sequence[str]) -> list[str]:
+    """The names of the settings, beside those `shown`, that differ within some group."""
+    ignored, found = {"seed", *affecting("watching"), *shown}, []
+    for group in groups:
+        treatments = [_treatment(result) for result in group]
+        for key in (key for own in treatments for key in own if key not in ignored):
+            if len({own[key] for own in treatments if key in own}) > 1:
+                found.append(noun(key))
+    return list(dict.fromkeys(found))
 
 
 def _treatment(result: Result) -> dict[str, str]:
@@ -51,8 +63,9 @@ def _phrase(key: str, by_label: dict[str, dict[str, None]], sometimes_idle: bool
         for value in dict.fromkeys(said.values())
         if value != usual or not has_usual
     ]
+    pieces = [each for each in pieces if len({*each.casefold().split(" for ")}) > 1]  # GCR for GCR
     if has_usual:
         pieces.append(f"{usual} for the others" + " that have one" * sometimes_idle)
     if len(pieces) > 1:
         pieces[-1] = f"and {pieces[-1]}"
-    return f"the {noun(key)} is {', '.join(pieces)}"
+    return f"the {noun(key)} is {', '.join(pieces)}" if pieces else ""

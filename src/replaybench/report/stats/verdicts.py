@@ -95,19 +95,22 @@ def verdict_of(study: StudyResults, match: Match) -> Row:
         elif match.obstacles:
             verdict = "not comparable"
         elif kind_of(match.metric) == "cost":
-            verdict = statistics.cost_verdict(ours.mean, theirs.mean)
+            verdict = statistics.cost_verdict(ours.mean, theirs)
         else:
             readings = [theirs, replace(theirs, se=None)] if match.odd_spread else [theirs]
             in_points = kind_of(match.metric) in ("accuracy", "points")
-            entry = max(
-                (entry | _tested(ours, each, in_points) for each in readings), key=disfavour
-            )
+            entry = max((entry | _tested(ours, each, in_points) for each in readings), key=_caution)
             verdict = entry["verdict"]
             if not theirs.se:
                 notes.append("our deviation stands for the published one, which is not known")
             else:
                 notes += [f"{reason}, so {BOTH_READINGS}" for reason in match.odd_spread]
     return entry | {"verdict": verdict, "note": "; ".join(match.doubts + match.obstacles + notes)}
+
+
+def _caution(row: Row) -> tuple[int, float]:
+    """Of two readings the less favourable counts, and then the one with the wider interval."""
+    return WORDS.index(word(row)), row["high"] - row["low"] if row["low"] is not None else 0
 
 
 def _tested(ours: Estimate, theirs: Estimate, in_points: bool) -> Row:

@@ -108,14 +108,16 @@ def _escaped(words: str) -> str:
 
 
 def _as_html(words: str) -> str:
-    """A formula keeps its symbols and scripts, which is as much as a label usually has."""
+    """A formula of symbols and scripts is set as such. Any other is shown as it was written."""
     signs = {name: mark for mark, name in (_greek() | MATHS).items()}
     pieces = [html.escape(piece) for piece in pieces_of(words)]
     for place in range(1, len(pieces), 2):
         formula = re.sub(r"\\([A-Za-z]+)", lambda m: signs.get(m[1], m[0]), pieces[place][1:-1])
         for mark, tag in ("_", "sub"), (r"\^", "sup"):
             formula = re.sub(mark + r"(\{[^{}]*\}|\w)", rf"<{tag}>\1</{tag}>", formula)
-        pieces[place] = re.sub(r"\\[A-Za-z]+(?=\{)|[{}]", "", formula)
+        formula = re.sub(r"\\(mathrm|mathit|text)(?=\{)", "", formula)
+        if not re.search(r"[\\_^]", formula):
+            pieces[place] = re.sub("[{}]", "", formula)
     return "".join(pieces)
 
 

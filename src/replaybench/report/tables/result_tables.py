@@ -7,7 +7,7 @@ from replaybench.plan.studies import Table, Values
 from replaybench.report import protocol
 from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.stats.statistics import SEEDS_FOR_TIES, best_and_tied
-from replaybench.report.stats.treatment import unequal_treatment
+from replaybench.report.stats.treatment import unequal_treatment, varying_within
 from replaybench.report.tables.layout import (
     DASH,
     OLDER,
@@ -205,6 +205,9 @@ def _caption(
         alike = [rivals]
     if unequal := unequal_treatment(alike, axes):
         sentences.append(f"The rows are treated unequally: {'; '.join(unequal)}.")
+    by_method = [own for _, own in group(rivals, ["method"])]
+    if alike != [rivals] and (varying := varying_within(by_method, axes)):
+        sentences.append(f"A method's cells may also differ in the {listed(varying)}.")
     twins = (
         tuple(in_prose(other.cell.label) for other in each if other.repeats(result))
         for each in alike

@@ -19,7 +19,7 @@ from replaybench.report.tables.layout import (
     text,
 )
 from replaybench.report.tables.result_tables import cost
-from replaybench.report.wording import capital, listed
+from replaybench.report.wording import capital, in_prose, listed
 from replaybench.spec import metrics
 
 T, P = Text("$t$", "<i>t</i>"), Text("$p$", "<i>p</i>")
@@ -39,14 +39,15 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
             ours = text(cost(row["ours"]))
         else:
             ours = plus_minus(row["ours"], row["ours_se"], decimals) + _runs(row["ours_runs"])
-        places = 0 if metric.kind == "cost" else decimals
+        theirs = plus_minus(row["published"], row["published_se"], decimals)
+        if metric.kind == "cost":
+            theirs = figures(f"{row['published']:g}")
         cells = [
             marked(row["method"], row["older_code"]),
             text(row["cell"] or ""),
             text(name),
             ours.of(row["run_ids"]),
-            plus_minus(row["published"], row["published_se"], places)
-            + _runs(row["published_runs"]),
+            theirs + _runs(row["published_runs"]),
             _interval(row, decimals),
             _noted(word(row), numbers),
         ]
@@ -59,6 +60,8 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
         "A cell is reproduced if two one-sided tests find it within 2 points, and otherwise higher "
         "or lower if the interval excludes 0, as it does by chance for up to one true match in "
         "twenty.",
+        "A cost is reproduced if it is within 2.5%, or within one in its last printed digit."
+        * any(metrics.kind_of(row["metric"]) == "cost" for row in rows),
         *(raised(str(number)) + f"{capital(remark)}." for remark, number in remarks.items()),
     ]
     if any(row["older_code"] for row in rows):
@@ -101,7 +104,7 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
             advantage = figures(f"{row['advantage']:+.{decimals}f}").of(runs)
             p = figures("<0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}")
         cells = [
-            marked(f"{row['method']} beats {row['beats']}", row["older_code"]),
+            marked(f"{in_prose(row['method'])} beats {in_prose(row['beats'])}", row["older_code"]),
             *map(text, (row["cell"], name, str(row["seeds"]))),
             advantage,
             _interval(row, decimals),
