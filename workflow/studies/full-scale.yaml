@@ -10,7 +10,8 @@ studies:
       On CIFAR-100 CARES is far below its published figure, and so is every other selector on this learner. So the
       choice of exemplars is not the cause, and the GPU is unlikely to be: two of the controls' runs are from a CPU, and are as low.
       One pass leaves the network weak, and it leans heavily towards the newest task. The paper states neither CARES's
-      loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no others.
+      loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no others. The next study rules out
+      the number of tasks.
 
       On CIFAR-10 three seeds cannot rule out 54.88. Our summary of the paper gives that figure for two cells, and we
       still cannot tell which is right.
@@ -41,10 +42,10 @@ studies:
     extends: full_cares
     title: CARES on CIFAR-100 in chunks, with 5 tasks and with 20
     note: >-
-      The paper's Table 12 does not state its protocol, and its two figures for 200 slots point different ways. With 5
-      tasks we match its accuracy over all classes, and are far below its accuracy within tasks. With 20 it is the other way
-      round. Neither reading fits both, and we give no verdict.
-    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200], tasks: [5, 20]}
+      The paper's Table 12 does not state its protocol. For 200 slots it has 9.83 over all classes, and 63.6 within tasks.
+      With 5 tasks we match the first and are far below the second, and with 20 it is nearly the other way round. Neither
+      reading fits both, and we give no verdict. Nor do 20 tasks explain the miss with 2,000 slots, which they make worse.
+    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 2000], tasks: [5, 20]}
     tables: [{columns: [tasks], metrics: [final_acc, within_task_acc]}]
     claims: []
     published: []
@@ -82,9 +83,14 @@ studies:
     extends: full_efc
     group: EFC
     note: >-
-      This is the paper's own protocol.
-    grid: {method: [efc]}
-    claims: []
+      This is the paper's own protocol, and its figures are second-hand. EFC is ahead of FeTrIL on both seeds that they share, but
+      by about half of the paper's 8.7 points, because our FeTrIL is above its published figure. We have not found why. FeTrIL
+      has not been held against its authors' code, and its details are partly our choice: it shares EFC's first
+      task, with self-rotation, and its features are of unaugmented images.
+
+      FeTrIL lacks seed 0, because that first task's weights were lost before it had a result. Two seeds can settle neither the lead nor FeTrIL's gap.
+    grid: {method: [fetril, efc]}
+    overrides: {fetril: {seeds: [1, 2]}}
 
   full_efc_short:
     extends: full_efc
