@@ -59,7 +59,7 @@ def test_images_are_resized_as_pillow_does_it(tmp_path, options, side, whole, in
 
 
 def test_a_run_that_names_pytorchs_resizing_keeps_the_names_of_its_record_and_features(tmp_path):
-    (file,) = ROOT.glob("reports/cpu/records/cifar100-fecam-b0-s0-*.json")
+    (file,) = ROOT.glob("reports/cpu/records/cifar100-fecam-b0-s0-81eff54fc716-*.json")
     record, sources = json.loads(file.read_text()), Sources(Project(tmp_path))
     kept = make_run(record["settings"] | {"encoder_resize": "pytorch"}, sources)
     assert (kept.run_id, kept.features) == (record["run_id"], record["provenance"]["features"])

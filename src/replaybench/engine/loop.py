@@ -374,7 +374,6 @@ class Training:
         flags = {
             "compiled": self._execution == "compiled",
             "capturable": self.device.type == "cuda",
-            "fused": self.device.type == "cuda",
         }
         without = [flag for flag, possible in flags.items() if not possible]
         state.restore(self._remembered(), saved, self.device, without)
