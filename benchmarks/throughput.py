@@ -58,9 +58,8 @@ def line_up(device: str) -> dict[str, tuple[str, dict[str, Any]]]:
         print("Avalanche is not installed, and is left out.", file=sys.stderr)
         del peers["Avalanche"]
     if device == "cuda":
-        shared = {"processes": 4, "runs": 4}
         ours = {
-            "replaybench, 4 workers of 4 runs": shared,
+            "replaybench, 4 workers of 4 runs": {"processes": 4, "runs": 4},
             "replaybench, 1 worker of 16 runs": {"runs": 16},
             "replaybench, a lone run": {},
             "replaybench, 1 worker of 16 runs, tf32": {"runs": 16, "precision": "tf32"},

@@ -36,12 +36,12 @@ def test_only_a_run_that_does_not_fit_alone_is_lost(tmp_path, monkeypatch):
         sessions = (session for worker in workers for session in worker.active.values())
         return [GB * TAKES[each.paths.run.settings.buffer][1 + each._eager] for each in sessions]
 
-    def advance(session, steps=1, real=RunSession.advance):
+    def advance(session, real=RunSession.advance):
         if sum(in_use()) > 24 * GB:
             raise torch.OutOfMemoryError
         size = session.paths.run.settings.buffer
         company[size] = max(company.get(size, 0), len(in_use()))
-        return real(session, steps)
+        return real(session)
 
     monkeypatch.setattr(RunSession, "advance", advance)
     monkeypatch.setattr(Card, "memory", lambda card: (24 * GB - sum(in_use()), 24 * GB))

@@ -215,7 +215,5 @@ def _agrees(before: Any, wanted: Any, got: Any) -> Any:
 
 
 def _are_alike(tensor: Tensor, other: Any) -> bool:
-    return isinstance(other, Tensor) and (other.shape, other.device) == (
-        tensor.shape,
-        tensor.device,
-    )
+    same_shape = isinstance(other, Tensor) and other.shape == tensor.shape
+    return same_shape and other.device == tensor.device

@@ -58,8 +58,9 @@ def _named(study: StudyResults, results: list[Result], key: str) -> str:
     """Their methods. Where only some of a method's cells are meant, those are named too."""
     names = []
     for at, own in group(results, ["method"]):
-        name, axes = in_prose(own[0].cell.label), study.varying(study.where(at), but=["method"])
-        if len(own) < len(study.where(at)) and key not in axes:
+        name, of_method = in_prose(own[0].cell.label), study.where(at)
+        axes = study.varying(of_method, but=["method"])
+        if len(own) < len(of_method) and key not in axes:
             cells = (describe({axis: each.cell.value(axis) for axis in axes}) for each in own)
             name += f" ({'; '.join(cells)})"
         names.append(name)

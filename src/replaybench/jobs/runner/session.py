@@ -171,11 +171,11 @@ class RunSession:
             return 0
         return steps / sum(self.training.schedule.steps)
 
-    def advance(self, steps: int = 1) -> bool:
-        """Take this many steps. Return whether the run has ended."""
+    def advance(self) -> bool:
+        """Take one step. Return whether the run has ended."""
         start = time.monotonic()
         with self._entered():
-            ended = len(list(itertools.islice(self._steps, steps))) < steps
+            ended = next(self._steps, False) is False
             clock = time.monotonic()
             self.busy_seconds += clock - start
             if ended:
