@@ -406,6 +406,21 @@ studies:
     figures: []
     claims: [{method: efc, beats: efc_distilled, metric: final_acc_per_image}]
 
+  cpu_efc_whole:
+    extends: cpu_efc
+    title: Exemplar-free learning on all of CIFAR-100, with a narrow network
+    group: EFC
+    note: ""
+    settings: {classes: null, train_per_class: null, tasks: 10}
+    grid: {first_classes: [null]}
+    overrides:  # their winners in cpu_efc
+      efc: {lr: 3e-4, head_lr: 3e-3}
+      feature_distillation: {lr: 1e-4, head_lr: 1e-2}
+    search: null
+    seeds: 3
+    tables: [{columns: [], metrics: [final_acc_per_image, incremental_acc_per_image]}]
+    claims: [{method: efc, beats: all, metric: final_acc_per_image}]
+
   cpu_diet:
     title: CIFAR-100 with 1% of its labels, on 40 steps per task
     group: DietCL
