@@ -52,7 +52,8 @@ suites:
         other methods have no first-hand figure at a protocol that we have run.
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares, modern_rar, full_cares_capacity, full_efc, cpu_efc_whole]
+    studies: [cpu_table1_whole, cpu_cares, modern_rar, full_cares_capacity, full_efc, cpu_efc_whole,
+              cpu_fetril_rotation, full_cares_loss]
     on_code_change: keep
   paper:
     on_code_change: keep

@@ -421,6 +421,14 @@ studies:
     tables: [{columns: [], metrics: [final_acc_per_image, incremental_acc_per_image]}]
     claims: [{method: efc, beats: all, metric: final_acc_per_image}]
 
+  cpu_fetril_rotation:
+    extends: cpu_efc_whole
+    title: FeTrIL on that narrow network, with and without self-rotation in the first task
+    note: ""
+    grid: {method: [fetril], first_task.rotation: [true, false]}
+    figures: []
+    claims: [{axis: first_task.rotation, method: true, beats: false, metric: final_acc_per_image}]
+
   cpu_diet:
     title: CIFAR-100 with 1% of its labels, on 40 steps per task
     group: DietCL

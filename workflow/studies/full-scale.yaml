@@ -50,6 +50,16 @@ studies:
     claims: []
     published: []
 
+  full_cares_loss:
+    extends: full_cares
+    title: CARES on CIFAR-100 in chunks, replaying labels alone
+    note: ""
+    grid: {dataset: [cifar100], method: [cares_stream, cares_stream_labels]}
+    overrides: {cares_stream_labels: {precision: bf16}}  # for speed on a CPU
+    tables: [{columns: [], metrics: [final_acc, within_task_acc, newest_task_errors]}]
+    claims: [{method: cares_stream_labels, beats: cares_stream}]
+    published: []
+
   full_frozen:
     extends: modern_frozen
     group: Newer baselines
