@@ -240,6 +240,24 @@ def test_a_claim_may_compare_selectors_within_each_method(tmp_path):
     assert found == [("ER", "2.0"), ("ER-ACE", "6.0")]
 
 
+@pytest.mark.parametrize(
+    "axis, better, worse, names",
+    [
+        ("augment", True, False, ("augmented", "not augmented")),
+        ("first_classes", 6, None, ("first task of 6", "cold start")),
+        ("class_order", list(range(9, -1, -1)), list(range(10)), None),
+    ],
+)
+def test_a_claim_may_compare_any_values_of_a_setting(tmp_path, axis, better, worse, names):
+    claims = [{"axis": axis, "method": better, "beats": worse}]
+    grid = {"method": ["er"], axis: [worse, better]}
+    report = Report(tmp_path, grid=grid, claims=claims, published=[])
+    report.file(lambda s: 3 * (s.flat()[axis] == better) + s.seed)
+    (row,) = report.build().rows("claims")
+    assert row["advantage"] == "3.0"
+    assert not names or (row["method"], row["beats"]) == names
+
+
 def test_a_lead_may_be_compared_between_two_settings(tmp_path):
     claims = [
         {"method": "er_ace", "beats": "all", "where": {"buffer": 50}, "more_than": {"buffer": 200}}

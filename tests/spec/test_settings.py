@@ -56,6 +56,7 @@ def planned(root, study, more=""):
         ("{settings: {selector: cares, encoder_weights: no.pt}}", "no.pt is not a file"),
         ("{settings: {method: task_replay, buffer: 4}}", "a slot per task, 5"),
         ("{claims: [{axis: selector, method: care, beats: uniform}]}", "Did you mean 'cares'"),
+        ("{claims: [{method: true, beats: false}]}", "unknown method 'True'"),
         ("{seeds: 0}", "'studies.one.seeds' cannot be 0"),
         ("{grid: {buffer: 200}}", "'studies.one.grid.buffer' cannot be 200"),
         ("{overrides: {er_ase: {lr: 0.1}}}", "Did you mean 'er_ace'"),

@@ -257,9 +257,9 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
         check_keys([claim.axis, *(claim.more_than or ())])
         for name in claim.method, claim.beats:
             if claim.axis == "method" and (name != "all" or name == claim.method):
-                variant_of(name, variants)
+                variant_of(str(name), variants)
             elif claim.axis in ("selector", "adapter") and name != DEFAULTS[claim.axis]:
-                parts.find(claim.axis, name)
+                parts.find(claim.axis, str(name))
     for rule in filters:
         named = rule.get("method", [])
         names += named if isinstance(named, list) else [named]

@@ -63,8 +63,8 @@ class Figure(BaseOptions):
 
 
 class Claim(BaseOptions):
-    method: str | int | float
-    beats: str | int | float
+    method: str | int | float | bool | list[Any] | None
+    beats: str | int | float | bool | list[Any] | None
     axis: str = "method"
     """The setting that `method` and `beats` are values of."""
     metric: Metric = "final_acc"
