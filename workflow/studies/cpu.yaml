@@ -371,9 +371,8 @@ studies:
     title: Exemplar-free learning on 30 classes of CIFAR-100
     group: EFC
     note: >-
-      This study is too small to compare with the paper's figures. The paper's lead over FeTrIL is almost 9
-      points. The likely cause of our small one is the schedule: 240 steps a task give the backbone little
-      chance to improve on a frozen one.
+      This study is too small to compare with the paper's figures, and EFC hardly leads FeTrIL in it. The size of the
+      problem is the cause: with the same network, passes and rates on all of CIFAR-100, there is a clear lead.
 
       Three of the four winning pairs of rates lie at the edge of their grid, and FeTrIL had only its
       default.
@@ -410,7 +409,10 @@ studies:
     extends: cpu_efc
     title: Exemplar-free learning on all of CIFAR-100, with a narrow network
     group: EFC
-    note: ""
+    note: >-
+      This is the paper's data and tasks, on a network and a schedule that a CPU can afford, so the accuracies are not
+      comparable with the paper's. EFC beats both baselines. The rates of EFC and feature distillation are their winners in the
+      study on 30 classes, and were not tuned again. FeTrIL has its default.
     settings: {classes: null, train_per_class: null, tasks: 10}
     grid: {first_classes: [null]}
     overrides:  # their winners in cpu_efc

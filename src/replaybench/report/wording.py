@@ -33,8 +33,13 @@ NOUNS = {
     "test_per_class": "limit of test images in a class",
     "encoder_crop": "encoder's crop",
     "encoder_precision": "encoder's precision",
-    "per_class": "choice class by class",
-    "density": "density weighting",
+    "cares.per_class": "per-class selection",
+    "cares.density": "density weighting",
+    "efc.elastic": "elastic weight",
+    "efc.isotropic": "isotropic weight",
+    "efc.compensate": "drift compensation",
+    "first_task.rotation": "self-rotation",
+    "task_replay.samples": "sample count",
 }
 WORDS = {
     "tiny_resnet18": "ResNet-18 of width 8",
@@ -50,16 +55,24 @@ WORDS = {
     "crop_flip": "crop and flip",
     "simclr": "SimCLR's",
     "randaugment": "RandAugment",
+    "pr_ace": "PR-ACE",
+    "bias_free": "linear without bias",
+    "unit": "linear on unit features",
 }
+IN_WORDS = "backbone", "encoder", "optimizer", "augmentation", "head", "efc.loss"
 PARTS = "selector", "adapter", "scenario", "backbone", "augmentation"
 
 
 def noun(key: str) -> str:
     """For a sentence, after "the"."""
     owner, _, option = key.rpartition(".")
-    words = NOUNS.get(option, option.replace("_", " "))
+    words = NOUNS.get(key) or NOUNS.get(option, option.replace("_", " "))
     if not owner:
         return words
+    if key not in NOUNS and (field := parts.option_fields().get(key)) and field.annotation is bool:
+        words = f"{words} switch"  # its name is seldom a noun
+    if owner == "first_task":
+        return f"first task's {words}"
     owners = (parts.every(kind).get(owner) for kind in ("method", *PARTS, "probe"))
     return f"{words} of {next((part.about.label for part in owners if part), owner)}"
 
@@ -101,7 +114,7 @@ def spell(key: str, value: Any) -> str:
         return DATASETS[value].title
     if key in PARTS and value in parts.every(key):
         return parts.find(key, value).about.label
-    if key in ("backbone", "encoder", "optimizer", "augmentation") and value in WORDS:
+    if key in IN_WORDS and value in WORDS:
         return WORDS[value]
     if key in ("test_order", "test_mode", "head", "predictor", "selection"):
         return value.replace("_", " ")
