@@ -32,11 +32,11 @@ settings:
      augment: true, lr: 0.03, batch_size: 32, replay_batch_size: 32, der_pp.alpha: 0.1,
      der_pp.beta: 0.5, der_pp.draws: independent,
      for: {cares: {replay_pool: false}, tiny_imagenet: {tasks: 10}}}
-  capacity sweep CIL: *second
-  capacity sweep TIL: {<<: *second, metric: within_task_acc}
-  pool sweep P=200 CIL: &small {<<: *second, pool: 200, identity: [pool]}
+  capacity sweep CIL: &sweep {<<: *second, tasks: 20}  # as its accuracies within tasks suggest
+  capacity sweep TIL: {<<: *sweep, metric: within_task_acc}
+  pool sweep P=200 CIL: &small {<<: *sweep, pool: 200, identity: [pool]}
   pool sweep P=200 TIL: {<<: *small, metric: within_task_acc}
-  pool sweep P=1000 CIL: &large {<<: *second, pool: 1000, identity: [pool]}
+  pool sweep P=1000 CIL: &large {<<: *sweep, pool: 1000, identity: [pool]}
   pool sweep P=1000 TIL: {<<: *large, metric: within_task_acc}
 
 identity: [method, selector, scenario, imbalance, label_noise, cares.per_class, cares.density]
@@ -52,7 +52,7 @@ layouts: {}
 
 caveats:
   - when: {dataset: not stated, table: CARES}
-    reason: the dataset and protocol are our guess
+    reason: the dataset and protocol are our guess, and we chose the number of tasks by these figures
   - when: {note: transcription error, metric: A_T}
     reason: 54.88 is given for two different cells, so one may be miscopied
   - when: {metric: runtime}

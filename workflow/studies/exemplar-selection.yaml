@@ -148,7 +148,7 @@ studies:
 
   cares_capacity:  # Table 12
     title: CARES's memory and pool, on CIFAR-100 in chunks
-    settings: {<<: *stream, dataset: cifar100, method: cares_stream}
+    settings: {<<: *stream, dataset: cifar100, method: cares_stream, tasks: 20}
     grid: {buffer: [200, 500, 1000]}
     include: [{buffer: 500, pool: 200}, {buffer: 500, pool: 500}]
     seeds: 15

@@ -28,27 +28,21 @@ studies:
     claims: [{method: cares_stream, beats: all, where: {dataset: cifar100}}]
     published: [{source: exemplar-selection, table: CARES Table 3}]
 
-  full_cares_capacity:  # the figures for 200 slots choose between 5 tasks and 20
+  full_cares_capacity:
     extends: full_cares
-    title: CARES's memory and pool, on CIFAR-100 in chunks
-    note: ""
-    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000], tasks: [20]}
-    include: [{buffer: 500, pool: 200}, {buffer: 200, tasks: 5}]
-    tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
-    claims: []
-    published: [{source: exemplar-selection, table: CARES Table 12}]
-
-  full_cares_tasks:  # the cells of full_cares_capacity that have been run
-    extends: full_cares
-    title: CARES on CIFAR-100 in chunks, with 5 tasks and with 20
+    title: CARES's memory and pool, on CIFAR-100 in chunks, with 20 tasks and with 5
     note: >-
-      The paper's Table 12 does not state its protocol. For 200 slots it has 9.83 over all classes, and 63.6 within tasks.
-      With 5 tasks we match the first and are far below the second, and with 20 it is nearly the other way round. Neither
-      reading fits both, and we give no verdict. Nor do 20 tasks explain the miss with 2,000 slots, which they make worse.
-    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 2000], tasks: [5, 20]}
+      The paper's Table 12 does not state its protocol, and probably has 20 tasks. With that many, our accuracy within tasks
+      follows it, 3 to 4 points below in all four cells; with 5 it is far lower. Since we chose that reading by these
+      figures, they get no verdict. As in the paper, a smaller pool costs little.
+
+      Over all classes, we reach only 55 to 62% of the table's accuracy, as we do of Table 3's with 2,000 slots. So our
+      learner falls short mainly in telling the tasks apart. More tasks make that miss worse, and do not explain it.
+    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000], tasks: [20]}
+    include: [{buffer: 500, pool: 200}, {buffer: 200, tasks: 5}, {buffer: 2000, tasks: 5}]
     tables: [{columns: [tasks], metrics: [final_acc, within_task_acc]}]
     claims: []
-    published: []
+    published: [{source: exemplar-selection, table: CARES Table 12}]
 
   full_cares_loss:
     extends: full_cares
