@@ -40,7 +40,8 @@ suites:
         the paper's figures are second-hand.
       EFC: >-
         At the paper's own scale, EFC's final accuracy from a cold start is reproduced, against a second-hand figure. On two
-        seeds its lead over FeTrIL is about half of the paper's. In a small study it beats feature distillation.
+        seeds its lead over FeTrIL is about half of the paper's. With a narrow network on the same data, it beats both FeTrIL and
+        feature distillation.
       DietCL: >-
         In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
         with plain replay.

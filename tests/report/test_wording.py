@@ -1,6 +1,6 @@
 import pytest
 
-from replaybench.report.wording import noun, spell
+from replaybench.report.wording import describe, noun, spell
 
 
 @pytest.mark.parametrize(
@@ -20,3 +20,7 @@ def test_a_value_is_put_in_words_for_its_own_setting_alone():
     assert spell("efc.loss", "pr_ace") == "PR-ACE"
     assert spell("head", "unit") == "linear on unit features"
     assert spell("normalize", "unit") == "unit"
+
+
+def test_a_switch_is_on_or_off():
+    assert describe({"first_task.rotation": False}) == "first task's self-rotation off"

@@ -425,8 +425,11 @@ studies:
 
   cpu_fetril_rotation:
     extends: cpu_efc_whole
-    title: FeTrIL on that narrow network, with and without self-rotation in the first task
-    note: ""
+    title: FeTrIL on a narrow network, with and without self-rotation in the first task
+    note: >-
+      Self-rotation is worth about as much to FeTrIL here as ours is above its published figure at the paper's scale.
+      FeTrIL's own code does not use it, and we do not know whether the EFC paper's FeTrIL had it. Without it, a step also
+      sees a quarter as many images.
     grid: {method: [fetril], first_task.rotation: [true, false]}
     figures: []
     claims: [{axis: first_task.rotation, method: true, beats: false, metric: final_acc_per_image}]

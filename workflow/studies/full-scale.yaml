@@ -88,9 +88,11 @@ studies:
     group: EFC
     note: >-
       This is the paper's own protocol, and its figures are second-hand. EFC is ahead of FeTrIL on both seeds that they share, but
-      by about half of the paper's 8.7 points, because our FeTrIL is above its published figure. We have not found why. FeTrIL
-      has not been held against its authors' code, and its details are partly our choice: it shares EFC's first
-      task, with self-rotation, and its features are of unaugmented images.
+      by about half of the paper's 8.7 points, because our FeTrIL is above its published figure.
+
+      The classifier is ruled out as the main cause. Given our backbone's features for seed 1, computed in bf16, FeTrIL's own scripts end
+      at 37.15, where ours has 37.95. They lose the first class by leaving its features unnormalised, and on the other 99 the two
+      differ by 0.1. The likely cause is the first task: our FeTrIL shares EFC's, with self-rotation, whose worth a study below measures.
 
       FeTrIL lacks seed 0, because that first task's weights were lost before it had a result. Two seeds can settle neither the lead nor FeTrIL's gap.
     grid: {method: [fetril, efc]}

@@ -148,5 +148,6 @@ def describe(at: Values) -> str:
         elif key in ("dataset", "method", "selector", "adapter", "test_order", "test_mode"):
             words.append(spell(key, value))
         else:
-            words.append(f"{heading(key)[0].lower()}{heading(key)[1:]} {spell(key, value)}")
+            said = ("on" if value else "off") if isinstance(value, bool) else spell(key, value)
+            words.append(f"{heading(key)[0].lower()}{heading(key)[1:]} {said}")
     return ", ".join(words)
