@@ -195,10 +195,7 @@ def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
             assert (len(match.obstacles), match.notes) == (misplaced, [])
         if match.row["table"] in ("RAR Table 1", "RanDumb Table 6", "RanDumb rerun"):
             assert match.obstacles == []
-        if (
-            match.row["table"] in ("CARES Table 2", "CARES Table 3")
-            and match.row["mean"] != "54.88"
-        ):
+        if match.row["table"] in ("CARES Table 2", "CARES Table 3"):
             assert (match.obstacles, match.notes) == ([], [])
 
 
@@ -326,7 +323,7 @@ def test_timms_inception_stands_for_the_papers(tmp_path, encoder, comparable):
     report = Report(tmp_path, **study, claims=[], published=published)
     found = matches(report.project, report.plan, report.plan.studies[0])
     match = next(each for each in found if each.cell is not None)
-    said = f"the encoder is {encoder}, not Inception-V3"
+    said = f"the encoder is {encoder}, {'which stands for' if comparable else 'not'} Inception-V3"
     assert (said in match.notes, said in match.obstacles) == (comparable, not comparable)
 
 
@@ -490,3 +487,16 @@ def test_a_log_axis_is_labelled_with_plain_numbers(tmp_path):
 
 def test_the_frontier_keeps_what_nothing_cheaper_beats():
     assert on_frontier([(5, 30), (1, 20), (3, 15), (5, 40), (9, 40)]) == [(1, 20), (5, 40)]
+
+
+def test_the_protocol_says_how_the_first_task_is_learned_and_whose_the_passes_are(tmp_path):
+    grid = {"method": ["fetril", "efc"], "first_classes": [None, 6]}
+    settings = {"epochs": 7, "first_task.epochs": 9, "first_task.milestones": [5]}
+    report = Report(tmp_path, grid=grid, settings=settings, claims=[], published=[])
+    report.file(lambda s: 40.0 + s.seed).build()
+    (protocol,) = (file.read_text() for file in tmp_path.glob("reports/*/protocols/*.tex"))
+    assert "7 passes over each later task (for EFC)" in protocol
+    assert "6 classes in the first task in some cases" in protocol
+    assert "The first task is learned in 9 passes, with self-rotation." in protocol
+    assert "The backbone is then frozen (for FeTrIL)." in protocol
+    assert r"first\_classes & null & FeTrIL, EFC (varied in the study)" in protocol

@@ -200,3 +200,9 @@ def test_a_key_left_empty_is_absent(project):
     text = "suite: s\nsuites:\n  s:\n    note:\n    studies: [t]\nstudies:\n  t:\n    grid:\n"
     (project / "params.yaml").write_text(text)
     assert "Cell method=er" in command("explain", "--study", "t")
+
+
+def test_a_claim_on_a_quoted_switch_is_told_the_values_that_there_are(project):
+    claims = [{"axis": "augment", "method": True, "beats": "false"}]
+    output = plan_of(project, grid={"augment": [False, True]}, claims=claims)
+    assert """its cells have false, true for 'augment', and not "false".""" in output

@@ -50,11 +50,13 @@ alike:
   precision: [fp32, tf32]
 layouts: {}
 
-caveats:
+unjudged:
   - when: {dataset: not stated, table: CARES}
     reason: the dataset and protocol are our guess, and we chose the number of tasks by these figures
   - when: {note: transcription error, metric: A_T}
     reason: 54.88 is given for two different cells, so one may be miscopied
+
+caveats:
   - when: {metric: runtime}
     reason: timed on other hardware
   - when: {metric: seconds}

@@ -4,13 +4,16 @@
 studies:
   full_cares:  # the cells of Table 3 whose figures we have, and their controls
     extends: cares_stream
-    title: CARES on streams in chunks, with 2,000 slots
+    title: Selectors for DER++ on streams in chunks, with 2,000 slots
     group: CARES
     note: >-
-      On CIFAR-100 CARES is far below its published figure, and so is every other selector on this learner. So the
-      choice of exemplars is not the cause, and the GPU is unlikely to be: two of the controls' runs are from a CPU, and are as low.
-      One pass leaves the network weak, and it leans heavily towards the newest task. The paper states neither CARES's
-      loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no others. The next study rules out
+      Every row learns with DER++'s loss, and the row DER++ keeps a plain reservoir. On CIFAR-100 CARES is far below its
+      published figure, and so is every other selector. We have no published figure for those, so our reconstruction of CARES
+      could be at fault. But the paper's one lead over GCR that we know on such a stream, on Tiny-ImageNet, is 0.4 points, so the
+      learner is the likelier cause. One pass leaves the network weak, and it leans heavily towards the newest task. The paper
+      states neither CARES's loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no other rates.
+
+      The GPU is an unlikely cause: two of the controls' runs are from a CPU, and are as low. The studies below rule out
       the number of tasks.
 
       On CIFAR-10 three seeds cannot rule out 54.88. Our summary of the paper gives that figure for two cells, and we
@@ -32,12 +35,14 @@ studies:
     extends: full_cares
     title: CARES's memory and pool, on CIFAR-100 in chunks, with 20 tasks and with 5
     note: >-
-      The paper's Table 12 does not state its protocol, and probably has 20 tasks. With that many, our accuracy within tasks
-      follows it, 3 to 4 points below in all four cells; with 5 it is far lower. Since we chose that reading by these
-      figures, they get no verdict. As in the paper, a smaller pool costs little.
+      The paper's Table 12 does not state its protocol, and no reading of ours fits all of it. With 200 slots and 5 tasks we
+      match its 9.83 over all classes, and are far below its 63.6 within tasks. With 20 tasks, our accuracy within tasks is 3 to
+      4 points below it in all four cells, and over all classes we reach 55 to 62% of it. We take 20 tasks, since the table's
+      accuracy within tasks is far above what even 2,000 slots give us with 5. The figures that made that choice get no verdict.
 
-      Over all classes, we reach only 55 to 62% of the table's accuracy, as we do of Table 3's with 2,000 slots. So our
-      learner falls short mainly in telling the tasks apart. More tasks make that miss worse, and do not explain it.
+      If that reading is right, our learner falls short mainly in telling the tasks apart. As in the paper, a smaller pool costs little. Unlike
+      there, going from 200 slots to 1,000 gains 5 points and not 10, and 2,000 slots gain no more. So 20 tasks do not explain the miss in
+      Table 3, which they make worse.
     grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000], tasks: [20]}
     include: [{buffer: 500, pool: 200}, {buffer: 200, tasks: 5}, {buffer: 2000, tasks: 5}]
     tables: [{columns: [tasks], metrics: [final_acc, within_task_acc]}]
@@ -88,7 +93,7 @@ studies:
     group: EFC
     note: >-
       This is the paper's own protocol, and its figures are second-hand. EFC is ahead of FeTrIL on both seeds that they share, but
-      by about half of the paper's 8.7 points, because our FeTrIL is above its published figure.
+      by about half of the paper's 8.7 points. The difference lies in FeTrIL, which is above its published figure on both.
 
       The classifier is ruled out as the main cause. Given our backbone's features for seed 1, computed in bf16, FeTrIL's own scripts end
       at 37.15, where ours has 37.95. They lose the first class by leaving its features unnormalised, and on the other 99 the two

@@ -1,6 +1,7 @@
 """Expand a suite into cells and runs."""
 
 import itertools
+import json
 import math
 import re
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from replaybench.plan.sources import NoCopyError, Sources
 from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
 from replaybench.spec import parts
 from replaybench.spec.catalog import Dataset
-from replaybench.spec.explain import origins, unheeded, without_effect
+from replaybench.spec.explain import origins, spelt, unheeded, without_effect
 from replaybench.spec.resolve import GIVEN, check_keys, refuse_conflicts, resolve, resolve_unchecked
 from replaybench.spec.settings import DEFAULTS, Settings
 from replaybench.spec.validation import validate
@@ -100,10 +101,12 @@ class StudyPlan:
         lines += [f"{' and '.join(names)} are the same runs." for names in self.twins()]
         for claim in self.study.claims:
             cells = [cell for cell in self.cells if cell.matches(claim.where)]
-            if absent := claim.absent_from([cell.value(claim.axis) for cell in cells]):
+            if absent := claim.absent_from(values := [cell.value(claim.axis) for cell in cells]):
+                written = ", ".join(dict.fromkeys(map(json.dumps, values))) or "nothing"
                 lines.append(
-                    f"the claim that {claim.method} beats {claim.beats} cannot be tested, since no "
-                    f"cell that it speaks of has '{claim.axis}: {absent[0]}'."
+                    f"the claim that {spelt(claim.method)} beats {spelt(claim.beats)} cannot be "
+                    f"tested: its cells have {written} for '{claim.axis}', and not "
+                    f"{json.dumps(absent[0])}."
                 )
         return lines
 

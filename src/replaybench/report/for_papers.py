@@ -39,8 +39,9 @@ def references(plan: Plan) -> str:
 def settings_table(study: StudyResults) -> TableLayout:
     """Each setting that acts, with its values and, where they differ, whose each is."""
     values: dict[str, dict[str, list[Result]]] = {}
+    axes = study.varying(study.results, but=["method"])
     for result in study.results:
-        for key, value in _acting(result).items():
+        for key, value in _acting(result, axes).items():
             values.setdefault(key, {}).setdefault(value, []).append(result)
     body = []
     for key, holders in values.items():
@@ -49,7 +50,9 @@ def settings_table(study: StudyResults) -> TableLayout:
         )
         for value, results in holders.items():
             named = _named(study, results, key) if len(holders) > 1 or unset else ""
-            body.append(([text(key), text(value), text(named)], ""))
+            if key in axes:
+                named += " (varied in the study)"
+            body.append(([text(key), text(value), text(named.strip())], ""))
     head = [text("Setting"), text("Value"), text("Methods, where they differ")]
     return TableLayout(text(f"{study.title}: the settings."), "lll", head, body)
 
@@ -67,9 +70,10 @@ def _named(study: StudyResults, results: list[Result], key: str) -> str:
     return ", ".join(names)
 
 
-def _acting(result: Result) -> dict[str, str]:
+def _acting(result: Result, axes: list[str]) -> dict[str, str]:
     left_out = {"seed", *affecting("watching"), *result.cell.idle}
     if parts.method_of(result.settings).about.schedule == "per_task":
         left_out |= OF_STEPS
     flat = result.settings.flat()
-    return {key: spelt(flat[key]) for key in flat if key not in left_out and flat[key] is not None}
+    stated = (key for key in flat if flat[key] is not None or key in axes)
+    return {key: spelt(flat[key]) for key in stated if key not in left_out}

@@ -1,10 +1,11 @@
 """The protocol in sentences, for a caption and for a paper's paragraph alike."""
 
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
 from replaybench.report.stats.results import Result, StudyResults
-from replaybench.report.wording import listed, noun, span, spell
+from replaybench.report.wording import in_prose, listed, noun, span, spell
 from replaybench.spec import parts
 from replaybench.spec.settings import DEFAULTS, Settings, affecting
 from replaybench.spec.sizes import CACHED, FLATTEN
@@ -12,6 +13,7 @@ from replaybench.spec.sizes import CACHED, FLATTEN
 ALWAYS_SAID = "dataset", "seed", "tasks", "scenario"
 ALSO_PROTOCOL = "augment", "epochs", "max_steps", "budget_steps", "compute", "predict_over"
 CHUNK = "chunked.size"  # said even at its default, since it explains the scenario
+FIRST_PASSES = "first_task.epochs"
 PHRASES = {
     "train_per_class": "only {} training images of each class",
     "test_per_class": "only {} test images of each class",
@@ -33,6 +35,7 @@ PHRASES = {
     CHUNK: "a buffer that is chosen anew after every {} images",
 }
 """Any other setting of the stream is named as it is, so that none can be left out."""
+MOST_NAMED = 3
 PREDICTED = {"seen": "the classes seen so far", "task": "the classes of the image's own task"}
 
 
@@ -47,19 +50,31 @@ def data(results: Sequence[Result], shown: Sequence[str] = ()) -> str:
     )
     if any(s.scenario != DEFAULTS["scenario"] for s in cells):
         words += f" ({listed((spell('scenario', s.scenario) for s in cells), 'or')})"
-    departures = list(_departures(cells, shown))
+    departures = list(_departures(results, shown))
     return f"{words}, with {listed(departures)}" if departures else words
 
 
-def _departures(cells: Sequence[Settings], shown: Sequence[str]) -> Iterator[str]:
+def _departures(results: Sequence[Result], shown: Sequence[str]) -> Iterator[str]:
+    cells = [result.settings for result in results]
     flats = [s.flat() for s in cells]
     keys = [key for key in DEFAULTS if key in {*affecting("stream"), *ALSO_PROTOCOL, *PHRASES}]
     keys += {k: None for s in cells for k in s.options if k.startswith(f"{s.scenario}.")}
     for key in (key for key in keys if key not in (*ALWAYS_SAID, *shown)):
         usual = DEFAULTS[key] if key in DEFAULTS else parts.option_fields()[key].default
         usual = None if key == CHUNK else usual
-        if departing := [flat for flat in flats if flat.get(key, usual) != usual]:
-            yield _phrase(key, departing) + " in some rows" * (len(departing) < len(flats))
+        departs = [flat.get(key, usual) != usual for flat in flats]
+        if any(departs):
+            yield _phrase(key, list(compress(flats, departs))) + _whose(results, departs)
+
+
+def _whose(results: Sequence[Result], chosen: list[bool]) -> str:
+    """Nothing if all are chosen, and their methods if those say which are."""
+    if all(chosen):
+        return ""
+    labels = [in_prose(result.cell.label) for result in results]
+    own = list(compress(labels, chosen))
+    whole = sum(label in own for label in labels) == len(own)
+    return f" (for {listed(own)})" if whole and len(set(own)) <= MOST_NAMED else " in some rows"
 
 
 def _phrase(key: str, flats: list[dict[str, Any]]) -> str:
@@ -70,6 +85,8 @@ def _phrase(key: str, flats: list[dict[str, Any]]) -> str:
         return f"predictions among {listed((PREDICTED[flat[key]] for flat in flats), 'or')}"
     if key == "class_order" and all(isinstance(flat[key], int) for flat in flats):
         return f"the class order that the seed {listed((flat[key] for flat in flats), 'or')} draws"
+    if key == "epochs" and all(FIRST_PASSES in flat for flat in flats):
+        return f"{listed((flat[key] for flat in flats), 'or')} passes over each later task"
     named = "dataset" if key == "pretrain_dataset" else key
     values = listed((spell(named, flat[key]) for flat in flats), "or")
     return PHRASES[key].format(values) if key in PHRASES else f"a {noun(key)} of {values}"
@@ -89,6 +106,23 @@ def _network(s: Settings) -> str:
         s.is_pretrained or s.backbone_weights
     )
     return name + (f", at {s.input_size} px" if isinstance(s.input_size, int) else "")
+
+
+def first_task(results: Sequence[Result]) -> str:
+    """How it is learned by the methods that have a stage for it."""
+    staged = [FIRST_PASSES in result.settings.options for result in results]
+    if not (own := list(compress(results, staged))):
+        return ""
+    options = [result.settings.options for result in own]
+    turned = ("with" if each["first_task.rotation"] else "without" for each in options)
+    learned = (
+        f"The first task{_whose(results, staged)} is learned in "
+        f"{listed((each[FIRST_PASSES] for each in options), 'or')} passes, "
+        f"{listed(turned, 'or')} self-rotation."
+    )
+    if any(frozen := [result.settings.freeze_backbone for result in own]):
+        return f"{learned} The backbone is then frozen{_whose(own, frozen)}."
+    return learned
 
 
 def buffer(results: Sequence[Result]) -> str:
@@ -112,10 +146,11 @@ def paragraph(study: StudyResults) -> str:
     """Where cells differ, it gives every value."""
     results = [result for result in study.results if not result.cell.is_ceiling] or study.results
     cells = [result.settings for result in results]
-    sentences = [f"We use {data(results).replace(' in some rows', ' in some cases')}."]
-    sentences.append(network(results))
+    sentences = [f"We use {data(results)}.", network(results), first_task(results)]
     if stepped := [s for s in cells if parts.method_of(s).about.schedule != "per_task"]:
-        once = all(s.epochs == 1 and not s.budget_steps for s in stepped)
+        once = all(
+            s.epochs == s.options.get(FIRST_PASSES, 1) == 1 and not s.budget_steps for s in stepped
+        )
         sentences.append(
             f"Training {'makes one pass, in' if once else 'uses'} batches of "
             f"{listed((s.batch_size for s in stepped), 'or')}, with "
@@ -135,4 +170,4 @@ def paragraph(study: StudyResults) -> str:
             streams.setdefault(repr([place, run.settings.seed]), set()).add(run.stream)
     alike = all(len(each) == 1 for each in streams.values())
     sentences.append(f"For each seed, {'all' if alike else 'not all'} methods see the same stream.")
-    return " ".join(filter(None, sentences))
+    return " ".join(filter(None, sentences)).replace(" in some rows", " in some cases")

@@ -8,6 +8,7 @@ from replaybench.report.stats.results import Result, Row, StudyResults, group
 from replaybench.report.stats.treatment import unequal_treatment
 from replaybench.report.wording import describe
 from replaybench.spec import metrics
+from replaybench.spec.explain import spelt
 
 CLAIM_COLUMNS = (
     "study method beats cell metric seeds advantage low high p p_holm verdict "
@@ -40,7 +41,7 @@ def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
         if absent := claim.absent_from(
             [r.cell.value(claim.axis) for r in study.where(claim.where)]
         ):
-            reason = f"the study has no such cell with {claim.axis} {absent[0]}"
+            reason = f"the study has no such cell with {claim.axis} {spelt(absent[0])}"
             yield _untestable(study, claim, reason), []
             continue
         axes, tested = study.varying(study.results, but=[claim.axis]), False
@@ -93,8 +94,8 @@ def _least_error(result: Result, name: str, leads: list[float]) -> float:
 def _untestable(study: StudyResults, claim: Claim, note: str) -> Row:
     return dict.fromkeys(CLAIM_COLUMNS) | {
         "study": study.plan.name,
-        "method": str(claim.method),
-        "beats": str(claim.beats),
+        "method": spelt(claim.method),
+        "beats": spelt(claim.beats),
         "cell": describe(claim.where),
         "metric": claim.metric,
         "seeds": 0,

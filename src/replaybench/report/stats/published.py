@@ -164,7 +164,9 @@ def _compare(
             if k in key["tuned"] and k not in given:
                 said = f"the paper tuned the {noun(k)}, and ours is {spell(k, here)}"
             alike = key.get("alike", {}).get(k, ())
-            harmless = k in key["tuned"] or (here in alike and there in alike)
+            if stands_in := here in alike and there in alike:
+                said = f"the {noun(k)} is {spell(k, here)}, which stands for {spell(k, there)}"
+            harmless = k in key["tuned"] or stands_in
             (match.notes if harmless else match.obstacles).append(said)
     if scored_often and ours["anytime"] in ("none", "final"):
         match.obstacles.append("scored at task ends only")
