@@ -1,11 +1,11 @@
 """The protocol in sentences, for a caption and for a paper's paragraph alike."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
 from replaybench.report.stats.results import Result, StudyResults
-from replaybench.report.wording import in_prose, listed, noun, span, spell
+from replaybench.report.wording import first_task_stages, in_prose, listed, noun, span, spell
 from replaybench.spec import parts
 from replaybench.spec.settings import DEFAULTS, Settings, affecting
 from replaybench.spec.sizes import CACHED, FLATTEN
@@ -13,7 +13,6 @@ from replaybench.spec.sizes import CACHED, FLATTEN
 ALWAYS_SAID = "dataset", "seed", "tasks", "scenario"
 ALSO_PROTOCOL = "augment", "epochs", "max_steps", "budget_steps", "compute", "predict_over"
 CHUNK = "chunked.size"  # said even at its default, since it explains the scenario
-FIRST_PASSES = "first_task.epochs"
 PHRASES = {
     "train_per_class": "only {} training images of each class",
     "test_per_class": "only {} test images of each class",
@@ -85,7 +84,7 @@ def _phrase(key: str, flats: list[dict[str, Any]]) -> str:
         return f"predictions among {listed((PREDICTED[flat[key]] for flat in flats), 'or')}"
     if key == "class_order" and all(isinstance(flat[key], int) for flat in flats):
         return f"the class order that the seed {listed((flat[key] for flat in flats), 'or')} draws"
-    if key == "epochs" and all(FIRST_PASSES in flat for flat in flats):
+    if key == "epochs" and all(_of_first_task(flat, "epochs") for flat in flats):
         return f"{listed((flat[key] for flat in flats), 'or')} passes over each later task"
     named = "dataset" if key == "pretrain_dataset" else key
     values = listed((spell(named, flat[key]) for flat in flats), "or")
@@ -108,16 +107,22 @@ def _network(s: Settings) -> str:
     return name + (f", at {s.input_size} px" if isinstance(s.input_size, int) else "")
 
 
-def first_task(results: Sequence[Result]) -> str:
+def _of_first_task(values: Mapping[str, Any], option: str) -> Any:
+    """An option of the stage that learns the first task, if there is one."""
+    keys = (f"{stage}.{option}" for stage in first_task_stages())
+    return next((values[key] for key in keys if key in values), None)
+
+
+def first_task_protocol(results: Sequence[Result]) -> str:
     """How it is learned by the methods that have a stage for it."""
-    staged = [FIRST_PASSES in result.settings.options for result in results]
+    staged = [bool(_of_first_task(result.settings.options, "epochs")) for result in results]
     if not (own := list(compress(results, staged))):
         return ""
     options = [result.settings.options for result in own]
-    turned = ("with" if each["first_task.rotation"] else "without" for each in options)
+    turned = ("with" if _of_first_task(each, "rotation") else "without" for each in options)
     learned = (
         f"The first task{_whose(results, staged)} is learned in "
-        f"{listed((each[FIRST_PASSES] for each in options), 'or')} passes, "
+        f"{listed((_of_first_task(each, 'epochs') for each in options), 'or')} passes, "
         f"{listed(turned, 'or')} self-rotation."
     )
     if any(frozen := [result.settings.freeze_backbone for result in own]):
@@ -146,10 +151,11 @@ def paragraph(study: StudyResults) -> str:
     """Where cells differ, it gives every value."""
     results = [result for result in study.results if not result.cell.is_ceiling] or study.results
     cells = [result.settings for result in results]
-    sentences = [f"We use {data(results)}.", network(results), first_task(results)]
+    sentences = [f"We use {data(results)}.", network(results), first_task_protocol(results)]
     if stepped := [s for s in cells if parts.method_of(s).about.schedule != "per_task"]:
         once = all(
-            s.epochs == s.options.get(FIRST_PASSES, 1) == 1 and not s.budget_steps for s in stepped
+            s.epochs == (_of_first_task(s.options, "epochs") or 1) == 1 and not s.budget_steps
+            for s in stepped
         )
         sentences.append(
             f"Training {'makes one pass, in' if once else 'uses'} batches of "

@@ -33,13 +33,13 @@ NOUNS = {
     "test_per_class": "limit of test images in a class",
     "encoder_crop": "encoder's crop",
     "encoder_precision": "encoder's precision",
-    "cares.per_class": "per-class selection",
-    "cares.density": "density weighting",
-    "efc.elastic": "elastic weight",
-    "efc.isotropic": "isotropic weight",
-    "efc.compensate": "drift compensation",
-    "first_task.rotation": "self-rotation",
-    "task_replay.samples": "sample count",
+    "per_class": "per-class selection",
+    "density": "density weighting",
+    "elastic": "elastic weight",
+    "isotropic": "isotropic weight",
+    "compensate": "drift compensation",
+    "rotation": "self-rotation",
+    "samples": "sample count",
 }
 WORDS = {
     "tiny_resnet18": "ResNet-18 of width 8",
@@ -59,19 +59,26 @@ WORDS = {
     "bias_free": "linear without bias",
     "unit": "linear on unit features",
 }
-IN_WORDS = "backbone", "encoder", "optimizer", "augmentation", "head", "efc.loss"
+IN_WORDS = "backbone", "encoder", "optimizer", "augmentation", "head", "loss"
 PARTS = "selector", "adapter", "scenario", "backbone", "augmentation"
+
+
+def first_task_stages() -> list[str]:
+    """The methods that learn the first task on behalf of others."""
+    abouts = {name: part.about for name, part in parts.every("method").items()}
+    return [n for n, a in abouts.items() if a.stage and a.parent and a.parent.segments == 1]
 
 
 def noun(key: str) -> str:
     """For a sentence, after "the"."""
     owner, _, option = key.rpartition(".")
-    words = NOUNS.get(key) or NOUNS.get(option, option.replace("_", " "))
+    words = NOUNS.get(option, option.replace("_", " "))
     if not owner:
         return words
-    if key not in NOUNS and (field := parts.option_fields().get(key)) and field.annotation is bool:
+    field = parts.option_fields().get(key)
+    if option not in NOUNS and field and field.annotation is bool:
         words = f"{words} switch"  # its name is seldom a noun
-    if owner == "first_task":
+    if owner in first_task_stages():
         return f"first task's {words}"
     owners = (parts.every(kind).get(owner) for kind in ("method", *PARTS, "probe"))
     return f"{words} of {next((part.about.label for part in owners if part), owner)}"
@@ -114,7 +121,7 @@ def spell(key: str, value: Any) -> str:
         return DATASETS[value].title
     if key in PARTS and value in parts.every(key):
         return parts.find(key, value).about.label
-    if key in IN_WORDS and value in WORDS:
+    if key.rpartition(".")[2] in IN_WORDS and str(value) in WORDS:
         return WORDS[value]
     if key in ("test_order", "test_mode", "head", "predictor", "selection"):
         return value.replace("_", " ")
