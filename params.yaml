@@ -21,7 +21,8 @@ suites:
     scoreboard: paper
     studies: [cpu_cifar10, cpu_table1, cpu_table2, cpu_blurry, cpu_blur_levels, cpu_limited,
               cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, full_cares,
-              full_cares_capacity, cpu_cares_imbalanced, cpu_cares_conditions, cpu_cares_readings,
+              full_cares_loss, full_cares_capacity,
+              cpu_cares_imbalanced, cpu_cares_conditions, cpu_cares_readings,
               cpu_cares_learner, cpu_cares_whole, cpu_cares_inception, cpu_cares_parts,
               cpu_cares_tuned, cpu_cares_small, full_efc_lead, cpu_efc_whole,
               cpu_fetril_rotation, cpu_efc, cpu_efc_control,
@@ -54,7 +55,7 @@ suites:
         other methods have no first-hand figure at a protocol that we have run.
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares, modern_rar, full_efc, full_cares_loss]
+    studies: [cpu_table1_whole, cpu_cares, modern_rar, full_efc]
     on_code_change: keep
   paper:
     on_code_change: keep

@@ -13,8 +13,8 @@ studies:
       learner is the likelier cause. One pass leaves the network weak, and it leans heavily towards the newest task. The paper
       states neither CARES's loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no other rates.
 
-      The GPU is an unlikely cause: two of the controls' runs are from a CPU, and are as low. The studies below rule out
-      the number of tasks.
+      The GPU is an unlikely cause: two of the controls' runs are from a CPU, and are as low. The studies below try
+      another loss, and rule out the number of tasks.
 
       On CIFAR-10 three seeds cannot rule out 54.88. Our summary of the paper gives that figure for two cells, and we
       still cannot tell which is right.
@@ -52,7 +52,10 @@ studies:
   full_cares_loss:
     extends: full_cares
     title: CARES on CIFAR-100 in chunks, replaying labels alone
-    note: ""
+    note: >-
+      The paper does not state CARES's loss, so this study tries our other reading: no stored logits, and replayed labels at
+      full weight. Its mean closes a third of the gap, and fewer of its errors go to the newest task. But its seeds range from 13.1
+      to 24.7, so the loss is neither shown to be the cause nor ruled out. It ran in bf16, and the verdict stays with our first reading.
     grid: {dataset: [cifar100], method: [cares_stream, cares_stream_labels]}
     overrides: {cares_stream_labels: {precision: bf16}}  # for speed on a CPU
     tables: [{columns: [], metrics: [final_acc, within_task_acc, newest_task_errors]}]
