@@ -105,9 +105,3 @@ studies:
       FeTrIL lacks seed 0, because that first task's weights were lost before it had a result. Two seeds can settle neither the lead nor FeTrIL's gap.
     grid: {method: [fetril, efc]}
     overrides: {fetril: {seeds: [1, 2]}}
-
-  full_efc_short:
-    extends: full_efc
-    title: The same first task, and then 5 epochs a task in place of 100
-    settings: {epochs: 5}
-    published: []
