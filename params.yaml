@@ -55,7 +55,7 @@ suites:
         other methods have no first-hand figure at a protocol that we have run.
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_table1_whole, cpu_cares, modern_rar, full_efc]
+    studies: [cpu_cares_search, cpu_table1_whole, cpu_cares, modern_rar, full_efc]
     on_code_change: keep
   paper:
     on_code_change: keep

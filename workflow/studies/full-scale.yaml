@@ -105,3 +105,16 @@ studies:
       FeTrIL lacks seed 0, because that first task's weights were lost before it had a result. Two seeds can settle neither the lead nor FeTrIL's gap.
     grid: {method: [fetril, efc]}
     overrides: {fetril: {seeds: [1, 2]}}
+
+  cpu_cares_search:  # the choice is made on validation data alone, with exemplars that favour no selector
+    title: The learner for CARES's second protocol, searched with random exemplars
+    group: CARES
+    settings:
+      {dataset: cifar100, scenario: chunked, tasks: 5, normalize: dataset, augment: true, buffer: 2000,
+       selector: class_balanced, replay_pool: false, replay_batch_size: 32, anytime: none,
+       der_pp.alpha: 0.1, der_pp.beta: 0.5, der_pp.draws: independent}
+    grid: {method: [er, der_pp]}
+    search: {grid: {batch_size: [10, 32], lr: [0.02, 0.05, 0.1]}, seeds: 1}
+    seeds: 3
+    tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
+    figures: []
