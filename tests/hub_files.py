@@ -1,6 +1,10 @@
-"""A tiny transformer, as the hub would have it."""
+"""A tiny transformer, as the hub would have it, and a hub on loopback that serves it."""
 
+import contextlib
+import hashlib
 import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import safetensors.torch
 import timm
@@ -46,3 +50,39 @@ def write_checkpoint(folder):
     said = {"size": 12, "image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     (folder / "preprocessor_config.json").write_text(json.dumps(said))
     return vit, {"backbone": "someone/vit", "backbone_weights": str(folder / "model.safetensors")}
+
+
+@contextlib.contextmanager
+def local_hub(root):
+    """Serve `root/OWNER/NAME/FILE` at any commit. Yield the server, with `url` for HF_ENDPOINT and
+    `asked`, the paths requested so far."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.asked.append(self.path)
+            repository, _, rest = self.path.lstrip("/").partition("/resolve/")
+            revision, _, name = rest.partition("/")
+            file = root / repository / name
+            content = file.read_bytes() if file.is_file() else b""
+            self.send_response(200 if content else 404)
+            if not content:
+                self.send_header("X-Error-Code", "EntryNotFound")
+            self.send_header("X-Repo-Commit", "0" * 40 if revision == "main" else revision)
+            self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            return content
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+        def log_message(self, *arguments):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.url, server.asked = f"http://127.0.0.1:{server.server_port}", []
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()

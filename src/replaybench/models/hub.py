@@ -1,11 +1,13 @@
 """Read ViT, ViT-MAE and DINOv2 checkpoints in the format of Hugging Face's `transformers`."""
 
+import contextlib
 import json
 import logging
 import math
 import re
 
 import torch
+from huggingface_hub.errors import EntryNotFoundError
 from torch import Tensor
 from torch.nn import functional
 
@@ -48,11 +50,9 @@ class Checkpoint:
         self.name, self.weights = name, weights
 
     def size(self) -> ViTSize:
-        """One without a decoder gets the dimensions of ViT-B's."""
-        config, base = (
-            json.loads(hub_file(self.name, self.weights, "config.json").read_bytes()),
-            VITS["vit_base"],
-        )
+        """Return the model's dimensions. One without a decoder gets those of ViT-B's."""
+        config = json.loads(hub_file(self.name, self.weights, "config.json").read_bytes())
+        base = VITS["vit_base"]
         kind, width = config.get("model_type"), config.get("hidden_size")
         if kind not in KINDS or config.get("hidden_act", "gelu") != "gelu":
             raise ValueError(f"it is no {', '.join(KINDS)} model with GELU")
@@ -72,6 +72,10 @@ class Checkpoint:
         )
 
     def fill(self, vit: ViT) -> None:
+        """Copy the checkpoint's weights into `vit`, downloading whichever files are missing."""
+        if not self.weights:  # training reads this later, perhaps on a node with no network
+            with contextlib.suppress(EntryNotFoundError):
+                hub_file(self.name, None, "preprocessor_config.json")
         theirs = read_tensors(self.weights or hub_file(self.name, None, "model.safetensors"))
         prefixes = {key.partition(FIRST)[0] for key in theirs if FIRST in key}
         if len(prefixes) > 1:

@@ -7,34 +7,29 @@ from pathlib import Path
 import torch
 
 from replaybench.spec import sizes
-from replaybench.spec.model_inputs import PINNED, TORCHVISION_ENCODER
+from replaybench.spec.model_inputs import TORCHVISION_ENCODER, repository, wanted_revision
 
 
 def snapshot(name: str) -> Path | None:
-    """The folder in Hugging Face's cache that a hub's or timm's model was read from."""
-    if name in (*sizes.BUILT_IN, "pixels", TORCHVISION_ENCODER):
+    """Return the folder of Hugging Face's cache that holds the model's weights, if any does."""
+    if not (source := repository(name)):
         return None
     from huggingface_hub import try_to_load_from_cache
 
-    repository: str | None = name
-    if not sizes.from_hub(name):
-        import timm
-
-        own = name.removeprefix("timm/")
-        described = timm.get_pretrained_cfg(own) if timm.is_model(own) else None
-        repository = described.hf_hub_id if described else None
     for file in ("model.safetensors", "pytorch_model.bin"):
-        if repository and isinstance(
-            found := try_to_load_from_cache(repository, file, revision=PINNED.get(name)), str
-        ):
+        found = try_to_load_from_cache(source, file, revision=wanted_revision(name))
+        if isinstance(found, str):
             return Path(found).parent
     return None
 
 
 @contextlib.contextmanager
 def offline_if_cached(name: str) -> Iterator[None]:
-    """The hub's client would first ask for a newer revision, which a cluster's node cannot do."""
-    if not snapshot(name):
+    """Keep timm from asking the hub about a cached model, since a node may have no network.
+
+    A hub transformer needs none of this: each of its files is looked for in the cache first.
+    """
+    if sizes.from_hub(name) or not snapshot(name):
         yield
         return
     from huggingface_hub import constants
@@ -61,10 +56,10 @@ def cached_files(name: str) -> dict[str, Path | bytes]:
         return {f"torch/hub/checkpoints/{file.name}": file}
     if not (folder := snapshot(name)):
         return {}
-    repository = f"huggingface/hub/{folder.parents[1].name}"
-    files: dict[str, Path | bytes] = {f"{repository}/refs/main": folder.name.encode()}
+    cached = f"huggingface/hub/{folder.parents[1].name}"
+    files: dict[str, Path | bytes] = {f"{cached}/refs/main": folder.name.encode()}
     for file in sorted(folder.iterdir()):
-        files[f"{repository}/snapshots/{folder.name}/{file.name}"] = file
+        files[f"{cached}/snapshots/{folder.name}/{file.name}"] = file
     return files
 
 

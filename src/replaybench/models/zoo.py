@@ -1,18 +1,17 @@
 """Models from timm. Weights that cannot be had are an error: random ones never stand in."""
 
 import contextlib
-import difflib
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from replaybench.errors import ReplaybenchError, UnavailableError
+from replaybench.errors import ReplaybenchError, UnavailableError, unknown
 from replaybench.models.backbone import Backbone, allow_single_values
 from replaybench.models.pretrained import offline_if_cached
 from replaybench.models.weights_file import matching, read_tensors, without_prefix
-from replaybench.spec.model_inputs import PINNED
+from replaybench.spec.model_inputs import repository, timm_name, wanted_revision
 
 
 @contextlib.contextmanager
@@ -39,23 +38,16 @@ def loading(role: str, name: str, weights: str | None) -> Iterator[None]:
 def timm_model(
     role: str, name: str, side: int | None, weights: str | None, pretrained: bool = True
 ) -> Any:
-    """Without its classifier."""
+    """Build one of timm's models without its classifier, for images of `side` px."""
     import timm
 
-    revision, name = PINNED.get(name), name.removeprefix("timm/")
+    revision, on_hub, name = wanted_revision(name), repository(name), timm_name(name)
     if not timm.is_model(name):
-        known = timm.list_models(pretrained=True)
-        if role == "encoder":
-            known.append("pixels")
-        (nearest,) = difflib.get_close_matches(name, known, n=1, cutoff=0)
-        raise ReplaybenchError(f"unknown {role} '{name}'. Did you mean '{nearest}'?")
+        known = [*timm.list_pretrained(), *timm.models.get_deprecated_models()]
+        raise unknown(role, name, [*known, "pixels"] if role == "encoder" else known)
     options: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
-    if (
-        revision
-        and not weights
-        and (repository := getattr(timm.get_pretrained_cfg(name), "hf_hub_id", None))
-    ):
-        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{repository}@{revision}"}
+    if revision and on_hub and not weights:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"{on_hub}@{revision}"}
     if side and getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         options["img_size"] = side
     if not (weights and pretrained):

@@ -1,5 +1,6 @@
 """Where each of a run's settings came from, and which of the user's did not act."""
 
+import itertools
 from typing import Any
 
 from replaybench.spec import parts
@@ -27,9 +28,17 @@ def _is_set(key: str, value: Any) -> bool:
 def without_effect(resolution: Resolution) -> dict[str, str]:
     """The settings and options that do nothing in this run. Each reason follows "no effect"."""
     settings, found = resolution.before_resets, {}
+    overridden: dict[str, Any] = {}
+    for _, values in itertools.takewhile(
+        lambda layer: layer[0] != GIVEN, resolution.layers.items()
+    ):
+        overridden |= values
     for key, meaning in MEANINGS.items():
+        states = [settings]
+        if key in overridden and key in resolution.layers[GIVEN]:  # undoing a default is an effect
+            states.append(settings.model_copy(update={key: overridden[key]}))
         for acts in reversed(meaning.acts):
-            if not acts.when(settings, resolution.chosen):
+            if not any(acts.when(state, resolution.chosen) for state in states):
                 found[key] = acts.otherwise
     for key in settings.options:
         owner = key.rpartition(".")[0]
