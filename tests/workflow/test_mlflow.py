@@ -138,8 +138,9 @@ def test_watch_shows_a_curve_while_it_grows_and_then_the_record(project):
     from mlflow import MlflowClient
 
     write_study(project, settings={"anytime": "sampled", "anytime_every": 2})
-    (run,) = make_plan(load_config(project), Sources(Project(project))).runs.values()
-    session = RunSession(RunPaths.in_project(Project(project), run, "mine"))
+    plan = make_plan(load_config(project), Sources(Project(project)))
+    (run,), records = plan.runs.values(), Records(Project(project), plan)
+    session = RunSession(RunPaths.in_project(Project(project), run, records))
     client, curves = MlflowClient(f"sqlite:///{project / 'mlflow.db'}"), []
     for steps in 2, 3, 11:
         if not any(session.advance() for _ in range(steps)):

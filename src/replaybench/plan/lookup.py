@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.origin import counts, filed_in
+from replaybench.plan.origin import counts, filed_in, last_attempt_first, origin_of
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run, split_name
 from replaybench.plan.sources import Sources
@@ -52,7 +52,8 @@ def record_file(project: Project, asked: Asked) -> Path:
             f"several versions of the code have made run {run_id}, and today's is none of them. "
             f"Train it again, or ask for one by name: {', '.join(versions)}"
         )
-    return current[0]
+    reported = [file for file in current if file.name != RESULT]
+    return last_attempt_first(reported or current)[0]
 
 
 def _counts(project: Project, file: Path) -> bool:
@@ -71,15 +72,22 @@ def folder_of(project: Project, asked: Asked) -> Path:
     file = record_file(project, asked)
     record = asked if isinstance(asked, Mapping) else read_record(file)
     folder = file.parent if file.name == RESULT else project.runs / file.stem
-    if not (folder / WEIGHTS).exists():
+    names = filed_in(project.runs).get(record["run_id"], ())
+    others = last_attempt_first(project.runs / name / RESULT for name in names)
+    if (folder / WEIGHTS).exists():
+        beside = read_record(folder / RESULT) if (folder / RESULT).exists() else record
+        if beside["weights_sha256"] == record["weights_sha256"]:
+            return folder
+    elif others and _counts(project, others[0]) and others[0].parent != folder:
+        folder = others[0].parent
+        if origin_of(others[0]).weights == record["weights_sha256"]:
+            return folder
+    else:
         raise ReplaybenchError(
             f"run {record['run_id']} has a record, but its weights are not in {project.runs}. "
             "Fetch them with 'dvc pull', or train them with replaybench.run(**record['settings'])."
         )
-    beside = read_record(folder / RESULT) if (folder / RESULT).exists() else record
-    if beside["weights_sha256"] != record["weights_sha256"]:
-        raise ReplaybenchError(
-            f"run {record['run_id']} has been trained again since that record, to other bits. "
-            f"Fetch its weights with 'dvc pull', or ask for the new ones by their folder, {folder}"
-        )
-    return folder
+    raise ReplaybenchError(
+        f"run {record['run_id']} has been trained again since that record, to other bits. "
+        f"Fetch its weights with 'dvc pull', or ask for the new ones by their folder, {folder}"
+    )

@@ -3,12 +3,14 @@
 `made_from` maps entries to their hashes. Planning knows these kinds: `parts`, the run's parts and
 the helpers that they name; `part`, each such file of the user's, more strictly; `core`, each edited
 file of the core; and `parent`. Training adds each pretrained `model`, and all that it observed.
+A run that is trained again and ends with other weights than its record also gets an `attempt`
+number, and so a name of its own.
 """
 
 import functools
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from replaybench.spec.revision import latest_with_same_behaviour
 from replaybench.util.files import digest, has_content, read_json
 
 RECORD_FORMAT = 1
+ATTEMPT = "attempt"
 SETTLED_SECONDS = 0.05  # after which a folder's date tells whether its listing has changed
 BEFORE_LISTS = """
     arc bcsr blurry buffer_overlap cares chunked class_balanced coda_prompt cotta der_pp
@@ -44,21 +47,40 @@ class Origin:
     finished: str = ""
     complete: bool = True
     """The earliest records list only their parts, parent and models."""
+    weights: str | None = None
+    """The hash of the weights that it ended with."""
+    parent_weights: str | None = None
+    """The hash of the weights that it started from."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Origin":
         settings, made = record["settings"], record.get("provenance", {})
         options = {key: value for key, value in settings.items() if "." in key}
-        if "made_from" in record:
-            return cls(record["made_from"], options, made.get("finished", ""))
+        parent = made.get("parent", {})
         listed = {
             "parts": record["code_hash"],
-            "parent 1": made.get("parent", {}).get("run_id"),
+            "parent 1": parent.get("run_id"),
             f"model {settings.get('backbone')}": made.get("backbone_revision"),
             f"model {settings.get('encoder')}": made.get("encoder", {}).get("revision"),
         }
         made_from: MadeFrom = {entry: value for entry, value in listed.items() if value}
-        return cls(made_from, options, made.get("finished", ""), complete=False)
+        return cls(
+            record.get("made_from", made_from),
+            options,
+            made.get("finished", ""),
+            complete="made_from" in record,
+            weights=record.get("weights_sha256"),
+            parent_weights=parent.get("weights_sha256"),
+        )
+
+    @property
+    def attempt(self) -> int:
+        """From 1. Of a suite's records of one run, the last attempt counts."""
+        return int(self.made_from.get(ATTEMPT) or 1)
+
+    def started_from(self, parent: Path | None) -> bool:
+        """Whether the run began with the weights that this record of its parent names, if any."""
+        return parent is None or self.parent_weights in (None, origin_of(parent).weights)
 
     def entries(self, *kinds: str) -> MadeFrom:
         return {entry: value for entry, value in self.made_from.items() if kind_of(entry) in kinds}
@@ -72,6 +94,7 @@ class Origin:
     def changes(self, run: Run, project: Project) -> list[str]:
         """The entries that are not as they were. With none, the record is this run's."""
         then = self.made_from | {"parts": latest_with_same_behaviour(str(self.made_from["parts"]))}
+        then.pop(ATTEMPT, None)
         now, files = dict(run.made_from), parts.user_files()
         if not self.complete:
             now = {e: value for e, value in now.items() if e in then or kind_of(e) == "core"}
@@ -108,21 +131,33 @@ def _read(file: Path, *version: int) -> Origin:
 
 
 def counts(file: Path, run: Run, project: Project) -> bool:
-    """For a record or note that is filed under the run's id."""
-    if len(run.made_from) == 1 and not run.models:  # its name tells, and reading takes time
-        if names := split_name(file.stem) or split_name(file.parent.name):
-            return names[1] in run.known_hashes
+    """Whether a record or note, filed under the run's id, was made from what the run is now."""
+    if len(run.made_from) == 1 and not run.models:  # its name may tell, and reading takes time
+        names = split_name(file.stem) or split_name(file.parent.name)
+        if names and names[1] in run.known_hashes:
+            return True
     origin = origin_of(file)
     return origin.has_parts_of(run) and not origin.changes(run, project)
 
 
 def counted_in(folder: Path, run: Run, project: Project, ending: str = ".json") -> Path | None:
-    """The run's record in this folder, under whatever name. `ending` follows the name."""
+    """The last attempt in this folder that counts for the run. `ending` follows its name."""
+    return next((f for f in versions_in(folder, run, ending) if counts(f, run, project)), None)
+
+
+def versions_in(folder: Path, run: Run, ending: str = ".json") -> list[Path]:
+    """Every record under the run's id in this folder, whatever it was made from."""
     names = [run.name_under(code_hash) for code_hash in run.known_hashes]
-    if run.own_parts:  # whose names also depend on what was observed
-        names += filed_in(folder).get(run.run_id, ())
-    files = (folder / f"{name}{ending}" for name in dict.fromkeys(names))
-    return next((file for file in files if has_content(file) and counts(file, run, project)), None)
+    names += filed_in(folder).get(run.run_id, ())
+    return last_attempt_first(folder / f"{name}{ending}" for name in dict.fromkeys(names))
+
+
+def last_attempt_first(files: Iterable[Path]) -> list[Path]:
+    """Those of a run's records that exist, by falling attempt number."""
+    found = list(filter(has_content, files))
+    if len(found) > 1:
+        found.sort(key=lambda file: -origin_of(file).attempt)
+    return found
 
 
 def filed_in(folder: Path) -> dict[str, list[str]]:

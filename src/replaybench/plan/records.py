@@ -10,7 +10,16 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
-from replaybench.plan.origin import RECORD_FORMAT, Origin, counted_in, counts, filed_in, origin_of
+from replaybench.plan.origin import (
+    RECORD_FORMAT,
+    Origin,
+    counted_in,
+    counts,
+    filed_in,
+    last_attempt_first,
+    origin_of,
+    versions_in,
+)
 from replaybench.plan.runs import Run, kind_of, split_name
 from replaybench.spec.own.files import OBSERVED
 from replaybench.spec.project import SHIPPED, Project
@@ -53,13 +62,17 @@ def _by_id(folders: Iterable[Path]) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = defaultdict(list)
     for folder in folders:
         for run_id, names in filed_in(folder).items():
-            if files := list(filter(has_content, (folder / f"{name}.json" for name in names))):
+            if files := last_attempt_first(folder / f"{name}.json" for name in names):
                 found[run_id] += files
     return dict(found)
 
 
 class Records:
-    """Every suite's records count: a run is the same run wherever it was filed."""
+    """The records of a plan's runs: the suite's own, and else those of any other suite.
+
+    A run with a parent counts only if it started from the weights in the parent's record. So all
+    children of one parent, in one report, share their starting point.
+    """
 
     def __init__(self, project: Project, plan: Plan, again: Iterable[str] = ()):
         """The runs named in `again` are taken to have none. A plan with no name has none at all."""
@@ -76,11 +89,15 @@ class Records:
         self._tuned = functools.cache(self._read_tuning_file)
 
     def look_again(self, name: str) -> None:
-        """Notice if another process has ended this run for the suite since."""
+        """Notice if another process has ended this run, or an ancestor, for the suite since."""
         run = self.plan.runs[name]
-        if self.plan.name and (found := counted_in(self._own, run, self.project)):
-            self._current[name] = found
         for each in (run, *run.ancestors) if self.plan.name else ():
+            own, known = versions_in(self._own, each), self.earlier(each)
+            if own != known[: len(own)]:
+                self._filed[each.run_id] = list(dict.fromkeys([*own, *known]))
+                self._older.cache_clear()
+                self._current.clear()
+            self._current.pop(each.name, None)  # a record may have been replaced under its name
             if note := counted_in(self._own.with_name("diverged"), each, self.project):
                 self._diverged[each.run_id] = [note]
 
@@ -114,7 +131,21 @@ class Records:
         return self._current[name]
 
     def _counted(self, files: dict[str, list[Path]], run: Run) -> Path | None:
-        return next((f for f in files.get(run.run_id, ()) if counts(f, run, self.project)), None)
+        counted = (file for file in files.get(run.run_id, ()) if counts(file, run, self.project))
+        return next((file for file in counted if self.has_right_parent(file, run)), None)
+
+    def has_right_parent(self, file: Path, run: Run) -> bool:
+        """Whether this record of the run started from the parent weights that the suite uses."""
+        return run.parent is None or origin_of(file).started_from(self.find(run.parent.name))
+
+    @functools.cached_property
+    def children(self) -> dict[str, list[str]]:
+        """By the name of each parent, the names of the runs that start from it."""
+        children = defaultdict(list)
+        for name, run in self.plan.runs.items():
+            if run.parent:
+                children[run.parent.name].append(name)
+        return dict(children)
 
     def earlier(self, run: Run) -> list[Path]:
         """Every record under its id, whatever that was made from."""
@@ -156,8 +187,13 @@ class Records:
         return self.earlier(run) + self._shipped.get(run.run_id, [])
 
     def _may_keep(self, run: Run, file: Path) -> bool:
-        """Never a record of an unchecked core, of another owner's part, or of other options."""
-        origin = origin_of(file)
+        """Never a record of an unchecked core, of another owner's part, or of other options; nor
+        one that would leave a parent and its children with different weights."""
+        origin, current = origin_of(file), self.current(run.name)
+        if run.name in self.children and current and origin_of(current).weights != origin.weights:
+            return False
+        if not self.has_right_parent(file, run):
+            return False
         changed = {kind_of(entry) for entry in origin.changes(run, self.project)}
         if "option" in changed or not origin.has_parts_of(run):
             return False
@@ -179,7 +215,7 @@ class Records:
     def gather_borrowed(self) -> None:
         """Copy the records that other suites or the package have into this suite's folder."""
         for found in filter(None, map(self.find, self.plan.runs)):
-            if found.parent != self._own:
+            if not has_content(self._own / found.name):
                 write_bytes(self._own / found.name, found.read_bytes())
 
     def is_shipped(self, name: str) -> bool:

@@ -25,7 +25,11 @@ def why_again(records: Records, run: Run) -> str:
         origin = max(map(origin_of, files), key=lambda origin: origin.finished)
         if not origin.has_parts_of(run):
             return "a part of the same name has taken the place of the one that made it"
-        return in_words(origin.changes(run, records.project), origin, run)
+        if changes := origin.changes(run, records.project):
+            return in_words(changes, origin, run)
+        if run.parent and not origin.started_from(records.find(run.parent.name)):
+            return "the run that it starts from was trained again, and ended with other weights"
+        return ""
     others = [
         _differences(record, run)
         for record in _abandoned(records)

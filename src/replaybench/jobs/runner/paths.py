@@ -1,17 +1,20 @@
 """A run to be made, and where its files go."""
 
+import logging
 import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.origin import counted_in, counts
-from replaybench.plan.records import DIVERGENCE_FORMAT, read_record
+from replaybench.plan.origin import ATTEMPT, counted_in, counts, origin_of, versions_in
+from replaybench.plan.records import DIVERGENCE_FORMAT, Records, read_record
 from replaybench.plan.runs import MadeFrom, Run, hash_of
 from replaybench.spec import marks
 from replaybench.spec.project import PREDICTIONS, RESULT, WEIGHTS, Project, task_file
-from replaybench.util.files import replacing, write_bytes, write_json
+from replaybench.util.files import has_content, replacing, write_bytes, write_json
 from replaybench.util.owned import not_ours
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -26,19 +29,38 @@ class RunPaths:
     """That which gets a copy of result.json, or a note if the run diverges."""
     for_weights: bool = False
     """Another run starts from it, so its record alone is not enough."""
+    parent: "RunPaths | None" = None
+    record: Path | None = None
+    """The suite's record of the run. A folder with other weights than it names is of no use."""
+    again: bool = False
+    """The user has asked for it to be trained again."""
 
     @classmethod
     def in_project(
-        cls, project: Project, run: Run, suite: str | None = None, for_weights: bool = False
+        cls, project: Project, run: Run, records: Records | None = None, for_weights: bool = False
     ) -> "RunPaths":
-        found = counted_in(project.runs, run, project, f"/{RESULT}")
-        folder = found.parent if found else project.runs / run.name
-        checkpoint = project.work / "checkpoints" / f"{run.name}.safetensors"
-        return cls(run, project, folder, checkpoint, project.log(run.name), suite, for_weights)
+        """Under results/runs. With a suite's `records`, in the folder that agrees with them."""
+        paths = cls(
+            run,
+            project,
+            project.runs / run.name,
+            project.work / "checkpoints" / f"{run.name}.safetensors",
+            project.log(run.name),
+            suite=records.plan.name if records else None,
+            for_weights=for_weights,
+            parent=cls.in_project(project, run.parent, records, True) if run.parent else None,
+            record=records.current(run.name) if records else None,
+            again=bool(records and run.name in records.again),
+        )
+        found = next(filter(paths._fits, versions_in(project.runs, run, f"/{RESULT}")), None)
+        return replace(paths, folder=found.parent) if found else paths
 
     @classmethod
     def in_folder(cls, project: Project, folder: Path, run: Run) -> "RunPaths":
-        return cls(run, project, folder, folder / "checkpoint.safetensors", folder / "run.log")
+        """In a folder of the user's choice. Any parent is under results/runs."""
+        parent = cls.in_project(project, run.parent, for_weights=True) if run.parent else None
+        checkpoint = folder / "checkpoint.safetensors"
+        return cls(run, project, folder, checkpoint, folder / "run.log", parent=parent)
 
     @property
     def result(self) -> Path:
@@ -67,7 +89,51 @@ class RunPaths:
                 files += [self.folder / task_file(t) for t in range(s.stop_after_task or s.tasks)]
         if not all(file.exists() for file in files):
             return False
-        return not self._is_projects or counts(self.result, self.run, self.project)
+        return not self._is_projects or self._fits(self.result)
+
+    def _fits(self, result: Path) -> bool:
+        """Whether a folder's result is of today's code, and has the weights that others name."""
+        if not counts(result, self.run, self.project):
+            return False
+        if self.record and origin_of(self.record).weights != origin_of(result).weights:
+            return False
+        if not self.parent:
+            return True
+        beside = self.parent.result if self.parent.finished else None
+        return origin_of(result).started_from(self.parent.record or beside)
+
+    def with_attempt(self, made_from: MadeFrom, weights: str) -> MadeFrom:
+        """Add the attempt number under which a run that has just ended with `weights` is kept.
+
+        If they are not the weights in its record, it gets a new number and thus a new name. So
+        neither a suite's record nor the weights that it names are ever replaced by others.
+        """
+        if not self._is_projects:
+            return made_from
+        run, project = self.run, self.project
+        folders = sorted(project.home.glob("reports/*/records"))
+        filed = [file for folder in folders for file in versions_in(folder, run)]
+        name, number = run.name_under(hash_of(made_from)), 1
+        counted = [file for file in filed if counts(file, run, project)]
+        if counted or any(file.stem == name for file in filed):
+            number = 1 + max(origin_of(file).attempt for file in filed)
+        last = self.record or max(counted, key=lambda file: origin_of(file).attempt, default=None)
+        if last and self._repeats(last, weights):
+            number = origin_of(last).attempt
+        elif last and self.for_weights and not self.again:
+            log.warning(
+                "%s: its weights differ from those in its record, as on another processor. That "
+                "record stays as it is, and this is attempt %d.",
+                run.name,
+                number,
+            )
+        if not self.suite and self.result.exists():  # the next call must find this one
+            number = max(number, origin_of(self.result).attempt)
+        return made_from | {ATTEMPT: str(number)} if number > 1 else made_from
+
+    def _repeats(self, record: Path, weights: str) -> bool:
+        origin, parent = origin_of(record), self.parent.result if self.parent else None
+        return origin.weights == weights and origin.started_from(parent)
 
     def keep(self, code_hash: str) -> None:
         """Move a trained run into place, under the hash of what it was made from."""
@@ -81,8 +147,6 @@ class RunPaths:
             home._file_record()
             if self.suite:
                 self.project.divergence(self.suite, home.folder.name).unlink(missing_ok=True)
-                for copy in self.project.home.glob(f"reports/*/records/{home.folder.name}.json"):
-                    write_bytes(copy, home.result.read_bytes())  # its weights have been replaced
         self.checkpoint.unlink(missing_ok=True)
         self.hung.unlink(missing_ok=True)
 
@@ -114,8 +178,11 @@ class RunPaths:
         )
 
     def _file_record(self) -> None:
+        """Give the suite a copy. One that it has is replaced only at the user's request."""
         if self.suite:
-            write_bytes(self.project.record(self.suite, self.folder.name), self.result.read_bytes())
+            copy = self.project.record(self.suite, self.folder.name)
+            if self.again or not (self.record and has_content(copy)):
+                write_bytes(copy, self.result.read_bytes())
 
     def note_divergence(self, message: str, made_from: MadeFrom) -> bool:
         """Return whether it could be noted: in a suite, which has no record of the run."""

@@ -37,7 +37,7 @@ def seconds_for(records: Records, speed: Speed, runs: list[QueuedRun]) -> float:
     for queued in runs:
         run = records.plan.runs[queued.options[0]]
         for each in (run, *run.ancestors):
-            if RunPaths.in_project(project, each, for_weights=each is not run).finished:
+            if RunPaths.in_project(project, each, records, each is not run).finished:
                 break
             seconds[each.name] = speed.seconds(each)
             if each.features and not project.features(each.features).exists():

@@ -12,6 +12,7 @@ from replaybench.jobs.machine.devices import Mode
 from replaybench.plan.runs import Run
 from replaybench.spec import parts
 from replaybench.spec.machine import processor_name
+from replaybench.spec.model_inputs import checkpoint_name
 from replaybench.spec.revision import core_source
 from replaybench.util.version import VERSION
 
@@ -21,7 +22,14 @@ def now() -> str:
 
 
 def provenance(run: Run, mode: Mode, content: str) -> dict[str, Any]:
+    """The data, code, checkpoints and machine of a run that starts now."""
     source = run.source
+    checkpoints = {
+        model: checkpoint_name(model)
+        for each in (run, *run.ancestors)
+        for model in each.models
+        if each.settings.pretrained or model != each.backbone_model
+    }
     return {
         "started": now(),
         **parts.user_files().copy.commit,
@@ -29,6 +37,7 @@ def provenance(run: Run, mode: Mode, content: str) -> dict[str, Any]:
         "data": {"fingerprint": source.fingerprint, "content": content, "variant": source.variant},
         "stream": run.stream,
         "features": run.features,
+        **({"checkpoints": checkpoints} if checkpoints else {}),
         **asdict(mode),
         "processor": torch.cuda.get_device_name() if mode.device == "cuda" else processor_name(),
         "python": platform.python_version(),

@@ -10,7 +10,7 @@ from replaybench.errors import DivergedError, UnavailableError, explain
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.setbacks import FAILED, REDONE, UNAVAILABLE, Setbacks
 from replaybench.plan.grid import Plan
-from replaybench.plan.pending import QueuedRun
+from replaybench.plan.pending import QueuedRun, runs_left, without_repeats
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.studies import Suite
@@ -66,7 +66,24 @@ class Queue:
     def finish(self, name: str) -> None:
         if name in self.records.again:
             self.setbacks.note(REDONE, name)
+        self._requeue_children(name)
         self.release(name)
+
+    def _requeue_children(self, name: str) -> None:
+        """If this run now has other weights, add the finished runs that began with its old ones."""
+        before = self.records
+        if not any(map(before.find, before.children.get(name, ()))):
+            return
+        planned = runs_left(before)
+        self.records = Records(self.project, before.plan, before.again)
+        if added := without_repeats(planned + runs_left(self.records))[len(planned) :]:
+            log.warning(
+                "%s has other weights now. So that compared runs share them, %d more are trained "
+                "again. 'dvc pull' before a build fetches the original weights, if they were kept.",
+                name,
+                len(added),
+            )
+            self.left = without_repeats(added + self.left)
 
     def fail(self, paths: RunPaths, error: BaseException) -> None:
         """Divergence is an outcome, unless it would stand against the run's earlier record."""
@@ -87,7 +104,7 @@ class Queue:
     def paths(self, run: Run, for_weights: bool = True) -> RunPaths:
         if self.out and run.name in self.out:
             return RunPaths.in_folder(self.project, self.out[run.name], run)
-        return RunPaths.in_project(self.project, run, self.records.plan.name, for_weights)
+        return RunPaths.in_project(self.project, run, self.records, for_weights)
 
     def _decided(self, queued: QueuedRun) -> Run | None:
         """None while its search goes on. If the search cannot end, the run leaves the queue."""
@@ -104,10 +121,13 @@ class Queue:
 
     def _ended(self, name: str) -> bool:
         if not self.records.has_ended(name):
-            if self.records.again:
-                self.records.again.difference_update(self.setbacks.read(REDONE))
-            self.records.look_again(name)
+            self._look_again(name)
         return self.records.has_ended(name)
+
+    def _look_again(self, name: str) -> None:
+        if self.records.again:
+            self.records.again.difference_update(self.setbacks.read(REDONE))
+        self.records.look_again(name)
 
     def read_setbacks(self) -> None:
         self._causes = self.setbacks.read(FAILED) | self.setbacks.read(UNAVAILABLE)
@@ -120,11 +140,15 @@ class Queue:
         """The run, or its earliest ancestor whose weights are missing. None if it has ended."""
         if self.why_hopeless(run) or (self._ended(run.name) and not queued.for_weights):
             return None
+        if queued.for_weights:
+            self._look_again(run.name)
         first = None
         for each in (run, *run.ancestors):
             paths = self.paths(each, for_weights=queued.for_weights or each is not run)
             if each.name not in self.records.again:
                 if paths.deliver():
+                    if not paths.record:
+                        self._requeue_children(each.name)
                     break
                 if self.records.divergence(each.name):
                     return None

@@ -64,7 +64,7 @@ class RunSession:
         else:
             stream = Stream.load(ensure_stream(project, run))
         features = Features(ensure_features(project, run)) if run.features else None
-        parent = RunPaths.in_project(project, run.parent).folder if run.parent else None
+        parent = paths.parent.folder if paths.parent else None
         saved, about = self._read_checkpoint()
         self._inherited = about.get("made_from", {})
         if parent:
@@ -75,7 +75,7 @@ class RunSession:
         mode = replace(mode, execution="eager") if self._eager else mode
         self.slot = DeviceSlot(mode)
         try:
-            with self.slot.entered(), pinned(project, run.backbone_model):
+            with self.slot.entered(), pinned(project, (run, *run.ancestors)[-1].backbone_model):
                 self.training = Training(
                     mode.apply(run.located),
                     store,
@@ -229,6 +229,11 @@ class RunSession:
             cause = changed if "made_from" in about else "replaybench has been upgraded"
             log.warning("Since its checkpoint, %s; starting afresh", cause)
             return None, {}
+        if parent := self.paths.parent:
+            began_with = about["provenance"]["parent"]["weights_sha256"]
+            if began_with != origin_of(parent.result).weights:
+                log.warning("Since its checkpoint, its parent has other weights; starting afresh")
+                return None, {}
         ended = int(saved["progress/segment"]) if self.paths.run.settings.task_checkpoints else 0
         if not all((self.folder / task_file(task)).exists() for task in range(ended)):
             log.warning("%s lacks its earlier tasks' weights; starting afresh", self.folder)
@@ -256,7 +261,8 @@ class RunSession:
         run, training = self.paths.run, self.training
         self._save_weights(WEIGHTS)
         training.save_predictions(self.folder / PREDICTIONS)
-        results, made_from = training.results(), self.made_from
+        results = training.results()
+        made_from = self.paths.with_attempt(self.made_from, results["weights_sha256"])
         ending = {"captured_share": training.captured_share, "finished": now()}
         record = {
             "format": RECORD_FORMAT,
