@@ -129,7 +129,15 @@ def build_store(source: Source, path: Path, target: Path, staging: Path) -> None
 
 def _check_fingerprint(source: Source, path: Path, index: Index) -> None:
     """Official files are accepted whatever the JPEG decoder makes of them."""
-    resized = source.dataset in DATASETS and source.sides != (DATASETS[source.dataset].side,)
+    named = DATASETS.get(source.dataset)
+    if named and named.checksums and not source.path:  # checked file by file when downloaded
+        if len(set(index.class_names)) != named.classes:
+            raise ReplaybenchError(
+                f"{path} has {len(set(index.class_names))} classes, but {source.dataset} has "
+                f"{named.classes}. Delete that folder, and run again."
+            )
+        return
+    resized = named and source.sides != (named.side,)
     if index.fingerprint != source.fingerprint and not resized:
         if not _is_official(source.dataset, path):
             raise ReplaybenchError(f"{path} changed after the runs were planned. Run again.")

@@ -56,6 +56,16 @@ class NoCopyError(UnavailableError):
         )
 
 
+def missing_copy(project: Project, source: Source) -> NoCopyError | None:
+    """Return why no run can be trained on this data here: it has no download, copy or store.
+
+    Such runs can be planned if the data's fingerprint is known, so that their records count.
+    """
+    if source.path or source.dataset == "digits" or DATASETS[source.dataset].checksums:
+        return None
+    return None if project.store(source.key).exists() else NoCopyError(source.dataset)
+
+
 @dataclass(frozen=True)
 class Weights:
     """An encoder's or backbone's local file."""

@@ -24,9 +24,10 @@ class Dataset:
     tasks: int
     flip: bool = True
     fingerprint: str = ""
+    """Stands for the official data in run ids: the hash of its pixels, or else of its name."""
     mirrors: tuple[str, ...] = ()
-    checksums: dict[str, str] = field(default_factory=dict)
-    """The published MD5 of each official file, by name."""
+    checksums: dict[str, str | None] = field(default_factory=dict)
+    """The files to download, each with its published MD5, or None if it has none."""
     class_names: tuple[str, ...] = ()
     """In label order, where that is not alphabetical."""
     exact: bool = True
@@ -103,7 +104,11 @@ def resized_fingerprint(fingerprint: str, *sides: int) -> str:
     return digest([fingerprint, *sides], 16)
 
 
-def _idx_files(*checksums: str) -> dict[str, str]:
+def _by_name(name: str) -> str:
+    return hashlib.sha256(name.encode()).hexdigest()[:16]
+
+
+def _idx_files(*checksums: str) -> dict[str, str | None]:
     names = ("train-images-idx3", "train-labels-idx1", "t10k-images-idx3", "t10k-labels-idx1")
     return {f"{name}-ubyte.gz": md5 for name, md5 in zip(names, checksums, strict=True)}
 
@@ -130,10 +135,23 @@ DATASETS = {
         mirrors=("https://cs231n.stanford.edu/", "http://cs231n.stanford.edu/"),
         checksums={"tiny-imagenet-200.zip": "90528d7ca1a48142e341f4ef8d21d0de"},
     ),
-    "mini_imagenet": Dataset("MiniImageNet", 100, 50_000, 84, 20),
+    "mini_imagenet": Dataset(
+        "MiniImageNet", 100, 50_000, 84, 20,
+        fingerprint=_by_name("MiniImageNet, Zenodo record 7978538"),
+        mirrors=("https://zenodo.org/record/7978538/files/",),
+        checksums={
+            f"mini-imagenet-cache-{part}.pkl": None for part in ("train", "validation", "test")
+        },
+    ),
     "imagenet_subset": Dataset("ImageNet-Subset", 100, 130_000, 256, 10),
     "imagenet_1k": Dataset("ImageNet-1K", 1000, 1_281_167, 256, 10),
-    "imagenet_r": Dataset("ImageNet-R", 200, 24_000, 256, 10),
+    "imagenet_r": Dataset(
+        "ImageNet-R", 200, 24_000, 256, 10,
+        fingerprint=_by_name("ImageNet-R"),
+        mirrors=("https://people.eecs.berkeley.edu/~hendrycks/",),
+        checksums={"imagenet-r.tar": "a61312130a589d0ca1a8fca1f2bd3337"},
+        drawn=True,
+    ),
     "imagenet_10k": Dataset("ImageNet10k", 9459, 10_000_000, 256, 20, exact=False),
     "cloc": Dataset("CLOC", 712, 39_000_000, 256, 20, exact=False, timed=True),
     "cglm": Dataset("CGLM", 10_788, 460_000, 256, 20, exact=False, timed=True),
@@ -172,7 +190,7 @@ DATASETS |= {
     f"{variation}_mnist": replace(
         DATASETS["mnist"],
         title=f"{variation.title()} MNIST",
-        fingerprint=hashlib.sha256(f"{variation} MNIST".encode()).hexdigest()[:16],
+        fingerprint=_by_name(f"{variation} MNIST"),
         timed=True,
         domains=20,
         variation=variation,

@@ -14,15 +14,13 @@ from replaybench.data.readers.folders import (
     subfolders,
 )
 from replaybench.data.readers.listings import read_listing
-from replaybench.data.readers.pickles import read_pickle
+from replaybench.data.readers.pickles import MINI_IMAGENET_TEST_IMAGES, read_pickle
 from replaybench.data.readers.pictures import DatasetCopy, Item
 from replaybench.data.readers.split_lists import CUB_FILES, read_cub, read_split_lists
 from replaybench.data.readers.splits import TRAIN_NAMES
 from replaybench.data.readers.spreadsheet import SUFFIXES
 from replaybench.spec.catalog import Source
 from replaybench.util.files import walk
-
-MINI_IMAGENET_TEST_IMAGES = 100
 
 
 def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> DatasetCopy:

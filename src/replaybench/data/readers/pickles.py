@@ -11,6 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from replaybench.spec.catalog import Dataset
+
+MINI_IMAGENET_TEST_IMAGES = 100  # of each class
+
 
 class _Kept:
     state: Any = None
@@ -36,6 +40,23 @@ def read_pickle(file: Path) -> dict[str, Any]:
     with file.open("rb") as content:
         loaded = _Reader(content, encoding="latin1").load()
     return {_text(key): _array(v) if isinstance(v, _Kept) else v for key, v in loaded.items()}
+
+
+def is_whole_mini_imagenet(file: Path, dataset: Dataset) -> bool:
+    """Return whether a pickle holds images of the dataset's size, in whole classes of its size."""
+    per_class = dataset.train_images // dataset.classes + MINI_IMAGENET_TEST_IMAGES
+    try:
+        cache = read_pickle(file)
+        images, classes = cache["image_data"], list(cache["class_dict"].values())
+        return (
+            images.shape[1:] == (dataset.side, dataset.side, 3)
+            and {len(rows) for rows in classes} == {per_class}
+            and sorted(row for rows in classes for row in rows) == list(range(len(images)))
+        )
+    except (OSError, MemoryError):
+        raise
+    except Exception:  # what is no such pickle can fail in any way
+        return False
 
 
 def _text(value: bytes | str) -> str:
