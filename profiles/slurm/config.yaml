@@ -12,10 +12,10 @@ default-resources:
   # slurm_account: my-account
   # slurm_partition: my-partition
 
-# Training works out its own requests for GPU, memory and time, in workflow/rules/train.smk.
-# To overrule them, add for example `train_pack: {slurm_partition: gpu, runtime: 240}`.
-set-resources:
-  store: {mem_mb: 8000, runtime: 60}
+# Training and the conversion of a dataset work out their own requests for GPU, memory and time, in
+# workflow/rules/. To overrule them, add for example:
+# set-resources:
+#   train_pack: {slurm_partition: gpu, runtime: 240}
 
 # This file replaces profiles/default, so it repeats these.
 scheduler: greedy

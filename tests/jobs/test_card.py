@@ -1,14 +1,18 @@
 """Several workers fill a pretend card, whose runs take other amounts than were estimated."""
 
+import contextlib
+import itertools
 from types import SimpleNamespace
 
 import pytest
 import torch
 from own_project import FAST
-from support import Lab
+from support import Lab, train_all
 
 from replaybench.core import inputs
+from replaybench.jobs.machine.gpus import is_out_of_memory
 from replaybench.jobs.runner.card import Card
+from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.session import RunSession
 from replaybench.jobs.runner.setbacks import FAILED, Setbacks
@@ -25,6 +29,19 @@ TAKES = {  # by buffer: what is estimated; what it takes on the fast path; and w
     4: (1, 30, 20),
     5: (1, 40, 30),
 }
+OUT_OF_MEMORY = [
+    torch.OutOfMemoryError(),
+    RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    RuntimeError("CUDA error: out of memory\nCUDA kernel errors might be asynchronously reported"),
+    RuntimeError("cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED"),
+    RuntimeError("cuFFT error: CUFFT_ALLOC_FAILED"),
+    RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 9 bytes"),
+    MemoryError(),
+]
+
+
+def pretend_gpu(monkeypatch, uuid):
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid=uuid))
 
 
 def test_only_a_run_that_does_not_fit_alone_is_lost(tmp_path, monkeypatch):
@@ -32,13 +49,16 @@ def test_only_a_run_that_does_not_fit_alone_is_lost(tmp_path, monkeypatch):
     runs = [lab.run(**FAST | {"buffer": size}, seed=seed) for seed in range(3) for size in TAKES]
     workers = [Worker(Queue.of(lab.project, runs), workers_on_gpu=3) for _ in range(3)]
 
+    errors = itertools.cycle(OUT_OF_MEMORY)
+    pretend_gpu(monkeypatch, "the only one")
+
     def in_use():
         sessions = (session for worker in workers for session in worker.active.values())
         return [GB * TAKES[each.paths.run.settings.buffer][1 + each._eager] for each in sessions]
 
     def advance(session, real=RunSession.advance):
         if sum(in_use()) > 24 * GB:
-            raise torch.OutOfMemoryError
+            raise next(errors)
         size = session.paths.run.settings.buffer
         company[size] = max(company.get(size, 0), len(in_use()))
         return real(session)
@@ -63,6 +83,51 @@ def test_only_a_run_that_does_not_fit_alone_is_lost(tmp_path, monkeypatch):
         record = read_record(workers[0].queue.paths(run).result)
         alone = lab.reference(FAST | {"buffer": run.settings.buffer, "seed": run.settings.seed})
         assert record["weights_sha256"] == alone["weights_sha256"]
+
+
+def test_each_librarys_way_of_running_out_of_memory_is_known_and_no_other_error_is_taken_for_it():
+    wrapped = ValueError("the method's own words")
+    wrapped.__cause__ = OUT_OF_MEMORY[1]
+    assert all(map(is_out_of_memory, [*OUT_OF_MEMORY, wrapped]))
+    assert not is_out_of_memory(RuntimeError("CUDA error: an illegal memory access"))
+
+
+def test_on_a_cpu_a_run_that_is_out_of_memory_has_one_more_try_after_the_others(
+    lab, tmp_path, monkeypatch
+):
+    runs = [lab.run(**FAST, seed=seed) for seed in range(2)]
+    members = [RunPaths.in_folder(lab.project, tmp_path / run.name, run) for run in runs]
+    tried = []
+
+    def advance(session):
+        tried.append(session.paths.run.settings.seed)
+        raise MemoryError
+
+    monkeypatch.setattr(RunSession, "advance", advance)
+    with pytest.raises(MemoryError):
+        train_all(lab.project, members)
+    assert tried == [0, 1, 0, 1]
+
+
+def test_gpus_that_slurm_all_numbers_0_have_a_memory_budget_each(tmp_path, monkeypatch):
+    lab, admitted = Lab(tmp_path), []
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    monkeypatch.setattr(Card, "memory", lambda card: (24 * GB, 24 * GB))
+    monkeypatch.setattr(estimate, "device_bytes", lambda run: 12 * GB)
+    with contextlib.ExitStack() as locks:
+        for seed, uuid in enumerate("abca"):
+            pretend_gpu(monkeypatch, uuid)
+            locks.enter_context(lab.project.lock((run := lab.run(seed=seed)).name))
+            admitted.append(Card(lab.project, Setbacks()).admits(run))
+    assert admitted == [True, True, True, False]
+
+
+def test_a_run_waits_while_other_programs_fill_the_gpu(lab, monkeypatch):
+    def full():
+        raise OUT_OF_MEMORY[2]
+
+    monkeypatch.setattr(torch.cuda, "mem_get_info", full)
+    assert not Card(lab.project, Setbacks()).admits(lab.run())
 
 
 def test_vit_b_at_a_batch_of_128_is_not_put_beside_others_on_24_gb(lab):

@@ -23,7 +23,12 @@ from replaybench.plan.studies import load_config
 from replaybench.plan.why import why_again
 from replaybench.spec.project import Project
 
-SHORT = {"task_checkpoints": True, "stop_after_task": 2, "test_per_class": 4}
+SHORT = {
+    "task_checkpoints": True,
+    "predict_over": "seen",
+    "stop_after_task": 2,
+    "test_per_class": 4,
+}
 
 
 @pytest.fixture

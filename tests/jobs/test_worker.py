@@ -119,6 +119,19 @@ def test_jobs_take_different_gpus_from_those_they_may_see(tmp_path, three_gpus):
     assert taken == ["2", "0"]
 
 
+def test_two_slurm_jobs_on_one_node_do_not_wait_for_each_others_gpus(
+    tmp_path, three_gpus, monkeypatch
+):
+    listing = "GPU 0: H100 (UUID: GPU-$JOB-a)\\nGPU 1: H100 (UUID: GPU-$JOB-b)\\n"
+    (tmp_path / "nvidia-smi").write_text(f'#!/bin/sh\nprintf "{listing}"\n')
+    project = Lab(tmp_path).project
+    monkeypatch.setenv("JOB", "1")
+    with gpus.one_gpu(project, ["0", "1"]) as first:
+        monkeypatch.setenv("JOB", "2")
+        with gpus.one_gpu(project, ["0", "1"]) as second:
+            assert (first, second) == ("0", "0")
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a GPU that does not work")
 def test_a_gpu_that_torch_cannot_use_is_named_and_every_core_works(three_gpus, monkeypatch, caplog):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "2")

@@ -9,8 +9,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from filelock import Timeout
-
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.plan.freeze import observed_files
 from replaybench.plan.grid import make_plan
@@ -113,7 +111,7 @@ def delete(project: Project, found: Unused) -> int:
     """Return how many runs went. One that is training is left alone, and then so is all data."""
     count = 0
     for name, files in found.runs.items():
-        with contextlib.suppress(Timeout), project.lock(name).acquire(timeout=0):
+        with contextlib.suppress(TimeoutError), project.lock(name).acquire(timeout=0):
             _remove(files, name)
             count += 1
     if count == len(found.runs):

@@ -4,15 +4,15 @@ import contextlib
 import logging
 import os
 import platform
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
-
-from filelock import Timeout
 
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.machine import Machine
@@ -24,12 +24,41 @@ UNUSABLE_CURE = (
     "'device: cpu' in local.yaml ends this warning."
 )
 _TRY_GPU = "import torch; x = torch.ones(8, 8, device='cuda'); assert (x @ x).sum().item() == 512"
+OUT_OF_MEMORY = re.compile(
+    r"out.?of.?memory|MemoryError|MemoryAllocation|ALLOC(ATION)?_FAILED|can(no|')t allocate memory"
+    # What NVIDIA's libraries say if they have no room for a handle or a workspace:
+    r"|when calling `cu\w+Create|CUDNN_STATUS_NOT_INITIALIZED|find a valid cuDNN algorithm",
+    re.IGNORECASE,
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether this error, or one that led to it, says that a GPU's or the host's memory ran out."""
+    said = "".join(traceback.format_exception_only(error))
+    cause = error.__cause__
+    return bool(OUT_OF_MEMORY.search(said)) or (cause is not None and is_out_of_memory(cause))
+
+
+def _listed_gpus() -> list[str]:
+    """nvidia-smi's line for each GPU, such as "GPU 0: NVIDIA H100 (UUID: GPU-5c89...)"."""
+    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
+    return [line for line in listing.stdout.splitlines() if line.startswith("GPU ")]
+
+
+def unique_name(gpu: str) -> str:
+    """The UUID of the GPU with this index. Each Slurm job and container numbers its own from 0."""
+    for line in _listed_gpus() if shutil.which("nvidia-smi") else ():
+        if found := re.match(rf"GPU {re.escape(gpu)}: .*\(UUID: ([\w-]+)\)", line):
+            return found[1]
+    if not gpu.isdigit():
+        return gpu.replace("/", "-")
+    return "-".join([socket.gethostname(), os.environ.get("SLURM_JOB_ID", ""), gpu])
 
 
 def visible_gpus() -> list[str]:
+    """The GPUs that this process may use, as CUDA_VISIBLE_DEVICES would name them."""
     if shutil.which("nvidia-smi"):
-        listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-        count = sum(line.startswith("GPU ") for line in listing.stdout.splitlines())
+        count = len(_listed_gpus())
     else:  # as in some containers
         count = len(list(Path("/dev").glob("nvidia[0-9]*")))
     if not count or "CUDA_VISIBLE_DEVICES" not in os.environ:
@@ -50,7 +79,7 @@ def why_plain() -> str | None:
 
 
 def is_exclusive(gpu: str) -> bool:
-    """In that mode, a card refuses every process but the first."""
+    """In that mode, a GPU refuses every process but the first."""
     if not shutil.which("nvidia-smi"):
         return False
     command = ["nvidia-smi", f"--id={gpu}", "--query-gpu=compute_mode", "--format=csv,noheader"]
@@ -70,13 +99,18 @@ def usable_gpus(machine: Machine) -> list[str]:
         )
         for gpu in visible_gpus()
     }
-    usable = []
+    usable, full = [], []
     for gpu, trial in trials.items():
-        cause = trial.communicate()[1].strip().rpartition("\n")[2][:300]
+        said = trial.communicate()[1]
         if trial.returncode == 0:
             usable.append(gpu)
+        elif OUT_OF_MEMORY.search(said):
+            log.warning("GPU %s has no free memory.", gpu)
+            full.append(gpu)
         else:
+            cause = said.strip().rpartition("\n")[2][:300]
             log.warning("PyTorch cannot use GPU %s (%s). %s", gpu, cause, UNUSABLE_CURE)
+    usable = usable or full  # runs wait for room, which beats days on a CPU
     if machine.device == "cuda" and not usable:
         raise ReplaybenchError("'device' is cuda, but PyTorch can use no GPU. Use auto or cpu.")
     if trials and not usable:
@@ -91,12 +125,12 @@ def one_gpu(project: Project, among: list[str] | None = None) -> Iterator[str | 
     if not gpus or ("SLURM_JOB_ID" in os.environ and len(gpus) == 1):  # the scheduler has chosen
         yield gpus[0] if gpus else None
         return
+    locks = {gpu: project.lock(f"gpu-{unique_name(gpu)}") for gpu in gpus}
     while True:
-        for gpu in gpus:
-            lock = project.lock(f"gpu-{socket.gethostname()}-{gpu.replace('/', '-')}")
+        for gpu, lock in locks.items():
             try:
                 held = lock.acquire(0)
-            except Timeout:
+            except TimeoutError:
                 continue
             with held:
                 os.environ["CUDA_VISIBLE_DEVICES"] = gpu

@@ -4,8 +4,6 @@ import logging
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from replaybench.errors import DivergedError, UnavailableError, explain
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.setbacks import FAILED, REDONE, UNAVAILABLE, Setbacks
@@ -15,6 +13,7 @@ from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.studies import Suite
 from replaybench.spec.project import Project
+from replaybench.util.locks import Lock
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +33,7 @@ class Queue:
         self.error: BaseException | None = None
         """The first, if there is no suite: the worker raises it at its end."""
         self._studies = {study.name: study for study in self.records.plan.studies}
-        self._locks: dict[str, FileLock] = {}
+        self._locks: dict[str, Lock] = {}
         self._causes: dict[str, str] = {}
 
     @classmethod
@@ -167,7 +166,7 @@ class Queue:
             return False
         try:
             (lock := self.project.lock(name)).acquire(timeout=0)
-        except Timeout:
+        except TimeoutError:
             return False
         self._locks[name] = lock
         return True

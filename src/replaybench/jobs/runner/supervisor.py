@@ -22,6 +22,7 @@ from replaybench.jobs.runner.workplan import WorkPlan
 from replaybench.spec.machine import MOST_STREAMS, Machine
 from replaybench.spec.project import Project
 from replaybench.util.console import SAVING_SECONDS, stop_request
+from replaybench.util.locks import requiring_shared_locks
 from replaybench.util.processes import end_now, kill_descendants
 
 log = logging.getLogger(__name__)
@@ -90,7 +91,18 @@ def supervise(
 ) -> None:
     """Return once all workers have ended, by the deadline at the latest. One that has to be killed
     loses only what it did since its last checkpoint."""
-    deadline = deadline or math.inf
+    with requiring_shared_locks(Project(Path.cwd()).work / "nodes"):
+        _keep_going(workers, folder, job, deadline or math.inf, stop, meanwhile)
+
+
+def _keep_going(
+    workers: list[WorkerProcess],
+    folder: Path,
+    job: str,
+    deadline: float,
+    stop: threading.Event,
+    meanwhile: Callable[[], None],
+) -> None:
     saving = min(SAVING_SECONDS, max(0, deadline - time.time()) / 10)
     running: list[WorkerProcess] = []
     try:

@@ -15,11 +15,13 @@ import torch
 from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.jobs.machine.devices import choose_device, keep_freed_memory
+from replaybench.jobs.machine.gpus import is_out_of_memory
 from replaybench.jobs.runner.card import Card
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.session import RunSession
 from replaybench.jobs.runner.watch import Watch, Watchdog
+from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
 from replaybench.spec.machine import MOST_STREAMS
 
@@ -47,6 +49,7 @@ class Worker:
         self.card = Card(queue.project, queue.setbacks) if self.on_gpu else None
         Images.processes = workers_on_gpu
         self.active: dict[str, RunSession] = {}
+        self._postponed: set[str] = set()
         self._asked_in_vain, self._holds_garbage = -math.inf, False
 
     def run(self, stop: threading.Event) -> None:
@@ -123,6 +126,16 @@ class Worker:
             self.card.leave(name)
             self._holds_garbage = True
 
+    def _make_room(self, run: Run, error: BaseException) -> BaseException | None:
+        """Arrange another try for a run that was out of memory, or return why it has failed."""
+        if self.card:
+            return self.card.give_more(run, error)
+        if run.name in self._postponed:
+            return error
+        self._postponed.add(run.name)
+        self.queue.left.sort(key=lambda queued: run.name in queued.options)
+        return None
+
     @contextlib.contextmanager
     def _guarded(self, paths: RunPaths, watched: bool = True) -> Iterator[None]:
         """Keep a run's failure from the others."""
@@ -138,9 +151,9 @@ class Worker:
                 if self.on_gpu:
                     torch.cuda.synchronize()  # raises if the fault has ruined the whole process
                 self._close(name)
-                if self.card and isinstance(error, torch.OutOfMemoryError):
-                    if not (hopeless := self.card.give_more(paths.run)):
-                        log.warning("%s: out of GPU memory; it waits for more room", name)
+                if is_out_of_memory(error):
+                    if not (hopeless := self._make_room(paths.run, error)):
+                        log.warning("%s: out of memory; it waits for more room", name)
                         return self.queue.release(name)  # and resumes from its last checkpoint
                     error = hopeless
                 expected = isinstance(error, ReplaybenchError)
