@@ -57,74 +57,44 @@ suites:
   cpu_pending:
     studies: [cpu_cares_search, cpu_table1_whole, cpu_cares, modern_rar, full_efc]
     on_code_change: keep
+  # The papers at their full size. Try one first: replaybench build er_ace --smoke
   paper:
+    title: Five continual-learning papers, and newer baselines
     on_code_change: keep
-    studies:
-      - online_cifar10
-      - online_gdumb
-      - online_20_tasks
-      - online_20_tasks_curves
-      - online_controls
-      - online_blurry
-      - online_blur_levels
-      - online_task_switch
-      - online_current_task
-      - online_drift
-      - online_gradient_norm
-      - online_negatives
-      - online_triplet
-      - online_features
-      - online_buffer_overlap
-      - online_balanced
-      - online_der_ace
-      - online_limited
-      - online_compute
-      - online_selectors
-      - cares_cifar100
-      - cares_same_learner
-      - cares_tiny_imagenet
-      - cares_ablations
-      - cares_gamma_pool
-      - cares_stream
-      - cares_encoders
-      - cares_capacity
-      - efc_main
-      - efc_pass
-      - efc_warm_5
-      - efc_imagenet_1k
-      - efc_ablations
-      - efc_linear_probe
-      - efc_perturbation
-      - efc_pretrained
-      - diet_main
-      - diet_components
-      - diet_budgets
-      - diet_label_rates
-      - diet_lengths
-      - diet_orders
-      - diet_threshold
-      - diet_cifar100
-      - arc_main
-      - arc_features
-      - arc_ablations
-      - arc_thresholds
-      - arc_diagnostic
-      - arc_online
-      - modern_cifar10
-      - modern_rar
-      - modern_rar_readings
-      - modern_rar_two
-      - modern_scr
-      - modern_small
-      - modern_wide
-      - modern_mose
-      - modern_frozen
-      - modern_randumb
-      - modern_prompts
-      - modern_domains
-      - mnist_split
-      - mnist_permuted
-      - mnist_rotated
+    suites: [er_ace, cares, efc, dietcl, arc, baselines]
+  er_ace:
+    title: ER-ACE and ER-AML, online replay
+    on_code_change: keep
+    studies: [online_cifar10, online_gdumb, online_20_tasks, online_20_tasks_curves,
+              online_controls, online_blurry, online_blur_levels, online_task_switch,
+              online_current_task, online_drift, online_gradient_norm, online_negatives,
+              online_triplet, online_features, online_buffer_overlap, online_balanced,
+              online_der_ace, online_limited, online_compute]
+  cares:
+    title: CARES, exemplar selection
+    on_code_change: keep
+    studies: [online_selectors, cares_cifar100, cares_same_learner, cares_tiny_imagenet,
+              cares_ablations, cares_gamma_pool, cares_stream, cares_encoders, cares_capacity]
+  efc:
+    title: EFC, exemplar-free learning
+    on_code_change: keep
+    studies: [efc_main, efc_pass, efc_warm_5, efc_imagenet_1k, efc_ablations, efc_linear_probe,
+              efc_perturbation, efc_pretrained]
+  dietcl:
+    title: DietCL, sparse labels on a compute budget
+    on_code_change: keep
+    studies: [diet_main, diet_components, diet_budgets, diet_label_rates, diet_lengths, diet_orders,
+              diet_threshold, diet_cifar100]
+  arc:
+    title: ARC, test-time adaptation
+    on_code_change: keep
+    studies: [arc_main, arc_features, arc_ablations, arc_thresholds, arc_diagnostic, arc_online]
+  baselines:
+    title: Newer baselines, and DER++ on MNIST
+    on_code_change: keep
+    studies: [modern_cifar10, modern_rar, modern_rar_readings, modern_rar_two, modern_scr,
+              modern_small, modern_wide, modern_mose, modern_frozen, modern_randumb, modern_prompts,
+              modern_domains, mnist_split, mnist_permuted, mnist_rotated]
 
 # Your own studies go here. The papers' are in workflow/studies.
 studies: {}

@@ -4,11 +4,14 @@ import inspect
 import shlex
 import sys
 
+from replaybench.spec.project import SMOKE
 from replaybench.util.console import short_errors
+from replaybench.util.environment import settle_environment
 from replaybench.jobs.workflow import resources as asks
 from replaybench.jobs.workflow.call import Call
 from replaybench.jobs.workflow.rules import RuleInputs
 
+settle_environment()
 with short_errors():
     call = Call(config, workflow)
     needs = RuleInputs(call)
@@ -16,8 +19,13 @@ with short_errors():
 SUITE = call.plan.name
 CALL = str(call.folder)
 JOB = f"{shlex.quote(sys.executable)} -P -m replaybench.jobs"
-STAMPS = f".work/stamps/{SUITE}"
-REPORT = [f"reports/{SUITE}/index.html"] + [f"{STAMPS}/track"] * call.project.machine.mlflow
+HOME = needs.home
+LOGS = call.project.logs.relative_to(call.project.root)
+RESULTS = f"{HOME}reports/{SUITE}"
+STAMPS = f"{HOME}.work/stamps/{SUITE}"
+REPORT = [f"{RESULTS}/index.html"]
+if call.project.machine.mlflow and not call.plan.smoke:
+    REPORT.append(f"{STAMPS}/track")
 
 
 def gpus(wildcards):

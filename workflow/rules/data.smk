@@ -8,7 +8,7 @@ rule download:
     wildcard_constraints:
         dataset=r"(?!pretrained/)\w+",
     log:
-        "logs/download/{dataset}/{file}.log",
+        f"{LOGS}/download/{{dataset}}/{{file}}.log",
     localrule: True
     shell:
         "{JOB} download {CALL} {wildcards.dataset:q}/{wildcards.file:q} 2>&1 | tee {log:q}"
@@ -19,7 +19,7 @@ rule pretrained:
     output:
         update("data/downloads/pretrained/{model}.json"),
     log:
-        "logs/pretrained/{model}.log",
+        f"{LOGS}/pretrained/{{model}}.log",
     localrule: True
     shell:
         "{JOB} pretrained {CALL} {wildcards.model:q} 2>&1 | tee {log:q}"
@@ -32,9 +32,22 @@ rule store:
     output:
         update("data/stores/{store}/store.json"),
     log:
-        "logs/store/{store}.log",
+        f"{LOGS}/store/{{store}}.log",
     shell:
         "{JOB} store {CALL} {wildcards.store:q} 2>&1 | tee {log:q}"
+
+
+rule sample:
+    """For a smoke test: cut a few images out of a store."""
+    input:
+        lambda wildcards: needs.sample(wildcards.store),
+    output:
+        update(f"{SMOKE}/data/stores/{{store}}/store.json"),
+    log:
+        f"{LOGS}/sample/{{store}}.log",
+    localrule: True
+    shell:
+        "{JOB} sample {CALL} {wildcards.store:q} 2>&1 | tee {log:q}"
 
 
 rule stream:
@@ -42,9 +55,9 @@ rule stream:
     input:
         lambda wildcards: needs.stream(wildcards.stream),
     output:
-        update("data/streams/{stream}.npz"),
+        update(f"{HOME}data/streams/{{stream}}.npz"),
     log:
-        "logs/stream/{stream}.log",
+        f"{LOGS}/stream/{{stream}}.log",
     localrule: True
     shell:
         "{JOB} stream {CALL} {wildcards.stream:q} 2>&1 | tee {log:q}"
@@ -55,9 +68,9 @@ rule features:
     input:
         lambda wildcards: needs.features(wildcards.features),
     output:
-        update("data/features/{features}/features.json"),
+        update(f"{HOME}data/features/{{features}}/features.json"),
     log:
-        "logs/features/{features}.log",
+        f"{LOGS}/features/{{features}}.log",
     threads: 4
     resources:
         gpu=gpus,

@@ -22,7 +22,7 @@ rule aggregate:
         *shown("aggregate"),
         f"{STAMPS}/aggregate",
     log:
-        f"logs/aggregate/{SUITE}.log",
+        f"{LOGS}/aggregate/{SUITE}.log",
     localrule: True
     shell:
         "{JOB} aggregate {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
@@ -31,13 +31,13 @@ rule aggregate:
 rule tables:
     """Write the LaTeX tables."""
     input:
-        f"reports/{SUITE}/results.csv",
+        f"{RESULTS}/results.csv",
         needs.unless_current("tables"),
     output:
         *shown("tables"),
         f"{STAMPS}/tables",
     log:
-        f"logs/tables/{SUITE}.log",
+        f"{LOGS}/tables/{SUITE}.log",
     localrule: True
     shell:
         "{JOB} tables {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
@@ -46,13 +46,13 @@ rule tables:
 rule figures:
     """Draw the figures, as PDF and PNG."""
     input:
-        f"reports/{SUITE}/results.csv",
+        f"{RESULTS}/results.csv",
         needs.unless_current("figures"),
     output:
         *shown("figures"),
         f"{STAMPS}/figures",
     log:
-        f"logs/figures/{SUITE}.log",
+        f"{LOGS}/figures/{SUITE}.log",
     localrule: True
     shell:
         "{JOB} figures {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
@@ -65,10 +65,10 @@ rule page:
         rules.figures.output,
         needs.unless_current("page"),
     output:
-        update(f"reports/{SUITE}/index.html"),
+        update(f"{RESULTS}/index.html"),
         f"{STAMPS}/page",
     log:
-        f"logs/page/{SUITE}.log",
+        f"{LOGS}/page/{SUITE}.log",
     localrule: True
     shell:
         "{JOB} page {CALL} {SUITE} 2>&1 | tee {log:q}"
@@ -77,12 +77,12 @@ rule page:
 rule track:
     """Send MLflow the suite's runs that it lacks."""
     input:
-        f"reports/{SUITE}/index.html",
+        f"{RESULTS}/index.html",
         needs.unless_current("track"),
     output:
         touch(f"{STAMPS}/track"),
     log:
-        f"logs/track/{SUITE}.log",
+        f"{LOGS}/track/{SUITE}.log",
     localrule: True
     shell:
         "{JOB} track {CALL} {SUITE} 2>&1 | tee {log:q}"

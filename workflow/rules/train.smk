@@ -17,7 +17,7 @@ rule train:
     input:
         of_run(needs.train),
     output:
-        update(f"reports/{SUITE}/records/{RUN}.json"),
+        update(f"{RESULTS}/records/{RUN}.json"),
     wildcard_constraints:
         dataset=r"\w+",
         method=r"[\w-]+?",
@@ -57,7 +57,7 @@ rule weights:
     input:
         lambda wildcards: needs.weights(wildcards.run),
     output:
-        update("results/runs/{run}/weights.safetensors"),
+        update(f"{HOME}results/runs/{{run}}/weights.safetensors"),
     localrule: True
 
 
@@ -90,9 +90,9 @@ rule tune:
     input:
         lambda wildcards: needs.tune(wildcards.search),
     output:
-        update(f"reports/{SUITE}/tuning/{{search}}.json"),
+        update(f"{RESULTS}/tuning/{{search}}.json"),
     log:
-        "logs/tune/{search}.log",
+        f"{LOGS}/tune/{{search}}.log",
     localrule: True
     shell:
         "{JOB} tune {CALL} {wildcards.search:q} 2>&1 | tee {log:q}"

@@ -23,40 +23,47 @@ from replaybench.plan.records import Records
 from replaybench.plan.status import not_run
 from replaybench.plan.why import why_again
 from replaybench.report import manifest
+from replaybench.spec.machine import core_count
 from replaybench.util.console import SAVING_SECONDS
 from replaybench.util.files import cache_folder, stamp
 
 LOG = "logs/snakemake.log"
+LAST_LINES = 15
 
 
 def build_suite(records: Records, cores: str, minutes: float | None) -> None:
-    """MLflow is sent the runs last, once the user has the report."""
+    """Train what is missing and write the report. MLflow is sent the runs last."""
     project, plan = records.project, records.plan
-    request = Request.of({"suite": plan.name, "minutes": minutes})
+    request = Request.of({"suite": plan.name, "minutes": minutes, "smoke": plan.smoke})
     if not (cores == "all" or (cores.isdecimal() and int(cores))):
         raise ReplaybenchError(f"--cores cannot be {cores}. Give a number from 1, or all.")
     if minutes is None:
         print(*(f"{line}\n" for line in not_run(plan)), sep="", end="")
-    stale, fault = manifest.stale_stages(records), None
+    stale, failure = manifest.stale_stages(records), None
+    page = project.report(plan.name) / "index.html"
     if stale - {"track"} or runs_left(records):
         if (reason := why_plain()) and runs_left(records) and not visible_gpus():
             print(f"Training is on plain PyTorch, which is slower, since {reason}.")
-        edited = manifest.set_aside(records)
-        fault = _run_workflow(records, cores, request)
+        edited, page_stamp = manifest.set_aside(records), [str(manifest.stamp(records, "page"))]
+        before = stamp(page_stamp)
+        failure = _run_workflow(records, cores, request)
         for file in sorted(manifest.set_aside(records) - edited):
             print(f"A file that you had edited has been made again. Yours is now {file}")
         stale = manifest.stale_stages(records := Records(project, plan))
-        if not fault and not minutes and (cause := _changed_since(records)):
+        if failure and stamp(page_stamp) == before and "page" in stale:
+            raise failure
+        if not failure and not minutes and (cause := _changed_since(records)):
             print(f"The report is of the project as it was planned. Since then, {cause}.")
-        elif not fault or (minutes and "page" not in stale):
+        elif not plan.smoke and (minutes or not failure):
             _show_first_table(records)
-    if not fault or (minutes and "page" not in stale):
-        print(f"The report is {project.report(plan.name) / 'index.html'}", flush=True)
-        if project.machine.mlflow and "track" in stale:
-            track(records)
-    if fault:
-        raise fault
-    if not plan.own:
+    if plan.smoke and not failure:
+        print(f"The smoke test passed, on {len(plan.runs)} small runs. They are not results.")
+    print(f"The report is {page}", flush=True)
+    if project.machine.mlflow and "track" in stale and not plan.smoke:
+        track(records)
+    if failure:
+        raise failure
+    if not plan.own and not plan.smoke:
         print(
             "Next: 'replaybench init ../my-project' starts a project for your own method or data."
         )
@@ -69,7 +76,11 @@ def _changed_since(records: Records) -> str:
 
 
 def _run_workflow(records: Records, cores: str, request: Request) -> ReplaybenchError | None:
-    root, config = records.project.root, request.model_dump(exclude_none=True)
+    import joblib
+
+    root, config = records.project.root, request.model_dump(exclude_defaults=True)
+    if cores == "all" and joblib.cpu_count() < core_count():
+        cores = str(joblib.cpu_count())  # a container's quota, which Snakemake does not see
     command = [sys.executable, "-m", "snakemake", "--cores", cores, "--config"]
     command += [f"{key}={value}" for key, value in config.items()]
     (root / LOG).parent.mkdir(exist_ok=True)
@@ -77,7 +88,9 @@ def _run_workflow(records: Records, cores: str, request: Request) -> Replaybench
         last_words = Path(scratch, "last-words")
         variables = _writable_cache() | {"REPLAYBENCH_MLFLOW": "false"}
         variables[LAST_WORDS_VARIABLE] = str(last_words)
-        workflow = subprocess.Popen(command, cwd=root, env=variables, stdout=log, stderr=log)
+        workflow = subprocess.Popen(
+            command, cwd=root, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+        )
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             _follow(workflow, records)
@@ -90,8 +103,26 @@ def _run_workflow(records: Records, cores: str, request: Request) -> Replaybench
     if not workflow.returncode:
         print(*(f"{line}\n" for line in lines), sep="", end="")
         return None
+    if not lines:
+        _require_disk_space(root)
+        lines = _end_of_log(root / LOG, workflow.returncode)
     advice = f"the build failed. Finished runs are kept, and {LOG} has all that was said."
     return ReplaybenchError("\n  ".join([advice, *lines]))
+
+
+def _require_disk_space(root: Path) -> None:
+    """On a full disk, the log cannot say so."""
+    with tempfile.TemporaryFile(dir=root / "logs") as file:
+        file.write(bytes(1 << 20))
+        file.flush()
+
+
+def _end_of_log(log: Path, status: int) -> list[str]:
+    """Snakemake's own last lines, for a failure that none of our jobs could note."""
+    if status < 0:
+        return [f"Snakemake was ended by a signal: {signal.strsignal(-status)}."]
+    lines = log.read_text("utf-8", errors="replace").splitlines()
+    return [line for line in lines if line.strip()][-LAST_LINES:]
 
 
 def _writable_cache() -> dict[str, str]:

@@ -10,29 +10,23 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
 from replaybench.api import check_selection, train_one
 from replaybench.cli import clean as upkeep
 from replaybench.cli.scaffold import write_project
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.jobs.machine.trials import measured_speed
 from replaybench.offline import launcher, wheels
 from replaybench.plan.checks import checked_plan
-from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
-from replaybench.plan.speed import Speed
-from replaybench.plan.status import TOTAL, not_run, study_status
 from replaybench.plan.studies import adopt_own_parts, load_config
-from replaybench.report.summary import unsettled_claims
 from replaybench.spec import parts, sizes
 from replaybench.spec.catalog import DATASETS
 from replaybench.spec.explain import spelt
 from replaybench.spec.project import Project
 from replaybench.spec.settings import DEFAULTS, is_path
 from replaybench.tracking import versions
-from replaybench.util.console import duration, short_errors, stop_request
+from replaybench.util.console import short_errors, stop_request
+from replaybench.util.environment import settle_environment
 from replaybench.util.yamlfile import parse_yaml
 
 app = typer.Typer(
@@ -42,6 +36,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 SuiteName = Annotated[str | None, typer.Argument(help="Defaults to 'suite' in params.yaml.")]
+
+
+@app.callback()
+def before_any_command() -> None:
+    settle_environment()
 
 
 @app.command()
@@ -58,12 +57,15 @@ def build(
     suite: SuiteName = None,
     cores: Annotated[str, typer.Option(help="A number, or all.")] = "all",
     minutes: Annotated[float | None, typer.Option(help="Train what fits in this time.")] = None,
+    smoke: Annotated[
+        bool, typer.Option("--smoke", help="Try every configuration on a few images.")
+    ] = False,
 ) -> None:
     """Run Snakemake on a suite, with one progress display, and end with its first table."""
     from replaybench.cli.build import build_suite
 
     with short_errors():
-        build_suite(_records(suite), cores, minutes)
+        build_suite(_records(suite, smoke), cores, minutes)
 
 
 @app.command()
@@ -130,34 +132,17 @@ def list_(
 
 
 @app.command()
-def plan(suite: SuiteName = None) -> None:
-    """Count each study's runs that are done, stale and to do, with the time and disk left."""
+def plan(
+    suite: SuiteName = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="Show every study and every open claim.")
+    ] = False,
+) -> None:
+    """Count the runs that are done, stale and to do, and estimate the time and disk left."""
+    from replaybench.cli.plan import show_plan
+
     with short_errors():
-        records = _records(suite)
-        machine = records.project.machine
-        speed = Speed(machine, "cpu") if not runs_left(records) else measured_speed(machine)
-        rows = study_status(records, speed)
-    table = Table("study", box=None, pad_edge=False)
-    for heading in ("runs", "done", "stale", "to do", "core-hours", "disk GB"):
-        table.add_column(heading, justify="right")
-    for name, row in rows.items():
-        counts = map(str, (row.done + row.stale + row.to_do, row.done, row.stale, row.to_do))
-        table.add_row(name, *counts, f"{row.seconds / 3600:.1f}", f"{row.bytes / 1e9:.2f}")
-    Console(width=110).print(table)
-    fate = "kept" if records.plan.suite.on_code_change == "keep" else "trained again"
-    if records.plan.suite.reuse_baselines and fate != "kept":
-        shipped = sum(map(records.is_shipped, records.plan.runs))
-        print(f"The package has the records of {shipped} runs, which are used as they are.")
-        fate += ", but for the package's"
-    print(f"Stale runs were made by other code, and are {fate}. 'replaybench explain' says why.")
-    rate = "this machine's measured rate" if speed.is_measured else "a nominal rate"
-    print(f"Hours are estimated at {rate}, and disk from the models' sizes.")
-    if (gpu := Speed(machine, "cuda")).is_measured:
-        print(f"One GPU here would take {duration(study_status(records, gpu)[TOTAL].seconds)}.")
-    for line in not_run(records.plan):
-        print(f"Not counted. {line}")
-    for line in unsettled_claims(records):
-        print(line)
+        show_plan(_records(suite), details)
 
 
 @app.command(hidden=True)
@@ -323,6 +308,15 @@ def watch(
 
 
 @app.command()
+def track(suite: SuiteName = None) -> None:
+    """Send MLflow the suite's finished runs that it lacks."""
+    from replaybench.tracking.view import sync
+
+    with short_errors():
+        sync(_records(suite))
+
+
+@app.command()
 def clean(
     delete: Annotated[bool, typer.Option("--delete", help="Delete them, records too.")] = False,
 ) -> None:
@@ -371,8 +365,8 @@ def select(
     print(f"Chose {count} images: {out / 'selection.csv'}")
 
 
-def _records(suite: str | None) -> Records:
-    project = Project.here()
+def _records(suite: str | None, smoke: bool = False) -> Records:
+    project = Project.here().for_smoke() if smoke else Project.here()
     return Records(project, checked_plan(project, suite))
 
 

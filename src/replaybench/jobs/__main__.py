@@ -20,13 +20,13 @@ from replaybench.util.console import short_errors
 
 
 def main(stage: str, folder: Path, name: str = "") -> None:
-    project, work = Project(Path.cwd()), WorkPlan.load(folder)
-    if not work.gpus and project.machine.device == "auto":
+    work = WorkPlan.load(folder)
+    if not work.gpus and Project(Path.cwd()).machine.device == "auto":
         os.environ["REPLAYBENCH_DEVICE"] = "cpu"
-        project = Project(project.root)
+    project = Project(Path.cwd(), work.apart)
     if stage == "train":
         stages.train(project, work, folder, name)
-    elif stage in ("download", "pretrained", "store", "stream", "features", "fetch"):
+    elif stage in ("download", "pretrained", "store", "sample", "stream", "features", "fetch"):
         stages.prepare(stage, project, work, folder, name)
     elif stage == "tune":
         stages.settle(project, work, name)
@@ -37,6 +37,8 @@ def main(stage: str, folder: Path, name: str = "") -> None:
         versions.hand_over(stage, records or Records(project, work.plan))
     elif stage == "track":
         stages.track(Records(project, work.plan))
+    elif stage == "report":
+        stages.report_with_failures(project, work, folder)
     else:
         from replaybench.report.stages import make
 

@@ -7,6 +7,7 @@ from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.grid import Plan, StudyPlan, make_plan
 from replaybench.plan.published import rows_of
 from replaybench.plan.quoted import quoted_by, read_quoted
+from replaybench.plan.smoke import smoke_plan
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.spec import metrics
@@ -20,14 +21,15 @@ log = logging.getLogger(__name__)
 
 def checked_plan(project: Project, suite: str | None) -> Plan:
     """The plan that every command starts from. The user is told of what will not act."""
-    plan = make_plan(load_config(project.root), Sources(project), suite)
+    sources = Sources(Project(project.root))
+    plan = make_plan(load_config(project.root), sources, suite)
     check_report(plan, project)
     warn_of_core_edits(project.machine.core_edits)
     for study in plan.studies:
         for notice in study.notices() if study.own else ():  # the report has those of all
             log.warning("Study %s: %s", study.name, notice)
     _warn_of_unused_figures(plan, project)
-    return plan
+    return smoke_plan(plan, sources) if project.is_smoke else plan
 
 
 def _warn_of_unused_figures(plan: Plan, project: Project) -> None:

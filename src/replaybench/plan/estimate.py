@@ -24,15 +24,37 @@ BACKBONES = {
     sizes.CACHED: (100, 0.04e6),
     sizes.FLATTEN: (100, 0.3e6),
 }
+TIMM_BACKBONES = {  # by the start of the name
+    "resnet18": (36_000, 11.2e6),
+    "inception_v3": (114_000, 22e6),  # as if its 299 px were 224
+    "vit_tiny": (25_000, 5.5e6),
+    "vit_small": (92_000, 22e6),
+    "vit_base": BACKBONES["vit_base"],
+}
 UNKNOWN_BACKBONE = 80_000, 25e6  # a ResNet-50
 USUAL_PASSES = 6  # per sample, for a method that does not say
 CORE_RATE = 30e9  # multiply-adds per second of the nominal core that is the unit of work
 STEP_OVERHEAD_SECONDS = 0.015
+# An H100 in fp32. The rate is assumed: a third of its peak. The step is what is then left of the
+# 2 ms that an ER-ACE step was measured to take.
+GPU_RATE, GPU_STEP_SECONDS = 1e13, 0.0017
 TEST_SHARE = 0.2
 
 
 def core_seconds(run: Run) -> float:
-    """On the nominal core."""
+    """How long the run takes on the nominal core."""
+    products, steps = _work(run)
+    return products / CORE_RATE + steps * STEP_OVERHEAD_SECONDS
+
+
+def gpu_seconds(run: Run) -> float:
+    """How long the run takes of the nominal GPU, which it shares with others."""
+    products, steps = _work(run)
+    return products / GPU_RATE + steps * GPU_STEP_SECONDS
+
+
+def _work(run: Run) -> tuple[float, float]:
+    """Its multiply-adds, and its steps. One on stored features counts a tenth."""
     s, source = run.settings, run.source
     classes, tasks = s.classes or source.classes, s.stop_after_task or s.tasks
     per_class, test_per_class = _images_per_class(run)
@@ -57,8 +79,9 @@ def core_seconds(run: Run) -> float:
     for part in others:
         if part.kind != "method":  # a parent is a run of its own
             passes += _passes(part.about, s, scored if part.kind == "adapter" else samples, 0)
-    overhead = STEP_OVERHEAD_SECONDS / (10 if s.backbone == sizes.CACHED else 1)
-    return passes * _backbone(run)[0] * s.side**2 / CORE_RATE + steps * overhead
+    if s.backbone == sizes.CACHED:
+        steps /= 10
+    return passes * _backbone(run)[0] * s.side**2, steps
 
 
 def _images_per_class(run: Run) -> tuple[float, float]:
@@ -74,18 +97,38 @@ def _passes(about: About, settings: Settings, samples: float, usual: float) -> f
 def encoder_core_seconds(run: Run) -> float:
     """For the one pass that makes the run's features."""
     s = run.settings
-    if s.encoder == "pixels":
-        return 0
-    per_pixel, _ = BACKBONES["vit_base"] if sizes.from_hub(s.encoder) else UNKNOWN_BACKBONE
     images: float = run.source.train_images
     if s.backbone == sizes.CACHED:  # both splits, but only the images that can be asked for
         images = sum(_images_per_class(run)) * run.source.classes
-    return images * per_pixel * (s.encoder_size or 224) ** 2 / CORE_RATE
+    return images * _encoder_multiply_adds(s) / CORE_RATE
+
+
+def multiply_adds(run: Run) -> float:
+    """Of one image's forward pass, through the encoder too if the network reads its features."""
+    s = run.settings
+    encoding = _encoder_multiply_adds(s) if s.backbone == sizes.CACHED else 0
+    return _backbone(run)[0] * s.side**2 + encoding
+
+
+def _encoder_multiply_adds(s: Settings) -> float:
+    if s.encoder == "pixels":
+        return 0
+    return _downloaded(s.encoder)[0] * (s.encoder_size or 224) ** 2
 
 
 def _backbone(run: Run) -> tuple[float, float]:
     name = run.settings.backbone
-    return BACKBONES.get("vit_base" if sizes.from_hub(name) else name, UNKNOWN_BACKBONE)
+    if sizes.is_downloaded(name):
+        return _downloaded(name)
+    return BACKBONES.get(name, UNKNOWN_BACKBONE)
+
+
+def _downloaded(name: str) -> tuple[float, float]:
+    if sizes.from_hub(name):
+        return BACKBONES["vit_base"]
+    model = name.removeprefix("timm/")
+    known = (size for start, size in TIMM_BACKBONES.items() if model.startswith(start))
+    return next(known, UNKNOWN_BACKBONE)
 
 
 def run_bytes(run: Run) -> float:

@@ -55,6 +55,13 @@ def copy_package(folder: Path) -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join(paths)
 
 
+def without_code_copy() -> dict[str, str]:
+    """The environment for a process that outlives the call, whose copy of the package then goes."""
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    kept = (path for path in paths if not Path(path).match(".work/calls/*/code"))
+    return os.environ | {"PYTHONPATH": os.pathsep.join(kept)}
+
+
 def commit_of(root: Path) -> dict[str, Any]:
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(root), *arguments]

@@ -14,7 +14,7 @@ from replaybench.plan.runs import Run, identify
 from replaybench.plan.sources import NoCopyError, Sources
 from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
 from replaybench.spec import parts
-from replaybench.spec.catalog import Dataset
+from replaybench.spec.catalog import Dataset, Source
 from replaybench.spec.explain import origins, spelt, unheeded, without_effect
 from replaybench.spec.resolve import GIVEN, check_keys, refuse_conflicts, resolve, resolve_unchecked
 from replaybench.spec.settings import DEFAULTS, Settings
@@ -143,6 +143,20 @@ class Plan:
     runs: dict[str, Run] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     """Why the cells that need a dataset or a pretrained model cannot run, by its name."""
+    included: dict[str, list[str]] = field(default_factory=dict)
+    """The studies of each suite that this one includes."""
+    failed: dict[str, str] = field(default_factory=dict)
+    """Once a build has ended: why each run that failed did so, by its name."""
+    smoke: bool = False
+    """Its runs are a smoke test's, and no results. See `smoke.py`."""
+    cut_from: dict[str, Source] = field(default_factory=dict)
+    """In a smoke test: the real source of each small dataset cache, by the cache's key."""
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """The source of each dataset cache that the plan needs, by the cache's key."""
+        used = [*(run.source for run in self.runs.values()), *self.cut_from.values()]
+        return {source.key: source for source in used}
 
     def tuning_key(self, study: StudyPlan) -> str:
         """Names a study's search; it changes when the trials do."""
@@ -170,6 +184,9 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
     if name not in config.suites:
         raise unknown("suite", name, config.suites)
     plan = Plan(name, config.suites[name], config.own)
+    for other in plan.suite.suites:
+        if other in config.suites:  # a caller may have narrowed the config to one suite
+            plan.included[other] = config.suites[other].studies
     for study_name in dict.fromkeys(plan.suite.studies):
         study = config.studies[study_name]
         try:

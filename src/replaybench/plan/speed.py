@@ -9,13 +9,12 @@ from replaybench.spec.machine import Machine, machine_folder
 from replaybench.spec.settings import DEFAULTS
 from replaybench.util.files import write_json
 
-UNMEASURED = {"cpu": 1.0, "cuda": 0.05}  # only for hardware that cannot be tried, such as a node's
 REMEMBERED_SECONDS = 3600  # older timings fade once there are more than this
 USUAL_NETWORK = f"{DEFAULTS['backbone']} 32 fp32"
 
 
 class Speed:
-    """Seconds of one core (or of `threads` cores, or one GPU) per unit of `estimate`'s work.
+    """Seconds of one core (or of `threads` cores, or one GPU) per second of the nominal one.
 
     A run is judged by those of its own method if any were timed, else by those of its network,
     else by the default network, which `jobs/trials.py` times on first need.
@@ -23,7 +22,9 @@ class Speed:
 
     def __init__(self, machine: Machine, device: str):
         self.device = device
-        self.file = machine_folder() / f"speed-{device}-{machine.execution}-{machine.threads}.json"
+        self._nominal = estimate.gpu_seconds if device == "cuda" else estimate.core_seconds
+        unit = "gpu" if device == "cuda" else device
+        self.file = machine_folder() / f"speed-{unit}-{machine.execution}-{machine.threads}.json"
         self._timed = self._read()
 
     def _read(self) -> dict[str, list[float]]:
@@ -38,21 +39,22 @@ class Speed:
         return USUAL_NETWORK in self._timed
 
     def seconds(self, run: Run) -> float:
-        return estimate.core_seconds(run) * self._factor(*_kinds(run))
+        return self._nominal(run) * self._factor(*_kinds(run))
 
     def encoder_seconds(self, run: Run) -> float:
-        return estimate.encoder_core_seconds(run) * self._factor()
+        rate = estimate.GPU_RATE if self.device == "cuda" else estimate.CORE_RATE
+        return estimate.encoder_core_seconds(run) * estimate.CORE_RATE / rate * self._factor()
 
     def _factor(self, *kinds: str) -> float:
         for kind in (*kinds, USUAL_NETWORK):
             if kind in self._timed:
                 work, seconds = self._timed[kind]
                 return seconds / work
-        return UNMEASURED[self.device]
+        return 1.0
 
     def add(self, run: Run, share: float, seconds: float) -> None:
         """This share of the run took this long."""
-        if not (work := estimate.core_seconds(run) * share):
+        if not (work := self._nominal(run) * share):
             return
         self._timed = self._read()
         for kind in _kinds(run):

@@ -1,11 +1,14 @@
 """How much of a plan is left, study by study."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from replaybench.plan import estimate
 from replaybench.plan.grid import Plan, StudyPlan
 from replaybench.plan.records import Records
+from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
 
 TOTAL = "all (shared runs once)"
@@ -26,11 +29,18 @@ class Status:
     stale: int = 0
     to_do: int = 0
     seconds: float = 0.0
+    left: list[Run] = field(default_factory=list)
+    """The runs that are still to be trained."""
     bytes: float = 0.0
 
 
-def study_status(records: Records, speed: Speed) -> dict[str, Status]:
-    runs = {study.name: _runs_in(records, study) for study in records.plan.studies}
+def study_status(
+    records: Records, speed: Speed, row_of: Callable[[StudyPlan], str] = lambda study: study.name
+) -> dict[str, Status]:
+    """Count the runs of each row of studies, and then of all. A row counts a shared run once."""
+    runs = defaultdict[str, set[Needed]](set)
+    for study in records.plan.studies:
+        runs[row_of(study)] |= _runs_in(records, study)
     runs[TOTAL] = set().union(*runs.values())
     return {title: _status(records, own, speed) for title, own in runs.items()}
 
@@ -60,6 +70,7 @@ def _status(records: Records, runs: set[Needed], speed: Speed) -> Status:
         else:
             status.to_do += 1
         if not ended:
+            status.left.append(run)
             status.seconds += speed.seconds(run)
             status.bytes += estimate.run_bytes(run)
             stores[records.project.store(run.source.key)] = estimate.store_bytes(run)

@@ -1,5 +1,6 @@
 """Studies and suites, as `params.yaml` and `workflow/studies/` describe them."""
 
+import itertools
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -128,7 +129,9 @@ class Study(BaseOptions):
 
 
 class Suite(BaseOptions):
-    studies: Annotated[list[str], Field(min_length=1)]
+    studies: list[str] = []
+    suites: list[str] = []
+    """Other suites, whose studies come before its own."""
     title: str | None = None
     on_code_change: Literal["rerun", "keep"] = "rerun"
     note: str = ""
@@ -201,6 +204,10 @@ def load_config(root: Path) -> Config:
         for study in suites[name].studies:
             if study not in studies:
                 raise unknown("study", study, studies)
+    suites = {
+        name: suite.model_copy(update={"studies": _studies_of(name, suites, ())})
+        for name, suite in suites.items()
+    }
     return Config(
         suite=params.suite,
         suites=suites,
@@ -209,6 +216,19 @@ def load_config(root: Path) -> Config:
         own=params.own or {},
         own_studies=list(params.studies or ()),
     )
+
+
+def _studies_of(name: str, suites: dict[str, Suite], within: tuple[str, ...]) -> list[str]:
+    """Those of the suites that it includes, and then its own."""
+    if name not in suites:
+        raise unknown("suite", name, suites)
+    if name in within:
+        raise ReplaybenchError(f"the suite '{name}' includes itself. Remove it from 'suites'.")
+    suite = suites[name]
+    if not suite.studies and not suite.suites:
+        raise ReplaybenchError(f"the suite '{name}' is empty. Give it 'studies' or 'suites'.")
+    included = [_studies_of(other, suites, (*within, name)) for other in suite.suites]
+    return list(dict.fromkeys(itertools.chain(*included, suite.studies)))
 
 
 def _without_blanks(values: Any) -> Any:

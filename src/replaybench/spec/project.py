@@ -14,6 +14,8 @@ from replaybench.util.files import cache_folder, read_json
 SHIPPED = (PACKAGE / "shipped").resolve() if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 """Holds workflow/, profiles/ and reports/: a folder in the wheel, or else the checkout."""
 WEIGHTS, PREDICTIONS, RESULT = "weights.safetensors", "predictions.npz", "result.json"
+SMOKE = Path(".work", "smoke")
+"""In a project, the folder for all that smoke tests make."""
 
 
 def task_file(task: int) -> str:
@@ -30,6 +32,15 @@ class Project:
     @property
     def home(self) -> Path:
         return self.apart or self.root
+
+    @property
+    def is_smoke(self) -> bool:
+        """Whether this is the project as a smoke test sees it."""
+        return self.apart == self.root / SMOKE
+
+    def for_smoke(self) -> "Project":
+        """The same project, with a smoke test's own caches, runs and reports."""
+        return Project(self.root, self.root / SMOKE)
 
     @classmethod
     def here(cls) -> "Project":
@@ -57,7 +68,7 @@ class Project:
         return self.root / "data" / "downloads" / dataset
 
     def store(self, key: str) -> Path:
-        return self.root / "data" / "stores" / key
+        return (self.home if self.is_smoke else self.root) / "data" / "stores" / key
 
     def stream(self, key: str) -> Path:
         return self.home / "data" / "streams" / f"{key}.npz"
@@ -96,8 +107,14 @@ class Project:
         """What was found in a user's dataset, for a clone that has only its store or records."""
         return self.root / "reports" / "_datasets" / f"{key}.json"
 
+    @property
+    def logs(self) -> Path:
+        if self.is_smoke:
+            return self.root / "logs" / "smoke"
+        return self.root / "logs" / ("verify" if self.apart else "")
+
     def log(self, name: str) -> Path:
-        return self.root / "logs" / ("verify" if self.apart else "") / f"{name}.log"
+        return self.logs / f"{name}.log"
 
     def lock(self, name: str) -> FileLock:
         """A lock that the system drops when its process dies."""

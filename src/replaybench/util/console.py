@@ -98,6 +98,19 @@ def stop_request(when_closed: int | None = None) -> Iterator[threading.Event]:
 
 
 def duration(seconds: float) -> str:
+    """A length of time in the unit that suits it, such as "4 min" or "12 days"."""
+    hours = seconds / 3600
     if seconds < 90:
         return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+    if hours < 1.5:
+        return f"{seconds / 60:.0f} min"
+    if hours < 48:
+        return f"{hours:.1f} h"
+    return f"{hours / 24:.0f} days" if hours < 24 * 730 else f"{hours / 24 / 365:.1f} years"
+
+
+def disk_size(size: float) -> str:
+    """A number of bytes in the unit that suits it."""
+    if size < 1e9:
+        return f"{size / 1e6:.0f} MB"
+    return f"{size / 1e9:.1f} GB" if size < 1e12 else f"{size / 1e12:.1f} TB"

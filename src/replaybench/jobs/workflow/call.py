@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import subprocess
 import sys
 import time
 import uuid
@@ -23,6 +24,7 @@ from replaybench.jobs.runner import summary
 from replaybench.jobs.runner.priority import cheapest_verdict_first
 from replaybench.jobs.runner.setbacks import REDONE, UNAVAILABLE, Setbacks
 from replaybench.jobs.runner.workplan import WHOLE_QUEUE, WorkPlan
+from replaybench.jobs.workflow.failures import failed_runs
 from replaybench.jobs.workflow.packs import divide, lacks_weights
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.pending import QueuedRun, runs_left
@@ -36,6 +38,7 @@ from replaybench.spec.project import WEIGHTS, Project
 from replaybench.spec.validation import validate
 from replaybench.util.console import short_errors
 from replaybench.util.files import write_bytes
+from replaybench.util.yamlfile import parse_yaml
 
 log = logging.getLogger(__name__)
 CALL_VARIABLE, LAST_WORDS_VARIABLE = "REPLAYBENCH_CALL", "REPLAYBENCH_LAST_WORDS"
@@ -48,12 +51,19 @@ class Request(BaseOptions):
     suite: str | None = None
     gpus: NonNegativeInt | None = None
     minutes: Annotated[float, Field(gt=0)] | None = None
+    smoke: bool = False
 
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> "Request":
         for key in config.keys() - cls.model_fields.keys():
             raise unknown("--config key", key, cls.model_fields)
-        return validate(cls, {k: str(v) if k == "suite" else v for k, v in config.items()})
+        values = {k: str(v) if k == "suite" else v for k, v in config.items()}
+        if isinstance(smoke := values.get("smoke"), str):  # Snakemake knows only True and False
+            values["smoke"] = parse_yaml(smoke, "smoke")
+        request = validate(cls, values)
+        if request.smoke and request.minutes:
+            raise ReplaybenchError("a smoke test takes no time limit. Leave out 'minutes'.")
+        return request
 
 
 class Call:
@@ -66,10 +76,12 @@ class Call:
         if workflow.remote_exec:  # a cluster job reads the Snakefile again, perhaps days later
             self.folder = Path(os.environ[CALL_VARIABLE])
             self.work = WorkPlan.load(self.folder)
-            self.plan = self.work.plan
+            self.project, self.plan = Project(Path.cwd(), self.work.apart), self.work.plan
         else:
             self.folder = Path(".work", "calls", uuid.uuid4().hex[:8])
             os.environ[CALL_VARIABLE], self._request = str(self.folder), Request.of(config)
+            if self._request.smoke:
+                self.project = self.project.for_smoke()
             named = re.search(r"(?:^| |/)reports/([\w-]+)/\w", " ".join(sys.argv[1:]))
             self.plan = checked_plan(self.project, self._request.suite or (named and named[1]))
         self.records = Records(self.project, self.plan)
@@ -113,7 +125,8 @@ class Call:
     @cached_property
     def work(self) -> WorkPlan:
         with short_errors():
-            asked, work = self.workflow.dag_settings, WorkPlan(self.plan)
+            asked = self.workflow.dag_settings
+            work = WorkPlan(self.plan, apart=self.project.apart)
             forced = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
             named = self._named_by([*asked.targets, *asked.forcerun])
             again = (
@@ -186,9 +199,18 @@ class Call:
                     note.input = None
                     notes._write_record(notes._get_key(file), note)
 
+    def _report_despite(self, setbacks: Setbacks) -> None:
+        """Snakemake runs nothing that depends on a failed job, so the report is written here."""
+        wanted = any(job.rule.name == "page" for job in self.workflow.dag.jobs)
+        if wanted and failed_runs(Records(self.project, self.plan), setbacks):
+            job = [sys.executable, "-P", "-m", "replaybench.jobs", "report"]
+            subprocess.run([*job, str(self.folder), self.plan.name], check=False)
+
     def end(self, jobs_succeeded: bool) -> None:
         """Say last what went wrong. A failed run fails the call, in a time box too."""
         work, setbacks, lines = self.work, Setbacks(self.folder), []
+        if not jobs_succeeded:
+            self._report_despite(setbacks)
         manifest.remove_empty_outputs(self.records)
         self._forget_inputs()
         if work.deadline is not None:
@@ -196,7 +218,8 @@ class Call:
             lines += [summary.progress(records, work.jobs[WHOLE_QUEUE]), *not_run(self.plan)]
         lines += not_run(self.plan, setbacks.read(UNAVAILABLE))
         lines += (failed := summary.failures(self.project, setbacks))
-        if file := os.environ.get(LAST_WORDS_VARIABLE):
+        explained = jobs_succeeded or failed or setbacks.read(UNAVAILABLE)
+        if explained and (file := os.environ.get(LAST_WORDS_VARIABLE)):
             write_bytes(Path(file), "\n".join(lines).encode())
         for line in lines:
             log.warning(line)

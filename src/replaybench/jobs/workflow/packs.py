@@ -23,7 +23,8 @@ def divide(
     """A long CPU run is a job. Short ones share a process, and so do all on a GPU.
 
     A pack's job succeeds even if one of its runs fails. So whatever others wait for, a parent or a
-    trial, is always in a pack, and never in theirs.
+    trial, is always in a pack, and never in theirs. A smoke test's runs take less time than a
+    process takes to start, so all that need the same downloads share one pack.
     """
     plan, machine = records.plan, records.project.machine
     trials = {name for study in plan.studies for cell in study.cells for name in cell.trials}
@@ -31,10 +32,16 @@ def divide(
     for queued in _with_parents(records, left):
         run = plan.runs[queued.options[0]]
         made_from = run.source.key, run.features, run.settings.scenario, *run.models
-        groups[*made_from, queued.study, len(run.ancestors)].append(queued)
+        key: Any = *made_from, queued.study, len(run.ancestors)
+        if plan.smoke:
+            downloads = {model for each in (run, *run.ancestors) for model in each.models}
+            key = run.source.dataset, frozenset(downloads), bool(queued.study)
+        groups[key].append(queued)
     jobs: dict[str, list[QueuedRun]] = {}
     for group in groups.values():
-        if gpus:
+        if plan.smoke:
+            packs = [group]
+        elif gpus:
             count = math.ceil(len(group) / (PACK_REFILLS * machine.runs_per_gpu))
             count = max(count, min(gpus, len(group)))
             packs = [group[start::count] for start in range(count)]

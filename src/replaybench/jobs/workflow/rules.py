@@ -20,6 +20,7 @@ from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.report import manifest
 from replaybench.spec.catalog import DATASETS
+from replaybench.spec.project import Project
 
 
 class RuleInputs:
@@ -27,6 +28,8 @@ class RuleInputs:
         self.call, self.project, self.records = call, call.project, call.records
         self.plan = call.plan
         self._root = f"{self.project.root}{os.sep}"
+        self.home = f"{self.project.home}{os.sep}".removeprefix(self._root)
+        """What the paths of runs and reports start with: nothing, except in a smoke test."""
         self._searches = [study for study in self.plan.studies if study.study.search]
         self.stale = manifest.stale_stages(self.records)
         if runs_left(self.records):
@@ -73,18 +76,25 @@ class RuleInputs:
 
     @cached_property
     def _users(self) -> dict[str | None, Run]:
-        """A run for each store, stream and set of features."""
+        """A run for each stream and set of features."""
         runs = self.plan.runs.values()
-        return {key: run for run in runs for key in (run.source.key, run.stream, run.features)}
+        return {key: run for run in runs for key in (run.stream, run.features)}
 
     def _store(self, run: Run) -> Path:
         return self.project.store(run.source.key) / "store.json"
 
     def store(self, key: str) -> list[str]:
-        run = self._users[key]
-        files = () if run.source.path else DATASETS[run.source.dataset].checksums
-        folder = self.project.downloads(run.source.dataset)
-        return self._of(self._store(run), (folder / file for file in files))
+        source = self.plan.sources[key]
+        files = () if source.path else DATASETS[source.dataset].checksums
+        folder = self.project.downloads(source.dataset)
+        return self._of(self._full_store(key), (folder / file for file in files))
+
+    def _full_store(self, key: str) -> Path:
+        return Project(self.project.root).store(key) / "store.json"
+
+    def sample(self, key: str) -> list[str]:
+        full = self._full_store(self.plan.cut_from[key].key)
+        return self._of(self.project.store(key) / "store.json", [full])
 
     def stream(self, key: str) -> list[str]:
         return self._of(self.project.stream(key), [self._store(self._users[key])])
@@ -95,8 +105,11 @@ class RuleInputs:
         return self._of(self.project.features(key) / "features.json", [self._store(run), *model])
 
     def _data(self, run: Run) -> list[str]:
-        files = [f"data/stores/{run.source.key}/store.json", f"data/streams/{run.stream}.npz"]
-        files += [f"data/features/{run.features}/features.json"] if run.features else []
+        files = [f"{self.home}data/stores/{run.source.key}/store.json"]
+        if not self.plan.smoke:  # whose workers make their streams sooner than a job could start
+            files.append(f"data/streams/{run.stream}.npz")
+        if run.features:
+            files.append(f"{self.home}data/features/{run.features}/features.json")
         model = [self.project.pretrained(run.backbone_model)] if run.backbone_model else []
         return files + list(map(self._path, model))
 
@@ -150,7 +163,11 @@ class RuleInputs:
                 data += [path for run in runs for path in self._data(run)]
             if parent := shared_parent(self.plan, queued):
                 earlier.append(parent.name)
-        jobs = sorted({self._job_of[name] for name in earlier if name in self._job_of})
+            else:
+                data += [
+                    path for run in runs for each in run.ancestors for path in self._data(each)
+                ]
+        jobs = sorted({self._job_of[name] for name in earlier if name in self._job_of} - {job})
         return [*dict.fromkeys(data), *map(self._awaited, jobs)]
 
     def _awaited(self, job: str) -> str:
@@ -205,4 +222,4 @@ class RuleInputs:
         names = manifest.possible(self.plan, stage)
         if stage not in self.stale:
             names = manifest.listed(self.project.report(self.plan.name), stage)
-        return [f"reports/{self.plan.name}/{name}" for name in names]
+        return [f"{self.home}reports/{self.plan.name}/{name}" for name in names]

@@ -1,6 +1,8 @@
 """What each rule's job does. Each imports only what it uses."""
 
 import logging
+import subprocess
+import sys
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError, UnavailableError
@@ -9,15 +11,22 @@ from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.setbacks import FAILED, UNAVAILABLE, Setbacks
 from replaybench.jobs.runner.supervisor import supervise, workers_for
 from replaybench.jobs.runner.workplan import WorkPlan
+from replaybench.jobs.workflow.failures import failed_runs
+from replaybench.plan.freeze import without_code_copy
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
+from replaybench.plan.smoke import TRAIN_PER_CLASS
 from replaybench.plan.tuning import tune, tune_finished_searches
 from replaybench.plan.why import why_again
+from replaybench.spec import parts
+from replaybench.spec.catalog import Source
 from replaybench.spec.machine import core_count
 from replaybench.spec.project import Project
 from replaybench.util.console import stop_request
+from replaybench.util.files import replacing
 
 log = logging.getLogger(__name__)
+MOST_RUNS_AWAITED = 100  # MLflow takes a few seconds for these
 
 
 def train(project: Project, work: WorkPlan, folder: Path, job: str) -> None:
@@ -30,24 +39,39 @@ def train(project: Project, work: WorkPlan, folder: Path, job: str) -> None:
             cores = 1 if gpu is None else core_count() // max(1, len(work.local_gpus))
             workers = workers_for(project.machine, [] if gpu is None else [gpu], cores)
             supervise(workers[: len(queue.left)], folder, job, work.deadline, stop)
+    if work.plan.smoke:
+        _delete_spare_weights(project, work, job)
     queue.read_setbacks()
     if (run := work.plan.runs.get(job)) and (cause := queue.why_hopeless(run)):
         raise SystemExit(f"Error: {job}: {cause}")
 
 
+def _delete_spare_weights(project: Project, work: WorkPlan, job: str) -> None:
+    """A smoke test of large networks would fill the disk. Children and metrics may need theirs."""
+    if parts.every("metric"):
+        return
+    parents = {run.parent.name for run in work.plan.runs.values() if run.parent}
+    for name in {name for queued in work.queued(job) for name in queued.options} - parents:
+        for file in (project.runs / name).glob("*.safetensors"):
+            file.unlink()
+
+
 def prepare(stage: str, project: Project, work: WorkPlan, folder: Path, name: str) -> None:
     from replaybench.jobs.runner import prepare
 
-    runs = work.plan.runs.values()
+    runs, shared = work.plan.runs.values(), Project(project.root)
     if stage == "download":
-        prepare.ensure_download(project, name.partition("/")[0])
+        prepare.ensure_download(shared, name.partition("/")[0])
     elif stage == "pretrained":
         users = {
             project.pretrained(model).stem: (run, model) for run in runs for model in run.models
         }
         prepare.ensure_pretrained(project, *users[name])
     elif stage == "store":
-        prepare.ensure_store(project, next(run.source for run in runs if run.source.key == name))
+        prepare.ensure_store(shared, work.plan.sources[name])
+    elif stage == "sample":
+        full = prepare.ensure_store(shared, work.plan.cut_from[name])
+        _cut_sample(project, work.plan.sources[name], full)
     elif stage == "features":
         with one_gpu(project, work.local_gpus):
             prepare.ensure_features(project, next(run for run in runs if run.features == name))
@@ -61,6 +85,14 @@ def prepare(stage: str, project: Project, work: WorkPlan, folder: Path, name: st
                     prepare.fetch_all(project, run)
                 except UnavailableError as error:
                     setbacks.note(UNAVAILABLE, error.needed, str(error))
+
+
+def _cut_sample(project: Project, small: Source, full: Path) -> None:
+    from replaybench.data.sample import write_sample
+    from replaybench.data.store import Store
+
+    with replacing(project.store(small.key), project.work) as folder:
+        write_sample(Store(full), folder, small.classes, small.domains, TRAIN_PER_CLASS)
 
 
 def settle(project: Project, work: WorkPlan, key: str) -> None:
@@ -81,11 +113,40 @@ def collect(project: Project, work: WorkPlan, folder: Path) -> Records:
     return records
 
 
+def report_with_failures(project: Project, work: WorkPlan, folder: Path) -> None:
+    """Write the report from the runs that ended, with the others marked as failed."""
+    from replaybench.report.stages import whole_report
+
+    tune_finished_searches(records := Records(project, work.plan))
+    work.plan.failed.update(failed_runs(records, Setbacks(folder)))
+    whole_report(Records(project, work.plan))
+
+
 def track(records: Records) -> None:
-    """MLflow is only a view, so its faults fail no build. The next call tries again."""
+    """Send MLflow the suite's runs. It is only a view, so it neither fails nor delays a build."""
+    project, suite = records.project, records.plan.name
+    if sum(map(records.has_ended, records.plan.runs)) > MOST_RUNS_AWAITED:
+        return _track_in_background(project, suite)
     from replaybench.tracking import view
 
     try:
         view.sync(records)
     except ReplaybenchError as error:
         log.warning("%s", error)
+
+
+def _track_in_background(project: Project, suite: str) -> None:
+    """If that process is ended early, the next build goes on from there."""
+    file = project.log(f"track/{suite}-background")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with file.open("ab") as output:
+        subprocess.Popen(
+            [sys.executable, "-P", "-m", "replaybench", "track", suite],
+            cwd=project.root,
+            env=without_code_copy(),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    log.info("MLflow is sent the runs in the background. Its log: %s", file)

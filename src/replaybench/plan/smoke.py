@@ -1,0 +1,181 @@
+"""Shrink a plan to a smoke test: each distinct configuration once, on a few images.
+
+The small runs read small dataset caches, which are cut from the real ones. So whatever is made
+from a cache, such as streams, validation splits and features, is small too.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+from replaybench.errors import ReplaybenchError
+from replaybench.plan import estimate
+from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
+from replaybench.plan.runs import Run, make_run
+from replaybench.plan.sources import Sources, Weights
+from replaybench.plan.studies import Values
+from replaybench.spec import parts
+from replaybench.spec.catalog import Dataset, Source
+from replaybench.spec.settings.stream import CLASS_TASKS
+from replaybench.util.files import digest
+
+NOTE = "Smoke test on a few images: these are not results."
+TRAIN_PER_CLASS, CLASSES_PER_TASK = 4, 2
+LIMITS = {"batch_size": 4, "replay_batch_size": 4, "epochs": 2, "repeats": 2, "budget_steps": 3}
+LARGE_NETWORK = 3e9  # multiply-adds per image
+LARGE_LIMITS = {"epochs": 1, "budget_steps": 1}
+SCORING_BUDGET = 2.2e10  # multiply-adds per image, times the square of the number of tasks
+
+
+@dataclass(frozen=True)
+class Cut:
+    """How much of a dataset a small run keeps."""
+
+    classes: int
+    periods: int
+    """The spans of time, for a scenario that follows time. Otherwise 0."""
+
+
+class SmallSources(Sources):
+    """The datasets as a small run sees them."""
+
+    def __init__(self, full: Sources, cut: Cut, cut_from: dict[str, Source]):
+        """`cut_from` gains the real source of each small one, by the small one's key."""
+        super().__init__(full.project)
+        self._full, self._cut, self._cut_from = full, cut, cut_from
+
+    def dataset(self, name: object) -> Dataset:
+        full = self._full.dataset(name)
+        return replace(
+            full, classes=min(full.classes, self._cut.classes), domains=self._cut.periods
+        )
+
+    def source(self, name: str, side: int, split_side: int | None = None) -> Source:
+        full = self._full.source(name, side, split_side)
+        classes, periods = min(full.classes, self._cut.classes), self._cut.periods
+        small = replace(
+            full,
+            fingerprint=digest([full.fingerprint, classes, periods, TRAIN_PER_CLASS], 16),
+            classes=classes,
+            train_images=classes * TRAIN_PER_CLASS * max(1, periods),
+            domains=periods,
+        )
+        self._cut_from[small.key] = full
+        return small
+
+    def weights(self, key: str, name: str) -> Weights:
+        return self._full.weights(key, name)
+
+    def scored(self, source: Source, side: int, split: str) -> set[str]:
+        """The full plan has been checked for leaks."""
+        return set()
+
+
+class _Shrinker:
+    def __init__(self, full: Plan, sources: Sources):
+        self.full, self.sources = full, sources
+        changes = {"note": NOTE, "findings": {}, "scoreboard": None}
+        changes |= {"on_code_change": "rerun", "reuse_baselines": False}
+        suite = full.suite.model_copy(update=changes)
+        self.plan = Plan(full.name, suite, full.own, skipped=full.skipped, smoke=True)
+        self._by_configuration: dict[str, Run] = {}
+
+    def study(self, study: StudyPlan) -> StudyPlan:
+        try:
+            return replace(study, cells=[self._cell(cell) for cell in study.cells])
+        except ReplaybenchError as error:
+            raise ReplaybenchError(f"study {study.name}, as a smoke test: {error}") from None
+
+    def _cell(self, cell: Cell) -> Cell:
+        candidates = [
+            Candidate(each.choice, self._one_seed(each.trials), self._one_seed(each.finals))
+            for each in cell.candidates
+        ]
+        return replace(cell, candidates=candidates)
+
+    def _one_seed(self, names: list[str]) -> list[str]:
+        return [self._small(self.full.runs[name]).name for name in names[:1]]
+
+    def _small(self, run: Run) -> Run:
+        values, cut = _small_settings(run)
+        key = _configuration(run, values, cut)
+        if key not in self._by_configuration:
+            small = make_run(values, SmallSources(self.sources, cut, self.plan.cut_from))
+            self.plan.runs.update((each.name, each) for each in (small, *small.ancestors))
+            self._by_configuration[key] = small
+        return self._by_configuration[key]
+
+
+def smoke_plan(full: Plan, sources: Sources) -> Plan:
+    """Return the plan with the same studies and cells, whose runs are small and have one seed."""
+    shrinker = _Shrinker(full, sources)
+    shrinker.plan.studies.extend(map(shrinker.study, full.studies))
+    return shrinker.plan
+
+
+def _configuration(run: Run, values: Values, cut: Cut) -> str:
+    """A key that runs share if they differ only in built-in rates, weights and thresholds.
+
+    0 and 1 often switch code on or off, so they count as values of their own.
+    """
+    users = {part.name for part in run.own_parts}
+
+    def is_magnitude(key: str, value: Any) -> bool:
+        is_users = key.rpartition(".")[0] in users
+        return isinstance(value, float) and value not in (0, 1) and not is_users
+
+    kept = {k: v for k, v in values.items() if k != "seed" and not is_magnitude(k, v)}
+    return repr((kept, cut))
+
+
+def _small_settings(run: Run) -> tuple[Values, Cut]:
+    """The network and its input stay as they are. The data, batches and passes shrink."""
+    settings, per_image = run.settings, estimate.multiply_adds(run)
+    values, cut = _small_stream(run, max(2, math.isqrt(int(SCORING_BUDGET / per_image))))
+    limits = LIMITS | {"buffer": 2 * cut.classes, "pool": 4 * cut.classes, "anytime_every": 1}
+    if per_image > LARGE_NETWORK:
+        limits |= LARGE_LIMITS
+        if not cut.periods:
+            values["train_per_class"] = 2
+    limits |= _option_limits(run, limits | {"classes": CLASSES_PER_TASK})
+    values = settings.flat() | values
+    for key, limit in limits.items():
+        if type(values.get(key)) is int:
+            values[key] = min(values[key], limit)
+    values["pool"] = values["pool"] or None
+    return values, cut
+
+
+def _option_limits(run: Run, limits: dict[str, int]) -> dict[str, int]:
+    """For plugins' options: those named like a limited setting, and the counts in `About.tiny`."""
+    options = run.settings.options
+    found = {key: limits[name] for key in options if (name := key.rpartition(".")[2]) in limits}
+    for plugin in parts.of_run(run.settings):
+        for key, value in plugin.about.tiny.items():
+            if key in options and type(value) is int:
+                found[key] = min(value, found.get(key, value))
+    return found
+
+
+def _small_stream(run: Run, affordable_tasks: int) -> tuple[Values, Cut]:
+    """A run keeps all its tasks if they are affordable, or if it has a user plugin."""
+    s = run.settings
+    scenario = parts.find("scenario", s.scenario).about
+    tasks = s.tasks if run.own_parts else min(s.tasks, affordable_tasks)
+    available, first = s.classes or run.source.classes, None
+    if CLASS_TASKS not in scenario.provides or s.tasks == 1:
+        classes = CLASSES_PER_TASK * min(3, affordable_tasks)
+    elif s.first_classes:
+        first = min(s.first_classes, 2 * CLASSES_PER_TASK)
+        later = min((available - s.first_classes) // (s.tasks - 1), CLASSES_PER_TASK)
+        classes = first + later * (tasks - 1)
+    else:
+        classes = CLASSES_PER_TASK * tasks
+    values = dict.fromkeys(["classes", "task_classes", "train_per_class", "test_per_class"])
+    values |= {
+        "tasks": tasks,
+        "first_classes": first,
+        "stop_after_task": s.stop_after_task and min(s.stop_after_task, tasks),
+        "class_order": "sorted" if isinstance(s.class_order, list) else s.class_order,
+    }
+    return values, Cut(min(classes, available), tasks if scenario.needs_times else 0)

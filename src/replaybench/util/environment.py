@@ -1,0 +1,19 @@
+"""Make a command behave in a notebook cell or a container as it does in a login shell."""
+
+import getpass
+import io
+import os
+import sys
+
+
+def settle_environment() -> None:
+    """Replace what this process inherited and cannot use. Its children inherit the result."""
+    os.environ["MPLBACKEND"] = "agg"  # a notebook's works only inside its kernel
+    os.environ["PYTHONIOENCODING"] = "utf-8:backslashreplace"  # jobs write to our logs
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        getpass.getuser()
+    except (KeyError, OSError):  # a container's user has no name, which our libraries ask for
+        os.environ["USER"] = str(os.getuid())
