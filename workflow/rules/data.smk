@@ -33,6 +33,9 @@ rule store:
         update("data/stores/{store}/store.json"),
     log:
         f"{LOGS}/store/{{store}}.log",
+    resources:
+        mem_mb=lambda wildcards: asks.conversion_megabytes(call, wildcards.store),
+        runtime=lambda wildcards: asks.conversion_minutes(call, wildcards.store),
     shell:
         "{JOB} store {CALL} {wildcards.store:q} 2>&1 | tee {log:q}"
 

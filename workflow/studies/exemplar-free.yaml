@@ -20,16 +20,16 @@ studies:
       tasks: [10, 20]
     include: &warm [{tasks: 11, first_classes: 50}, {tasks: 21, first_classes: 40}]
     cells: &by_dataset
-      - {where: {dataset: [cifar100, tiny_imagenet]}, settings: &he {first_task.he_normal: true}}
-      - {where: {dataset: tiny_imagenet}, settings: {crop_area: 1, crop_padding: 8, normalize: imagenet}}
-      - {where: {dataset: tiny_imagenet, tasks: [6, 11, 21]}, settings: {first_classes: 100}}
-      - where: {dataset: [imagenet_subset, imagenet_1k]}
+      - &small {where: {dataset: [cifar100, tiny_imagenet]}, settings: &he {first_task.he_normal: true}}
+      - &tiny {where: {dataset: tiny_imagenet}, settings: {crop_area: 1, crop_padding: 8, normalize: imagenet}}
+      - &tiny_warm {where: {dataset: tiny_imagenet, tasks: [6, 11, 21]}, settings: {first_classes: 100}}
+      - &imagenet
+        where: {dataset: [imagenet_subset, imagenet_1k]}
         settings:
           {backbone: timm/resnet18, pretrained: false, input_size: 224, center_crop: 0.875,
            crop_padding: 0, normalize: imagenet, lr: 1e-5, head_lr: 1e-4, first_task.epochs: 160,
            first_task.optimizer: sgd, first_task.lr: 0.1, first_task.momentum: 0.9,
            first_task.weight_decay: 5e-4, first_task.milestones: [80, 120, 150]}
-      - {where: {dataset: imagenet_1k}, settings: {batch_size: 256, first_task.rotation: false}}
     search:
       methods: {ewc: {ewc.weight: [5000, 50000, 500]}, lwf: {lwf.weight: [1, 3, 10]}}
       metric: final_acc_per_image
@@ -51,7 +51,7 @@ studies:
     title: Exemplar-free learning, warm start in five steps
     settings: {tasks: 6, first_classes: 50}
     grid: {dataset: [cifar100, tiny_imagenet], method: [fetril, efc]}
-    cells: *by_dataset
+    cells: [*small, *tiny, *tiny_warm]
     seeds: 5
     tables: [{columns: [dataset], metrics: &two [final_acc_per_image, incremental_acc_per_image]}]
     figures: []
@@ -59,9 +59,9 @@ studies:
 
   efc_imagenet_1k:  # Table A2
     title: Exemplar-free learning on ImageNet-1K, cold start
-    settings: {dataset: imagenet_1k}
+    settings: {dataset: imagenet_1k, batch_size: 256, first_task.rotation: false}
     grid: {method: [fetril, efc], tasks: [10, 20]}
-    cells: *by_dataset
+    cells: [*imagenet]
     seeds: 3
     tables: [{columns: [tasks], metrics: *two}]
     figures: []

@@ -51,7 +51,9 @@ variants:
 studies:
   cares_cifar100:  # Table 1
     title: Task-incremental CIFAR-100, 100 slots
-    settings: {dataset: cifar100}
+    settings:
+      <<: &inception {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear}  # torchvision's weights
+      dataset: cifar100
     grid:
       method: [uniform, uniform_tuned, kmeans_pixels, kmeans, herding, gradient_matching, gcr, ocs,
                bcsr, class_balanced, cares]
@@ -77,7 +79,8 @@ studies:
 
   cares_same_learner:  # whole batches, which did best on validation data, and equal tuning
     title: Selectors on one learner, tuned for each condition of CIFAR-100
-    settings: {dataset: cifar100, method: task_replay, task_replay.samples: 50, weight_decay: 5e-5}
+    settings:
+      {<<: *inception, dataset: cifar100, method: task_replay, task_replay.samples: 50, weight_decay: 5e-5}
     grid: {selector: [uniform, class_balanced, kmeans, herding, gcr, cares]}
     include: *conditions
     search: {grid: {lr: [0.15, 0.05, 0.3], task_replay.weight: [0.1, 1]}, seeds: 1}
@@ -99,7 +102,7 @@ studies:
 
   cares_ablations:
     title: The parts of CARES, on task-incremental CIFAR-100
-    settings: {dataset: cifar100}
+    settings: {<<: *inception, dataset: cifar100}
     grid: {method: [class_balanced, cares_global, cares_global_density, cares_no_density, cares]}
     include: *conditions
     seeds: 3
@@ -112,7 +115,7 @@ studies:
 
   cares_gamma_pool:  # Figure 2
     title: CARES's coverage target and pool, on task-incremental CIFAR-100
-    settings: {dataset: cifar100, method: cares}
+    settings: {<<: *inception, dataset: cifar100, method: cares}
     grid: {cares.gamma: [0.2, 0.3, 0.4, 0.6, 0.8], pool: [100, 200, 500, 1000, 2000]}
     seeds: 3
     tables: [{columns: [pool], metrics: [final_acc]}]
@@ -121,10 +124,13 @@ studies:
 
   cares_stream:  # Table 3
     title: Class-incremental streams in chunks
-    settings: &stream
-      {scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset, augment: true, lr: 0.03,
-       batch_size: 32, replay_batch_size: 32, der_pp.alpha: 0.1, der_pp.beta: 0.5,
-       der_pp.draws: independent, anytime: none}
+    settings:
+      <<:
+        - *inception
+        - &stream
+          {scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset, augment: true, lr: 0.03,
+           batch_size: 32, replay_batch_size: 32, der_pp.alpha: 0.1, der_pp.beta: 0.5,
+           der_pp.draws: independent, anytime: none}
     grid:
       dataset: [cifar10, cifar100, tiny_imagenet]
       method: [der_pp, gss, gcr_stream, cares_stream]
@@ -141,14 +147,15 @@ studies:
   cares_encoders:
     title: CARES's encoder, on CIFAR-100 in chunks
     settings: {<<: *stream, dataset: cifar100, method: cares_stream, buffer: 500}
-    grid: {encoder: [inception_v3, timm/resnet18.a1_in1k, timm/resnet50.a1_in1k]}
+    grid: {encoder: [timm/inception_v3.tv_in1k, timm/resnet18.a1_in1k, timm/resnet50.a1_in1k]}
+    cells: [{where: {encoder: timm/inception_v3.tv_in1k}, settings: {encoder_resize: bilinear}}]
     seeds: 15
     tables: [{columns: [], metrics: [final_acc, within_task_acc, encoder_seconds]}]
     figures: []
 
   cares_capacity:  # Table 12
     title: CARES's memory and pool, on CIFAR-100 in chunks
-    settings: {<<: *stream, dataset: cifar100, method: cares_stream, tasks: 20}
+    settings: {<<: [*inception, *stream], dataset: cifar100, method: cares_stream, tasks: 20}
     grid: {buffer: [200, 500, 1000]}
     include: [{buffer: 500, pool: 200}, {buffer: 500, pool: 500}]
     seeds: 15
@@ -158,7 +165,7 @@ studies:
 
   online_selectors:  # in neither paper
     title: Selectors on online Split CIFAR-10
-    settings: {dataset: cifar10}
+    settings: {<<: *inception, dataset: cifar10}
     grid:
       method: [er, er_ace, er_aml, der_pp]
       selector: [reservoir, large_reservoir, uniform, herding, cares]

@@ -22,8 +22,7 @@ studies:
     exclude:
       - {method: [der_pp, gdumb], augment: false}
       - {method: [iid, iid_pp], augment: true}
-    overrides:
-      {iid: &last {anytime: none}, iid_pp: *last, iid_offline: *last, gdumb: {gdumb.logit_norm: true}}
+    overrides: {iid: &last {anytime: none}, iid_pp: *last, gdumb: {gdumb.logit_norm: true}}
     seeds: 10
     claims: &main_claims
       - {method: er_ace, beats: er}

@@ -113,14 +113,24 @@ def overruled(layers: dict[str, Values]) -> dict[str, str]:
     return found
 
 
+def whole_grid(
+    study: Study, variants: dict[str, Values], dataset_of: Callable[[Any], Dataset]
+) -> list[Point]:
+    """Every combination of the grid's values, before `exclude` and `include`."""
+    return [Point(at, study, variants, dataset_of) for at in product(_axes(study))]
+
+
+def _axes(study: Study) -> dict[str, list[Any]]:
+    return {key: values for key, values in study.grid.items() if key != "seed"}
+
+
 def points(
     study: Study, variants: dict[str, Values], dataset_of: Callable[[Any], Dataset]
 ) -> list[Point]:
     """The grid less `exclude`, then each `include` crossed with the axes that it leaves open."""
-    grid = {key: values for key, values in study.grid.items() if key != "seed"}
-    found = [Point(at, study, variants, dataset_of) for at in product(grid)]
+    found = whole_grid(study, variants, dataset_of)
     found = [point for point in found if not any(map(point.meets, study.exclude))]
     for extra in study.include:
-        crossed = product(grid | {key: [value] for key, value in extra.items()})
+        crossed = product(_axes(study) | {key: [value] for key, value in extra.items()})
         found += [Point(at, study, variants, dataset_of) for at in crossed]
     return list({digest(repr(sorted(point.at.items()))): point for point in found}.values())

@@ -1,14 +1,17 @@
 """Refuse, before any training, a report that the planned runs could not fill."""
 
+import functools
 import itertools
 import logging
+from dataclasses import replace
 
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.grid import Plan, StudyPlan, make_plan
 from replaybench.plan.published import rows_of
 from replaybench.plan.quoted import quoted_by, read_quoted
+from replaybench.plan.records import Records
 from replaybench.plan.smoke import smoke_plan
-from replaybench.plan.sources import Sources
+from replaybench.plan.sources import Sources, missing_copy
 from replaybench.plan.studies import load_config
 from replaybench.spec import metrics
 from replaybench.spec.figures import KINDS
@@ -29,7 +32,27 @@ def checked_plan(project: Project, suite: str | None) -> Plan:
         for notice in study.notices() if study.own else ():  # the report has those of all
             log.warning("Study %s: %s", study.name, notice)
     _warn_of_unused_figures(plan, project)
+    _skip_runs_without_data(plan, project)
     return smoke_plan(plan, sources) if project.is_smoke else plan
+
+
+def _skip_runs_without_data(plan: Plan, project: Project) -> None:
+    """Data with no download is planned for the sake of its records. Its other runs are left out."""
+    records = functools.cache(lambda: Records(project, plan))
+    for study in plan.studies:
+        for index, cell in enumerate(study.cells):
+            runs = [plan.runs[each.finals[0]] for each in cell.candidates[:1]]
+            if not runs or not (error := missing_copy(Project(project.root), runs[0].source)):
+                continue
+            chosen = records().chosen(study, index)
+            ended = list(map(records().has_ended, chosen.finals)) if chosen else [False]
+            if not all(ended):
+                plan.skipped[error.needed] = str(error)
+                kept = [
+                    replace(each, finals=list(itertools.compress(each.finals, ended)))
+                    for each in cell.candidates
+                ]
+                study.cells[index] = replace(cell, candidates=kept if any(ended) else [])
 
 
 def _warn_of_unused_figures(plan: Plan, project: Project) -> None:

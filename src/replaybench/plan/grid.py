@@ -1,5 +1,6 @@
 """Expand a suite into cells and runs."""
 
+import functools
 import itertools
 import json
 import math
@@ -9,7 +10,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.cells import Point, among, overruled, points, product, settings_in, variant_of
+from replaybench.plan.cells import (
+    Point,
+    among,
+    overruled,
+    points,
+    product,
+    settings_in,
+    variant_of,
+    whole_grid,
+)
+from replaybench.plan.rules import check_rules
 from replaybench.plan.runs import Run, identify
 from replaybench.plan.sources import NoCopyError, Sources
 from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
@@ -152,7 +163,7 @@ class Plan:
     cut_from: dict[str, Source] = field(default_factory=dict)
     """In a smoke test: the real source of each small dataset cache, by the cache's key."""
 
-    @property
+    @functools.cached_property
     def sources(self) -> dict[str, Source]:
         """The source of each dataset cache that the plan needs, by the cache's key."""
         used = [*(run.source for run in self.runs.values()), *self.cut_from.values()]
@@ -184,9 +195,7 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
     if name not in config.suites:
         raise unknown("suite", name, config.suites)
     plan = Plan(name, config.suites[name], config.own)
-    for other in plan.suite.suites:
-        if other in config.suites:  # a caller may have narrowed the config to one suite
-            plan.included[other] = config.suites[other].studies
+    plan.included.update(config.included.get(name, {}))
     for study_name in dict.fromkeys(plan.suite.studies):
         study = config.studies[study_name]
         try:
@@ -197,6 +206,9 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
             cells = _told_apart([_cell(point, datasets, sources, plan) for point in grid])
             if not cells:
                 raise ReplaybenchError("'exclude' removes every cell. Narrow it.")
+            parent = config.studies[study.extends] if study.extends else None
+            whole = whole_grid(study, config.variants, sources.dataset)
+            check_rules(study, parent, whole, grid, [cell.matches for cell in cells])
         except ReplaybenchError as error:
             raise ReplaybenchError(f"study {study_name}: {error}") from None
         plan.studies.append(StudyPlan(study_name, study, cells, study_name in config.own_studies))

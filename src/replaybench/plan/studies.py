@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -131,7 +131,7 @@ class Study(BaseOptions):
 class Suite(BaseOptions):
     studies: list[str] = []
     suites: list[str] = []
-    """Other suites, whose studies come before its own."""
+    """Other suites, whose studies come before its own. Loading moves them into `studies`."""
     title: str | None = None
     on_code_change: Literal["rerun", "keep"] = "rerun"
     note: str = ""
@@ -165,6 +165,8 @@ class Config:
     own: Own
     own_studies: list[str]
     """Those that params.yaml defines."""
+    included: dict[str, dict[str, list[str]]] = field(default_factory=dict)
+    """For each suite: the studies of each suite that it includes."""
 
 
 def adopt_own_parts(root: Path) -> None:
@@ -204,10 +206,10 @@ def load_config(root: Path) -> Config:
         for study in suites[name].studies:
             if study not in studies:
                 raise unknown("study", study, studies)
-    suites = {
-        name: suite.model_copy(update={"studies": _studies_of(name, suites, ())})
-        for name, suite in suites.items()
-    }
+    studies_of = {name: _studies_of(name, suites, ()) for name in suites}
+    included = {name: {s: studies_of[s] for s in suite.suites} for name, suite in suites.items()}
+    for name, suite in suites.items():
+        suites[name] = suite.model_copy(update={"studies": studies_of[name], "suites": []})
     return Config(
         suite=params.suite,
         suites=suites,
@@ -215,6 +217,7 @@ def load_config(root: Path) -> Config:
         variants=variants,
         own=params.own or {},
         own_studies=list(params.studies or ()),
+        included=included,
     )
 
 

@@ -74,7 +74,7 @@ def shared_parent(plan: Plan, queued: QueuedRun) -> Run | None:
 def lacks_weights(records: Records, run: Run, for_weights: bool = True) -> bool:
     if run.name in records.again or run.run_id not in filed_in(records.project.runs):
         return True
-    return not RunPaths.in_project(records.project, run, for_weights=for_weights).finished
+    return not RunPaths.in_project(records.project, run, records, for_weights).finished
 
 
 def _with_parents(records: Records, left: Collection[QueuedRun]) -> list[QueuedRun]:

@@ -28,6 +28,17 @@ def megabytes(call: Call, job: str) -> int:
     return workers + math.ceil((min(store, MOST_CACHED) + held) / 1e6)
 
 
+def conversion_minutes(call: Call, store: str) -> int:
+    """Converting a dataset cannot resume, so it asks for time by the number of images."""
+    wanted = 60 + call.plan.sources[store].train_images // 2000
+    return min(wanted, call.project.machine.job_minutes)
+
+
+def conversion_megabytes(call: Call, store: str) -> int:
+    """Converting a dataset holds an index of its images."""
+    return 8000 + call.plan.sources[store].train_images // 500
+
+
 def threads(call: Call) -> int:
     """For a pack. A local GPU job takes its cores beyond Snakemake's count."""
     machine, work = call.project.machine, call.work

@@ -114,7 +114,8 @@ class RuleInputs:
         return files + list(map(self._path, model))
 
     def data(self) -> list[str]:
-        paths = (path for run in self.plan.runs.values() for path in self._data(run))
+        runs = (r for r in self.plan.runs.values() if r.source.dataset not in self.plan.skipped)
+        paths = (path for run in runs for path in self._data(run))
         return [path for path in dict.fromkeys(paths) if not path.startswith("data/downloads")]
 
     def record(self, name: str) -> str:
