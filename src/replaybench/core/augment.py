@@ -18,6 +18,7 @@ from replaybench.core.resampling import SAMPLED, resample
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec import parts
 from replaybench.spec.settings import Settings
+from replaybench.spec.settings.stream import REPEATS
 
 CROP_TRIES = 10
 
@@ -216,7 +217,10 @@ def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = Fa
     values |= {"shared": False, "times": 1} if kind is SimCLR else {}
     if odd := sorted(options.keys() - values.keys()):
         raise ReplaybenchError(f"{name} has no option '{odd[0]}'. Use {', '.join(values)}.")
-    shared: dict[str, Any] = {"stored": settings.image_size, "side": settings.side}
+    # Pixels that a task permutes are scaled for the model only after that.
+    permutes = REPEATS in parts.find("scenario", settings.scenario).about.provides
+    side = settings.image_size if permutes else settings.side
+    shared: dict[str, Any] = {"stored": settings.image_size, "side": side}
     policy = kind(kernel=settings.resize, **shared | values | options)
     own = settings.augmentation if name in POLICIES and settings.augment else name
     if own in POLICIES:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from replaybench.core.batches import Batch
 from replaybench.core.selector import Selector
+from replaybench.errors import ReplaybenchError
 
 
 class Buffer:
@@ -48,6 +49,13 @@ class Buffer:
         self.selection_seconds += self._clock() - start
 
     def offer(self, batch: Batch, segment: int, logits: Tensor | None = None) -> None:
+        """Let the selector place these samples, other than any that the buffer holds already."""
+        rows = np.sort(np.unique(batch.ids, return_index=True)[1])
+        rows = rows[self._slots_of(batch)[rows] < 0]
+        if len(rows) < len(batch):
+            batch, logits = batch[rows], None if logits is None else logits[rows]
+        if not len(batch):
+            return
         with self.selecting() as selector:
             slots = selector.place(batch, self)
         for row in np.flatnonzero(slots >= 0):  # in order: a later arrival may take the same slot
@@ -58,8 +66,28 @@ class Buffer:
             if self.logits is not None and logits is not None:
                 self.logits[slot] = logits[row]
 
+    def renew_logits(self, batch: Batch, logits: Tensor, epoch: int) -> None:
+        """Replace held samples' logits by chance, so that each epoch so far is equally likely to be
+        their source. DER samples its logits along the whole of training in this way."""
+        if self.logits is not None:
+            slots = self._slots_of(batch)
+            for row in np.flatnonzero(slots >= 0):
+                if self.rng.integers(epoch + 1) == 0:
+                    self.logits[int(slots[row])] = logits[row]
+
+    def _slots_of(self, batch: Batch) -> np.ndarray:
+        """The slot that holds each sample, or -1."""
+        slots = np.full(len(batch), -1)
+        for slot in np.flatnonzero(np.isin(self.ids[: self.filled], batch.ids)):
+            slots[batch.ids == self.ids[slot]] = slot
+        return slots
+
     def keep(self, slots: np.ndarray) -> None:
         """Drop all other items, and move these to the front."""
+        if len(np.unique(slots)) < len(slots):
+            raise ReplaybenchError(
+                f"{type(self.selector).__name__} chose a sample twice. Return distinct rows."
+            )
         self.filled = len(slots)
         for column in self.ids, self.labels, self.segments, self.weights:
             column[: self.filled] = column[slots]

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from replaybench.core import state
 from replaybench.core.augment import Policy
-from replaybench.core.graphs import Work, cuda_graph, rehearse
+from replaybench.core.graphs import Work, attributes_read, cuda_graph, rehearse
 from replaybench.core.inputs import upload
 from replaybench.core.stepper import Layout, Loss, Stepper
 from replaybench.models.backbone import Meter
-from replaybench.models.counting import Counter
+from replaybench.models.counting import uncounted
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,8 @@ class Graph:
     replay: Work
     cost: Meter
     checks_left: int
+    reads: dict[str, Any]
+    """The method's attributes that the step reads. The graph has their values built in."""
 
 
 class CapturingStepper(Stepper):
@@ -83,10 +85,12 @@ class CapturingStepper(Stepper):
         if key is None:
             return self.compute(loss, layout, vector, clip)
         graph = self._graphs.get(key)
+        if graph and (changed := self._changed_attribute(graph)):
+            self._fall_back(f"the loss reads self.{changed}, which changes. Pass it to `update`")
+            return self.compute(loss, layout, vector, clip)
         if graph and not graph.checks_left:
-            self.model.meter.add(graph.cost)
             self.replayed += 1
-            return self._finish(graph.replay(vector))
+            return self._replay(graph, vector)
 
         def work(vector: Tensor) -> tuple[Tensor | None, list[Tensor | None] | None]:
             if not self.rates_vary:
@@ -114,6 +118,19 @@ class CapturingStepper(Stepper):
                 self._fall_back(error)
         return counts
 
+    def _changed_attribute(self, graph: Graph) -> str | None:
+        attributes = vars(self._changing["method"])
+        for name, then in graph.reads.items():
+            now = attributes.get(name)
+            if now is not then and not (isinstance(now, int | float | str) and now == then):
+                return name
+        return None
+
+    def _replay(self, graph: Graph, vector: Tensor) -> Tensor | None:
+        self.model.meter.add(graph.cost)
+        with uncounted():
+            return self._finish(graph.replay(vector))
+
     def _finish(self, result: tuple[Tensor | None, list[Tensor | None] | None]) -> Tensor | None:
         """Take the optimiser's step, if the graph left it out."""
         extra, gradients = result
@@ -125,11 +142,7 @@ class CapturingStepper(Stepper):
 
     def _key(self, name: str | None, layout: Layout, clip: float | None) -> str | None:
         """Everything that a graph fixes; None if this step is to run eagerly."""
-        if (
-            Counter.active
-            or not self.capturing
-            or not all(_can_be_fixed(detail) for _, _, detail in layout)
-        ):
+        if not self.capturing or not all(_can_be_fixed(detail) for _, _, detail in layout):
             return None
         rates = [group["lr"] for group in self.optimizer.param_groups]
         self.rates_vary |= bool(self.rates) and rates != self.rates
@@ -152,7 +165,10 @@ class CapturingStepper(Stepper):
         moving = self._changing
         snapshot = partial(state.snapshot, moving, self._baseline, on_device=True)
         before, reading = snapshot(), replace(meter)
-        outcome, obstacle = (work(vector), None) if key in self._graphs else rehearse(work, vector)
+        with attributes_read(moving["method"]) as names:
+            outcome, obstacle = (
+                (work(vector), None) if key in self._graphs else rehearse(work, vector)
+            )
         result = self._finish(outcome)
         if obstacle:
             self._fall_back(obstacle)
@@ -162,11 +178,11 @@ class CapturingStepper(Stepper):
             if key not in self._graphs:
                 state.restore(moving, before, vector.device)
                 checks = 1 if name in self._trusted else CHECKED
-                self._graphs[key] = Graph(self.record(work, vector), cost, checks)
+                with uncounted():
+                    self._graphs[key] = Graph(self.record(work, vector), cost, checks, {})
             state.restore(moving, before, vector.device)
             graph = self._graphs[key]
-            replayed = self._finish(graph.replay(vector))
-            meter.add(cost)
+            replayed = self._replay(graph, vector)
             if changed := first_difference(before, after, snapshot()):
                 raise RuntimeError(f"a replay left {changed} unlike an eager step")
         except RuntimeError as error:  # such as a want of memory
@@ -174,6 +190,7 @@ class CapturingStepper(Stepper):
             self._fall_back(error)
             return result
         graph.checks_left -= 1
+        graph.reads = {name: vars(moving["method"]).get(name) for name in names}
         if not graph.checks_left:
             self._trusted.add(name)
         self.replayed += 1

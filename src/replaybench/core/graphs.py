@@ -4,6 +4,7 @@ import contextlib
 import gc
 from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor
@@ -62,6 +63,21 @@ def rehearse(work: Work, vector: Tensor) -> tuple[Any, str | None]:
         # All graphs of a process read one seed, so interleaved runs would disturb each other.
         return result, "it draws random numbers from torch"
     return result, watcher.obstacle
+
+
+@contextlib.contextmanager
+def attributes_read(owner: object) -> Iterator[set[str]]:
+    """Collect the names of this object's attributes that are read within the block."""
+    names: set[str] = set()
+    usual = type(owner).__getattribute__
+
+    def reading(self: Any, name: str) -> Any:
+        if self is owner:
+            names.add(name)
+        return usual(self, name)
+
+    with mock.patch.object(type(owner), "__getattribute__", reading):
+        yield names
 
 
 def _random_state(device: torch.device) -> list[bytes]:

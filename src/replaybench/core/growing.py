@@ -23,7 +23,7 @@ class Growing(Method):
     def begin_segment(self) -> None:
         self.seen |= self.segment.classes
         self.resting = copy.deepcopy(self.model.head).requires_grad_(False)
-        self.optimizer.state.clear()
+        self.reset_optimizer()
 
     @property
     def samples(self) -> Batch:

@@ -98,23 +98,27 @@ class Images(Inputs):
         self.mean, self.std = by_channel.repeat(1, settings.side)  # whole rows are faster
 
     def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
-        """Float [n, 3, side, side], channels last."""
-        s, source, count = self.settings, self.pixels, len(self.pixels)
+        """Float [n, 3, side, side], channels last. Augmentation precedes a task's permutation."""
+        s, source, rows = self.settings, self.pixels, ids
         if not self.resident or self.sources is not None:
-            source = source.index_select(0, (ids % count).to(source.device)).to(self.device)
-            if self.sources is not None:
-                padded = torch.nn.functional.pad(source.flatten(1, 2), (0, 0, 0, 1))
-                starts = padded.shape[1] * torch.arange(len(ids), device=ids.device)
-                places = self.sources.index_select(0, ids // count) + starts[:, None]
-                source = padded.flatten(0, 1).index_select(0, places.flatten()).view(source.shape)
-            ids = torch.arange(len(ids), device=ids.device)
-        if view and len(ids):
-            policy, draws = view
-            pixels = policy.apply(source, ids, draws)
-        else:
-            pixels = unaugmented(source.index_select(0, ids), s.side, s.resize, s.center_crop)
-        rows = (pixels.flatten(2) - self.mean).div_(self.std)
-        return rows.view(pixels.shape).permute(0, 3, 1, 2)
+            source = source.index_select(0, (ids % len(source)).to(source.device)).to(self.device)
+            rows = torch.arange(len(ids), device=ids.device)
+        view = view if len(ids) else None
+        pixels = view[0].apply(source, rows, view[1]) if view else source.index_select(0, rows)
+        if self.sources is not None:
+            pixels = _rearranged(pixels, self.sources.index_select(0, ids // len(self.pixels)))
+        if not view or self.sources is not None:
+            pixels = unaugmented(pixels, s.side, s.resize, s.center_crop)
+        lines = (pixels.flatten(2) - self.mean).div_(self.std)
+        return lines.view(pixels.shape).permute(0, 3, 1, 2)
+
+
+def _rearranged(pixels: Tensor, sources: Tensor) -> Tensor:
+    """Images [n, side, side, 3], with each pixel taken from its place in `sources` [n, side^2]."""
+    padded = torch.nn.functional.pad(pixels.flatten(1, 2), (0, 0, 0, 1))
+    starts = padded.shape[1] * torch.arange(len(pixels), device=pixels.device)
+    places = sources + starts[:, None]
+    return padded.flatten(0, 1).index_select(0, places.flatten()).view(pixels.shape)
 
 
 def _moments(s: Settings, store: Store) -> tuple[Sequence[float], Sequence[float]]:

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from replaybench.core.buffer import Buffer
 from replaybench.core.herding import herd, unit_rows
 from replaybench.core.losses import cross_entropy
 from replaybench.core.nearest_mean import NearestMean
-from replaybench.core.stepper import Loss, Stepper, make_optimizer
+from replaybench.core.stepper import KEPT_ON_RESET, Loss, Stepper, make_optimizer, remember_options
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone, Meter
 from replaybench.models.classifier import Classifier
@@ -42,7 +42,9 @@ class Method:
     segment: Segment
     position: Position
     _bookkeeping = "_own", "_adopted", "_left_out", "_held"
-    _unsaved = "_stepper", "_about", "_own", "_adopted", "_meter", "segment", "position"
+    _unsaved = "_stepper _about _own _adopted _meter _affordable_updates segment position".split()
+    _affordable_updates: Callable[[Position], Iterable[None]]
+    """With the setting `compute`, the loop provides this."""
 
     def __init__(self, stepper: Stepper, buffer: Buffer, options: Any, about: About):
         self._stepper, self._about, self._meter = stepper, about, stepper.model.meter
@@ -51,7 +53,6 @@ class Method:
         self.rng = generator(self.settings.seed, "method")
         self.seen = np.zeros(self.model.head.out_features, bool)
         """A mask of the classes met so far, the incoming batch's included."""
-        self._repeats = self.settings.repeats
         self._own: dict[str, own_modules.Network] = {}
         self._learned: list[str] = []
         self._adopted: list[tuple[nn.Parameter, bool]] = []
@@ -67,6 +68,7 @@ class Method:
             self.class_means = NearestMean(len(self.seen), self.model.backbone.dimension)
         self.setup()
         self.adopt_modules()
+        remember_options(self.optimizer.param_groups)
         for value in self._own.values() if not self._is_users else ():  # a user's are measured
             if isinstance(value, nn.Module):
                 own_modules.count_work(value, self._meter)
@@ -78,6 +80,8 @@ class Method:
                 f"{self.settings.method} has replaced the model, or its backbone, by another kind "
                 "of module. Change the model's layers instead, or derive from Backbone."
             )
+        if self.model.frozen:  # a layer starts in train mode, where BatchNorm's statistics move
+            self.model.backbone.eval()
         held = own_modules.network_attributes(self)
         every = (
             p for each in (self.model, *held.values()) for p in own_modules.parameters_of(each)
@@ -111,7 +115,9 @@ class Method:
         for in_head in False, True:
             if group := [parameter for parameter in new if (parameter in head) == in_head]:
                 peak = (in_head and s.head_lr) or s.lr
-                self.optimizer.add_param_group({"params": group, "lr": peak * factor, "peak": peak})
+                self.optimizer.add_param_group({"params": group, "lr": peak, "peak": peak})
+                remember_options(self.optimizer.param_groups[-1:])
+                self.optimizer.param_groups[-1]["lr"] *= factor
 
     @property
     def own_modules(self) -> dict[str, nn.Module | nn.Parameter]:
@@ -137,14 +143,19 @@ class Method:
     def step(self, batch: Batch) -> None:
         """Learn from a batch, and only then offer it to the buffer."""
         self.seen[batch.labels] = True
-        warm, logits = self.settings.warm_first_task and self.segment.index == 0, None
-        for _ in range(1 if warm and not self.settings.compute else self._repeats):
+        s, logits, updated = self.settings, None, False
+        warm = s.warm_first_task and self.segment.index == 0
+        repeats = range(1 if warm else s.repeats)
+        for _ in self._affordable_updates(self.position) if s.compute else repeats:
             logits = self.update(self.plain_loss, batch) if warm else self.learn(batch)
-        if not self._repeats and self.buffer.logits is not None:
+            updated = True
+        if not updated and self.buffer.logits is not None:
             with torch.no_grad():
                 logits = torch.cat([self.model(each.x) for each in self.chunks(batch, None, True)])
-        if self.position.epoch == 0 or not self.buffer.selector.once:
+        if self.position.epoch == 0:
             self.buffer.offer(batch, self.segment.index, logits)
+        elif logits is not None:
+            self.buffer.renew_logits(batch, logits, self.position.epoch)
 
     def learn(self, batch: Batch) -> Tensor | None:
         """Update the model. Return the batch's logits if the buffer keeps them."""
@@ -293,6 +304,16 @@ class Method:
         chosen = own_modules.optimised(self)
         self._left_out = [parameter for parameter, _ in self._adopted if parameter not in chosen]
         self._adopted = []
+
+    def reset_optimizer(self) -> None:
+        """Make the optimiser as it was when new: no momentum, and its first rates and options."""
+        self.optimizer.state.clear()
+        for group in self.optimizer.param_groups:
+            if "first" not in group:  # the method added it itself
+                remember_options([group])
+            for key in group.keys() - KEPT_ON_RESET:
+                del group[key]
+            group.update(group["first"])
 
     def scale_rates(self, factor: float) -> None:
         """Set each learning rate to this multiple of the one that it started at."""

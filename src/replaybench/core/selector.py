@@ -20,12 +20,15 @@ class Selector:
     model_view: ModelView
     weighs = False
     """It sets the buffer's `weights`, for methods to weigh replayed samples by."""
-    once = False
-    """It is offered each sample once, however many passes there are."""
 
     def __init__(self, settings: Settings, classes: int, options: Any, rng: np.random.Generator):
         self.settings, self.classes, self.options, self.rng = settings, classes, options, rng
         self.setup()
+
+    @property
+    def learner(self) -> ModelView:
+        """The name of `model_view` in the first release."""
+        return self.model_view
 
     def setup(self) -> None:
         """Create the selector's own state."""

@@ -14,12 +14,15 @@ from replaybench.core.augment import policy_of
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.inputs import Inputs, upload
 from replaybench.models.classifier import Classifier
+from replaybench.models.counting import uncounted
 from replaybench.spec.settings import Settings
 from replaybench.util.randomness import generator
 
 Loss = Callable[..., Tensor | tuple[Tensor, Tensor]]
 """Returns the loss, or the loss and a tensor to hand back to the method."""
 Layout = tuple[tuple[str, Hashable, Any], ...]
+KEPT_ON_RESET = {"params", "first", "capturable", "fused"}
+"""A parameter group's keys that are no options, or that follow the device."""
 
 
 def make_optimizer(
@@ -38,7 +41,14 @@ def make_optimizer(
         optimizer = kind(groups, s.lr, weight_decay=s.weight_decay, capturable=on_gpu, **options)
     for group in optimizer.param_groups:
         group["peak"] = group["lr"]
+    remember_options(optimizer.param_groups)
     return optimizer
+
+
+def remember_options(groups: list[dict[str, Any]]) -> None:
+    """Keep each group's rate and options as they are now, under "first", for a later reset."""
+    for group in groups:
+        group["first"] = {key: group[key] for key in group if key not in KEPT_ON_RESET}
 
 
 def autocast(settings: Settings, device: torch.device) -> torch.autocast:
@@ -138,7 +148,7 @@ class Stepper:
             values = whole[span].view(shape)
             if kind == "batch":
                 view = (detail, vector[span].view(shape)[3:]) if detail else None
-                with self.model.meter.paused():
+                with self.model.meter.paused(), uncounted():
                     x = self.images.gather(values[0], view)
                 yield Examples(x, values[1], values[2])
             elif detail == "f":
@@ -152,7 +162,8 @@ class Stepper:
         """The device's share of a step. It reads nothing back, so it can be captured."""
         extra, has_gradients = self.differentiate(loss, layout, vector, clip)
         if has_gradients:
-            self.optimizer.step()
+            with uncounted():
+                self.optimizer.step()
         return extra
 
     def differentiate(
@@ -165,7 +176,8 @@ class Stepper:
         value, extra = result if isinstance(result, tuple) else (result, None)
         self.log("loss", value)
         if value.requires_grad:
-            value.backward()
-            if clip:
-                torch.nn.utils.clip_grad_norm_(self.parameters(), clip)
+            with uncounted():
+                value.backward()
+                if clip:
+                    torch.nn.utils.clip_grad_norm_(self.parameters(), clip)
         return None if extra is None else extra.detach(), value.requires_grad

@@ -27,7 +27,6 @@ from replaybench.spec.sizes import CACHED
 
 STATISTICS = "running_mean", "running_var", "num_batches_tracked"
 BARE = nn.Conv2d, nn.BatchNorm2d, nn.Linear, nn.LayerNorm
-MEASURED_FIRST, MEASURED_EVERY = 3, 37  # steps of a segment; a prime meets every shorter rhythm
 
 
 def multiply_adds(
@@ -57,15 +56,15 @@ def _count(described: str, classes: int, shape: str, masked: bool, version: obje
 
 
 class Ledger:
-    """The meter counts images, as if each went through the plain model. A user's method may run any
-    layers, so some of its steps are measured too, and the others are taken to be like those."""
+    """A run's cost. The meter counts images, as if each went through the plain model. A user's
+    method may run any layers, so all of its products and convolutions are counted as well."""
 
     def __init__(self, method: Method, is_own: bool):
         self._method, self._is_own = method, is_own
         self.excess = 0.0
         """Multiply-adds beyond the meter's."""
-        self.sampled = [0.0, 0.0, 0]
-        """Of this segment's measured steps: their excess, their metered work and their number."""
+        self._settled: Meter | None = None
+        """While counting: the meter when `excess` was last brought up to date."""
         self.most_bytes = 0
 
     def _per_pass(self, masked: bool = False) -> int:
@@ -83,31 +82,30 @@ class Ledger:
     @property
     def passes(self) -> float:
         """All the work so far, in forward passes of the plain model."""
+        self._settle()
         return (self._metered(self._method.model.meter) + self.excess) / self._whole
 
     @contextlib.contextmanager
-    def counting(self, step: int | None = None) -> Iterator[None]:
-        """For a step of a segment; or else for its beginning or end."""
+    def counting(self) -> Iterator[None]:
+        """Count the work of one call of a method's hook."""
         if not self._is_own:
             yield
             return
-        meter, sampled = self._method.model.meter, self.sampled
-        before, _ = replace(meter), self._whole
-        if step == 0:
-            sampled[:] = 0.0, 0.0, 0
-        measures = step is None or step < MEASURED_FIRST or step % MEASURED_EVERY == 0
-        with Counter(meter) if measures else contextlib.nullcontext():
+        meter, _ = self._method.model.meter, self._whole  # which must not be counted itself
+        self._settled = replace(meter)
+        with Counter(meter):
             yield
-        metered = self._metered(spent := meter.since(before))
-        if not measures:
-            self.excess += sampled[0] * (metered / sampled[1] if sampled[1] else 1 / sampled[2])
+        self._settle()
+        self._settled = None
+
+    def _settle(self) -> None:
+        if self._settled is None:
             return
-        excess = spent.measured - metered
-        if spent.other_multiply_adds:  # what it charges may be what was measured, or more
-            excess = max(0, excess)
-        self.excess += excess
-        if step is not None:
-            sampled[:] = sampled[0] + excess, sampled[1] + metered, sampled[2] + 1
+        meter = self._method.model.meter
+        spent, self._settled = meter.since(self._settled), replace(meter)
+        excess = spent.measured - self._metered(spent)
+        # What a method charges may be what was measured, or more.
+        self.excess += max(0, excess) if spent.other_multiply_adds else excess
 
     def weigh(self, namespaces: Mapping[str, Any]) -> None:
         scale, method = Scale(Baseline(), False, {}), self._method

@@ -14,7 +14,6 @@ import numpy as np
 import torch
 
 from replaybench.core import own_modules, state
-from replaybench.core.batches import Batch
 from replaybench.core.capture import CapturingStepper
 from replaybench.core.inputs import inputs, with_own_input
 from replaybench.core.method import Method
@@ -27,6 +26,7 @@ from replaybench.data.store import Store
 from replaybench.data.traces import traces_of
 from replaybench.engine import weights
 from replaybench.engine.adapted import AdaptedEvaluator
+from replaybench.engine.allowance import Allowance
 from replaybench.engine.assemble import make_method
 from replaybench.engine.cost import Ledger
 from replaybench.engine.curves import Curves
@@ -130,6 +130,9 @@ class Training:
         self._plain = weights.outline_of(model)
         self.method = make_method(kind, self.stepper, self._clock)
         self.ledger = Ledger(self.method, part.is_open and not self.start.from_host)
+        self.allowance = Allowance(settings, self.ledger)
+        if settings.compute:
+            self.method._affordable_updates = self.allowance.updates
         self.method.buffer.selector.model_view = ModelView(
             present=lambda: self.model,
             images=train,
@@ -203,25 +206,11 @@ class Training:
         self._try_saving()
 
     @contextlib.contextmanager
-    def _counted(self, step: int | None = None) -> Iterator[None]:
-        """For each call of the method's hooks, in which it may work and change its layers."""
-        before = self.ledger.passes if self.settings.compute else 0
-        with self.ledger.counting(step):
+    def _counted(self) -> Iterator[None]:
+        """For a hook at a segment's beginning or end, where a method may change its layers."""
+        with self.ledger.counting():
             yield
-        if step is None:
-            self.method.adopt_modules()
-        if self.settings.compute:
-            self.progress.credit -= self.ledger.passes - before
-
-    def _learn_within_credit(self, batch: Batch, compute: float) -> None:
-        now, method = self.progress, self.method
-        earlier = now.credit = now.credit + compute * len(batch)
-        each = now.update_passes * len(batch)
-        method._repeats = max(0, int(earlier / each + 1e-6)) if each else 1
-        with self._counted(now.segment_steps):
-            method.step(batch)
-        if method._repeats:
-            now.update_passes = (earlier - now.credit) / method._repeats / len(batch)
+        self.method.adopt_modules()
 
     def _try_saving(self) -> None:
         """A user's part that has made what cannot be saved is stopped now, and on every machine."""
@@ -236,11 +225,9 @@ class Training:
         batch = schedule.batch(now.segment, now.segment_steps, self.method.memory)
         self.method.position = schedule.position(now.segment, now.segment_steps)
         self._reseed("step")
-        if self.settings.compute:
-            self._learn_within_credit(batch, self.settings.compute)
-        else:
-            with self._counted(now.segment_steps):
-                self.method.step(batch)
+        self.allowance.earn(len(batch))
+        with self.ledger.counting():
+            self.method.step(batch)
         schedule.check_spending(self.model.meter, now.segment)
         now.segment_steps += 1
         now.steps += 1
@@ -266,6 +253,7 @@ class Training:
         now.samples += self.schedule.samples_at_end(now.segment)
         self.schedule.check_spending(self.model.meter, now.segment)
         self.check_finite()
+        self.allowance.end_task(self.method.segment.last)
         self._check_learning()
         self.ledger.weigh(self._namespaces)
         with self.method.buffer.selecting() as selector:
@@ -358,6 +346,7 @@ class Training:
             "evaluator": self.evaluator,
             "curves": self.curves,
             "ledger": self.ledger,
+            "allowance": self.allowance,
             **{f"probe.{name}": probe for name, probe in self.probes.items()},
             **self._namespaces,
         }

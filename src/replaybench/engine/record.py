@@ -22,9 +22,6 @@ class Progress:
     """Those that `end_segment` took."""
     samples: int = 0
     distinct_labels: int = 0
-    credit: float = 0.0
-    update_passes: float = 0.0
-    """With `compute`: the passes that may still be spent, and those that an update last took."""
     train_seconds: float = 0.0
     eval_seconds: float = 0.0
 

@@ -88,6 +88,8 @@ class Classifier(nn.Module):
         return self.head(self.features(x))
 
     def features(self, x: Tensor, sizes: Sequence[int] | None = None) -> Tensor:
+        if self.frozen and self.backbone.training:  # a method has replaced or switched it
+            self.backbone.eval()
         return self.backbone(x) if sizes is None else self.backbone(x, sizes)
 
     def logits_apart(self, *batches: Examples) -> list[Tensor]:

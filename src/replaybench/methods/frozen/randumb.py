@@ -10,7 +10,7 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from replaybench.declare import BaseOptions
+from replaybench.declare import BaseOptions, Settings
 from replaybench.methods.frozen.protocol import on_frozen_features
 from replaybench.methods.frozen.statistics import (
     FromFeatures,
@@ -20,11 +20,19 @@ from replaybench.methods.frozen.statistics import (
     shrink_by_oas,
 )
 
+
+def refuse(s: Settings, classes: int) -> str | None:
+    if s.augment and s.flip and s.scenario in ("permuted", "rotated"):
+        return f"randumb would mirror images after they are {s.scenario}. Set 'flip: false'."
+    return None
+
+
 ABOUT = on_frozen_features(
     "RanDumb",
     defaults={"backbone": "flatten", "normalize": "dataset", "augment": True, "anytime": "final"},
     fixed={"augmentation": "crop_flip", "crop_padding": 0, "crop_area": 1},
     predicts_with_head=False,
+    refuse=refuse,
     work=lambda s, samples: samples * (s.options["randumb.width"] + 5000) ** 2 / 1e5,
     holds=lambda s, classes: 4 * 4 * s.options["randumb.width"] ** 2,  # four float32 matrices
     tiny={"backbone": "flatten", "augment": True, "randumb.width": 200, "anytime": "none"},

@@ -78,7 +78,9 @@ class MKD(Method):
         rate = self.options.rate
         spans = self.arrived // (EARLY_BATCHES * self.settings.batch_size)
         share = rate / (1 - rate ** max(1, spans))
-        teacher, student = (list[Tensor](each.parameters()) for each in (self.teacher, self.model))
+        networks = self.teacher, self.model
+        moving = (each.head if self.settings.freeze_backbone else each for each in networks)
+        teacher, student = (list[Tensor](each.parameters()) for each in moving)
         torch._foreach_mul_(teacher, keep)
         torch._foreach_add_(teacher, student, alpha=share)
 

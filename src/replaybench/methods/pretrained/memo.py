@@ -11,7 +11,7 @@ from replaybench.declare import About
 from replaybench.extend import ReplaybenchError
 from replaybench.methods.pretrained.der import DER, Branches
 
-ABOUT = About("MEMO", defaults={"epochs": 20}, colour="#ee6677")
+ABOUT = About("MEMO", defaults={"epochs": 20}, fixed={"freeze_backbone": False}, colour="#ee6677")
 
 
 class MEMO(DER):

@@ -193,6 +193,12 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
         yield "the stream ends after one class, so no answer can be wrong. Let it go on."
     if REPEATS in provided and (s.backbone == CACHED or chosen.selector.needs_features):
         yield f"'scenario: {s.scenario}' changes the images, so their stored features cannot serve."
+    augments = s.augment or any(about.augments for about in chosen.all)
+    if augments and chosen.dataset.variation == "permuted":
+        yield (
+            f"{s.dataset} is stored with its pixels permuted, so it cannot be augmented. Set "
+            "'augment: false', or use 'dataset: mnist' with 'scenario: permuted'."
+        )
     if chosen.scenario.needs_times and not chosen.dataset.timed:
         yield (
             f"'scenario: {s.scenario}' needs a time for each image, or a domain, which "

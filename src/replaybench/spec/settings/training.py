@@ -20,7 +20,7 @@ class TrainingSettings(BaseOptions):
     )
     replay_batch_size: NonNegativeInt = setting(10, "Replayed samples per step.", "learning")
     epochs: PositiveInt = setting(
-        1, "Passes over each task. A reservoir is offered every pass.", "learning"
+        1, "Passes over each task. The buffer is offered each image once.", "learning"
     )
     reshuffle: bool = setting(True, "Whether later passes get a new order.", "learning", REPEATS)
     max_steps: PositiveInt | None = setting(None, "A cap on the steps of each task.", "learning")
