@@ -1,18 +1,23 @@
 """A run per part that learns enough for a change in behaviour to show. See CONTRIBUTING.md.
 
 They are in float64. In float32 the rounding of another processor flips a ReLU, and the weights
-soon differ by more than a real fault would move them.
+soon differ by more than a real fault would move them. The C kernels and graph capture are then
+compared with such plain runs.
 """
 
 import contextlib
 import json
+import statistics
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import torch
 from pytest import approx
+from torch.fx.experimental.proxy_tensor import make_fx
 
+from replaybench.core.capture import CapturingStepper
 from replaybench.spec import revision
 from replaybench.util.files import write_json
 
@@ -52,6 +57,17 @@ CHANGES = {
     "ocs": TWO_TASKS,
     "bcsr": TWO_TASKS,
 }
+ON_KERNELS = {
+    "reduced_resnet18": {"image_size": 32, "method": "er_ace"},
+    "narrow_resnet10": {"image_size": 11, "method": "mir", "mir.candidates": 10},
+    "resnet18": {"image_size": 9, "method": "finetune"},
+    "slim_resnet": {"image_size": 12, "method": "finetune"},
+}
+STEPS = 5
+EXACT, NEAR, LARGEST_ERROR = 2e-3, 0.02, 0.2
+"""Errors of a tensor's change in a step. A fault shows in most steps. A flipped ReLU shows only in
+gradients, and there in few steps of the smallest network but in most of a large one."""
+CAPTURED = "er_ace", "der_pp", "gdumb"  # with masks; with a result; with rates that vary
 
 
 def settings_of(name):
@@ -78,12 +94,12 @@ def rounded(values):
     return [float(f"{value:.7g}") for value in values]
 
 
-def results_of(lab, name):
+def results_of(lab, name, execution="eager"):
     """How far each layer moved, what was kept, each accuracy, and each class's mean probability
     at each evaluation. The last is taken after any adapter or a method's own `predict`."""
     probabilities = []
     with in_float64():
-        training = lab.training("eager", **settings_of(name))
+        training = lab.training(execution, **settings_of(name))
         count = training.evaluator._count
 
         def watched(*arguments):
@@ -94,6 +110,8 @@ def results_of(lab, name):
         layers = [weight.detach() for weight in training.model.parameters() if weight.ndim > 1]
         before = [weight.clone() for weight in layers]
         results = finish(training).results()
+    if execution == "captured" and not (training.captured_share and training.stepper.capturing):
+        sys.exit(f"{name}: its steps were not captured.")
     return {
         "final_acc": round(results["final_acc"], 4),
         "learning_acc": round(results["learning_acc"] or results["final_acc"], 4),
@@ -109,6 +127,63 @@ def differences(found, stored):
     return [key for key in found if found[key] != approx(stored[key], rel=1e-4, abs=1e-6)]
 
 
+def kernel_errors(lab, backbone):
+    """For each tensor and each step: how far the kernels' change is from float64's, as a share of
+    that. Each step starts from the same weights. "features" are those of an evaluation."""
+    given = {"backbone": backbone, "lr": 0.1, "train_per_class": 30} | ON_KERNELS[backbone]
+    fast, errors = lab.training("compiled", **given), {}
+    with in_float64():
+        plain = lab.training("eager", **given)
+    if fast.execution != "compiled":
+        sys.exit(f"{backbone} did not run on the kernels.")
+    fast_steps, plain_steps = iter(fast), iter(plain)
+    for _ in range(STEPS):
+        before = {key: value.double().clone() for key, value in fast.model.state_dict().items()}
+        plain.model.load_state_dict(before)
+        found = after_one_step(fast, fast_steps)
+        with in_float64():
+            expected = after_one_step(plain, plain_steps)
+        for key, value in expected.items():
+            rounding = 1e-4 * value.norm()  # float32 cannot hold a much smaller change
+            change = (value - before.get(key, 0)).norm() + rounding + 1e-6
+            errors.setdefault(key, []).append(float((found[key] - value).norm() / change))
+    return errors
+
+
+def after_one_step(training, steps):
+    with training.method.observed():
+        features = training.model.features(training.stepper.images.gather(torch.arange(7)))
+    next(steps)
+    tensors = training.model.state_dict() | {"features": features}
+    return {key: value.double() for key, value in tensors.items()}
+
+
+def kernel_faults(lab, backbones=ON_KERNELS):
+    faults = []
+    for backbone in backbones:
+        for key, errors in kernel_errors(lab, backbone).items():
+            may_flip = key.endswith(("weight", "bias")) and backbone != "narrow_resnet10"
+            usual = NEAR if may_flip else EXACT
+            if not (statistics.median(errors) < usual and max(errors) < LARGEST_ERROR):
+                faults.append(f"{backbone} on the kernels: {key} is off by {max(errors):.1%}")
+    return faults
+
+
+def traced(step, example):
+    """Stands in for a CUDA graph on a CPU. Like one, it fixes every shape and Python value."""
+    return torch.no_grad()(make_fx(step)(example))
+
+
+def capture_faults(lab, stored, names=CAPTURED):
+    with mock.patch.object(CapturingStepper, "record", staticmethod(traced)):
+        found = {name: results_of(lab, name, "captured") for name in names}
+    return [
+        f"{name} when captured: {key}"
+        for name in names
+        for key in differences(found[name], stored[name])
+    ]
+
+
 def store_again(lab, names):
     """A result may change only with its code hash: that of its part, or the core's revision."""
     stored, refused = json.loads(FILE.read_text()), []
@@ -122,6 +197,8 @@ def store_again(lab, names):
         sys.exit("\n".join(["These changed. If that is meant, raise CORE_REVISION.", *refused]))
     write_json(FILE, {name: stored[name] for name in CONTRACTS if name in stored})
     if not names:
+        if faults := kernel_faults(lab) + capture_faults(lab, stored):
+            sys.exit("\n".join(["A fast path differs from plain PyTorch.", *faults]))
         revision.note_core_as_checked()
 
 

@@ -3,8 +3,8 @@ every shape and Python value."""
 
 import pytest
 import torch
+from reference_runs import traced
 from support import METHODS, finish, flat_weights, outcome
-from torch.fx.experimental.proxy_tensor import make_fx
 
 from replaybench.core import capture
 from replaybench.core.capture import CapturingStepper
@@ -31,10 +31,6 @@ CAPTURABLE = [
 ]
 # A CPU's Adam reads its step count back. A shared first task leaves one task to train.
 PLAIN = {"optimizer": "sgd", "first_task.optimizer": "sgd", "first_task.milestones": []}
-
-
-def traced(step, example):
-    return torch.no_grad()(make_fx(step)(example))
 
 
 @pytest.fixture
@@ -87,7 +83,14 @@ def changes_in_python(method, loss):
     return loss / method.calls
 
 
-@pytest.mark.parametrize("twist", [reads_back, reads_a_mask, draws_from_torch, changes_in_python])
+def changes_late_in_the_task(method, loss):
+    return loss * (1 + (method.position.step == 9))
+
+
+IN_PYTHON = [changes_in_python, changes_late_in_the_task]
+
+
+@pytest.mark.parametrize("twist", [reads_back, reads_a_mask, draws_from_torch, *IN_PYTHON])
 def test_a_step_that_cannot_be_captured_runs_eagerly_and_unchanged(
     lab, replays, monkeypatch, twist
 ):
@@ -95,7 +98,7 @@ def test_a_step_that_cannot_be_captured_runs_eagerly_and_unchanged(
     monkeypatch.setattr(ER, "loss", lambda self, *batches: twist(self, plain(self, *batches)))
     captured, eager = (lab.trained(execution, **LONGER) for execution in ("captured", "eager"))
     assert captured.execution == "eager"
-    assert bool(replays) == (twist is changes_in_python)  # the others are seen before a capture
+    assert bool(replays) == (twist in IN_PYTHON)  # the others are seen before a capture
     assert torch.equal(flat_weights(captured.model), flat_weights(eager.model))
 
 

@@ -49,13 +49,12 @@ def test_its_records_fill_the_same_table_with_no_training(released):
 
 
 def test_its_own_parts_train_as_they_did(released):
+    before = {run_id: replaybench.load_model(run_id).state_dict() for run_id in OUTPUTS}
     shutil.rmtree(released / "results")
-    Workflow(released, copy=False).edit(
-        "parts/far_out.py", ".learner.", ".model_view."
-    )  # CHANGELOG.md
     for run_id, record in RECORDS.items():
         again = replaybench.run(**record["settings"])
         assert again["run_id"] == run_id
-        for key in "steps", "kept_per_class":
+        for key in "steps", "kept_per_class", "acc_matrix", "final_acc":
             assert again[key] == record[key]
-        assert again["final_acc"] == pytest.approx(record["final_acc"], abs=10)
+    for run_id, weights in before.items():
+        torch.testing.assert_close(replaybench.load_model(run_id).state_dict(), weights)
