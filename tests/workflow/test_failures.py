@@ -64,7 +64,8 @@ def test_a_crash_an_exit_a_hang_and_an_error_stop_no_other_run(workflow):
         "test",
         *["validation"] * 2,
     ]
-    assert not (workflow.root / "reports" / "mine" / "results.csv").exists()
+    table = (workflow.root / "reports/mine/tables/tiny-results.tex").read_text()
+    assert table.count("failed") >= len(FAULTS) and "The report is" in output
 
 
 @pytest.mark.parametrize("limit", [[], ["--config", "minutes=9"]], ids=["jobs", "time box"])
@@ -74,7 +75,7 @@ def test_a_failed_run_fails_the_call(workflow, limit):
     check_last_lines(workflow, output, ["slip"])
     assert [record["settings"]["method"] for record in workflow.records()] == ["er"]
     table = workflow.root / "reports/mine/tables/tiny-results.tex"
-    assert "missing" in table.read_text() if limit else not table.exists()
+    assert "failed" in table.read_text()
 
 
 def test_a_busy_hang_gets_half_a_time_box_and_its_children_end_with_it(workflow):

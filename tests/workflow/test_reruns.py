@@ -144,9 +144,9 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     with_three_seeds(workflow.root)
     dry_run = "--dry-run", "--quiet", "rules", "--config", "suite=paper"
     output = workflow.snakemake(*dry_run, cores=2)
-    assert output.count("mini_imagenet has no stable download") == 1
+    assert output.count("imagenet_subset has no stable download") == 1
     on_cpus = jobs(output)
-    assert on_cpus["download"] == 3 + 3 * 4  # three archives, and three MNISTs of four files
+    assert on_cpus["download"] == 4 + 3 + 3 * 4  # archives, MiniImageNet's files, and three MNISTs'
     assert on_cpus["pretrained"] == 6  # three ViTs, two ResNets and Inception
     assert (on_cpus["tune"], on_cpus["tables"]) == (7, 1)
     on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", cores=2, REPLAYBENCH_DEVICE="auto"))

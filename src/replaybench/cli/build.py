@@ -11,9 +11,9 @@ from pathlib import Path
 
 import psutil
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table
 
+from replaybench.cli.progress import follow
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.machine.gpus import visible_gpus, why_plain
 from replaybench.jobs.workflow.call import LAST_WORDS_VARIABLE, Request
@@ -93,7 +93,7 @@ def _run_workflow(records: Records, cores: str, request: Request) -> Replaybench
         )
         before = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            _follow(workflow, records)
+            follow(workflow, records)
         except KeyboardInterrupt:
             _end_all(workflow)
             raise
@@ -165,25 +165,6 @@ def _signal(processes: set[psutil.Process], *numbers: int) -> None:
         with contextlib.suppress(psutil.NoSuchProcess):
             for number in numbers:
                 process.send_signal(number)
-
-
-def _follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
-    project, total = records.project, len(runs_left(records))
-    columns = "{task.description}", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn()
-    with Progress(*columns, speed_estimate_period=3600) as progress:
-        task, done, counted_at = progress.add_task("Starting", total=total + 1), 0, None
-        while workflow.poll() is None:
-            # Counting reads every suite's records, and would take a share of a core from the runs.
-            filed = stamp(map(str, project.report(records.plan.name).glob("*")))
-            if done < total and filed != counted_at:
-                counted_at = filed
-                done = max(0, total - len(runs_left(Records(project, records.plan))))
-            words = f"{done} of {total} runs" if done < total else f"{total} runs; reporting"
-            progress.update(task, completed=done, description=words)
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                workflow.wait(1 + total / 200)
-        if not workflow.returncode:
-            progress.update(task, completed=total + 1, description="Done")
 
 
 def _show_first_table(records: Records) -> None:

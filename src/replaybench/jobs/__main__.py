@@ -14,6 +14,7 @@ from replaybench.jobs.runner.setbacks import FAILED, UNAVAILABLE, Setbacks
 from replaybench.jobs.runner.supervisor import serve
 from replaybench.jobs.runner.workplan import WorkPlan
 from replaybench.jobs.workflow import stages
+from replaybench.jobs.workflow.failures import failed_runs
 from replaybench.plan.records import Records
 from replaybench.spec.project import Project
 from replaybench.util.console import short_errors
@@ -43,8 +44,11 @@ def main(stage: str, folder: Path, name: str = "") -> None:
         from replaybench.report.stages import make
 
         work.plan.skipped.update(Setbacks(folder).read(UNAVAILABLE))
-        first = stage == "aggregate"
-        make(stage, stages.collect(project, work, folder) if first else Records(project, work.plan))
+        records = Records(project, work.plan)
+        if stage == "aggregate":
+            records = stages.collect(project, work, folder)
+        work.plan.failed.update(failed_runs(records, Setbacks(folder)))
+        make(stage, records)
 
 
 if __name__ == "__main__":

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from replaybench.spec.imports import PACKAGE
 from replaybench.spec.machine import Machine, read_machine
 from replaybench.util.files import cache_folder, read_json
+from replaybench.util.locks import Lock
 
 SHIPPED = (PACKAGE / "shipped").resolve() if (PACKAGE / "shipped").is_dir() else PACKAGE.parents[1]
 """Holds workflow/, profiles/ and reports/: a folder in the wheel, or else the checkout."""
@@ -116,14 +115,9 @@ class Project:
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"
 
-    def lock(self, name: str) -> FileLock:
+    def lock(self, name: str) -> Lock:
         """A lock that the system drops when its process dies."""
-        (self.work / "locks").mkdir(parents=True, exist_ok=True)
-        return FileLock(self.work / "locks" / f"{name}.lock")
+        return Lock(self.work / "locks" / f"{name}.lock")
 
     def is_locked(self, name: str) -> bool:
-        try:
-            with self.lock(name).acquire(timeout=0):
-                return False
-        except Timeout:
-            return True
+        return self.lock(name).is_taken()

@@ -11,7 +11,7 @@ def settle_environment() -> None:
     os.environ["MPLBACKEND"] = "agg"  # a notebook's works only inside its kernel
     os.environ["PYTHONIOENCODING"] = "utf-8:backslashreplace"  # jobs write to our logs
     for stream in sys.stdout, sys.stderr:
-        if isinstance(stream, io.TextIOWrapper):
+        if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":
             stream.reconfigure(errors="backslashreplace")
     try:
         getpass.getuser()

@@ -12,7 +12,7 @@ def failed_runs(records: Records, setbacks: Setbacks) -> dict[str, str]:
         if job.startswith("download/"):
             causes[job.rpartition("/")[0]] = cause
     failed = {}
-    for name, run in records.plan.runs.items():
+    for name, run in records.plan.runs.items() if causes else ():
         needed = [step for each in (run, *run.ancestors) for step in _steps(records, each)]
         cause = next(filter(None, map(causes.get, [*needed, *run.needs])), None)
         if cause and not records.has_ended(name):
