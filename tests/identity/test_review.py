@@ -68,7 +68,8 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     (private := tmp_path / "someuser").mkdir()
     x = np.random.default_rng(0).integers(256, size=(80, 12, 12, 3), dtype=np.uint8)
     np.savez(private / "scans.npz", x=x, y=np.arange(80) % 4)
-    own.study(include=[{"dataset": str(private / "scans.npz")}, {"dataset": "digits"}])
+    datasets = [{"dataset": str(private / "scans.npz")}, {"dataset": "digits"}]
+    own.study(include=datasets, figures=[{"kind": "confusion", "where": datasets[1]}])
     source = method("W + int((HERE / 'w.json').read_text())", "from lib.w import W")
     own.write({"methods/mine.py": f"# By SomeUser\n{source}", "methods/w.json": "1"})
     own.write({"lib/w.py": "W = 1", "notes.txt": "private", "methods/unused.py": ""})
@@ -96,7 +97,9 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     commit = home.call("git", "rev-parse", "HEAD")[:8]
     for word in "someuser", str(tmp_path), commit:
         assert not [name for name, content in files.items() if word.encode() in content]
-    assert not [name for name in files if "notes" in name or "unused" in name or ".np" in name]
+    assert not [name for name in files if "notes" in name or "unused" in name or "scans.np" in name]
+    assert "reports/s/figures/one-confusion.pdf" in files
+    assert not [name for name in files if name.endswith((".npy", ".safetensors"))]
     assert b"\ntorch==" in files["constraints.txt"]
 
     there = Workflow(tmp_path / "there" / "supplement", copy=False)
@@ -114,6 +117,18 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     ]
     assert numbers[0] == numbers[1] and "missing" not in table.read_text()
     assert there.call("python", "-m", *verify.split()).endswith("same bits: 1.\n")
+
+
+def test_a_name_in_an_edited_copy_of_the_package_is_found_in_the_wheel(own, tmp_path, monkeypatch):
+    monkeypatch.setattr("getpass.getuser", lambda: "someuser")
+    (tmp_path / "edited").mkdir()
+    (tmp_path / "edited" / "loop.py").write_text("\n# SomeUser's fix")
+    monkeypatch.setattr("replaybench.review.package.PACKAGE", tmp_path / "edited")
+    monkeypatch.setattr("replaybench.review.supplement.whole_report", lambda records: None)
+    own.write({"methods/mine.py": method("1")}).build()
+    said = command("supplement", "s", "--out", "out.zip", code=2)
+    assert "replaybench/loop.py, at line 2, has 'someuser'" in said
+    assert not (own.root / "out.zip").exists()
 
 
 def test_a_pdfs_own_keys_are_not_taken_for_a_home_folder(tmp_path, monkeypatch):

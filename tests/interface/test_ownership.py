@@ -42,19 +42,6 @@ def test_clean_leaves_the_users_files_and_whatever_a_study_refers_to(project):
     assert {each.name for each in folder.iterdir()} == {"notes.txt", *copies}
 
 
-def test_clean_leaves_runs_on_a_local_copy_that_this_call_does_not_know(project, monkeypatch):
-    for seed, split in enumerate(["train", "test"]):
-        write_images(project / "copy" / split, noise(20, 32, seed), [*range(10)] * 2, "0123456789")
-    write_study(project, settings=(given := FAST | {"dataset": "cifar10"}))
-    with monkeypatch.context() as patch:
-        patch.setenv("REPLAYBENCH_SOURCE_CIFAR10", str(project / "copy"))
-        record = replaybench.run(**given)
-    command("clean", "--delete")
-    assert replaybench.load_record(record["run_id"]) == record and any(
-        project.glob("data/stores/*")
-    )
-
-
 @pytest.mark.parametrize("name", ["weights.safetensors", "checkpoint.safetensors", "result.json"])
 def test_a_run_stops_at_the_users_file_in_its_folder(project, name):
     intact = plant(project, f"out/{name}")

@@ -12,6 +12,7 @@ from support import ROOT, Workflow, command, wait_for, write_study
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.session import RunSession
+from replaybench.jobs.workflow import stages
 from replaybench.plan.grid import make_plan
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
@@ -33,11 +34,11 @@ def finished(tmp_path_factory, store):
     return workflow
 
 
-def shown(uri):
+def shown(uri, prefix=""):
     from mlflow import MlflowClient
 
     client = MlflowClient(uri)
-    runs = client.search_runs([client.get_experiment_by_name("tiny").experiment_id])
+    runs = client.search_runs([client.get_experiment_by_name(f"{prefix}tiny").experiment_id])
     curves = (
         [(m.step, m.value) for m in client.get_metric_history(r.info.run_id, "acc")] for r in runs
     )
@@ -105,7 +106,7 @@ def test_a_database_appears_whole_or_not_at_all(project, monkeypatch):
 
 def test_a_damaged_database_is_named_with_the_cure(project):
     (project / "mlflow.db").write_bytes(b"not a database" * 100)
-    with pytest.raises(ReplaybenchError, match=r"not a database.*Delete mlflow\.db"):
+    with pytest.raises(ReplaybenchError, match=r"not a database.*mlflow\.db is damaged, rename it"):
         connected(Project(project)).__enter__()
 
 
@@ -127,11 +128,50 @@ def test_runs_go_to_a_labs_server_when_one_is_named(finished, tmp_path):
     try:
         wait_for(answers, server)
         assert "MLflow: added 2 runs" in finished.snakemake(MLFLOW_TRACKING_URI=uri)
-        assert shown(uri) == expected(finished)
+        prefix = json.loads((finished.root / "reports/_mlflow.json").read_text())["prefix"]
+        assert shown(uri, prefix) == expected(finished)
         assert len(list(tmp_path.glob("mlartifacts/*/*/artifacts/record.json"))) == 2
     finally:
         os.killpg(server.pid, signal.SIGKILL)
         server.communicate()
+
+
+def test_projects_on_one_server_stay_apart_and_an_unusable_artifact_store_costs_only_files(
+    finished, tmp_path, monkeypatch
+):
+    from mlflow import MlflowClient
+
+    uploads = []
+
+    def without_boto3(*arguments):
+        uploads.append(arguments)
+        raise ModuleNotFoundError("No module named 'boto3'")
+
+    shutil.copy(finished.root / "mlflow.db", tmp_path / "server.db")  # making one takes seconds
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path / 'server.db'}")
+    monkeypatch.setattr(MlflowClient, "log_dict", without_boto3)
+    monkeypatch.chdir(tmp_path)
+    for owner, score in ("a", 11.0), ("b", 22.0):
+        report = Report(tmp_path / owner / "project", seeds=1)
+        sync(report.file(lambda _, score=score: score, finished="2026-01-01").records())
+    client = MlflowClient(os.environ["MLFLOW_TRACKING_URI"])
+    found = [
+        [(run.info.status, run.data.metrics["final_acc"]) for run in runs]
+        for each in client.search_experiments(filter_string="name LIKE 'project-%/one'")
+        for runs in [client.search_runs([each.experiment_id])]
+    ]
+    assert sorted(found) == [[("FINISHED", 11)] * 2, [("FINISHED", 22)] * 2] and len(uploads) == 2
+
+
+def test_any_error_of_mlflows_is_only_a_warning(tmp_path, monkeypatch):
+    def refused(uri):
+        raise KeyError("a plugin's fault")
+
+    monkeypatch.setattr("mlflow.MlflowClient", refused)
+    said = []
+    monkeypatch.setattr(stages.log, "warning", lambda _, error: said.append(str(error)))
+    stages.track(Report(tmp_path, seeds=1).file().records())
+    assert len(said) == 1 and "MLflow failed: KeyError" in said[0]
 
 
 def test_watch_shows_a_curve_while_it_grows_and_then_the_record(project):

@@ -118,7 +118,7 @@ class Records:
         found = self._older(run.cell).get(name) if self._takes_older else None
         if name in self.again or not (found := found or self.current(name)):
             return None
-        if found.parent != self._own and (run.run_id, found.stem[-8:]) in self._reported:
+        if found.parent != self._own and (run.run_id, found.stem[-8:]) in self.reported:
             return None  # the user has deleted this suite's copy, to have it trained again
         return found
 
@@ -205,8 +205,8 @@ class Records:
         return lenient or file.name in {each.name for each in self._shipped.get(run.run_id, ())}
 
     @functools.cached_property
-    def _reported(self) -> set[tuple[str, str]]:
-        """The runs of the suite's last report, whose records it had then."""
+    def reported(self) -> set[tuple[str, str]]:
+        """The id and code hash of each run in the suite's last report."""
         if not (table := self._own.with_name("results.csv")).exists() or not self._own.exists():
             return set()
         with table.open(encoding="utf-8", newline="") as file:

@@ -21,8 +21,8 @@ from replaybench.util.version import VERSION
 WHEEL = f"replaybench-{VERSION}-py3-none-any.whl"
 
 
-def wheel() -> bytes:
-    """With any edits that it has, and without our own records."""
+def wheel_files() -> dict[str, bytes]:
+    """The contents of a wheel of the package, with any edits that it has and without records."""
     trees = {PACKAGE: "replaybench"}
     trees |= {SHIPPED / name: f"replaybench/shipped/{name}" for name in ("workflow", "profiles")}
     files = {
@@ -40,7 +40,17 @@ def wheel() -> bytes:
     }
     files |= {f"{info}/{name}": text.encode() for name, text in about.items()}
     listing = "".join(f"{name},{_digest(data)},{len(data)}\n" for name, data in files.items())
-    return zipped(files | {f"{info}/RECORD": f"{listing}{info}/RECORD,,\n".encode()})
+    return files | {f"{info}/RECORD": f"{listing}{info}/RECORD,,\n".encode()}
+
+
+def edited(files: dict[str, bytes]) -> dict[str, bytes]:
+    """Those of a wheel's files that are not as pip installed them. In a checkout, that is all."""
+    installed = {
+        file.as_posix(): f"{file.hash.mode}={file.hash.value}"
+        for file in metadata.files("replaybench") or ()
+        if file.hash
+    }
+    return {name: data for name, data in files.items() if installed.get(name) != _digest(data)}
 
 
 def _digest(content: bytes) -> str:

@@ -3,6 +3,7 @@
 It is a new project. Paths outside the old one get new names, and its report is written afresh.
 """
 
+import contextlib
 import io
 import os
 import tempfile
@@ -22,6 +23,7 @@ from replaybench.plan.sources import Sources, remember
 from replaybench.plan.studies import adopt_own_parts
 from replaybench.plan.tuning import tune_finished_searches
 from replaybench.report import manifest
+from replaybench.report.finished import FinishedRun, NotKeptError
 from replaybench.report.measures import file_of
 from replaybench.report.stages import whole_report
 from replaybench.report.stats.results import gather
@@ -31,7 +33,7 @@ from replaybench.spec.catalog import DATASETS, OWN_SIDE
 from replaybench.spec.codehash import files_used, modules_imported
 from replaybench.spec.imports import PACKAGE
 from replaybench.spec.own.files import OBSERVED
-from replaybench.spec.project import SHIPPED, Project
+from replaybench.spec.project import PREDICTIONS, RESULT, SHIPPED, Project
 from replaybench.spec.settings import is_path
 from replaybench.util.files import digest, locate, read_json, write_bytes, write_json
 from replaybench.util.owned import not_ours
@@ -81,8 +83,9 @@ def write_supplement(records: Records, out: Path) -> str:
         kept = (file for file in sorted(folder.rglob("*")) if file.is_file())
         files = {file.relative_to(folder).as_posix(): file.read_bytes() for file in kept}
     files = {n: c for n, c in files.items() if not n.startswith(".work") and manifest.PDF not in n}
-    anonymity.refuse_telltales(files, project.root)
-    files[package.WHEEL] = package.wheel()
+    wheel = package.wheel_files()
+    anonymity.refuse_telltales(files | package.edited(wheel), project.root)
+    files[package.WHEEL] = package.zipped(wheel)
     write_bytes(out, package.zipped({f"{TOP}/{name}": content for name, content in files.items()}))
     gaps = f" {left} runs have not finished." if (left := len(runs_left(records))) else ""
     return f"Wrote {out}: {len(finished)} records, {out.stat().st_size / 1e6:.1f} MB.{gaps}"
@@ -97,6 +100,14 @@ class Supplement:
         self.sources = Sources(records.project)
         self.notes: dict[str, str] = {}
         self.local: dict[str, Any] = {"sources": {}, "reading": {}}
+        self.in_confusion_figures = {
+            name
+            for study in self.plan.studies
+            if any(figure.kind == "confusion" for figure in study.study.figures or ())
+            for cell in study.cells
+            for candidate in cell.candidates
+            for name in candidate.finals
+        }
 
     def write(self, finished: list[Run]) -> None:
         runs = list(self.plan.runs.values())
@@ -202,11 +213,23 @@ class Supplement:
         record["settings"] |= self._renamed(paths)  # another suite may have made it
         if "provenance" in record:
             record["provenance"] |= {"commit": None, "uncommitted_code": None}
+        folder = self.new.runs / run.name_under(record["code_hash"])
+        if run.name in self.in_confusion_figures and file.parent.name == "records":
+            self._add_predictions(FinishedRun.at(self.records.project, file, record), folder)
         if "checksum" in record:
             record["checksum"] = checksum(record)
+        if folder.exists():
+            write_json(folder / RESULT, record)
         name = f"{run.name_under(record['code_hash'])}.json"
         write_json(self.new.report(self.plan.name) / file.parent.name / name, record)
         self._add_used(origin_of(file).made_from)
+
+    def _add_predictions(self, run: FinishedRun, folder: Path) -> None:
+        """If they are here. Its record gets the names of the classes, which label the figure."""
+        with contextlib.suppress(NotKeptError):
+            if len(run.predictions):
+                write_bytes(folder / PREDICTIONS, (run.folder / PREDICTIONS).read_bytes())
+                run.record.setdefault("class_names", list(run.store.class_names))
 
     def _add_used(self, made_from: MadeFrom) -> None:
         for entry, value in made_from.items():

@@ -31,7 +31,7 @@ WATCHED = ".work/watched"
 MARK = "# Written by replaybench: DVC versions only what is listed here.\n"
 WEIGHTS_FILES = "backbone_weights", "encoder_weights"
 PROJECT_FILES = """params.yaml Snakefile profiles workflow .gitignore dvc.yaml dvc.lock .dvc
-    .dvcignore data/.dvcignore results/.dvcignore"""
+    .dvcignore data/.dvcignore results/.dvcignore reports/_mlflow.json"""
 
 
 def watch(records: Records) -> None:
@@ -205,7 +205,8 @@ def _list_for_git(records: Records) -> None:
         paths += sorted(project.root.glob(f"reports/_datasets/{label}-*.json"))
     given = {getattr(run.settings, key) for run in plan.runs.values() for key in WEIGHTS_FILES}
     paths += sorted(project.dataset_memo(f"weights-{digest(name)}") for name in given if name)
-    paths += sorted(project.root.glob("reports/_datasets/input-*.json"))
+    for kind in "input", "download":
+        paths += sorted(project.root.glob(f"reports/_datasets/{kind}-*.json"))
     paths += sorted({project.pin(model) for run in plan.runs.values() for model in run.models})
     used = {records.find(name) or records.divergence(name) for name in plan.runs}
     used |= {records.tuning_file(study) for study in plan.studies if study.study.search}

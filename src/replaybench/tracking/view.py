@@ -1,4 +1,4 @@
-"""Show the records in MLflow. Its database is only a view of them."""
+"""Show the records in MLflow. No result depends on it, so none of its faults fails a build."""
 
 import contextlib
 import json
@@ -6,19 +6,20 @@ import logging
 import os
 import socket
 import time
+import uuid
 from collections.abc import Collection, Iterator
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan.records import Records, read_record
 from replaybench.report.aggregate import cell_rows
 from replaybench.report.manifest import note_tracking
 from replaybench.report.stats.results import StudyResults, gather
 from replaybench.spec.explain import spelt
 from replaybench.spec.project import Project
-from replaybench.util.files import digest, replacing, write_json
+from replaybench.util.files import digest, read_json, replacing, write_json
 
 log = logging.getLogger(__name__)
 KEY_TAG = "replaybench.record"
@@ -31,28 +32,44 @@ BATCH = 1000  # MLflow's limit
 
 @contextlib.contextmanager
 def connected(project: Project) -> Iterator[Any]:
+    """Yield a client for the project's database or MLFLOW_TRACKING_URI, one process at a time.
+
+    Any error becomes a ReplaybenchError: MLflow passes on those of its storage libraries.
+    """
     os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
     os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING")
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "15")
-    from mlflow import MlflowClient, MlflowException
-    from sqlalchemy.exc import SQLAlchemyError
-
     remote, database = os.environ.get("MLFLOW_TRACKING_URI"), project.root / "mlflow.db"
     try:
+        from mlflow import MlflowClient
+
         with project.lock("mlflow"):  # two processes creating one database would corrupt it
             if not remote and not database.exists():  # MLflow cannot finish one that is half made
                 database.with_suffix(".db-journal").unlink(missing_ok=True)
                 with replacing(database, project.work) as partial:
                     MlflowClient(f"sqlite:///{partial}")
             yield MlflowClient(remote or f"sqlite:///{database}")
-    except (MlflowException, SQLAlchemyError) as error:
-        cause = str(error).partition("\n")[0][:300]
-        cure = "Check MLFLOW_TRACKING_URI" if remote else "Delete mlflow.db, which is rebuilt,"
+    except ReplaybenchError:
+        raise
+    except Exception as error:
+        fix = (
+            "Check MLFLOW_TRACKING_URI, and run again."
+            if remote
+            else "If mlflow.db is damaged, rename it: the next build fills a new one, and the old "
+            "one keeps superseded runs and your own experiments."
+        )
         raise ReplaybenchError(
-            f"MLflow failed: {cause}. {cure} and run again. No result is lost."
+            f"MLflow failed: {explain(error).rstrip('.')}. {fix} No result is lost."
         ) from error
+
+
+def _shared_prefix(project: Project) -> str:
+    """Drawn once, since many projects have folders and studies of the same names."""
+    if not (file := project.root / "reports" / "_mlflow.json").exists():
+        write_json(file, {"format": 1, "prefix": f"{project.root.name}-{uuid.uuid4().hex[:6]}/"})
+    return read_json(file, "file", 1, "Restore it from Git.", ["prefix"])["prefix"]
 
 
 Shown = dict[str, tuple[str, dict[str, Any]]]
@@ -61,10 +78,11 @@ Shown = dict[str, tuple[str, dict[str, Any]]]
 
 def sync(records: Records) -> None:
     """For each study of the suite: an experiment of its runs, its means and its search."""
-    project, added = records.project, 0
+    project, studies, added = records.project, gather(records), 0
     with connected(project) as client:
-        for study in gather(records):
-            name, view = study.plan.name, View(client, project)
+        view = View(client, project)
+        for study in studies:
+            name = study.plan.name
             added += view.show(name, finished(study))
             view.show(f"{name} (search)", _trials(records, study))
             view.show_means(f"{name} (means)", _means(study))
@@ -105,9 +123,11 @@ class View:
         self.client, self.project = client, project
         self.is_shared = bool(os.environ.get("MLFLOW_TRACKING_URI"))
         self.owner = digest([socket.gethostname(), str(project.root)])
+        self.prefix = _shared_prefix(project) if self.is_shared else ""
+        self._can_upload = True
 
     def show(self, name: str, runs: Shown, supersede: bool = True) -> int:
-        if not runs and not self.client.get_experiment_by_name(name):
+        if not runs and not self.client.get_experiment_by_name(self.prefix + name):
             return 0
         experiment = self.experiment(name)
         missing = self._missing(experiment, runs.keys(), supersede)
@@ -144,14 +164,15 @@ class View:
             self.client.set_terminated(run)
 
     def experiment(self, name: str) -> str:
-        if found := self.client.get_experiment_by_name(name):
+        """The id of the project's experiment of this name, which is made if need be."""
+        if found := self.client.get_experiment_by_name(self.prefix + name):
             if found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
             return found.experiment_id
         # The default location is an absolute path, which moving the project would break.
         location = None if self.is_shared else f"{SERVED}{name.replace(' ', '_')}"
         kind = {"mlflow.experimentKind": "custom_model_development"}
-        return self.client.create_experiment(name, location, kind)
+        return self.client.create_experiment(self.prefix + name, location, kind)
 
     def runs_with(self, experiment: str, tag: str) -> list[Any]:
         found, token = [], None
@@ -207,11 +228,20 @@ class View:
         )
         record = {name: value for name, value in record.items() if name != "measures"}
         if self.is_shared:
-            client.log_dict(info.run_id, record, RECORD)
+            self._upload(info.run_id, record)
         else:  # where `mlflow ui` looks; a client can only write there through a server
             folder = self.project.root / "mlartifacts" / info.artifact_uri.removeprefix(SERVED)
             write_json(folder / RECORD, record)
         client.set_terminated(info.run_id, end_time=end)
+
+    def _upload(self, run: str, record: dict[str, Any]) -> None:
+        """A server's artifact store, such as S3, may need a library or keys that are not here."""
+        try:
+            if self._can_upload:
+                self.client.log_dict(run, record, RECORD)
+        except Exception as error:
+            self._can_upload = False
+            log.warning("MLflow gets the runs without their %s: %s", RECORD, explain(error))
 
 
 def run_name(variant: str, settings: dict[str, Any]) -> str:

@@ -26,7 +26,8 @@ def ensure_download(project: Project, name: str) -> Path:
     if not DATASETS[name].checksums and name != "digits":
         raise NoCopyError(name)
     with project.lock(f"download-{name}"):
-        download(name, DATASETS[name], project.downloads(name), project.machine.mirrors)
+        hashes = project.dataset_memo(f"download-{name}")
+        download(name, DATASETS[name], project.downloads(name), project.machine.mirrors, hashes)
     return project.downloads(name)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from replaybench.errors import DivergedError, UnavailableError, explain
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.setbacks import FAILED, REDONE, UNAVAILABLE, Setbacks
+from replaybench.jobs.runner.sharing import mark_linked_folders
 from replaybench.plan.grid import Plan
 from replaybench.plan.pending import QueuedRun, runs_left, without_repeats
 from replaybench.plan.records import Records
@@ -35,6 +36,7 @@ class Queue:
         self._studies = {study.name: study for study in self.records.plan.studies}
         self._locks: dict[str, Lock] = {}
         self._causes: dict[str, str] = {}
+        mark_linked_folders(self.project)
 
     @classmethod
     def of(cls, project: Project, runs: list[Run], out: dict[str, Path] | None = None) -> "Queue":

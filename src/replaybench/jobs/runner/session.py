@@ -95,6 +95,8 @@ class RunSession:
         used = [run.encoder_model, run.backbone_model if run.settings.pretrained else None]
         self._inherited |= {f"model {m}": project.pinned_revision(m) for m in used if m}
         self.provenance = provenance(run, self.mode, store.content)
+        if project.is_smoke:
+            self.provenance["smoke"] = True
         if features:
             self.provenance["encoder"] = features.made_with
         if parent:
