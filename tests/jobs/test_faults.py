@@ -140,6 +140,12 @@ def test_a_parent_is_its_own_job_and_is_trained_again_only_for_a_run_that_needs_
     assert [name for name, _ in trained_in(workflow.snakemake("runs"))] == ["efc", "efc", "lwf"]
 
 
+def test_a_method_that_ends_its_process_with_status_0_fails_the_command(project, monkeypatch):
+    monkeypatch.setattr(os, "_exit", lambda status: pytest.fail("the process would have ended"))
+    monkeypatch.setattr("replaybench.core.method.Method.step", lambda *_: os._exit(0))
+    assert "called os._exit(0) before" in command("run", *PAIRS, code=2)
+
+
 def test_a_parent_that_diverges_fails_its_children(project):
     with pytest.raises(ReplaybenchError, match="diverged"):
         replaybench.run(**TINY | METHODS["efc"] | {"first_task.lr": 1e30})

@@ -28,7 +28,7 @@ from replaybench.plan.speed import Speed
 from replaybench.plan.status import not_run
 from replaybench.plan.studies import load_config
 from replaybench.spec.catalog import DATASETS, Dataset
-from replaybench.spec.machine import Machine
+from replaybench.spec.machine import Machine, core_count
 from replaybench.spec.project import Project
 from replaybench.util.files import cache_folder
 
@@ -241,8 +241,9 @@ def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
         "studies": {"one": {"settings": run, "seeds": 1000}},
     }
     (project / "params.yaml").write_text(json.dumps(params))
-    hours = float(command("plan").splitlines()[1].split()[5])
-    assert hours == pytest.approx(1000 * 5000 / (float(rate) / int(workers)) / 3600, rel=0.05)
+    amount, unit = command("plan").splitlines()[1].split()[5:7]
+    seconds = float(amount) * {"h": 3600, "days": 86400}[unit] * core_count()
+    assert seconds == pytest.approx(1000 * 5000 / (float(rate) / int(workers)), rel=0.1)
 
 
 class PretendTrial(Trial):

@@ -10,6 +10,7 @@ from replaybench.plan.earlier_split import refuse_other_split
 from replaybench.plan.sources import Sources, Weights, refuse_open_groups
 from replaybench.spec import parts
 from replaybench.spec.catalog import Source
+from replaybench.spec.corrections import corrections_of
 from replaybench.spec.parents import parent_settings
 from replaybench.spec.resolve import resolve
 from replaybench.spec.revision import (
@@ -210,7 +211,8 @@ def planned_origin(settings: Settings, parent: Run | None) -> MadeFrom:
 
 def parts_hash(settings: Settings, used: tuple[parts.Part, ...]) -> str:
     features = FEATURES_REVISION if _needs_features(settings) else None
-    return digest([str(CORE_REVISION), features, parts.code_of(used)], 8)
+    corrections = corrections_of(settings, used)
+    return digest([str(CORE_REVISION), features, parts.code_of(used), *corrections], 8)
 
 
 def kind_of(entry: str) -> str:

@@ -24,6 +24,7 @@ from replaybench.jobs.runner.watch import Watch, Watchdog
 from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
 from replaybench.spec.machine import MOST_STREAMS
+from replaybench.util.processes import refusing_silent_exit
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.5  # before a queue that had nothing ready is asked again
@@ -52,6 +53,7 @@ class Worker:
         self._postponed: set[str] = set()
         self._asked_in_vain, self._holds_garbage = -math.inf, False
 
+    @refusing_silent_exit()
     def run(self, stop: threading.Event) -> None:
         """Until nothing is left to do; or until `stop` is set, and then save what is under way."""
         keep_freed_memory()
