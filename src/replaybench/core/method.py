@@ -42,7 +42,9 @@ class Method:
     segment: Segment
     position: Position
     _bookkeeping = "_own", "_adopted", "_left_out", "_held"
-    _unsaved = "_stepper _about _own _adopted _meter _affordable_updates segment position".split()
+    _unsaved = """segment position _stepper _about _own _adopted _meter _on_schedule
+        _affordable_updates""".split()
+    _on_schedule = False
     _affordable_updates: Callable[[Position], Iterable[None]]
     """With the setting `compute`, the loop provides this."""
 
@@ -276,8 +278,9 @@ class Method:
         return self._stepper.chunks(batch if augmented else batch.plain(), size)
 
     def herded(self, batch: Batch, count: int) -> Batch:
-        """Of each class, the `count` samples that iCaRL's herding picks, in that order."""
-        kept = batch[:0]
+        """Of each class, the `count` samples that iCaRL's herding picks, in that order. It is
+        never more than `buffer_per_class`."""
+        kept, count = batch[:0], min(count, self.settings.buffer_per_class or count)
         for label in np.unique(batch.labels):
             own = batch[batch.labels == label]
             with self.observed():
@@ -316,9 +319,27 @@ class Method:
             group.update(group["first"])
 
     def scale_rates(self, factor: float) -> None:
-        """Set each learning rate to this multiple of the one that it started at."""
+        """Set each learning rate to this multiple of the one that it started at.
+
+        If the settings give a schedule, that decides within a task's steps, and this does nothing.
+        """
+        for group in self.optimizer.param_groups if not self._on_schedule else ():
+            group["lr"], group["scale"] = group["peak"] * factor, factor
+
+    @contextlib.contextmanager
+    def _scheduled(self, share: float) -> Iterator[None]:
+        """For one step, run at this share of the rates with which the task began."""
+        self._set_rates(share)
+        self._on_schedule = True
+        try:
+            yield
+        finally:
+            self._on_schedule = False
+            self._set_rates(1)
+
+    def _set_rates(self, share: float) -> None:
         for group in self.optimizer.param_groups:
-            group["lr"] = group["peak"] * factor
+            group["lr"] = group.setdefault("peak", group["lr"]) * group.get("scale", 1) * share
 
     @contextlib.contextmanager
     def observed(self) -> Iterator[None]:

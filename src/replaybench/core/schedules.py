@@ -158,7 +158,7 @@ class Budgeted(Streamed):
 
 def slots_per_class(settings: Settings, classes: int) -> int:
     """What a method on the `Joined` schedule keeps of each class, where the class has as many."""
-    return settings.buffer // max(1, classes)
+    return settings.buffer_per_class or settings.buffer // max(1, classes)
 
 
 class Joined(Streamed):

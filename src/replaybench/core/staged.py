@@ -38,13 +38,17 @@ class Staged(Selector):
 
     def end_segment(self, buffer: Buffer, segment: int) -> None:
         held = buffer.at(np.argsort(buffer.ids[: buffer.filled], kind="stable"))
-        groups, quota = [held], self.settings.buffer
-        if self.settings.selection == "per_task":
+        s = self.settings
+        groups, quota, by_task = [held], s.buffer, False
+        if s.buffer_per_class:
+            groups = [held[held.labels == label] for label in np.unique(held.labels)]
+            quota = s.buffer_per_class
+        elif s.selection == "per_task":
             groups = [held[buffer.segments[held.slots] == task] for task in range(segment + 1)]
-            quota //= segment + 1
+            quota, by_task = s.buffer // (segment + 1), True
         slots = []
         for group in groups:
-            pick = self.choose if group is groups[-1] else self.shrink
+            pick = self.shrink if by_task and group is not groups[-1] else self.choose
             slots.append(
                 group.slots[pick(group, quota, buffer)] if len(group) > quota else group.slots
             )

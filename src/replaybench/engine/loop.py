@@ -19,6 +19,7 @@ from replaybench.core.inputs import inputs, with_own_input
 from replaybench.core.method import Method
 from replaybench.core.model_view import ModelView
 from replaybench.core.probe import Probe, View
+from replaybench.core.rates import scheduled_share
 from replaybench.core.schedules import SCHEDULES
 from replaybench.core.stepper import Stepper
 from replaybench.data.features import Features
@@ -226,7 +227,7 @@ class Training:
         self.method.position = schedule.position(now.segment, now.segment_steps)
         self._reseed("step")
         self.allowance.earn(len(batch))
-        with self.ledger.counting():
+        with self.ledger.counting(), self._scheduled_rates():
             self.method.step(batch)
         schedule.check_spending(self.model.meter, now.segment)
         now.segment_steps += 1
@@ -236,6 +237,13 @@ class Training:
         now.distinct_labels += len(set(batch.labels.tolist()))
         now.train_seconds += self._clock() - buffer.selection_seconds - start
         self._show_probes(lambda probe: probe.after_step(now.segment_steps))
+
+    def _scheduled_rates(self) -> contextlib.AbstractContextManager[None]:
+        if not self.settings.schedules_lr:
+            return contextlib.nullcontext()
+        position = self.method.position
+        per_epoch = self.schedule.per_pass[position.segment]
+        return self.method._scheduled(scheduled_share(self.settings, position, per_epoch))
 
     def _end_segment(self) -> Iterator[None]:
         now, start = self.progress, self._clock()

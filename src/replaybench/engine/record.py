@@ -36,7 +36,7 @@ def results_of(
     """`points` are the evaluator's, and `truth` has each training image's label."""
     s, stream, held = method.settings, schedule.stream, method.memory()
     tasks, selection_seconds = range(len(stream.task_starts)), method.buffer.selection_seconds
-    labels = progress.distinct_labels
+    labels, classes = progress.distinct_labels, len(stream.class_order)
     return {
         **summarise(points, s.scored_within_tasks, stream.by_class, schedule.final_only),
         "task_classes": [stream.class_order[stream.class_tasks == j].tolist() for j in tasks],
@@ -45,6 +45,8 @@ def results_of(
         "labels_per_batch": labels / progress.steps if labels else None,
         "budget_used": schedule.budget_used,
         "scored_images": len(stream.scored_ids),
+        "scored_per_task": np.bincount(stream.scored_tasks, minlength=len(tasks)).tolist(),
+        "scored_per_class": np.bincount(stream.scored_labels, minlength=classes).tolist(),
         "validation_labels": len(stream.scored_ids) if s.split == "validation" else None,
         **kept(held.ids, held.labels, stream, truth),
         "train_seconds": round(progress.train_seconds, 3),

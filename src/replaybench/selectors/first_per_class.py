@@ -5,19 +5,9 @@ import numpy as np
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.selector import Selector
-from replaybench.spec.declare import About
-from replaybench.spec.settings import Settings
+from replaybench.spec.declare import PER_CLASS, About
 
-
-def refuse(settings: Settings, classes: int) -> str | None:
-    if settings.buffer < classes:
-        return (
-            f"'buffer' cannot be {settings.buffer}: its selector needs a slot per class, {classes}."
-        )
-    return None
-
-
-ABOUT = About("first of each class", refuse=refuse)
+ABOUT = About("first of each class", provides=(PER_CLASS,))
 
 
 class FirstPerClass(Selector):

@@ -139,6 +139,8 @@ NO_BUFFER = {"buffer": 0, "replay_batch_size": 0, "selector": "reservoir"}
 GROWING = {"predict_over": "seen", "warm_first_task": False}
 """What a method that derives from `Growing` fixes."""
 POOLED = {"selection": "pooled"}
+PER_CLASS = "an equal share for each class"
+"""What a selector provides if it keeps `buffer // classes` samples of every class."""
 
 
 def with_family(label: str, family: dict[str, Any], own: dict[str, Any]) -> About:

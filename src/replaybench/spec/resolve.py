@@ -115,6 +115,12 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
             "class_order": listed + sorted(set(range(dataset.classes)) - set(listed)),
             "first_classes": None,
         }
+    if asked.buffer_per_class:
+        classes = len(listed) or asked.classes or dataset.classes
+        fixed["fixed by 'buffer_per_class'"] = {
+            "buffer": asked.buffer_per_class * classes,
+            "selector": "class_reservoir" if asked.selector == "reservoir" else asked.selector,
+        }
     fixed[f"fixed by the method {method.name}"] = about.fixed
     if asked.adapter != "none":
         adapter = parts.find("adapter", asked.adapter)

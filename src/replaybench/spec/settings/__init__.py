@@ -64,7 +64,7 @@ class Settings(
 
     def faults(self, chosen: Chosen) -> Iterator[str]:
         """Why settings that are each valid cannot work together, and the cure."""
-        for topic in memory, stream, inputs, network, evaluation:
+        for topic in memory, stream, inputs, network, training, evaluation:
             yield from topic.faults(self, chosen)
         for about in chosen.all:
             if about.refuse and (

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, Literal
 
 from replaybench.spec import sizes
-from replaybench.spec.declare import BaseOptions
+from replaybench.spec.declare import PER_CLASS, BaseOptions
 from replaybench.spec.settings.field import Acts, Chosen, setting
 from replaybench.spec.settings.stream import BOUNDARIES, CLASS_TASKS, SEGMENTS
 
@@ -24,6 +24,18 @@ class MemorySettings(BaseOptions):
     selector: str = setting("reservoir", "What the buffer keeps.", "learning", heading="Selector")
     buffer: int = setting(
         200, "The buffer's slots, over all classes.", "learning", heading="Buffer", ge=0, le=10**8
+    )
+    buffer_per_class: int | None = setting(
+        None,
+        "In place of `buffer`: a memory that grows, with this many samples of each class met. A "
+        "reservoir is then kept for each class, and a staged selector chooses within each.",
+        "learning",
+        Acts(
+            lambda _, chosen: "buffer" not in chosen.method.fixed, "on a method that fixes 'buffer'"
+        ),
+        heading="Buffer per class",
+        ge=1,
+        le=10**5,
     )
     warm_first_task: bool = setting(
         False, "Train task 1 by plain cross-entropy, without replay.", "learning"
@@ -148,6 +160,14 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
     classes = s.classes or chosen.dataset.classes
     if chosen.method.schedule == "joined" and s.buffer < classes:
         yield f"'buffer' cannot be {s.buffer}: {s.method} needs a slot per class, {classes}."
+    if PER_CLASS in selector.provides and s.buffer < classes:
+        yield f"'buffer' cannot be {s.buffer}: its selector needs a slot per class, {classes}."
+    by_class = selector.staged or PER_CLASS in selector.provides
+    if s.buffer_per_class and not by_class and chosen.method.schedule != "joined":
+        yield (
+            f"'selector: {s.selector}' does not choose class by class, as 'buffer_per_class' "
+            "needs. Use 'buffer', or a selector such as class_reservoir or herding."
+        )
     by_means = s.predictor == "nearest_mean" or chosen.method.means_of_buffer
     if by_means and s.buffer < (
         met := s.classes_met(classes) if CLASS_TASKS in provided else classes

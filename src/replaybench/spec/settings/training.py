@@ -1,15 +1,24 @@
 """Batches, passes and the optimiser."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from replaybench.spec.declare import BaseOptions
-from replaybench.spec.settings.field import Acts, setting
+from replaybench.spec.settings.field import Acts, Chosen, setting
 
 REPEATS = Acts(lambda s, _: s.epochs > 1, "in a single pass")
 ON_A_BUDGET = Acts(
     lambda _, chosen: chosen.method.schedule == "budgeted", "unless the method is on a budget"
+)
+IN_EPOCHS = Acts(
+    lambda _, c: c.method.schedule in ("streamed", "joined") and not c.method.final_only,
+    "on a method that does not learn in epochs over each task",
+)
+REACHED = Acts(
+    lambda s, _: any(epoch < s.epochs for epoch in s.lr_milestones),
+    "unless one of 'lr_milestones' is below 'epochs'",
 )
 SGD = Acts(lambda s, _: s.optimizer == "sgd", "unless 'optimizer' is sgd")
 
@@ -36,9 +45,39 @@ class TrainingSettings(BaseOptions):
     )
     lr: float = setting(
         0.1,
-        "The learning rate. It is constant, unless the method says otherwise.",
+        "The learning rate. It is constant, unless the method or the next four settings say "
+        "otherwise. Those start anew with each task, and replace a method's own schedule.",
         "learning",
         gt=0,
+    )
+    lr_milestones: list[PositiveInt] = setting(
+        [],
+        "After each of these epochs, rates are multiplied by `lr_gamma`.",
+        "learning",
+        IN_EPOCHS,
+        REACHED,
+    )
+    lr_gamma: float = setting(
+        0.1,
+        "The factor at each milestone.",
+        "learning",
+        IN_EPOCHS,
+        REACHED,
+        gt=0,
+        le=1,
+    )
+    lr_schedule: Literal["constant", "cosine"] = setting(
+        "constant",
+        "`cosine` lowers the rates at every step, along half a cosine towards 0.",
+        "learning",
+        IN_EPOCHS,
+    )
+    warmup_epochs: float = setting(
+        0.0,
+        "First raise the rates in a straight line over this many epochs, which may be a fraction.",
+        "learning",
+        IN_EPOCHS,
+        ge=0,
     )
     head_lr: float | None = setting(
         None, "The head's learning rate; by default `lr`.", "learning", gt=0
@@ -52,3 +91,13 @@ class TrainingSettings(BaseOptions):
         "wide, and otherwise `fp32`; the record says which.",
         "network",
     )
+
+    @property
+    def schedules_lr(self) -> bool:
+        """Whether the settings make the learning rate change within a task."""
+        return bool(self.lr_milestones or self.lr_schedule != "constant" or self.warmup_epochs)
+
+
+def faults(s: Any, chosen: Chosen) -> Iterator[str]:
+    if s.lr_milestones and s.lr_schedule == "cosine":
+        yield "'lr_milestones' and 'lr_schedule: cosine' are two schedules. Remove one."
