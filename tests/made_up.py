@@ -2,13 +2,15 @@
 
 import csv
 import json
+import re
 import shutil
+import subprocess
 
 import pytest
 from support import ROOT
 
 from replaybench.plan.grid import make_plan
-from replaybench.plan.records import Records
+from replaybench.plan.records import Records, checksum
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.report import stages
@@ -23,6 +25,29 @@ STUDY = {
     "published": [{"source": "online-replay", "table": "ER-ACE Table 1"}],
 }
 needs_tex = pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+
+
+GEOMETRIES = {
+    "one": r"\documentclass{article}",
+    "two": r"\documentclass[twocolumn]{article}\textwidth=6.875in \textheight=8.875in "
+    r"\columnsep=0.3125in",  # CVPR's
+}
+
+
+def compile_in_both_geometries(folder):
+    """Every table of a report, in a one-column and in a two-column paper."""
+    files = sorted([*folder.glob("tables/*.tex"), *folder.glob("protocols/*.tex")])
+    floats = [file.read_text().partition("\n\n")[2] or file.read_text() for file in files]
+    assert floats and not any(re.search(r"\\(scriptsize|tiny|resizebox)", each) for each in floats)
+    for name, preamble in GEOMETRIES.items():
+        body = "\\clearpage\n".join(floats)
+        source = f"{preamble}\\usepackage{{booktabs}}\\begin{{document}}\n{body}\\end{{document}}"
+        (folder / f"{name}.tex").write_text(source)
+        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-draftmode", name]
+        done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+        assert done.returncode == 0, done.stdout
+        faults = re.findall("Overfull.*|Float too large.*|.*undefined.*", done.stdout)
+        assert not faults, (name, faults)
 
 
 class Report:
@@ -45,15 +70,18 @@ class Report:
     ):
         template = json.loads(min(ROOT.glob("reports/cpu/records/cifar10-er-*")).read_text())
         template["provenance"]["finished"] = finished
-        template.pop("checksum", None)
         for run in self.plan.runs.values():
             own = {"run_id": run.run_id, "code_hash": code or run.code_hash}
             own["made_from"] = run.made_from | ({"parts": code} if code else {})
             own |= {"settings": run.settings.flat(), "final_acc": score(run.settings)}
             own["weights_sha256"] = run.run_id
+            if run.parent:
+                parent = {"run_id": run.parent.run_id, "weights_sha256": run.parent.run_id}
+                own["provenance"] = template["provenance"] | {"parent": parent}
             own |= more(run.settings) if more else {}
             name = run.name.replace(run.code_hash, own["code_hash"])
-            write_json(self.project.record("mine", name), template | own | alike)
+            record = template | own | alike
+            write_json(self.project.record("mine", name), record | {"checksum": checksum(record)})
         return self
 
     def records(self):

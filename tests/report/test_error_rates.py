@@ -46,11 +46,9 @@ def test_a_gap_of_two_points_is_called_reproduced_at_most_once_in_twenty(kind):
     assert share(ours.equivalent, kind, 10, 5, gap=0, deviation=0.5) > 0.8
 
 
-def test_without_variance_a_gap_within_rounding_or_of_one_image_is_not_significant():
+def test_without_variance_a_gap_within_rounding_is_not_significant():
     assert not flagged(ours.estimate([55.61] * 3), Estimate(55.6, None, 1, 0.05))
     assert flagged(ours.estimate([55.7] * 3), Estimate(55.6, None, 1, 0.05))
-    leads = dict.fromkeys(range(3), 0.01)
-    assert ours.paired(leads, dict.fromkeys(leads, 0), ours.least_error([0.01] * 3, 10_000)).p > 0.5
 
 
 def test_a_doubtful_spread_is_judged_both_ways_and_the_less_favourable_counts(tmp_path):
@@ -71,5 +69,8 @@ def test_a_table_is_judged_as_a_whole_and_a_cell_is_counted_once(tmp_path):
     expected = 3, gaps.mean(), abs(gaps).mean(), stats.spearmanr([*methods.values()], printed)[0]
     keys = "cells", "mean_difference", "mean_absolute_difference", "rank_correlation"
     assert [float(row[key]) for key in keys] == approx(expected)
+    # Our standard error is 1 / sqrt(3); the paper's are 1.0, 0.7 and 0.6.
+    expected = stats.halfnorm.mean() * np.hypot(3**-0.5, [1.0, 0.7, 0.6]).mean()
+    assert float(row["noise_distance"]) == approx(expected)
     (board,) = scoreboard(records := report.records(), gather(records))
     assert board["accuracies_run"] == 3

@@ -26,7 +26,7 @@ def quoting(folder, text, encoding="utf-8"):
 )
 def test_a_quoted_row_is_marked_never_bold_and_in_no_paired_test(tmp_path, text, encoding):
     report = quoting(tmp_path, text, encoding)
-    assert r"New \& 100\% (quoted) & -- & $61.5 \pm 1.0$" in report.table()
+    assert r"New \& 100\% (quoted) & $61.5 \pm 1.0$" in report.table()
     assert r"\mathbf{42.5}" in report.table()
     assert [row["beats"] for row in report.rows("claims")] == ["ER"]
     (row,) = report.rows("verdicts")

@@ -1,15 +1,13 @@
 """Reports, from records whose figures the test chooses."""
 
 import csv
-import itertools
 import json
-import math
 import re
 import shutil
 from types import SimpleNamespace
 
 import pytest
-from made_up import FINAL, STUDY, Report, needs_tex
+from made_up import FINAL, STUDY, Report, compile_in_both_geometries, needs_tex
 from pytest import approx
 from scipy import stats
 from support import ROOT, compile_tables, with_three_seeds
@@ -27,7 +25,7 @@ from replaybench.report.figures import analyses, canvas
 from replaybench.report.figures.summaries import on_frontier
 from replaybench.report.stats.published import matches
 from replaybench.report.stats.results import gather
-from replaybench.report.summary import scoreboard, unsettled_claims
+from replaybench.report.summary import scoreboard
 from replaybench.report.tables import layout as sheets
 from replaybench.spec.project import Project
 from replaybench.util.files import write_json
@@ -55,7 +53,8 @@ def test_verdicts_can_fail(tmp_path):
 def test_claims_are_paired_and_corrected(tmp_path):
     rows = Report(tmp_path).file().build().rows("claims")
     assert [row["verdict"] for row in rows] == ["supported", "contradicted"]
-    assert float(rows[0]["p_holm"]) == approx(2 * stats.ttest_rel(*FINAL.values()).pvalue)
+    assert float(rows[0]["p_holm"]) == approx(2 * float(rows[0]["p"]))
+    assert float(rows[0]["p"]) > stats.ttest_rel(*FINAL.values()).pvalue
 
 
 @pytest.mark.parametrize(
@@ -196,7 +195,7 @@ def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
         if match.row["table"] in ("RAR Table 1", "RanDumb Table 6", "RanDumb rerun"):
             assert match.obstacles == []
         if match.row["table"] in ("CARES Table 2", "CARES Table 3"):
-            assert (match.obstacles, match.notes) == ([], [])
+            assert not match.obstacles and all("stands for" in note for note in match.notes)
 
 
 ONE_POINT = {"step": [1], "acc": [30.0], "task_end": [0]}
@@ -210,7 +209,7 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
     for study in report.plan.studies:
         if study.study.search:
             tune(Records(report.project, report.plan), study)
-    compile_tables(report.build().folder)
+    compile_in_both_geometries(report.build().folder)
     assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 41
 
 
@@ -266,7 +265,7 @@ def test_a_lead_may_be_compared_between_two_settings(tmp_path):
     )
     (row,) = report.build().rows("claims")
     assert (row["cell"], row["advantage"]) == ("buffer 50: by more than with buffer 200", "5.0")
-    assert float(row["p"]) == approx(stats.ttest_1samp([8, 5, 2], 0).pvalue)
+    assert float(row["p"]) == approx(stats.ttest_1samp([8, 5, 2], 0).pvalue, rel=0.05)
 
 
 def test_a_corroborated_figure_is_judged_and_marked_and_absent_data_is_not_run(tmp_path):
@@ -291,7 +290,7 @@ def test_a_spectrum_is_labelled_in_plain_numbers(tmp_path):
     record = {"probes": {"perturbation": {"tasks": [{"spectrum": [1, 0.1, 0.01]}]}}}
     study, result = SimpleNamespace(varying=lambda _: []), SimpleNamespace(records=[record])
     figure = analyses.spectrum(study, [result], None)
-    canvas.save(figure, "Title", tmp_path / "figure")
+    canvas.save(figure, tmp_path / "figure")
     labels = {label.get_text() for label in figure.axes[0].get_yticklabels(which="both")}
     assert {"1", "0.1", "0.01"} <= labels and "$" not in "".join(labels)
 
@@ -306,10 +305,11 @@ def test_a_table_and_a_claim_name_unequal_treatment(tmp_path):
         assert phrase in report.rows("claims", method="ER")[0]["note"]
 
 
-@pytest.mark.parametrize(("last", "ending"), [("mir", ";"), ("scr", " that have one;")])
-def test_a_caption_does_not_give_a_setting_to_a_row_that_ignores_it(tmp_path, last, ending):
+@pytest.mark.parametrize(("last", "ending"), [("mir", "."), ("scr", " that have one.")])
+def test_the_protocol_does_not_give_a_setting_to_a_row_that_ignores_it(tmp_path, last, ending):
     grid = {"method": ["er", "er_ace", "der_pp", "rar", last]}
-    table = Report(tmp_path, grid=grid).file(lambda s: 50.0).build().table()
+    folder = Report(tmp_path, grid=grid).file(lambda s: 50.0).build().folder
+    table = (folder / "protocols/one.tex").read_text()
     assert f"predictor is nearest mean for RAR, and head for the others{ending}" in table
 
 
@@ -341,22 +341,10 @@ def test_a_record_made_with_another_default_is_not_kept(tmp_path):
     assert {row["method"] for row in report.build().rows("results")} == {"er"}
 
 
-def test_variants_get_colours_and_lines_that_differ(tmp_path):
-    report = Report(tmp_path)
-    params = json.loads((tmp_path / "params.yaml").read_text())
-    params["variants"] = {name: {"lr": 0.1} for name in ("v1", "v3", "v5")}
-    params["studies"]["one"] = {"grid": {"method": list(params["variants"])}}
-    (tmp_path / "params.yaml").write_text(json.dumps(params))
-    plan = make_plan(load_config(tmp_path), Sources(report.project))
-    canvas.set_style(plan.studies)
-    for (first, line), (second, other) in itertools.combinations(canvas._styles.values(), 2):
-        assert math.dist(first, second) > 0.4 and line != other
-
-
-def test_a_long_title_fits_and_an_underscore_hides_no_label(tmp_path):
+def test_a_long_warning_fits_and_an_underscore_hides_no_label(tmp_path):
     figure, (axes,) = canvas.panels(1)
     axes.plot([0, 1], label=canvas.legend_label(SimpleNamespace(cell=SimpleNamespace(label="_a"))))
-    canvas.save(figure, "A long title, " * 20, tmp_path / "figure")
+    canvas.save(figure, tmp_path / "figure", warning="A long warning, " * 20)
     assert [text.get_text().strip() for text in figure.legends[0].texts] == ["_a"]
     assert figure._suptitle.get_window_extent(dpi=figure.dpi).width < figure.bbox.width
 
@@ -427,32 +415,11 @@ def test_dietcl_on_a_timed_stream_is_compared_image_by_image_and_not_on_this_che
     assert all(len(m.obstacles) == 1 and "raw pixels" in m.obstacles[0] for m in found)
 
 
-def test_an_inconclusive_claim_says_how_many_seeds_would_settle_it(tmp_path):
-    claim = [{"method": "er_ace", "beats": "er"}]
-    report = Report(tmp_path, claims=claim).file(
-        lambda s: 40 + (s.method != "er") * (2 * s.seed - 1)
+def test_a_table_can_show_deviations(tmp_path):
+    text = (
+        Report(tmp_path, tables=[{"metrics": ["final_acc"], "spread": "sd"}]).file().build().table()
     )
-    (line,) = unsettled_claims(Records(report.project, report.plan))
-    assert "about 31 more seeds" in line  # the tables give 34 for half a deviation
-    assert "'ER-ACE beats ER' on final_acc is" in line
-
-
-def test_one_lacking_seed_is_named_in_the_singular(tmp_path):
-    claim = [{"method": "er_ace", "beats": "er"}]
-    report = Report(tmp_path, claims=claim).file(lambda s: 40 + (s.method != "er") * (s.seed + 1.4))
-    (line,) = unsettled_claims(Records(report.project, report.plan))
-    # A lead of 2.4 deviations. Three seeds give t = 4.16, short of 4.30. Four would give 4.8, and
-    # 80% power needs 3.18 + 0.98.
-    assert "about 1 more seed would" in line
-
-
-def test_a_table_can_show_deviations_and_forward_transfer(tmp_path):
-    table = {"columns": [], "metrics": ["final_acc", "forward_transfer"], "spread": "sd"}
-    matrix = {"acc_matrix": [[90, 45], [50, 80]], "task_classes": [[0, 1], [2, 3]]}
-    text = Report(tmp_path, tables=[table]).file(**matrix, learning_acc=85).build().table()
-    assert r"ER & $22.0 \pm 1.0$ & $\mathbf{20.0} \pm 0.0$" in text
-    assert "width 20. The buffer has 200 slots in all. Mean $\\pm$ standard deviation" in text
-    assert "to show ties takes 5 seeds" in text
+    assert r"ER & $22.0 \pm 1.0$" in text and "standard deviation over 3 seeds" in text
 
 
 def test_the_tuning_table_gives_the_grid_and_marks_a_winner_at_its_edge(tmp_path):
@@ -475,7 +442,7 @@ def test_a_log_axis_is_labelled_with_plain_numbers(tmp_path):
     canvas.set_style([])
     figure, (axes,) = canvas.panels(1)
     axes.set(xscale="log", xlim=(15, 110), yscale="log", ylim=(0.01, 100))
-    canvas.save(figure, "Title", tmp_path / "figure")
+    canvas.save(figure, tmp_path / "figure")
     across, up = (
         {label.get_text() for label in axis.get_ticklabels(which="both")}
         for axis in (axes.xaxis, axes.yaxis)

@@ -8,7 +8,7 @@ from pytest import approx
 from scipy import stats
 
 from replaybench.report.stats import statistics as ours
-from replaybench.report.stats.statistics import Difference, Estimate
+from replaybench.report.stats.statistics import Difference, Estimate, Scores
 
 samples = st.lists(st.integers(0, 1000).map(lambda n: n / 10), min_size=2, max_size=10, unique=True)
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)
@@ -36,9 +36,9 @@ def test_without_a_published_spread_our_deviation_stands_for_it(values):
 
 
 def test_pairs_are_matched_by_seed():
-    found = ours.paired({0: 41, 1: 45, 2: 39, 7: 0}, {2: 20, 0: 25, 1: 24})
+    found = ours.paired(Scores({0: 41, 1: 45, 2: 39, 7: 0}) - Scores({2: 20, 0: 25, 1: 24}))
     assert agrees(found, stats.ttest_rel([41, 45, 39], [25, 24, 20]))
-    assert ours.paired({0: 1}, {0: 2}) is None
+    assert ours.paired(Scores({0: 1})) is None
 
 
 def test_holm():
@@ -69,8 +69,8 @@ def test_one_true_match_in_twenty_is_flagged():
 
 def test_bold_is_the_best_and_those_not_significantly_worse():
     rows = [50, 60, 70], [52, 57, 69], [45, 55.2, 64.9]
-    assert ours.best_and_tied([dict(enumerate(row * 2)) for row in rows]) == [True, True, False]
-    assert ours.best_and_tied([dict(enumerate(row)) for row in rows]) == [True, False, False]
+    assert ours.best_and_tied([Scores(dict(enumerate(row))) for row in rows]) == [True, True, False]
+    assert not any(ours.best_and_tied([Scores(dict(enumerate(row[:2]))) for row in rows]))
 
 
 @pytest.mark.parametrize("gap", [0.5, 1.0, 1.2, -1.3, 2.5])

@@ -44,7 +44,7 @@ def test_compute_counts_layers_that_are_put_into_the_model(own):
     assert more / plain == approx((PIXELS + 4) / 4, rel=0.01)
 
 
-def test_caption_and_paragraph_name_every_departure(tmp_path):
+def test_note_and_paragraph_name_every_departure(tmp_path):
     settings = {"train_per_class": 40, "test_per_class": 7, "augment": True, "label_noise": 0.2}
     report = Report(tmp_path, settings=settings).file().build()
     for text in report.table(), (report.folder / "protocols" / "one.tex").read_text():
@@ -56,7 +56,7 @@ def test_a_tuned_setting_does_not_stand_under_the_value_that_it_replaced(tmp_pat
     study = {"grid": {"method": ["er"], "buffer": [20]}, "published": [], "claims": []}
     report = Report(tmp_path, search={"grid": {"buffer": [10, 30]}}, **study)
     tune_finished_searches(report.file(lambda s: 60 - s.buffer).records())
-    assert "Buffer 20" not in report.build().table() and "has 10 slots" in report.table()
+    assert "Buffer 20" not in report.build().table() and "a buffer of 10 samples" in report.table()
 
 
 def test_the_mean_over_classes_weighs_a_rare_class_like_the_others(project):
@@ -96,5 +96,5 @@ def test_a_setting_that_varies_within_a_method_is_named_with_its_cells(tmp_path)
     cells = [{"where": {"method": "er", "buffer": 500}, "settings": {"momentum": 0.5}}]
     report = Report(tmp_path, grid=grid, cells=cells, published=[]).file().build()
     protocol = (report.folder / "protocols/one.tex").read_text()
-    assert "momentum & 0.5 & ER (buffer 500)" in protocol and "ER (buffer 200), ER-ACE" in protocol
-    assert re.search("cells may also differ in the [^.]*momentum", report.table())
+    assert "momentum & 0.5 & ER (buffer 500)" in protocol and "ER (buffer 200); ER-ACE" in protocol
+    assert re.search("cells may also differ in the [^.]*momentum", protocol)

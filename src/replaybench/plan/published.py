@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,11 @@ def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]
     if reference.dataset and reference.dataset not in key["datasets"].values():
         raise unknown("published dataset", reference.dataset, key["datasets"].values())
     return own, key
+
+
+def stem_of(reference: Published) -> str:
+    """The stem of the report's file that sets our results in this table of a paper."""
+    return "published-" + re.sub(r"[^a-z0-9]+", "_", reference.table.lower()).strip("_")
 
 
 @functools.cache

@@ -9,58 +9,22 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan.displays import Figure, Table
+from replaybench.plan.values import NAME, Given, Metric, Values, dotted
 from replaybench.spec import parts
 from replaybench.spec.declare import BaseOptions
 from replaybench.spec.project import Project
-from replaybench.spec.settings import DEFAULTS
 from replaybench.spec.validation import validate
 from replaybench.util.yamlfile import read_yaml, read_yaml_kept
 
-NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 FEWEST_SEEDS = 3
 """For a verdict."""
 
 
-def dotted(values: Any) -> Any:
-    """`er_ace: {mask: paper}` is `er_ace.mask: paper`, and wins over it: DVC writes only that."""
-    if not isinstance(values, dict):
-        return values
-    nested = {
-        part: own
-        for part, own in values.items()
-        if isinstance(own, dict) and "." not in str(part) and part not in DEFAULTS
-    }
-    plain = {key: value for key, value in values.items() if key not in nested}
-    return plain | {f"{part}.{key}": own[key] for part, own in nested.items() for key in own}
-
-
-Values = dict[str, Any]
-Given = Annotated[Values, BeforeValidator(dotted)]
-"""Settings, as a user writes them."""
 Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(dotted)]
 Own = dict[str, list[str]]
 """A project's files, by kind of part."""
 Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
-Metric = str
-"""A name in `spec/metrics.py`, or the user's own."""
-
-
-class Table(BaseOptions):
-    name: str = Field(default="results", pattern=NAME)
-    columns: list[str] = ["buffer"]
-    """Every other setting that varies makes rows."""
-    metrics: list[Metric] = ["anytime_acc", "final_acc", "tflops", "memory_mb"]
-    where: Given = {}
-    spread: Literal["se", "sd"] = "se"
-    """What follows the mean: the standard error, or the standard deviation over seeds."""
-
-
-class Figure(BaseOptions):
-    kind: str
-    name: str | None = Field(default=None, pattern=NAME)
-    x: str = "buffer"
-    metrics: list[Metric] = ["final_acc"]
-    where: Given = {}
 
 
 class Claim(BaseOptions):

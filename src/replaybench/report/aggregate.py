@@ -13,6 +13,7 @@ from replaybench.plan.records import Records
 from replaybench.report.stats.agreement import AGREEMENT_COLUMNS, agreement
 from replaybench.report.stats.claims import CLAIM_COLUMNS, claims
 from replaybench.report.stats.results import Row, StudyResults, metric_of
+from replaybench.report.stats.sampling import has_collapsed
 from replaybench.report.stats.verdicts import VERDICT_COLUMNS, verdicts
 from replaybench.report.summary import SCOREBOARD_COLUMNS, scoreboard
 from replaybench.report.wording import describe
@@ -21,7 +22,9 @@ from replaybench.spec.explain import spelt
 from replaybench.util.files import inert, write_bytes
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
-CELL_COLUMNS = "study method cell metric mean se runs planned older_code run_ids diverged".split()
+CELL_COLUMNS = (
+    "study method cell metric mean se runs planned older_code run_ids diverged failed collapsed"
+).split()
 CURVE_COLUMNS, CURVE_POINTS = ("study", "cell", "step", "acc"), 50
 TUNING_COLUMNS = (
     "study method cell settings_tried choice validation_acc winner run_ids validation_labels "
@@ -80,6 +83,8 @@ def _runs(study: StudyResults) -> Iterable[Row]:
                 **record.get("measures", {}),
                 "parent_run_id": made.get("parent", {}).get("run_id"),
                 "older_code": result.older_code,
+                "collapsed": not study.smoke and has_collapsed(run, record),
+                **({"smoke": True} if study.smoke else {}),
                 "data_fingerprint": made["data"]["fingerprint"],
                 "data_variant": made["data"]["variant"],
                 **{key: made[key] for key in ("commit", "device", "execution")},
@@ -105,6 +110,8 @@ def cell_rows(study: StudyResults) -> Iterator[Row]:
                     "older_code": result.older_code,
                     "run_ids": result.run_ids,
                     "diverged": result.diverged,
+                    "failed": result.failed,
+                    "collapsed": result.collapsed,
                 }
 
 

@@ -10,6 +10,7 @@ from replaybench.report.stats.claims import claims
 from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.verdicts import verdicts
 from replaybench.report.tables.layout import TableLayout, allow_maths
+from replaybench.report.tables.paper_tables import paper_tables
 from replaybench.report.tables.result_tables import results_table
 from replaybench.report.tables.verdict_tables import (
     agreement_table,
@@ -61,6 +62,8 @@ def contents(records: Records) -> list[Contents]:
     return [Contents(records, study) for study in gather(records)]
 
 
-def whole_tables(studies: list[Contents]) -> TableLayout | None:
+def whole_tables(studies: list[Contents]) -> dict[str, TableLayout]:
+    """The tables that span a suite's studies, by the stem of their files."""
     rows = agreement(row for study in studies for row in study.verdicts)
-    return agreement_table(rows) if rows else None
+    overall = {"agreement": agreement_table(rows)} if rows else {}
+    return overall | paper_tables(studies[0].records, [each.study for each in studies])

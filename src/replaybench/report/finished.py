@@ -93,6 +93,14 @@ class FinishedRun:
         return pd.DataFrame(series).rename_axis("step").reset_index()
 
     @property
+    def class_names(self) -> list[str]:
+        """By label: from the record or the dataset cache, and else the labels themselves."""
+        try:
+            return list(self.record.get("class_names") or self.store.class_names)
+        except NotKeptError:
+            return [str(label) for label in range(self._arrays["classes"].max() + 1)]
+
+    @property
     def store(self) -> Store:
         """The dataset, whose rows the column `image` counts."""
         from replaybench.data.store import Store

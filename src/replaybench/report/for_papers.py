@@ -1,5 +1,6 @@
 """What a paper needs beside its tables: the settings, and references."""
 
+import itertools
 import re
 
 from replaybench.plan.grid import Plan
@@ -59,15 +60,27 @@ def settings_table(study: StudyResults) -> TableLayout:
 
 def _named(study: StudyResults, results: list[Result], key: str) -> str:
     """Their methods. Where only some of a method's cells are meant, those are named too."""
-    names = []
+    by_condition: dict[str, list[str]] = {}
     for at, own in group(results, ["method"]):
-        name, of_method = in_prose(own[0].cell.label), study.where(at)
+        of_method = study.where(at)
         axes = study.varying(of_method, but=["method"])
-        if len(own) < len(of_method) and key not in axes:
-            cells = (describe({axis: each.cell.value(axis) for axis in axes}) for each in own)
-            name += f" ({'; '.join(cells)})"
-        names.append(name)
-    return ", ".join(names)
+        condition = "" if key in axes else _condition(own, of_method, axes)
+        by_condition.setdefault(condition, []).append(in_prose(own[0].cell.label))
+    pieces = []
+    for condition, names in by_condition.items():
+        if len(names) == len(group(study.results, ["method"])) > 2:
+            names = ["all methods"]
+        pieces.append(", ".join(names) + (f" ({condition})" if condition else ""))
+    return "; ".join(pieces)
+
+
+def _condition(chosen: list[Result], cells: list[Result], axes: list[str]) -> str:
+    """The chosen cells' values on the fewest axes that set them apart from the other `cells`."""
+    for keys in (each for n in range(len(axes) + 1) for each in itertools.combinations(axes, n)):
+        places = [at for at, _ in group(chosen, keys)]
+        if sum(len(own) for at, own in group(cells, keys) if at in places) == len(chosen):
+            return "; ".join(map(describe, places))
+    return ""
 
 
 def _acting(result: Result, axes: list[str]) -> dict[str, str]:

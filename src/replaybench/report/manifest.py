@@ -13,6 +13,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from replaybench.plan.grid import Plan
+from replaybench.plan.published import stem_of
 from replaybench.plan.records import Records
 from replaybench.report import measures
 from replaybench.spec import parts
@@ -52,10 +53,14 @@ def possible(plan: Plan, stage: str) -> list[str]:
         tables = [*(table.name for table in study.tables), *filter(extras.get, extras)]
         figures = [figure.name or figure.kind for figure in study.figures]
         figures += ["verdicts"] if study.published or study.quoted else []
-        names += [f"protocols/{name}.tex", *(f"tables/{name}-{table}.tex" for table in tables)]
+        stems = [f"{name}-{table}" for table in tables]
+        stems += [stem_of(reference) for reference in study.published]
+        stems += ["agreement"] if extras["verdicts"] else []
+        names += [f"{folder}/{stem}.tex" for folder in ("tables", "tabular") for stem in stems]
+        names += [f"protocols/{name}.tex"]
         names += [f"figures/{name}-{each}.{kind}" for each in figures for kind in ("pdf", "png")]
         names += ["tuning.csv"] * bool(study.search) + ["scoreboard.csv"] * bool(study.published)
-        names += ["agreement.csv", "tables/agreement.tex"] if extras["verdicts"] else []
+        names += ["agreement.csv"] if extras["verdicts"] else []
     return sorted({name for name in names if stage_of(name) == stage})
 
 

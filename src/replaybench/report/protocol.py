@@ -1,11 +1,20 @@
-"""The protocol in sentences, for a caption and for a paper's paragraph alike."""
+"""The protocol in sentences, for a table's note and for a paper's paragraph alike."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
-from replaybench.report.stats.results import Result, StudyResults
-from replaybench.report.wording import first_task_stages, in_prose, listed, noun, span, spell
+from replaybench.report.stats.results import Result, StudyResults, group
+from replaybench.report.stats.treatment import compared, differences, varying_within
+from replaybench.report.wording import (
+    capital,
+    first_task_stages,
+    in_prose,
+    listed,
+    noun,
+    span,
+    spell,
+)
 from replaybench.spec import parts
 from replaybench.spec.settings import DEFAULTS, Settings, affecting
 from replaybench.spec.sizes import CACHED, FLATTEN
@@ -49,6 +58,9 @@ def data(results: Sequence[Result], shown: Sequence[str] = ()) -> str:
     )
     if any(s.scenario != DEFAULTS["scenario"] for s in cells):
         words += f" ({listed((spell('scenario', s.scenario) for s in cells), 'or')})"
+    else:
+        kinds = ("task" if s.predict_over == "task" else "class" for s in cells)
+        words += f" ({listed((f'{kind}-incremental' for kind in kinds), 'or')})"
     departures = list(_departures(results, shown))
     return f"{words}, with {listed(departures)}" if departures else words
 
@@ -92,7 +104,22 @@ def _phrase(key: str, flats: list[dict[str, Any]]) -> str:
 
 
 def network(results: Sequence[Result]) -> str:
-    return f"The backbone is {listed((_network(result.settings) for result in results), 'or')}."
+    return f"The backbone is {_networks(results)}."
+
+
+def _networks(results: Sequence[Result]) -> str:
+    return listed((_network(result.settings) for result in results), "or")
+
+
+def in_brief(results: Sequence[Result], shown: Sequence[str]) -> str:
+    """The data, backbone and buffer in one line, for a note. `shown` are the table's axes."""
+    rivals = [result for result in results if not result.cell.is_ceiling] or results
+    pieces = [data(rivals, shown)]
+    if "backbone" not in shown and (names := _networks(results)) != "none":
+        pieces.append(names)
+    if "buffer" not in shown and (sizes := _buffer_sizes(results)):
+        pieces.append(f"a buffer of {sizes} samples")
+    return "; ".join(pieces) + "."
 
 
 def _network(s: Settings) -> str:
@@ -130,9 +157,18 @@ def first_task_protocol(results: Sequence[Result]) -> str:
     return learned
 
 
-def buffer(results: Sequence[Result]) -> str:
-    slots = sorted({result.settings.buffer for result in results} - {0})
-    return f"The buffer has {listed(slots, 'or')} slots in all." if slots else ""
+def _buffer_sizes(results: Sequence[Result]) -> str:
+    sizes = sorted({result.settings.buffer for result in results} - {0})
+    return listed(sizes, "or") if sizes else ""
+
+
+def _treatment(study: StudyResults) -> Iterator[str]:
+    """Each setting in which the compared cells differ without its being what is studied."""
+    yield from (f"{capital(phrase)}." for phrase in differences(study, study.results).values())
+    groups, axes = compared(study, study.results)
+    by_method = [own for _, own in group([r for own in groups for r in own], ["method"])]
+    if len(groups) > 1 and (varying := varying_within(by_method, axes)):
+        yield f"A method's cells may also differ in the {listed(varying)}."
 
 
 def search(study: StudyResults, results: Sequence[Result]) -> str:
@@ -162,7 +198,11 @@ def paragraph(study: StudyResults) -> str:
             f"{listed((s.batch_size for s in stepped), 'or')}, with "
             f"{listed((spell('optimizer', s.optimizer) for s in stepped), 'or')}."
         )
-    sentences += buffer(results), search(study, results)
+    if sizes := _buffer_sizes(results):
+        sentences.append(f"The buffer holds {sizes} samples in all.")
+    sentences += search(study, results), *_treatment(study)
+    if any(s.anytime == "sampled" and not parts.method_of(s).about.final_only for s in cells):
+        sentences.append("Between task ends, accuracy is estimated on samples of the test set.")
     seeds = span([len(result.counted) for result in results if result.counted] or [0])
     sentences.append(
         f"Results are on the {listed((s.split for s in cells), 'or')} split, over {seeds} "

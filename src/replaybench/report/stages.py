@@ -6,12 +6,13 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from replaybench.plan.displays import Figure
 from replaybench.plan.records import Records
 from replaybench.report import for_papers, manifest, protocol
 from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents, whole_tables
 from replaybench.report.finished import NotKeptError
-from replaybench.report.stats.results import gather
+from replaybench.report.stats.results import StudyResults, gather
 from replaybench.report.tables import latex
 from replaybench.report.tables.layout import escape
 from replaybench.spec import parts
@@ -27,16 +28,12 @@ def write_data(records: Records, draft: Path) -> None:
 
 def write_tables(records: Records, draft: Path) -> None:
     studies = contents(records)
-    with replacing(draft / "tables") as folder:
-        folder.mkdir()
-        for study in studies:
-            for name, layout in study.layouts.items():
-                (folder / f"{name}.tex").write_text(latex.table(layout, name), encoding="utf-8")
-        listed = [[f"tables/{name}" for name in study.layouts] for study in studies]
-        if whole := whole_tables(studies):
-            (folder / "agreement.tex").write_text(latex.table(whole, "agreement"), encoding="utf-8")
-            listed.insert(0, ["tables/agreement"])
-        write_bytes(draft / "tables.tex", latex.document(listed).encode())
+    pages = [whole_tables(studies), *(study.layouts for study in studies)]
+    for name, layout in (each for layouts in pages for each in layouts.items()):
+        write_bytes(draft / "tables" / f"{name}.tex", latex.table(layout, name).encode())
+        write_bytes(draft / "tabular" / f"{name}.tex", latex.tabular(layout).encode())
+    listed = [[f"tables/{name}" for name in layouts] for layouts in pages]
+    write_bytes(draft / "tables.tex", latex.document(listed).encode())
     write_bytes(draft / "references.bib", for_papers.references(records.plan).encode())
     for study in studies:
         paragraph = escape(protocol.paragraph(study.study))
@@ -52,28 +49,33 @@ def draw_figures(records: Records, draft: Path) -> None:
         return
     from replaybench.report.figures import canvas, summaries  # these are slow to import
 
-    canvas.set_style(records.plan.studies)
+    smoke = "Smoke test: not a result." if records.plan.smoke else ""
     with replacing(draft / "figures") as folder:
         folder.mkdir()
         for each in contents(records):
-            study = each.study
-            title = ". ".join(filter(None, (study.title, records.plan.suite.note)))
-            for spec in study.plan.study.figures:
-                wanted = study.where(spec.where)
-                if finished := [result for result in wanted if result.counted]:
-                    gaps = len(wanted) - len(finished)
-                    module = importlib.import_module(
-                        f"replaybench.report.figures.{KINDS[spec.kind].module}"
-                    )
-                    try:
-                        figure = getattr(module, spec.kind)(study, finished, spec)
-                    except NotKeptError as error:
-                        log.warning("The figure %s is left out: %s", spec.kind, error)
-                        continue
-                    stem = folder / f"{study.plan.name}-{spec.name or spec.kind}"
-                    canvas.save(figure, f"{title} ({gaps} cells missing)" if gaps else title, stem)
+            canvas.set_style(each.study.plan.cells)
+            for spec in each.study.plan.study.figures:
+                _draw(each.study, spec, folder, smoke)
             if compared := summaries.against_published(each.verdicts):
-                canvas.save(compared, title, folder / f"{study.plan.name}-verdicts")
+                canvas.save(compared, folder / f"{each.name}-verdicts", warning=smoke)
+
+
+def _draw(study: StudyResults, spec: Figure, folder: Path, warning: str) -> None:
+    """Draw one figure from the cells that have results, and say in it how many have none."""
+    from replaybench.report.figures import canvas
+
+    wanted = study.where(spec.where)
+    if not (finished := [result for result in wanted if result.counted]):
+        return
+    module = importlib.import_module(f"replaybench.report.figures.{KINDS[spec.kind].module}")
+    try:
+        figure = getattr(module, spec.kind)(study, finished, spec)
+    except NotKeptError as error:
+        log.warning("The figure %s is left out: %s", spec.kind, error)
+        return
+    if gaps := len(wanted) - len(finished):
+        warning = f"{warning} No results for {gaps} of {len(wanted)} cells.".strip()
+    canvas.save(figure, folder / f"{study.plan.name}-{spec.name or spec.kind}", spec, warning)
 
 
 def write_page(records: Records, draft: Path) -> None:
@@ -81,6 +83,7 @@ def write_page(records: Records, draft: Path) -> None:
 
     folder, studies, listed = records.project.report(records.plan.name), contents(records), []
     made = manifest.listed(folder, "figures")
+    listed.append([f"tables/{name}" for name in whole_tables(studies)])
     for study in studies:
         drawn = (f"figures/{name}.pdf" for name in study.figures)
         listed.append([f"tables/{name}" for name in study.layouts])

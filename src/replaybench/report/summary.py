@@ -13,7 +13,6 @@ from replaybench.plan.studies import load_config
 from replaybench.report.stats.claims import claims
 from replaybench.report.stats.published import SECOND_HAND, Match, marks_of, matches
 from replaybench.report.stats.results import Row, StudyResults, gather
-from replaybench.report.stats.statistics import MOST_SEEDS
 from replaybench.report.stats.verdicts import WORDS, disfavour, verdict_of, word
 from replaybench.spec.metrics import kind_of
 
@@ -44,6 +43,8 @@ def scoreboard(records: Records, studies: list[StudyResults]) -> list[Row]:
 
     If it is another suite's, a figure that only this suite has judged counts too.
     """
+    if records.plan.smoke:
+        return []
     whole, scored, project = records, studies, records.project
     if (other := records.plan.suite.scoreboard) and other != records.plan.name:
         whole = Records(project, make_plan(load_config(project.root), Sources(project), other))
@@ -106,21 +107,31 @@ def _row(paper: str, tally: _Tally, records: Records) -> Row:
 
 
 def unsettled_claims(records: Records) -> Iterator[str]:
+    """A sentence for each tested claim that is not supported: how it stands, and what may help."""
     if not any(study.study.claims for study in records.plan.studies):
         return
     for study in gather(records):
         for row in claims(study):
-            if row["verdict"] == "inconclusive" and row["p"] is not None:
+            if row["verdict"] != "supported" and row["p"] is not None:
                 cell = f" ({row['cell']})" if row["cell"] else ""
                 yield (
                     f"{row['study']}: '{row['method']} beats {row['beats']}'{cell} on "
-                    f"{row['metric']} is inconclusive. If its lead is real, "
-                    f"{_seeds_lacking(row)} would settle it."
+                    f"{row['metric']} {_standing(row)}"
                 )
 
 
-def _seeds_lacking(claim: Row) -> str:
+def _standing(claim: Row) -> str:
+    gap, verdict = f"{abs(claim['advantage']):.3g}", claim["verdict"]
+    if verdict == "collapsed":
+        return "has no verdict: the side that leads has runs at chance level."
+    if claim["advantage"] < 0:
+        return f"is {verdict}. {claim['method']} is behind by {gap}."
+    if claim["advantage"] == 0:
+        return f"is {verdict}. The two are level."
     if not claim["seeds_to_settle"]:
-        return f"over {MOST_SEEDS:,} seeds"
+        return f"is {verdict}. More seeds would not settle a lead of {gap} on this test set."
     more = claim["seeds_to_settle"] - claim["seeds"]
-    return f"about {more} more seed{'s' * (more > 1)}"
+    return (
+        f"is {verdict}. If its lead is real, about {more} more seed{'s' * (more > 1)} would "
+        "settle it."
+    )

@@ -80,13 +80,27 @@ def noun(key: str) -> str:
         words = f"{words} switch"  # its name is seldom a noun
     if owner in first_task_stages():
         return f"first task's {words}"
-    owners = (parts.every(kind).get(owner) for kind in ("method", *PARTS, "probe"))
-    return f"{words} of {next((part.about.label for part in owners if part), owner)}"
+    return f"{words} of {_label_of(owner)}"
 
 
 def heading(key: str) -> str:
     field = Settings.model_fields.get(key) or parts.option_fields().get(key)
-    return field.title if field and field.title else capital(noun(key))
+    if field and field.title:
+        return field.title
+    return _option_name(key) or capital(noun(key))
+
+
+def _option_name(key: str) -> str | None:
+    """Such as "CCL-DC kd", for a plugin's option that has no name in words."""
+    owner, _, option = key.rpartition(".")
+    if not owner or option in NOUNS or owner in first_task_stages():
+        return None
+    return f"{_label_of(owner)} {option.replace('_', ' ')}"
+
+
+def _label_of(owner: str) -> str:
+    found = (parts.every(kind).get(owner) for kind in ("method", *PARTS, "probe"))
+    return next((part.about.label for part in found if part), owner)
 
 
 def capital(words: str) -> str:
@@ -138,6 +152,8 @@ def describe(at: Values) -> str:
             words.append(f"{noun(key)} tuned")
         elif key == "augment":
             words.append("augmented" if value else "not augmented")
+        elif key == "buffer" and value == 0:
+            words.append("no buffer")
         elif key == "imbalance":
             if value != 1:
                 words.append(f"imbalance {value:g}")
@@ -156,5 +172,8 @@ def describe(at: Values) -> str:
             words.append(spell(key, value))
         else:
             said = ("on" if value else "off") if isinstance(value, bool) else spell(key, value)
-            words.append(f"{heading(key)[0].lower()}{heading(key)[1:]} {said}")
+            if (name := heading(key)) == _option_name(key):
+                words.append(f"{name} = {said}")
+            else:
+                words.append(f"{name[0].lower()}{name[1:]} {said}")
     return ", ".join(words)

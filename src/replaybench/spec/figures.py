@@ -32,6 +32,7 @@ KINDS = {
     ),
     **dict.fromkeys(("sweep", "bars", "frontier"), Kind("summaries")),
     **{name: _of_probe(name) for name in ("drift", "gradient_norm", "features", "buffer_overlap")},
+    "embedding": _of_probe("embedding"),
     **dict.fromkeys(("perturbation", "spectrum"), _of_probe("perturbation")),
     **dict.fromkeys(("kept_classes", "run_time"), Kind("selection")),
     **dict.fromkeys(LOOK_AT_RUNS, Kind("inspection")),

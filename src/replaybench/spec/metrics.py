@@ -8,6 +8,8 @@ from replaybench.spec import parts
 
 Kind = Literal["accuracy", "points", "cost", "time", "other"]
 """A verdict's margin is in points, which is also the unit of an accuracy."""
+Average = Literal["images", "tasks", "classes", "one class", "time", "changes"]
+"""What counts equally in a mean over test images. `changes` are those of each earlier task."""
 
 
 @dataclass(frozen=True)
@@ -20,30 +22,38 @@ class Metric:
     better: Literal["higher", "lower", None] = "higher"
     """None if no value is the best."""
     decimals: int = 1
+    over: Average | None = None
+    """It sets the metric's sampling error. None if it is no mean over test images."""
 
     @property
     def is_ranked(self) -> bool:
         return self.better is not None and self.kind not in ("cost", "time")
 
 
-def _accuracy(heading: str, words: str) -> Metric:
-    return Metric(heading, f"{words} (%)", "accuracy")
+def _accuracy(heading: str, words: str, over: Average = "tasks") -> Metric:
+    return Metric(heading, f"{words} (%)", "accuracy", over=over)
+
+
+def _change(heading: str, words: str, better: Literal["higher", "lower"]) -> Metric:
+    return Metric(heading, f"{words} (points)", "points", better, over="changes")
 
 
 BUILT_IN = {
-    "anytime_acc": _accuracy("AAA", "Averaged anytime accuracy"),
+    "anytime_acc": _accuracy("AAA", "Averaged anytime accuracy", "time"),
     "final_acc": _accuracy("Acc.", "Final accuracy"),
-    "final_acc_per_image": _accuracy("Acc. per image", "Final accuracy per image"),
-    "final_acc_per_class": _accuracy("Acc. per class", "Final accuracy, mean over classes"),
-    "worst_class_acc": _accuracy("Worst class", "Final accuracy of the worst class"),
-    "calibration_error": Metric("ECE", "Expected calibration error (points)", better="lower"),
-    "incremental_acc": _accuracy("Incr. acc.", "Average incremental accuracy"),
-    "forgetting": Metric("Forgetting", "Forgetting (points)", "points", "lower"),
-    "forgetting_signed": Metric(
-        "Signed forgetting", "Signed forgetting (points)", "points", "lower"
+    "final_acc_per_image": _accuracy("Acc. per image", "Final accuracy per image", "images"),
+    "final_acc_per_class": _accuracy(
+        "Acc. per class", "Final accuracy, mean over classes", "classes"
     ),
-    "backward_transfer": Metric("BWT", "Backward transfer (points)", "points"),
-    "forward_transfer": Metric("FWT", "Forward transfer (points)"),
+    "worst_class_acc": _accuracy("Worst class", "Final accuracy of the worst class", "one class"),
+    "calibration_error": Metric(
+        "ECE", "Expected calibration error (points)", better="lower", over="images"
+    ),
+    "incremental_acc": _accuracy("Incr. acc.", "Average incremental accuracy", "time"),
+    "forgetting": _change("Forgetting", "Forgetting", "lower"),
+    "forgetting_signed": _change("Signed forgetting", "Signed forgetting", "lower"),
+    "backward_transfer": _change("BWT", "Backward transfer", "higher"),
+    "forward_transfer": Metric("FWT", "Forward transfer (points)", over="changes"),
     "tflops": Metric("TFLOPs", "TFLOPs", "cost", "lower"),
     "tflops_measured": Metric("Measured TFLOPs", "Measured TFLOPs", "cost", "lower"),
     "memory_mb": Metric("Mem. (MB)", "Memory (MB)", "cost", "lower"),
@@ -54,11 +64,16 @@ BUILT_IN = {
     "run_seconds": Metric("Time (s)", "Training and selection (s)", "time", "lower"),
     "selection_seconds": Metric("Selection (s)", "Selection (s)", "time", "lower"),
     "encoder_seconds": Metric("Encoder (s)", "Encoding, once (s)", "time", "lower"),
-    "incremental_acc_per_image": _accuracy("Incr. per image", "Incremental accuracy per image"),
+    "incremental_acc_per_image": _accuracy(
+        "Incr. per image", "Incremental accuracy per image", "time"
+    ),
     "learning_acc": _accuracy("Learning acc.", "Accuracy on a task just learned"),
     "budget_used": Metric("Budget used", "Budget used (%)", better=None),
     "newest_task_errors": Metric(
-        "Errors to newest", "Old images' errors in the newest task (%)", better="lower"
+        "Errors to newest",
+        "Old images' errors in the newest task (%)",
+        better="lower",
+        over="changes",
     ),
     "images_per_second": Metric("Images/s", "Test images per second", better=None, decimals=0),
     "retention_rate": Metric("Retained", "Images retained (%)", better=None),

@@ -8,26 +8,28 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from replaybench.plan import studies
-from replaybench.report.figures.canvas import band, mark_switches, panels
+from replaybench.plan import displays
+from replaybench.report.figures.canvas import band, look, mark_switches, panels
 from replaybench.report.figures.curves import facets
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.wording import describe
+
+MOST_COLOURS = 20
 
 
 def _per_step(axes: Axes, results: list[Result], probe: str, key: str, label: str) -> None:
     for result in results:
         rows = [record["probes"][probe][key] for record in result.records]
-        band(axes, range(1, len(rows[0]) + 1), rows, result, width=0.6)
+        band(axes, range(1, len(rows[0]) + 1), rows, result, linewidth=0.6)
     lengths = results[0].records[0]["probes"][probe]["task_steps"]
     mark_switches(axes, list(accumulate(lengths))[:-1])
     axes.set(xlabel="Updates", ylabel=label, xlim=(0, sum(lengths)))
 
 
-def drift(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def drift(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """A row per method, on one scale: overlaid, the noisiest would hide the rest."""
     keys = study.varying(results, but=["method"])
-    figure, places = panels(len(results), 1, inches=(6.4, 1.4), sharex=True, sharey=True)
+    figure, places = panels(len(results), spec, 1, height=1.0, sharex=True, sharey=True)
     for axes, result in zip(places, results, strict=True):
         _per_step(axes, [result], "drift", "drift", "One-step drift")
         axes.set_title(describe({key: result.cell.value(key) for key in keys}))
@@ -36,9 +38,9 @@ def drift(study: StudyResults, results: list[Result], spec: studies.Figure) -> F
     return figure
 
 
-def gradient_norm(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def gradient_norm(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     groups = facets(study, results)
-    figure, axes = panels(2 * len(groups), 2)
+    figure, axes = panels(2 * len(groups), spec, 2)
     places = iter(axes)
     for title, own in groups:
         for key, label in ("features", "task-1 features"), ("head", "task-1 head rows"):
@@ -48,12 +50,12 @@ def gradient_norm(study: StudyResults, results: list[Result], spec: studies.Figu
     return figure
 
 
-def features(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def features(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """A row per cell, from its first seed."""
     probes = [result.records[0]["probes"]["features"] for result in results]
     moments = max(1, *(len(probe["steps"]) for probe in probes))
-    shared = {"sharex": "row", "sharey": "row", "inches": (1.9, 1.9)}
-    figure, axes = panels(len(results) * moments, moments, **shared)
+    shared: dict[str, Any] = {"sharex": "row", "sharey": "row", "height": 1.55, "narrowest": 0.1}
+    figure, axes = panels(len(results) * moments, spec, moments, **shared)
     for row, (result, probe) in enumerate(zip(results, probes, strict=True)):
         for column, step in enumerate(probe["steps"]):
             place = axes[row * moments + column]
@@ -70,22 +72,41 @@ def features(study: StudyResults, results: list[Result], spec: studies.Figure) -
     return figure
 
 
-def buffer_overlap(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def embedding(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
+    """A panel per cell, from its first seed. Colours are classes, or tasks if those are many."""
+    figure, places = panels(len(results), spec, 4, height=2.6 if len(results) == 1 else None)
+    for axes, result in zip(places, results, strict=True):
+        probe = result.records[0]["probes"]["embedding"]
+        by, first = ("class", 0) if len(set(probe["class"])) <= MOST_COLOURS else ("task", 1)
+        points, groups = np.array(probe["points"]), np.array(probe[by])
+        names = np.unique(groups)
+        palette = sns.color_palette("tab10" if len(names) <= 10 else "husl", len(names))
+        for name, shade in zip(names, palette, strict=True):
+            label = f"{by} {name + first}" if len(names) <= MOST_COLOURS else None
+            axes.plot(*points[groups == name].T, ".", markersize=2.5, color=shade, label=label)
+        axes.set_title(_title(study, results, result))
+        axes.set_axis_off()
+    return figure
+
+
+def buffer_overlap(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     groups = facets(study, results)
-    figure, places = panels(len(groups))
+    figure, places = panels(len(groups), spec)
     for axes, (title, own) in zip(places, groups, strict=True):
         for result in own:
             rows = [record["probes"]["buffer_overlap"]["cosine"] for record in result.records]
-            band(axes, tasks := range(1, len(rows[0]) + 1), rows, result, width=1.4)
+            band(
+                axes, tasks := range(1, len(rows[0]) + 1), rows, result, marker=look(result).marker
+            )
         label = "Cosine to nearest held-out image"
         axes.set(xlabel="Task of the buffer item", ylabel=label, xticks=tasks, title=title)
     return figure
 
 
-def perturbation(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def perturbation(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """A row per cell. Bars are standard deviations over seeds."""
     readings = {"drop": "Accuracy lost (points)", "change": "L1 change of the softmax"}
-    figure, axes = panels(2 * len(results), 2)
+    figure, axes = panels(2 * len(results), spec, 2)
     places = iter(axes)
     for result in results:
         probes = [record["probes"]["perturbation"] for record in result.records]
@@ -117,9 +138,9 @@ def perturbation(study: StudyResults, results: list[Result], spec: studies.Figur
     return figure
 
 
-def spectrum(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def spectrum(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """The mean over seeds, as far as it stays above rounding."""
-    figure, places = panels(len(results))
+    figure, places = panels(len(results), spec)
     for axes, result in zip(places, results, strict=True):
         seeds = [record["probes"]["perturbation"]["tasks"] for record in result.records]
         values = np.mean([[task["spectrum"] for task in tasks] for tasks in seeds], 0)

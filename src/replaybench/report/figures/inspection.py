@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.figure import Figure
 
-from replaybench.plan import studies
+from replaybench.plan import displays
 from replaybench.report.figures.canvas import panels
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.wording import describe
@@ -30,15 +30,15 @@ def shares(result: Result) -> tuple[np.ndarray, np.ndarray]:
     return labels, 100 * counts / counts.sum(1, keepdims=True).clip(1)
 
 
-def confusion(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
-    figure, places = panels(len(results), inches=(3.2, 3))
+def confusion(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
+    figure, places = panels(len(results), spec, height=2.3)
     for axes, result in zip(places, results, strict=True):
         labels, matrix = shares(result)
         shown = axes.imshow(matrix, cmap="Blues", vmin=0, vmax=100)
         axes.set(title=_title(study, results, result), xlabel="Predicted", ylabel="Label")
         axes.grid(visible=False)
         if len(matrix) <= MOST_NAMED:
-            names = [result.runs[0].store.class_names[label][:14] for label in labels]
+            names = [result.runs[0].class_names[label][:14] for label in labels]
             axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
             axes.set_yticks(range(len(names)), names)
     figure.colorbar(shown, ax=places, label="Images of the label (%)", shrink=0.8)
@@ -53,9 +53,9 @@ def sheet(images: np.ndarray) -> np.ndarray:
     return tiles.reshape(-1, across, cell, cell, 3).swapaxes(1, 2).reshape(-1, across * cell, 3)
 
 
-def buffer_images(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def buffer_images(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """Those of each cell's first seed, by label; of a large buffer, an even sample."""
-    figure, places = panels(len(results), 2, inches=(4, 4))
+    figure, places = panels(len(results), spec, 2, height=3.3)
     for axes, result in zip(places, results, strict=True):
         run = result.runs[0]
         ids = run.buffer.sort_values(["label", "image"])["image"].to_numpy()

@@ -4,18 +4,18 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from replaybench.plan import studies
-from replaybench.report.figures.canvas import colour, legend_label, panels
+from replaybench.plan import displays
+from replaybench.report.figures.canvas import colour, legend_label, look, panels
 from replaybench.report.figures.curves import facets
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.wording import describe
 from replaybench.spec import metrics
 
 
-def kept_classes(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def kept_classes(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """A panel per cell, averaged over seeds."""
     keys = study.varying(results, but=["method"])
-    figure, places = panels(len(results), inches=(2.6, 1.7), sharex=True, sharey=True)
+    figure, places = panels(len(results), spec, height=1.3, sharex=True, sharey=True)
     for axes, result in zip(places, results, strict=True):
         stream, kept = (
             np.mean([record[key] for record in result.records], 0)
@@ -31,15 +31,17 @@ def kept_classes(study: StudyResults, results: list[Result], spec: studies.Figur
     return figure
 
 
-def run_time(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def run_time(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """The encoder's time is left out: it is spent once for all runs."""
     groups, metric = facets(study, results), spec.metrics[0]
-    figure, places = panels(len(groups), sharex=True)
+    figure, places = panels(len(groups), spec, sharex=True)
     for axes, (title, own) in zip(places, groups, strict=True):
         for result in own:
             if (x := result.estimate("run_seconds")) and (y := result.estimate(metric)):
                 style = {"color": colour(result), "label": legend_label(result), "linewidth": 1}
-                axes.errorbar(x.mean, y.mean, y.se, x.se, "o", **style)
+                axes.errorbar(
+                    x.mean, y.mean, y.se, x.se, look(result).marker, markersize=4, **style
+                )
         axes.set(
             xlabel=metrics.find("run_seconds").words, ylabel=metrics.find(metric).words, title=title
         )

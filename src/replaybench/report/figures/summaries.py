@@ -4,19 +4,19 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from replaybench.plan import studies
-from replaybench.report.figures.canvas import colour, legend_label, panels
+from replaybench.plan import displays
+from replaybench.report.figures.canvas import colour, legend_label, look, panels
 from replaybench.report.figures.curves import facets
-from replaybench.report.stats.results import Result, Row, StudyResults
+from replaybench.report.stats.results import Result, Row, StudyResults, group
 from replaybench.report.stats.statistics import MARGIN_POINTS
 from replaybench.report.stats.verdicts import WORDS, word
 from replaybench.report.wording import heading, spell
 from replaybench.spec import metrics
 
+LETTERS_PER_INCH = 17
 VERDICT_COLOURS = {
     "reproduced": "#1b7837",
     "higher": "#2166ac",
@@ -28,54 +28,94 @@ VERDICT_COLOURS = {
 
 
 def _against(
-    study: StudyResults, results: list[Result], spec: studies.Figure, bars: bool
+    study: StudyResults, results: list[Result], spec: displays.Figure, bars: bool
 ) -> Figure:
+    """Means with standard errors. Where the setting has one value, each method gets a named bar."""
     groups = facets(study, results, but=[spec.x])
-    figure, axes = panels(
-        len(groups) * len(spec.metrics), max(len(spec.metrics), 2), sharey=len(spec.metrics) == 1
-    )
+    count, across = len(groups) * len(spec.metrics), len(spec.metrics)
+    by_name = spec.x == "method" or not study.spreads_over(results, spec.x)
+    height = 0.6 + 0.2 * max(len(own) for _, own in groups) if by_name else None
+    shared = across == 1 and not by_name
+    figure, axes = panels(count, spec, across if across > 1 else 2 + shared, height, sharey=shared)
     places = iter(axes)
     for title, own in groups:
-        levels = list({repr(r.cell.value(spec.x)): r.cell.value(spec.x) for r in own}.values())
+        levels = [at[spec.x] for at, _ in group(own, [spec.x])]
         if all(isinstance(level, int | float) for level in levels):
             levels.sort()
         for metric in spec.metrics:
-            rows = [
-                (spell(spec.x, result.cell.value(spec.x)), value, legend_label(result))
-                for result in own
-                for value in result.by_seed(metric).values()
-            ]
             place = next(places)
-            common: dict[str, Any] = {
-                "data": pd.DataFrame(rows, columns=["x", "y", "method"]),
-                "x": "x",
-                "y": "y",
-                "hue": "method",
-                "errorbar": "se",
-                "ax": place,
-                "order": [spell(spec.x, level) for level in levels],
-                "palette": {legend_label(result): colour(result) for result in own},
-                "err_kws": {"linewidth": 1},
-            }
-            if rows and bars:
-                sns.barplot(**common, saturation=1)
-            elif rows:
-                apart = 0.15 if len({row[2] for row in rows}) > 1 else False
-                sns.pointplot(**common, dodge=apart, linewidth=1.2, markersize=4)
-            label = "Buffer (slots)" if spec.x == "buffer" else heading(spec.x)
-            place.set(xlabel=label, ylabel=metrics.find(metric).words, title=title)
-            if spec.x in ("selector", "adapter"):
-                place.set_xticks(
-                    range(len(levels)), [textwrap.fill(x, 10) for x in common["order"]]
-                )
+            place.set_title(title)
+            if by_name:
+                _named_bars(place, own, metric)
+                continue
+            place.set_ylabel(metrics.find(metric).words)
+            place.grid(visible=False, axis="x")
+            methods = [cells for _, cells in group(own, ["method"])]
+            for rank, cells in enumerate(methods):
+                at = {levels.index(result.cell.value(spec.x)): result for result in cells}
+                offset = (rank - (len(methods) - 1) / 2) / len(methods)
+                if not bars:
+                    _line(place, at, 0.15 * offset, metric)
+                for position, result in at.items() if bars else ():
+                    _bar(place, position + 0.8 * offset, 0.8 / len(methods), result, metric)
+            place.set_xlabel("Buffer size" if spec.x == "buffer" else heading(spec.x))
+            _name_ticks(place, [spell(spec.x, level) for level in levels])
     return figure
 
 
-def sweep(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def _bar(axes: Axes, x: float, width: float, result: Result, metric: str) -> None:
+    if value := result.estimate(metric):
+        axes.bar(x, value.mean, width, yerr=value.se, label=legend_label(result), **_fill(result))
+
+
+def _named_bars(axes: Axes, results: list[Result], metric: str) -> None:
+    for line, result in enumerate(results):
+        if value := result.estimate(metric):
+            axes.barh(line, value.mean, 0.7, xerr=value.se, **_fill(result))
+    axes.set_yticks(range(len(results)), [_wrapped(result.cell.label, 26) for result in results])
+    axes.set(xlabel=metrics.find(metric).words, ylim=(len(results) - 0.4, -0.6))
+    axes.grid(visible=False, axis="y")
+
+
+def _fill(result: Result) -> dict[str, Any]:
+    own = look(result)
+    return {"color": own.colour, "hatch": own.hatch, "error_kw": {"linewidth": 0.8}}
+
+
+def _line(axes: Axes, at: dict[int, Result], offset: float, metric: str) -> None:
+    points = [(x, value) for x in sorted(at) if (value := at[x].estimate(metric))]
+    result = next(iter(at.values()))
+    axes.errorbar(
+        [x + offset for x, _ in points],
+        [value.mean for _, value in points],
+        [value.se or 0 for _, value in points],
+        color=look(result).colour,
+        linestyle=look(result).line,
+        marker=look(result).marker,
+        markersize=3.5,
+        linewidth=1,
+        label=legend_label(result),
+    )
+
+
+def _name_ticks(axes: Axes, names: list[str]) -> None:
+    """Names are broken into lines, or slanted if even their words are too long to stand level."""
+    letters = int(LETTERS_PER_INCH * axes.bbox.width / axes.figure.dpi / len(names))
+    if max(len(word) for name in names for word in [*name.split(), ""]) > letters:
+        axes.set_xticks(range(len(names)), names, rotation=35, ha="right", rotation_mode="anchor")
+    else:
+        axes.set_xticks(range(len(names)), [_wrapped(name, letters) for name in names])
+
+
+def _wrapped(name: str, letters: int) -> str:
+    return name if "$" in name else textwrap.fill(name, max(1, letters))
+
+
+def sweep(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     return _against(study, results, spec, bars=False)
 
 
-def bars(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def bars(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     return _against(study, results, spec, bars=True)
 
 
@@ -88,17 +128,25 @@ def on_frontier(points: Sequence[tuple[float, float]]) -> list[tuple[float, floa
     return kept
 
 
-def frontier(study: StudyResults, results: list[Result], spec: studies.Figure) -> Figure:
+def frontier(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
     """Accuracy against the compute that was really spent."""
     groups, metric = facets(study, results), spec.metrics[0]
-    figure, places = panels(len(groups), sharey=True)
+    figure, places = panels(len(groups), spec, sharey=True)
     for axes, (title, own) in zip(places, groups, strict=True):
         points = []
         for result in own:
             cost, score = result.estimate("tflops_measured"), result.estimate(metric)
             if cost and score:
                 style: dict[str, Any] = {"color": colour(result), "label": legend_label(result)}
-                axes.errorbar(cost.mean, score.mean, score.se, fmt="o", markersize=5, **style)
+                axes.errorbar(
+                    cost.mean,
+                    score.mean,
+                    score.se,
+                    fmt=look(result).marker,
+                    markersize=4.5,
+                    linewidth=1,
+                    **style,
+                )
                 if not result.cell.is_ceiling:
                     points.append((cost.mean, score.mean))
         if best := on_frontier(points):
@@ -122,8 +170,8 @@ def against_published(rows: Sequence[Row]) -> Figure | None:
         return ", ".join(filter(None, (row["method"], row["cell"])))
 
     names = list(dict.fromkeys(map(name, rows)))
-    size = 2.6 + 0.06 * max(map(len, names)) / len(shown), 0.7 + 0.2 * len(names)
-    figure, places = panels(len(shown), 4, inches=size, sharey=True)
+    wide = displays.Figure(kind="verdicts", width="text") if max(map(len, names)) > 24 else None
+    figure, places = panels(len(shown), wide, 4, height=0.5 + 0.17 * len(names), sharey=True)
     for axes, metric in zip(places, shown, strict=True):
         own = [row for row in rows if row["metric"] == metric]
         for row in sorted(own, key=lambda row: word(row) in WORDS):  # a verdict goes on top
@@ -137,5 +185,5 @@ def against_published(rows: Sequence[Row]) -> Figure | None:
         if (lacking := 2 * MARGIN_POINTS - (high - low)) > 0 and metrics.kind_of(metric) != "cost":
             axes.set_xlim(low - lacking / 2, high + lacking / 2)
         axes.set(xlabel=metrics.find(metric).words, ylim=(len(names) - 0.5, -0.5))
-        axes.set_yticks(range(len(names)), names)
+        axes.set_yticks(range(len(names)), [_wrapped(name, 60) for name in names])
     return figure

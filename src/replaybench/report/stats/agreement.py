@@ -1,16 +1,18 @@
 """How near we come to each published table as a whole, which says more than any of its cells."""
 
+import math
 from collections.abc import Iterable
 from statistics import fmean
 
 from replaybench.report.stats.published import SECOND_HAND
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.statistics import rank_correlation
-from replaybench.report.stats.verdicts import WORDS, word
+from replaybench.report.stats.verdicts import BOTH_READINGS, WORDS, word
 from replaybench.spec.metrics import kind_of
 
 AGREEMENT_COLUMNS = (
-    "table metric cells mean_difference mean_absolute_difference rank_correlation studies"
+    "table metric cells mean_difference mean_absolute_difference rank_correlation studies "
+    "noise_distance"
 ).split()
 
 
@@ -35,4 +37,20 @@ def _row(table: str, metric: str, cells: list[Row]) -> Row:
         "mean_absolute_difference": fmean(map(abs, gaps)),
         "rank_correlation": rank_correlation(ours, theirs),
         "studies": " ".join(dict.fromkeys(row["study"] for row in cells)),
+        "noise_distance": _noise_distance(cells),
     }
+
+
+def _noise_distance(cells: list[Row]) -> float | None:
+    """The mean absolute difference to expect if only the seeds, ours and theirs, made us differ.
+
+    Our deviation between seeds stands for theirs where they print none, or a doubtful one.
+    """
+    errors = []
+    for row in cells:
+        if row["ours_se"] is None:
+            return None
+        like_ours = row["ours_se"] * math.sqrt(row["ours_runs"] / (row["published_runs"] or 1))
+        doubted = not row["published_se"] or BOTH_READINGS in row["note"]
+        errors.append(math.hypot(row["ours_se"], like_ours if doubted else row["published_se"]))
+    return math.sqrt(2 / math.pi) * fmean(errors)

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from replaybench.plan.studies import FEWEST_SEEDS, Claim
 from replaybench.report.stats import statistics
-from replaybench.report.stats.results import Result, Row, StudyResults, group
+from replaybench.report.stats.results import Result, Row, StudyResults, fixed_by_protocol, group
+from replaybench.report.stats.statistics import Scores
 from replaybench.report.stats.treatment import unequal_treatment
 from replaybench.report.wording import describe
-from replaybench.spec import metrics
 from replaybench.spec.explain import spelt
 
 CLAIM_COLUMNS = (
@@ -25,24 +25,24 @@ def claims(study: StudyResults) -> list[Row]:
         row["verdict"] = row["verdict"] or ("inconclusive" if row["seeds"] else "missing")
         if row["p"] is not None:
             row["p_holm"] = p
+            if row["verdict"] != "inconclusive":
+                continue
             if p < statistics.ALPHA and row["seeds"] >= FEWEST_SEEDS:
                 row["verdict"] = "supported" if row["advantage"] > 0 else "contradicted"
-            elif row["verdict"] == "inconclusive":
+            elif row["advantage"] > 0:
                 strictest = statistics.ALPHA / len(rows)
-                row["seeds_to_settle"] = statistics.seeds_to_settle(
-                    statistics.estimate(lead), strictest
-                )
+                row["seeds_to_settle"] = statistics.seeds_to_settle(lead, strictest)
     return rows
 
 
-def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
+def _tests(study: StudyResults) -> Iterator[tuple[Row, Scores]]:
     """Each row, and its lead on each seed."""
     for claim in (each for made in study.plan.study.claims for each in _spelt_out(made, study)):
         if absent := claim.absent_from(
             [r.cell.value(claim.axis) for r in study.where(claim.where)]
         ):
             reason = f"the study has no such cell with {claim.axis} {spelt(absent[0])}"
-            yield _untestable(study, claim, reason), []
+            yield _untestable(study, claim, reason), Scores({})
             continue
         axes, tested = study.varying(study.results, but=[claim.axis]), False
         for at, results in group(study.where(claim.where), axes):
@@ -55,40 +55,47 @@ def _tests(study: StudyResults) -> Iterator[tuple[Row, list[float]]]:
                 cell += f": by more than with {describe(claim.more_than)}"
             if len(found := [pair for pair in pairs if pair]) < len(pairs):
                 continue
-            leads = [_gaps(*(result.scores(claim.metric) for result in pair)) for pair in found]
-            lead = _gaps(*leads) if claim.more_than else leads[0]
+            leads = [a.scores(claim.metric) - b.scores(claim.metric) for a, b in found]
+            lead = leads[0] - leads[1] if claim.more_than else leads[0]
             row: Row = dict.fromkeys(CLAIM_COLUMNS) | {
                 "study": study.plan.name,
                 "method": _name(found[0][0], claim.axis),
                 "beats": _name(found[0][1], claim.axis),
                 "cell": cell,
                 "metric": claim.metric,
-                "seeds": len(lead),
+                "seeds": len(lead.by_seed),
                 "run_ids": " ".join(first.run_ids for first, _ in found),
                 "other_run_ids": " ".join(second.run_ids for _, second in found),
-                "note": "; ".join(unequal_treatment(found, [claim.axis])),
+                "note": "; ".join(unequal_treatment(found, [claim.axis]).values()),
                 "older_code": any(result.older_code for pair in found for result in pair),
             }
-            least = _least_error(found[0][0], claim.metric, list(lead.values()))
-            if any(result.diverged for pair in found for result in pair):
-                row["verdict"] = "diverged"
-            if any(first.repeats(second) for first, second in found):
-                row["verdict"] = "same runs"
-            elif test := statistics.paired(lead, dict.fromkeys(lead, 0), least):
-                row |= {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
             tested = True
-            yield row, list(lead.values())
+            if study.smoke:
+                yield row | {"verdict": "no verdict", "note": "this is a smoke test"}, lead
+            else:
+                yield row | _outcome(found, lead, claim.metric, row["note"]), lead
         if not tested:
             reason = f"no two of their cells agree in {', '.join(axes)}"
-            yield _untestable(study, claim, reason), []
+            yield _untestable(study, claim, reason), Scores({})
 
 
-def _least_error(result: Result, name: str, leads: list[float]) -> float:
-    """Without it, seeds that happen to agree would make any lead significant."""
-    metric = metrics.find(name)
-    if metric.kind in ("accuracy", "points") and leads:
-        return statistics.least_error(leads, result.scored_images)
-    return 0 if metric.kind == "cost" else 0.5 * 10**-metric.decimals
+def _outcome(pairs: list[tuple[Result, Result]], lead: Scores, metric: str, note: str) -> Row:
+    """The test's figures, and a verdict if something other than the test decides it."""
+    cells = [result for pair in pairs for result in pair]
+    if mishap := next((result.mishap for result in cells if result.mishap), None):
+        return {"verdict": mishap}
+    if any(first.repeats(second) for first, second in pairs):
+        return {"verdict": "same runs"}
+    for record in (record for result in cells for record in result.records[:1]):
+        if reason := fixed_by_protocol(record, metric):
+            return {"verdict": "not measured", "note": reason}
+    if not (test := statistics.paired(lead)):
+        return {}
+    found: Row = {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
+    if any(pair[0 if test.mean > 0 else 1].collapsed for pair in pairs):
+        found["verdict"] = "collapsed"  # a model that learns nothing also forgets nothing
+    remarks = [f"{r.cell.label} has runs at chance level" for r in cells if r.collapsed]
+    return found | {"note": "; ".join(dict.fromkeys(filter(None, [note, *remarks])))}
 
 
 def _untestable(study: StudyResults, claim: Claim, note: str) -> Row:
@@ -120,10 +127,6 @@ def _pair(results: list[Result], claim: Claim) -> tuple[Result, Result] | None:
         for name in (claim.method, claim.beats)
     )
     return (first[-1], second[-1]) if first and second else None
-
-
-def _gaps(first: dict[int, float], second: dict[int, float]) -> dict[int, float]:
-    return {seed: first[seed] - second[seed] for seed in first if seed in second}
 
 
 def _name(result: Result, axis: str) -> str:

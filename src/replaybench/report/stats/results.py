@@ -13,16 +13,19 @@ from replaybench.plan.runs import Run
 from replaybench.plan.studies import FEWEST_SEEDS, Values
 from replaybench.report.finished import FinishedRun
 from replaybench.report.measures import add_measures
-from replaybench.report.stats.statistics import Estimate, estimate
+from replaybench.report.stats.sampling import EVEN_TEST_SETS, has_collapsed, metric_variance
+from replaybench.report.stats.statistics import Estimate, Scores, estimate
 from replaybench.spec import metrics
 from replaybench.spec.settings import Settings
 
 Record = dict[str, Any]
 Row = dict[str, Any]
-EVEN_TEST_SETS = "cifar10", "cifar100", "tiny_imagenet"
 
 
 def metric_of(record: Record, metric: str) -> float | None:
+    """A record's value of a metric. None if it has none, or if the protocol alone decides it."""
+    if fixed_by_protocol(record, metric):
+        return None
     if metric == "forward_transfer":
         return _forward_transfer(record)
     if metric == "final_acc_per_class" and metric not in record:  # as the earliest records lack it
@@ -33,13 +36,34 @@ def metric_of(record: Record, metric: str) -> float | None:
     return next((holder[metric] for holder in holders if metric in holder), None)
 
 
+def fixed_by_protocol(record: Record, metric: str) -> str | None:
+    """Why every method has the same value of this metric under the run's protocol, if it has."""
+    within_task = record["settings"].get("predict_over") == "task"
+    tasks = record["task_classes"]
+    if metric == "forward_transfer" and all(tasks) and not within_task:
+        return "a class is not predicted before it is learned, unless 'predict_over' is task"
+    if metric == "newest_task_errors" and within_task:
+        return "with 'predict_over: task', no image is given a class of another task"
+    if metric == "within_task_acc" and all(len(classes) == 1 for classes in tasks):
+        return "each task has one class"
+    if metric == "mislabelled" and not record["settings"].get("label_noise"):
+        return "there is no 'label_noise'"
+    return None
+
+
 def _forward_transfer(record: Record) -> float | None:
     """Accuracy on each task just before it is learned, less that of guessing."""
-    matrix, classes = record["acc_matrix"], sum(map(len, record["task_classes"]))
+    matrix, tasks = record["acc_matrix"], record["task_classes"]
     if record.get("learning_acc") is None or len(matrix) < 2:
         return None
-    before = [matrix[task - 1][task] for task in range(1, len(matrix))]
-    return None if None in before else sum(before) / len(before) - 100 / classes
+    gains = []
+    for task in range(1, len(matrix)):
+        if (before := matrix[task - 1][task]) is None:
+            return None
+        within_task = record["settings"].get("predict_over") == "task"
+        choices = len(tasks[task]) if within_task else sum(map(len, tasks))
+        gains.append(before - 100 / choices)
+    return sum(gains) / len(gains)
 
 
 @dataclass(frozen=True)
@@ -56,6 +80,10 @@ class Result:
     """If so, one older version made all of its runs."""
     runs: Sequence[FinishedRun] = ()
     """With their files, for those that count."""
+    failed: int = 0
+    """How many of its runs, or of its search's, failed in this build."""
+    collapsed: int = 0
+    """How many of its leading runs ended no better than guessing."""
 
     @property
     def settings(self) -> Settings:
@@ -72,7 +100,14 @@ class Result:
 
         The order of seeds is fixed beforehand, so which ones count never depends on their results.
         """
-        return not self.complete and not self.diverged and self.leading >= FEWEST_SEEDS
+        return not self.complete and not self.mishap and self.leading >= FEWEST_SEEDS
+
+    @property
+    def mishap(self) -> str | None:
+        """`diverged` or `failed`, if a run did. Its other seeds are not averaged without it."""
+        if self.diverged:
+            return "diverged"
+        return "failed" if self.failed else None
 
     @property
     def counted(self) -> list[tuple[Run, Record]]:
@@ -94,15 +129,6 @@ class Result:
         return {run.name for run, _ in self.finished}, ends
 
     @property
-    def scored_images(self) -> int:
-        """Early records do not say. For those this is too few, if anything."""
-        run, record = self.finished[0]
-        s, usual = run.settings, run.source.train_images // 10
-        share = (s.classes or run.source.classes) / run.source.classes
-        fewest = min(usual, (s.test_per_class or usual) * run.source.classes) * share
-        return record.get("scored_images") or max(1, int(fewest))
-
-    @property
     def run_ids(self) -> str:
         return " ".join(run.run_id for run, _ in self.counted or self.finished)
 
@@ -112,10 +138,15 @@ class Result:
         known = {seed: value for seed, value in values.items() if value is not None}
         return known if len(known) == len(values) else {}
 
-    def scores(self, metric: str) -> dict[int, float]:
-        """By seed, signed so that higher is better."""
+    def scores(self, metric: str) -> Scores:
+        """By seed, signed so that higher is better, with the test set's share of their error."""
+        if not (values := self.by_seed(metric)):
+            return Scores({})
+        mean = sum(values.values()) / len(values)
+        variances = [metric_variance(run, record, metric, mean) for run, record in self.counted]
         sign = -1 if metrics.find(metric).better == "lower" else 1
-        return {seed: sign * value for seed, value in self.by_seed(metric).items()}
+        signed = {seed: sign * value for seed, value in values.items()}
+        return Scores(signed, sum(variances) / len(variances))
 
     def estimate(self, metric: str) -> Estimate | None:
         values = list(self.by_seed(metric).values())
@@ -127,6 +158,8 @@ class StudyResults:
     plan: StudyPlan
     results: list[Result]
     quoted: Sequence[Quoted] = ()
+    smoke: bool = False
+    """Its runs only show that the pipeline works, so nothing is judged or ranked."""
 
     @property
     def title(self) -> str:
@@ -140,6 +173,13 @@ class StudyResults:
         axes = (key for key in self.plan.axes if key not in but)
         return [key for key in axes if len(group(results, [key])) > 1]
 
+    def spreads_over(self, results: Sequence[Result], key: str) -> bool:
+        """Whether a setting is an axis of these cells, or differs among those that use it."""
+        using = [r for r in results if key not in r.cell.idle]
+        if key == "buffer":
+            using = [result for result in using if result.settings.buffer]
+        return key in self.varying(results) or len(group(using, [key])) > 1
+
 
 def group(results: Sequence[Result], keys: Sequence[str]) -> list[tuple[Values, list[Result]]]:
     """Cells by their values on `keys`, in order of first appearance."""
@@ -149,9 +189,18 @@ def group(results: Sequence[Result], keys: Sequence[str]) -> list[tuple[Values, 
     return [({k: own[0].cell.value(k) for k in keys}, own) for own in groups.values()]
 
 
+def _failures(records: Records, names: Sequence[str]) -> int:
+    """How many of these runs have no record because they, or a run that they start from, failed."""
+    if not records.plan.failed:
+        return 0
+    unfinished = (records.plan.runs[name] for name in names if not records.has_ended(name))
+    lineages = ({each.name for each in (run, *run.ancestors)} for run in unfinished)
+    return sum(not lineage.isdisjoint(records.plan.failed) for lineage in lineages)
+
+
 def gather(records: Records) -> list[StudyResults]:
     loaded: dict[str, Record] = {}
-    studies = []
+    studies, smoke = [], records.plan.smoke
     for study in records.plan.studies:
         results = []
         for index, cell in enumerate(study.cells):
@@ -168,7 +217,11 @@ def gather(records: Records) -> list[StudyResults]:
             older = any(records.is_stale(run.name) for run, _ in finished)
             files = [(records.find(run.name), record) for run, record in finished[:leading]]
             runs = [FinishedRun.at(records.project, file, record) for file, record in files if file]
-            results.append(Result(cell, planned, finished, leading, diverged, older, runs))
-        studies.append(StudyResults(study, results, quoted_by(study, records.project)))
+            failed = _failures(records, names or cell.trials)
+            collapsed = 0 if smoke else sum(has_collapsed(*each) for each in finished[:leading])
+            results.append(
+                Result(cell, planned, finished, leading, diverged, older, runs, failed, collapsed)
+            )
+        studies.append(StudyResults(study, results, quoted_by(study, records.project), smoke))
     add_measures(records, loaded)
     return studies

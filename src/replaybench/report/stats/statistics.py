@@ -10,9 +10,8 @@ from replaybench.plan.studies import FEWEST_SEEDS
 ALPHA = 0.05
 WIDEST_POINTS = 8
 MARGIN_POINTS = 2
-SEEDS_FOR_TIES = 5
-"""With fewer, a paired test misses even large gaps, so its silence says nothing."""
 POWER, MOST_SEEDS = 0.8, 1000
+SMALLEST_P = 1e-30
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,26 @@ class Difference:
     high: float
     p: float
     """Two-sided."""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """One side of a comparison, or the lead of one side over another. Higher is better."""
+
+    by_seed: Mapping[int, float]
+    test_variance: float = 0
+    """What another test set would add to the variance of their mean. More seeds do not lower it."""
+
+    def __sub__(self, other: "Scores") -> "Scores":
+        """The lead on each seed that both have. The sides are taken to err independently."""
+        shared = [seed for seed in self.by_seed if seed in other.by_seed]
+        leads = {seed: self.by_seed[seed] - other.by_seed[seed] for seed in shared}
+        return Scores(leads, self.test_variance + other.test_variance)
+
+    @property
+    def mean(self) -> float:
+        """Over the seeds."""
+        return statistics.fmean(self.by_seed.values())
 
 
 def estimate(values: Sequence[float]) -> Estimate:
@@ -88,39 +107,52 @@ def standard_error(spread: float, kind: str, runs: int) -> float | None:
     return spread / divisors[kind] if kind in divisors else None
 
 
-def seeds_to_settle(lead: Estimate, alpha: float) -> int | None:
-    """How many seeds in all give a paired test its power, if the lead and its spread hold."""
+def _margin(seed_error: float, seeds: int, test_variance: float, alpha: float) -> float:
+    """Half of the interval of a lead: the seeds' margin and the test set's, added in squares.
+
+    This is Banerjee's interval. Unlike Welch's, it never narrows when either variance grows.
+    """
+    from scipy.special import ndtri, stdtrit
+
+    of_seeds = stdtrit(seeds - 1, alpha / 2) * seed_error
+    return math.hypot(of_seeds, ndtri(alpha / 2) * math.sqrt(test_variance))
+
+
+def paired(lead: Scores) -> Difference | None:
+    """Test a lead against 0, counting both the seeds and the finite test set.
+
+    `p` is the level at which the interval just reaches 0. With no test-set variance this is the
+    paired t-test, and with no variance between seeds a z-test. None for fewer than two seeds.
+    """
+    if len(lead.by_seed) < 2:
+        return None
+    found = estimate(list(lead.by_seed.values()))
+
+    def margin(alpha: float) -> float:
+        return _margin(found.se or 0, found.n, lead.test_variance, alpha)
+
+    low, high = math.log(SMALLEST_P), 0.0
+    for _ in range(50):  # bisect the logarithm of p
+        middle = (low + high) / 2
+        low, high = (low, middle) if margin(math.exp(middle)) < abs(found.mean) else (middle, high)
+    half = margin(ALPHA)
+    return Difference(found.mean, found.mean - half, found.mean + half, math.exp(high))
+
+
+def seeds_to_settle(lead: Scores, alpha: float) -> int | None:
+    """How many seeds in all would give the test its power, if a positive lead and its spread hold.
+
+    None if no number would, as when the lead is within the test set's own margin.
+    """
     from scipy.special import stdtrit
 
-    if lead.se is None or not lead.mean:
-        return None
-    deviation = lead.se * math.sqrt(lead.n)
-    for count in range(max(lead.n + 1, FEWEST_SEEDS), MOST_SEEDS + 1):
-        needed = stdtrit(count - 1, 1 - alpha / 2) + stdtrit(count - 1, POWER)
-        if abs(lead.mean) * math.sqrt(count) >= needed * deviation:
+    deviation = statistics.stdev(lead.by_seed.values())
+    for count in range(max(len(lead.by_seed) + 1, FEWEST_SEEDS), MOST_SEEDS + 1):
+        error = deviation / math.sqrt(count)
+        unlucky = lead.mean - stdtrit(count - 1, POWER) * error
+        if unlucky > _margin(error, count, lead.test_variance, alpha):
             return count
     return None
-
-
-def paired(
-    first: Mapping[int, float], second: Mapping[int, float], least_error: float = 0
-) -> Difference | None:
-    """A t-test of first less second, over the seeds that both have."""
-    gaps = [first[seed] - second[seed] for seed in first if seed in second]
-    if len(gaps) < 2:
-        return None
-    lead = estimate(gaps)
-    return _t_interval(lead.mean, max(lead.se or 0, least_error), lead.n - 1, ALPHA)
-
-
-def least_error(leads: Sequence[float], images: int) -> float:
-    """For a lead in points. It is known no better than to one image.
-
-    Seeds that all give the same lead are one measurement, whose noise is the test set's: at most
-    that of two independent accuracies of 50%.
-    """
-    alike = max(leads, default=0) - min(leads, default=0) < 1e-9
-    return 100 * math.sqrt(0.5 / images) if alike else 100 / images
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
@@ -163,14 +195,13 @@ def cost_verdict(ours: float, theirs: Estimate) -> str:
     return "higher" if ours > theirs.mean else "lower"
 
 
-def best_and_tied(entries: Sequence[Mapping[int, float]]) -> list[bool]:
-    """Which entries, each a score by seed, are the highest or not significantly below it.
-    With few seeds, only the highest is."""
-    if len(entries) < 2 or min(map(len, entries)) < 2:
+def best_and_tied(entries: Sequence[Scores]) -> list[bool]:
+    """Which entries have the highest mean, or trail it by a lead whose 95% interval includes 0.
+
+    None of them, unless each has enough seeds for a verdict.
+    """
+    if not entries or min(len(entry.by_seed) for entry in entries) < FEWEST_SEEDS:
         return [False] * len(entries)
-    best = max(entries, key=lambda entry: statistics.fmean(entry.values()))
-    if min(map(len, entries)) < SEEDS_FOR_TIES:
-        return [statistics.fmean(e.values()) == statistics.fmean(best.values()) for e in entries]
-    tests = [paired(best, entry) for entry in entries if entry is not best]
-    adjusted = iter(holm([test.p if test else 1.0 for test in tests]))
-    return [entry is best or next(adjusted) >= ALPHA for entry in entries]
+    best = max(entries, key=lambda entry: entry.mean)
+    tests = (paired(best - entry) for entry in entries)
+    return [test is None or test.low <= 0 for test in tests]

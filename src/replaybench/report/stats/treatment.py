@@ -4,39 +4,66 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from replaybench.plan.grid import TUNED
-from replaybench.report.stats.results import Result
+from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.wording import in_prose, listed, noun, spell
 from replaybench.spec.settings import affecting
 
 
-def unequal_treatment(groups: Iterable[Sequence[Result]], shown: Sequence[str] = ()) -> list[str]:
-    """A phrase for each setting that differs within some group, such as "the head is cosine for
-    ER-ACE, and linear for the others". One that was tuned for all is equal treatment. `shown` are
-    the axes on which the cells are meant to differ."""
+def unequal_treatment(
+    groups: Iterable[Sequence[Result]], shown: Sequence[str] = ()
+) -> dict[str, str]:
+    """By setting, a phrase for each that differs within some group without being what is studied.
+
+    An example is "the head is cosine for ER-ACE, and linear for the others". What is studied are
+    the axes `shown`, and the plugins and options that define a variant. A setting that was tuned
+    for all is equal treatment.
+    """
     ignored = {"method", "seed", *affecting("watching")}
     values: dict[str, dict[str, dict[str, None]]] = {}  # by key, then by the cell's label
     sometimes_idle = set()
-    for group in groups:
-        treatments = [(result, _treatment(result)) for result in group]
+    for cells in groups:
+        treatments = [(result, _treatment(result)) for result in cells]
         for key in dict.fromkeys(key for _, own in treatments for key in own):
             having = [(result, own[key]) for result, own in treatments if key in own]
-            if key in ignored or len({value for _, value in having}) == 1:
+            if key in ignored or len({v for r, v in having if not _defines(key, r)}) <= 1:
                 continue
             if key in shown and all(value == spell(key, r.cell.value(key)) for r, value in having):
                 continue
-            if len(having) < len(group):
+            if len(having) < len(cells):
                 sometimes_idle.add(key)
             for result, value in having:
                 values.setdefault(key, {}).setdefault(result.cell.label, {})[value] = None
-    phrases = (_phrase(key, by_label, key in sometimes_idle) for key, by_label in values.items())
-    return list(filter(None, phrases))
+    phrases = {key: _phrase(key, own, key in sometimes_idle) for key, own in values.items()}
+    return {key: phrase for key, phrase in phrases.items() if phrase}
+
+
+def _defines(key: str, result: Result) -> bool:
+    """Whether the cell is a variant that chooses this plugin, or this option of one."""
+    of_plugin = "." in key or key in ("selector", "adapter")
+    return of_plugin and result.cell.origins.get(key) == f"the variant {result.cell.variant}"
+
+
+def differences(study: StudyResults, results: Sequence[Result]) -> dict[str, str]:
+    """The unequal treatment among those of these cells that are compared with each other."""
+    return unequal_treatment(*compared(study, results))
+
+
+def compared(
+    study: StudyResults, results: Sequence[Result]
+) -> tuple[list[list[Result]], list[str]]:
+    """The groups of cells that are held against each other, and the axes that tell groups apart."""
+    rivals = [result for result in results if not result.cell.is_ceiling]
+    axes = study.varying(rivals, but=["method"])
+    if len(group(rivals, ["method"])) == 1:
+        return [rivals], axes
+    return [own for _, own in group(rivals, axes)], axes
 
 
 def varying_within(groups: Iterable[Sequence[Result]], shown: Sequence[str]) -> list[str]:
     """The names of the settings, beside those `shown`, that differ within some group."""
     ignored, found = {"seed", *affecting("watching"), *shown}, []
-    for group in groups:
-        treatments = [_treatment(result) for result in group]
+    for cells in groups:
+        treatments = [_treatment(result) for result in cells]
         for key in (key for own in treatments for key in own if key not in ignored):
             if len({own[key] for own in treatments if key in own}) > 1:
                 found.append(noun(key))

@@ -41,6 +41,8 @@ def disfavour(row: Row) -> tuple[int, bool]:
 
 
 def verdict_of(study: StudyResults, match: Match) -> Row:
+    if study.smoke:
+        match = replace(match, doubts=["this is a smoke test"])
     row, notes, theirs = match.row, match.marks + match.notes, match.figure
     entry: Row = dict.fromkeys(VERDICT_COLUMNS) | {
         "study": study.plan.name,
@@ -82,12 +84,14 @@ def verdict_of(study: StudyResults, match: Match) -> Row:
             entry["run_ids"] += f" | {other.run_ids}"
     if ours is None:
         verdict = "not run" if lacking and not lacking.planned else "missing"
-        if lacking and lacking.diverged:
-            verdict = "diverged"
+        if lacking and lacking.mishap:
+            verdict = lacking.mishap
         notes.insert(0, _why_missing(lacking))
     else:
         if result.interim:
             notes.append(f"the first {result.leading} of {result.planned} seeds, the rest missing")
+        if result.collapsed:
+            notes.append(f"{result.collapsed} of our runs ended at chance level")
         entry |= {"ours": ours.mean, "ours_se": ours.se, "ours_runs": ours.n}
         entry["difference"] = ours.mean - theirs.mean
         if match.doubts:
@@ -138,6 +142,8 @@ def _why_missing(result: Result | None) -> str:
         return "there is no copy of the data"
     if result.diverged:
         return f"{result.diverged} of {result.planned} runs diverged"
+    if result.failed:
+        return f"{result.failed} of its runs failed"
     if result.counted:
         return "these runs do not measure it"
     return f"{len(result.finished)} of {result.planned} runs have finished"

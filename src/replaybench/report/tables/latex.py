@@ -1,78 +1,164 @@
 """Write booktabs tables, which need no other package, and documents of them."""
 
-import itertools
 import logging
+import math
 import os
 import re
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from replaybench.report.manifest import PDF_MARK
+from replaybench.report.tables import fitting
+from replaybench.report.tables.fitting import Block, lines_of, width_of
 from replaybench.report.tables.layout import TableLayout, Text
 from replaybench.util.files import write_bytes
 
 log = logging.getLogger(__name__)
-ROWS_PER_TABLE = 45
-LONGEST_CELL = 30  # characters, in a table that is too wide
-FONTS = {125: "footnotesize", 140: "scriptsize"}
+COLUMN, NARROW_PAGE, WIDE_PAGE = 234, 345, 486
+"""In points: a column and the text of a two-column paper, and the text of LaTeX's own `article`."""
+LINES_PER_FLOAT = 50
 
 
-def _row(cells: Sequence[Text], runs: str = "") -> str:
-    return " & ".join(cell.tex for cell in cells) + r" \\" + (f" % runs: {runs}" if runs else "")
+def table(layout: TableLayout, name: str) -> str:
+    """The table as floats that fit both a one-column and a two-column paper.
+
+    If it must be broken for a narrow page, the file has both forms, and LaTeX takes one.
+    """
+    aside = [f"% {' '.join(layout.aside.split())}"] if layout.aside else []
+    label = layout.label or f"tab:{name}"
+    columns = list(range(len(layout.head)))
+    plain = [fitting.measure(layout, columns, math.inf, broken) for broken in (False, True)]
+    for room, kind in (COLUMN, "table"), (NARROW_PAGE, "table*"):
+        if block := next((block for block in plain if block.width <= room), None):
+            return "\n".join([*aside, *_floats(layout, [block], label, kind)]) + "\n"
+    narrow, wide = (fitting.fit(layout, room) for room in (NARROW_PAGE, WIDE_PAGE))
+    lines = _floats(layout, wide, label, "table*")
+    if (needed := max(block.width for block in wide)) > NARROW_PAGE:
+        choice = rf"\ifdim\textwidth>{needed:.0f}pt % the same table follows for a narrower page"
+        lines = [choice, *lines, r"\else", *_floats(layout, narrow, label, "table*"), r"\fi"]
+    return "\n".join([*aside, *lines]) + "\n"
 
 
-def _wrapped(cell: Text) -> Text:
-    if len(cell.tex) <= LONGEST_CELL or "$" in cell.tex or "Umathcode" in cell.tex:
-        return cell
-    return Text(rf"\parbox[t]{{{LONGEST_CELL // 2}em}}{{\raggedright {cell.tex}\strut}}")
+def tabular(layout: TableLayout) -> str:
+    """The table as one bare `tabular`, with no float, caption, note or size of type."""
+    columns = list(range(len(layout.head)))
+    block = fitting.whole(layout, WIDE_PAGE) or fitting.measure(layout, columns, math.inf)
+    rows = [row for row, _ in _body(layout, block)]
+    return "\n".join(_tabular(layout, block, rows)) + "\n"
 
 
-def _spans(spans: Sequence[tuple[Text, int]]) -> list[str]:
-    cells, rules = [], []
-    for (title, width), end in zip(spans, itertools.accumulate(w for _, w in spans), strict=True):
-        if title.tex:
-            cells.append(Text(rf"\multicolumn{{{width}}}{{c}}{{{title.tex}}}"))
-            rules.append(rf"\cmidrule(lr){{{end - width + 1}-{end}}}")
-        else:
-            cells += [Text()] * width
-    return [_row(cells), " ".join(rules)] if rules else []
-
-
-def table(layout: TableLayout, label: str) -> str:
-    """A long body goes on in further floats, each with the same head."""
-    head = [*_spans(layout.spans), _row(layout.head)]
-    body = [_row(cells, runs) for cells, runs in layout.body]
-    if _font([head[-1], *body]) == "tiny":
-        body = [_row([*map(_wrapped, cells)], runs) for cells, runs in layout.body]
+def _floats(layout: TableLayout, blocks: Sequence[Block], label: str, kind: str) -> list[str]:
+    """What is too long for a page goes on in further floats. The last has the note."""
+    room = COLUMN if kind == "table" else NARROW_PAGE
+    words = lines_of(layout.note, room) + 1.5 * lines_of(layout.caption, 0.8 * room)
+    floats = _paged(layout, blocks, max(15, LINES_PER_FLOAT - words))
     lines = []
-    for start in range(0, len(body), ROWS_PER_TABLE):
+    for place, tabulars in enumerate(floats):
+        caption = rf"\caption{{{layout.caption.tex}}}\label{{{label}}}"
         lines += [
-            r"\begin{table}[htbp]",
+            rf"\begin{{{kind}}}[htbp]",
             r"\centering",
-            rf"\caption{{{layout.caption.tex}}}\label{{tab:{label}}}"
-            if start == 0
-            else r"\addtocounter{table}{-1}\caption{Continued.}",
-            rf"\smallskip\{_font([head[-1], *body])}\setlength{{\tabcolsep}}{{4pt}}",
-            rf"\begin{{tabular}}{{{layout.alignment}}}",
-            r"\toprule",
-            *head,
-            r"\midrule",
-            *body[start : start + ROWS_PER_TABLE],
-            r"\bottomrule",
-            r"\end{tabular}",
-            r"\end{table}",
+            r"\addtocounter{table}{-1}\caption{Continued.}" if place else caption,
+            r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
+            "\n\\par\\medskip\n".join("\n".join(each) for each in tabulars),
         ]
-    return "\n".join(lines) + "\n"
+        if layout.note.tex and place == len(floats) - 1:
+            lines.append(rf"\par\smallskip\parbox{{\linewidth}}{{\sloppy {layout.note.tex}}}")
+        lines.append(rf"\end{{{kind}}}")
+    return lines
 
 
-def _font(rows: Sequence[str]) -> str:
-    """A smaller one for a table that would run off the page, judging by its characters."""
-    cells = (re.sub(r"\\[a-z]+|[${}^]", "", row.partition(r" \\")[0]).split(" & ") for row in rows)
-    width = sum(2 + max(map(len, column)) for column in zip(*cells, strict=False))
-    return next((font for most, font in FONTS.items() if width <= most), "tiny")
+def _paged(layout: TableLayout, blocks: Sequence[Block], most: float) -> list[list[list[str]]]:
+    """For each float, its tabulars. A block is cut only if it is too long for a float alone."""
+    head = 4 + len(layout.titles)
+    floats: list[list[list[str]]] = []
+    used = math.inf
+    for block in blocks:
+        rows = list(_body(layout, block))
+        if used + head + sum(lines for _, lines in rows) > most:
+            floats.append([])
+            used = 0
+        used += head
+        taken: list[str] = []
+        for row, lines in rows:
+            if taken and used + lines > most:
+                floats[-1].append(_tabular(layout, block, taken))
+                floats.append([])
+                taken, used = [], head
+            taken.append(row)
+            used += lines
+        floats[-1].append(_tabular(layout, block, taken))
+    return floats
+
+
+def _tabular(layout: TableLayout, block: Block, rows: Sequence[str]) -> list[str]:
+    alignment = "".join(layout.alignment[column] for column in block.columns)
+    head = [
+        _broken(layout.head[column], width, "b", side)
+        for column, width, side in zip(block.columns, block.widths, alignment, strict=True)
+    ]
+    return [
+        rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
+        r"\toprule",
+        *_spans(layout, block),
+        _row(head),
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}",
+    ]
+
+
+def _spans(layout: TableLayout, block: Block) -> Iterator[str]:
+    for spans in fitting.spans_in(layout, block.columns):
+        cells, rules, start = [], [], 0
+        for title, count in spans:
+            end = start + count
+            if title.tex:
+                room = Block([], block.widths[start:end]).width
+                edge = "c@{}" if end == len(block.columns) else "c"
+                words = _broken(title, room, "b", "c")
+                cells.append(rf"\multicolumn{{{count}}}{{{edge}}}{{{words}}}")
+                rules.append(rf"\cmidrule({'lr' if edge == 'c' else 'l'}){{{start + 1}-{end}}}")
+            else:
+                cells += [""] * count
+            start = end
+        yield from (_row(cells), " ".join(rules))
+
+
+def _body(layout: TableLayout, block: Block) -> Iterator[tuple[str, float]]:
+    """Each row's LaTeX, and its height in lines."""
+    for place, (cells, runs) in enumerate(layout.body):
+        if len(cells) < len(layout.head):
+            heading = _broken(cells[0], block.width, "t", "l")
+            row = _row([rf"\multicolumn{{{len(block.columns)}}}{{@{{}}l@{{}}}}{{{heading}}}"])
+            lines = lines_of(cells[0], block.width)
+        else:
+            shown = [
+                (cells[c], width) for c, width in zip(block.columns, block.widths, strict=True)
+            ]
+            row = _row([_broken(cell, width, "t", "l") for cell, width in shown], runs)
+            lines = max(lines_of(cell, width) for cell, width in shown)
+        if place and place in layout.gaps:
+            yield f"\\addlinespace[3pt]\n{row}", lines + 0.35
+        else:
+            yield row, lines
+
+
+def _row(cells: Sequence[str], runs: str = "") -> str:
+    return " & ".join(cells) + r" \\" + (f" % runs: {runs}" if runs.strip(" |") else "")
+
+
+def _broken(cell: Text, width: float, baseline: str, side: str) -> str:
+    """The cell's LaTeX, in several lines if it is wider than `width`."""
+    if width_of(cell) <= width + 1e-6:
+        return cell.tex
+    words = cell.tex if cell.has_formula else re.sub(r"(/|\\_)", r"\1\\allowbreak{}", cell.tex)
+    shape = r"\raggedright" if side == "l" else r"\centering"
+    return rf"\parbox[{baseline}]{{{width / fitting.EM:.2f}em}}{{{shape}\strut {words}\strut}}"
 
 
 def document(studies: Sequence[Sequence[str]]) -> str:
@@ -82,12 +168,9 @@ def document(studies: Sequence[Sequence[str]]) -> str:
     """
     lines = [r"\documentclass{article}", r"\usepackage[margin=15mm]{geometry}"]
     lines += [r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
-    box = r"width=\linewidth,height=0.6\textheight,keepaspectratio"
     for files in studies:
         for file in files:
-            picture = (
-                rf"\begin{{figure}}[htbp]\centering\includegraphics[{box}]{{{file}}}\end{{figure}}"
-            )
+            picture = rf"\begin{{figure}}[htbp]\centering\includegraphics{{{file}}}\end{{figure}}"
             lines.append(picture if file.endswith(".pdf") else rf"\input{{{file}}}")
         lines.append(r"\clearpage")
     return "\n".join([*lines, r"\end{document}"]) + "\n"

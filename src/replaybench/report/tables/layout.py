@@ -136,18 +136,29 @@ class Text:
     def plain(self) -> str:
         return html.unescape(re.sub("<[^>]*>", "", self.html))
 
+    @property
+    def has_formula(self) -> bool:
+        """Whether it holds one of the user's."""
+        return any(formula in self.tex for formula in _maths)
+
     def of(self, runs: str | None) -> "Text":
         return replace(self, runs=runs or "")
 
 
 DASH = Text("--", "&ndash;")
 PLUS_MINUS = Text(r"$\pm$", "±")
+COLLAPSED = Text(r"$^\ddagger$", "<sup>‡</sup>")
 OLDER = Text(r"$^\dagger$", "<sup>†</sup>")
 
 
 def text(words: str) -> Text:
     """Whatever characters it holds, it stays text."""
     return Text(escape(words), _as_html(words))
+
+
+def italic(words: Text) -> Text:
+    """The same text in italics."""
+    return Text(rf"\textit{{{words.tex}}}", f"<i>{words.html}</i>", words.runs)
 
 
 def marked(words: str, older_code: bool) -> Text:
@@ -179,10 +190,45 @@ def plus_minus(mean: float, se: float | None, decimals: int, bold: bool = False)
 
 @dataclass(frozen=True)
 class TableLayout:
+    """A table's words and figures, before they are fitted to a page."""
+
     caption: Text
     alignment: str
+    """For each column, `l` for words or `c` for figures."""
     head: list[Text]
     body: list[tuple[list[Text], str]]
-    """Each row's cells, and the run ids behind them all."""
-    spans: list[tuple[Text, int]] = field(default_factory=list)
-    """A row above the head: titles, and the columns that each covers."""
+    """Each row's cells, and the run ids behind them all. A lone cell heads the rows below it."""
+    titles: list[list[tuple[Text, int]]] = field(default_factory=list)
+    """Rows above the head: titles, and the columns that each covers."""
+    note: Text = field(default_factory=Text)
+    """Set below the table."""
+    aside: str = ""
+    """For the author alone: a comment in LaTeX."""
+    label: str | None = None
+    gaps: frozenset[int] = frozenset()
+    """The rows that begin a group."""
+
+    @property
+    def spans(self) -> list[tuple[Text, int]]:
+        """The row of titles just above the head, if there is one."""
+        return self.titles[-1] if self.titles else []
+
+    def without_empty_columns(self) -> "TableLayout":
+        """The table without the columns that hold only blanks or dashes."""
+        rows = [cells for cells, _ in self.body if len(cells) == len(self.head)]
+        used = [
+            column == 0 or any(cells[column].tex not in ("", DASH.tex) for cells in rows)
+            for column in range(len(self.head))
+        ]
+        spans = []
+        for row in self.titles:
+            flags = iter(used)
+            counts = [(title, sum(itertools.islice(flags, width))) for title, width in row]
+            spans.append([span for span in counts if span[1]])
+        return replace(
+            self,
+            alignment="".join(itertools.compress(self.alignment, used)),
+            head=[*itertools.compress(self.head, used)],
+            body=[([*itertools.compress(cells, used)], runs) for cells, runs in self.body],
+            titles=[row for row in spans if any(title.tex for title, _ in row)],
+        )

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
+from replaybench.plan.displays import Table
 from replaybench.plan.quoted import Quoted
-from replaybench.plan.studies import Table, Values
-from replaybench.report import protocol
-from replaybench.report.stats.results import Result, StudyResults, group
-from replaybench.report.stats.statistics import SEEDS_FOR_TIES, best_and_tied
-from replaybench.report.stats.treatment import unequal_treatment, varying_within
+from replaybench.plan.values import Values
+from replaybench.report.stats.results import Result, StudyResults, fixed_by_protocol, group
+from replaybench.report.stats.statistics import best_and_tied
+from replaybench.report.tables import captions
 from replaybench.report.tables.layout import (
+    COLLAPSED,
     DASH,
-    OLDER,
-    PLUS_MINUS,
     TableLayout,
     Text,
     joined,
@@ -19,9 +18,12 @@ from replaybench.report.tables.layout import (
     plus_minus,
     text,
 )
-from replaybench.report.wording import capital, describe, heading, in_prose, listed, span, spell
+from replaybench.report.wording import capital, describe, heading, spell
 from replaybench.spec import metrics as known
 from replaybench.spec import parts
+from replaybench.spec.settings import affecting
+
+ABSENT = "these runs do not measure it"
 
 
 def cost(value: float) -> str:
@@ -33,60 +35,89 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
     if not (results := study.where(spec.where)):
         return None
     spec = _on_one_basis(spec, results)
-    row_keys = study.varying(results, but=["method", *spec.columns])
-    ranged = (
-        [] if "dataset" in spec.columns else [m for m in spec.metrics if known.kind_of(m) == "cost"]
-    )
-    metrics = [metric for metric in spec.metrics if metric not in ranged]
-    columns = group(results, spec.columns) if metrics else []
-    rows = [
-        (at, own)
-        for _, of_method in group(results, ["method"])
-        for at, own in group(of_method, row_keys)
-    ]
-    bold = {metric: _bold([own for _, own in columns], metric) for metric in metrics}
+    left_out = {name: why for name in spec.metrics if (why := _uninformative(results, name))}
+    shown = [metric for metric in spec.metrics if metric not in left_out]
+    column_keys = [key for key in spec.columns if study.spreads_over(results, key)]
+    row_keys = study.varying(results, but=["method", *column_keys])
+    ranged = [m for m in shown if known.kind_of(m) == "cost" and "dataset" not in column_keys]
+    metrics = [metric for metric in shown if metric not in ranged]
+    columns = group(results, column_keys) if metrics else []
+    if all(type(value) in (int, float) for place, _ in columns for value in place.values()):
+        columns.sort(key=lambda column: list(column[0].values()))
+    rivals = [] if study.smoke else _rivals(results, column_keys, row_keys)
+    bold = {metric: _bold(rivals, metric) for metric in metrics}
 
     body = []
-    for at, own in rows:
-        cells = [marked(own[0].cell.label, any(result.older_code for result in own))]
-        cells += [text(spell(key, value)) for key, value in at.items()]
-        for place, _ in columns:
-            found = next(
-                (r for r in own if all(r.cell.value(k) == v for k, v in place.items())), None
-            )
-            cells += [
-                _entry(found, metric, id(found) in bold[metric], spec.spread) for metric in metrics
-            ]
-        cells += [_range(own, metric) for metric in ranged]
-        body.append((cells, " | ".join(result.run_ids for result in own)))
+    for _, of_method in group(results, ["method"]):
+        for at, own in group(of_method, row_keys):
+            cells = [marked(own[0].cell.label, any(result.older_code for result in own))]
+            cells += [text(spell(key, value)) for key, value in at.items()]
+            for _, column in columns:
+                found = next((r for r in own if any(r is other for other in column)), None)
+                cells += [_entry(found, m, id(found) in bold[m], spec.spread) for m in metrics]
+            cells += [_range(own, metric) for metric in ranged]
+            body.append((cells, " | ".join(result.run_ids for result in own)))
 
     quoted = [
         each
         for each in study.quoted
-        if each.metric in spec.metrics and any(each.stands_beside(r.cell) for r in results)
+        if each.metric in shown and any(each.stands_beside(r.cell) for r in results)
     ]
     places = [(place, metric) for place, _ in columns for metric in metrics]
     places += [({}, metric) for metric in ranged]
+    gaps = frozenset([len(body)])
     body += [(cells, "") for cells in _quoted_rows(quoted, row_keys, places, spec.spread)]
-    if sources := list(dict.fromkeys(each.source for each in quoted)):
-        numbered = (f"{source} ({number})" for number, source in enumerate(sources, 1))
-        note = (
-            f"Quoted rows are from {listed(numbered if len(sources) > 1 else sources)}. We did not "
-            f"run them, and they take no part in tests or in bold. {note}"
-        ).strip()
 
-    labels = ["Method", *map(heading, row_keys)]
-    names = [known.find(metric).heading for metric in metrics * len(columns) + ranged]
-    titles = [(text(capital(describe(place))), len(metrics)) for place, _ in columns]
-    spans = [(Text(), len(labels)), *titles, (Text(), len(ranged))]
+    labels = [spec.headings.get(key, heading(key)) for key in ("method", *row_keys)]
+    names = [spec.headings.get(metric, known.find(metric).heading) for _, metric in places]
+    titles = [(text(_column_title(spec, place)), len(metrics)) for place, _ in columns]
     return TableLayout(
-        _caption(study, spec, results, [*row_keys, *spec.columns], any(bold.values()))
-        + (note and f" {note}"),
+        captions.caption(study, spec, results, shown, note),
         "l" * len(labels) + "c" * len(names),
         [*map(text, labels + names)],
         body,
-        [span for span in spans if span[1]] if any(title.tex for title, _ in titles) else [],
+        [[(Text(), len(labels)), *titles, (Text(), len(ranged))]],
+        captions.note(study, results, shown, [*row_keys, *column_keys], any(bold.values()), quoted),
+        " ".join(f"{name} is left out: {why}." for name, why in left_out.items() if why != ABSENT),
+        spec.label,
+        gaps,
+    ).without_empty_columns()
+
+
+def _uninformative(results: Sequence[Result], metric: str) -> str | None:
+    """Why a column of this metric could not tell these cells apart, if it could not."""
+    counted = [result for result in results if result.counted]
+    values = [value for result in counted for value in result.by_seed(metric).values()]
+    if not counted or values:
+        return None
+    reasons = (fixed_by_protocol(result.records[0], metric) for result in counted)
+    if reason := next(filter(None, reasons), None):
+        return reason
+    if metric == "forward_transfer":
+        return "no task was scored before it was learned. Set 'anytime_scope: all'"
+    return ABSENT if len(counted) == len(results) else None
+
+
+def _column_title(spec: Table, place: Values) -> str:
+    pieces = (
+        f"{spec.headings[key]} = {spell(key, value)}"
+        if key in spec.headings
+        else describe({key: value})
+        for key, value in place.items()
     )
+    if spec.headings.keys() & place.keys():
+        return ", ".join(filter(None, pieces))
+    return capital(describe(place))
+
+
+def _rivals(results: Sequence[Result], columns: list[str], rows: list[str]) -> list[list[Result]]:
+    """The sets within which the best is bold: a column's cells that have the same data and buffer.
+
+    Runs on a mixed stream are an upper bound, and no rivals.
+    """
+    protocol = {"dataset", "buffer", "predict_over", *affecting("stream")}
+    keys = [*columns, *(key for key in rows if key in protocol)]
+    return [own for _, own in group([r for r in results if not r.cell.is_ceiling], keys)]
 
 
 def _on_one_basis(spec: Table, results: Sequence[Result]) -> Table:
@@ -131,19 +162,22 @@ def _quoted_entry(figure: Quoted, spread: str) -> Text:
     return plus_minus(figure.mean, width, known.find(figure.metric).decimals)
 
 
-def _bold(columns: Sequence[list[Result]], metric: str) -> set[int]:
-    """Runs on a mixed stream are a ceiling, not rivals."""
-    marked: set[int] = set()
-    for column in columns if known.find(metric).is_ranked else ():
-        rivals = [r for r in column if not r.cell.is_ceiling and r.scores(metric)]
-        flags = best_and_tied([result.scores(metric) for result in rivals])
-        marked |= {id(result) for result, flag in zip(rivals, flags, strict=True) if flag}
-    return marked
+def _bold(rivals: Sequence[list[Result]], metric: str) -> set[int]:
+    """The ids of the cells that are bold. One with a collapsed run takes no part."""
+    chosen: set[int] = set()
+    for cells in rivals if known.find(metric).is_ranked else ():
+        scored = [result for result in cells if result.by_seed(metric)]
+        sound = [result for result in scored if not result.collapsed]
+        if len({result.scores(metric).mean for result in scored}) > 1:
+            flags = best_and_tied([result.scores(metric) for result in sound])
+            chosen |= {id(result) for result, flag in zip(sound, flags, strict=True) if flag}
+    return chosen
 
 
 def _entry(result: Result | None, metric: str, bold: bool, spread: str) -> Text:
-    if result and result.diverged:
-        return text(f"diverged ({result.diverged} of {result.planned})").of(result.run_ids)
+    if result and result.mishap:
+        count = min(result.diverged or result.failed, result.planned)
+        return text(f"{result.mishap} ({count} of {result.planned})").of(result.run_ids)
     if result and not result.counted:
         return text("missing" if result.planned else "not run").of(result.run_ids)
     if not result or not (value := result.estimate(metric)):
@@ -152,6 +186,8 @@ def _entry(result: Result | None, metric: str, bold: bool, spread: str) -> Text:
         return _range([result], metric)
     width = value.se * value.n**0.5 if value.se and spread == "sd" else value.se
     entry = plus_minus(value.mean, width, known.find(metric).decimals, bold)
+    if result.collapsed:
+        entry += COLLAPSED
     if result.interim:
         entry += f" ({value.n} of {result.planned})"
     return entry.of(result.run_ids)
@@ -161,74 +197,3 @@ def _range(results: Sequence[Result], metric: str) -> Text:
     means = sorted(value.mean for result in results if (value := result.estimate(metric)))
     ends = joined(dict.fromkeys(map(cost, means[:1] + means[-1:])), DASH)
     return ends.of(" ".join(result.run_ids for result in results)) if means else DASH
-
-
-def _caption(
-    study: StudyResults, spec: Table, results: Sequence[Result], shown: list[str], bold: bool
-) -> Text:
-    counts = sorted({result.planned for result in results if result.planned})
-    settings = [result.settings for result in results]
-    rivals = [result for result in results if not result.cell.is_ceiling]
-    narrowed = {key: value for key, value in spec.where.items() if key != "method"}
-    where = f" ({describe(narrowed)})" if narrowed else ""
-    tuned = {key for result in results for key in result.cell.searched}
-    shown = [key for key in shown if key not in tuned]
-    sentences: list[Text | str] = [
-        f"{study.title}{where}.",
-        f"The data is {protocol.data(rivals or results, shown)}.",
-        "" if "backbone" in shown else protocol.network(results),
-        "" if "buffer" in shown else protocol.buffer(results),
-        protocol.search(study, results),
-    ]
-    if any(s.test_order != "shuffled" or s.test_mode == "carry_over" for s in settings):
-        sentences.append("A diagnostic: a sorted or carried-over test stream leaks information.")
-    if counts == [1]:
-        sentences.append("One seed.")
-    elif counts:
-        spread = "deviation" if spec.spread == "sd" else "error"
-        sentences += ["Mean", PLUS_MINUS, f"standard {spread} over {span(counts)} seeds."]
-    if any(result.interim for result in results):
-        sentences.append("In brackets: only the first seeds count, since later runs are missing.")
-    fewest = min((len(result.counted) for result in results if result.counted), default=0)
-    if bold and fewest >= SEEDS_FOR_TIES:
-        sentences.append("Bold: the best in a column, and those not significantly worse.")
-    elif bold and max(counts) >= SEEDS_FOR_TIES:
-        sentences.append(
-            f"Bold: the best in a column and, if all its cells have {SEEDS_FOR_TIES} seeds, those "
-            "not significantly worse."
-        )
-    elif bold:
-        sentences.append(f"Bold: the best mean; to show ties takes {SEEDS_FOR_TIES} seeds.")
-    axes = study.varying(rivals, but=["method"])
-    alike = [own for _, own in group(rivals, axes)]
-    if len(group(rivals, ["method"])) == 1:
-        alike = [rivals]
-    if unequal := unequal_treatment(alike, axes):
-        sentences.append(f"The rows are treated unequally: {'; '.join(unequal)}.")
-    by_method = [own for _, own in group(rivals, ["method"])]
-    if alike != [rivals] and (varying := varying_within(by_method, axes)):
-        sentences.append(f"A method's cells may also differ in the {listed(varying)}.")
-    twins = (
-        tuple(in_prose(other.cell.label) for other in each if other.repeats(result))
-        for each in alike
-        for result in each
-    )
-    sentences += [
-        f"{listed(names)} are the same runs." for names in dict.fromkeys(twins) if names[1:]
-    ]
-    sentences += _on_costs(spec, results)
-    if "anytime_acc" in spec.metrics and any(s.anytime == "sampled" for s in settings):
-        sentences.append("AAA is estimated on samples of the test set.")
-    variants = {run.source.variant for result in results for run, _ in result.finished} - {None}
-    sentences += [f"Data variant: {variant}." for variant in sorted(map(str, variants))]
-    if copies := max((run.source.twins for r in results for run, _ in r.finished), default=0):
-        sentences.append(f"{copies} test images are also training images.")
-    if any(result.older_code for result in results):
-        sentences.append(OLDER + "Includes runs made by older code.")
-    return joined(sentences)
-
-
-def _on_costs(spec: Table, results: Sequence[Result]) -> Iterator[str]:
-    has_costs = any(known.kind_of(metric) == "cost" for metric in spec.metrics)
-    if has_costs and any(run.features for result in results for run, _ in result.finished):
-        yield "Costs leave out the frozen encoder."

@@ -1,7 +1,7 @@
 """A study's tables of verdicts, claims and tuning."""
 
 from collections.abc import Sequence
-from itertools import compress
+from dataclasses import replace
 
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.verdicts import word
@@ -12,24 +12,26 @@ from replaybench.report.tables.layout import (
     TableLayout,
     Text,
     figures,
+    italic,
     joined,
     marked,
     plus_minus,
     raised,
     text,
 )
+from replaybench.report.tables.paper_tables import own_words
 from replaybench.report.tables.result_tables import cost
 from replaybench.report.wording import capital, in_prose, listed
 from replaybench.spec import metrics
 
-T, P = Text("$t$", "<i>t</i>"), Text("$p$", "<i>p</i>")
+P = Text("$p$", "<i>p</i>")
 
 
 def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
     remarks: dict[str, int] = {}
     body = []
     for row in rows:
-        unknown = metrics.Metric(_own_words(row["metric"]), "", decimals=2)
+        unknown = metrics.Metric(own_words(row["metric"]), "", decimals=2)
         metric = metrics.every().get(row["metric"], unknown)
         name, decimals = metric.heading, metric.decimals
         numbers = [remarks.setdefault(r, len(remarks) + 1) for r in row["note"].split("; ") if r]
@@ -44,7 +46,6 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
             theirs = figures(f"{row['published']:g}")
         cells = [
             marked(row["method"], row["older_code"]),
-            text(row["cell"] or ""),
             text(name),
             ours.of(row["run_ids"]),
             theirs + _runs(row["published_runs"]),
@@ -53,21 +54,41 @@ def verdict_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
         ]
         body.append((cells, row["run_ids"] or ""))
     tables = listed(row["table"] for row in rows)
-    caption: list[Text | str] = [
-        f"{title}: ours against {tables}. Mean",
+    notes: list[Text | str] = [
+        "Mean",
         PLUS_MINUS,
         "standard error (runs), and the 95% Welch interval of the difference.",
         "A cell is reproduced if two one-sided tests find it within 2 points, and otherwise higher "
         "or lower if the interval excludes 0, as it does by chance for up to one true match in "
         "twenty.",
-        "A cost is reproduced if it is within 2.5%, or within one in its last printed digit."
-        * any(metrics.kind_of(row["metric"]) == "cost" for row in rows),
-        *(raised(str(number)) + f"{capital(remark)}." for remark, number in remarks.items()),
     ]
+    if any(metrics.kind_of(row["metric"]) == "cost" for row in rows):
+        notes.append("A cost is reproduced if it is within 2.5%, or one in its last printed digit.")
+    head = map(text, ("Method", "Metric", "Ours", "Published", "Interval", "Verdict"))
+    caption = joined([f"{title}: ours against {tables}.", note])
+    return _by_cell(TableLayout(caption, "llcccl", [*head], body), rows, notes, remarks)
+
+
+def _by_cell(
+    layout: TableLayout, rows: Sequence[Row], notes: list[Text | str], remarks: dict[str, int]
+) -> TableLayout:
+    """The table with its rows under a heading for each cell, and its numbered remarks below."""
+    sections: dict[str, list[tuple[list[Text], str]]] = {"": []}
+    for row, line in zip(rows, layout.body, strict=True):
+        sections.setdefault(row["cell"] or "", []).append(line)
+    body: list[tuple[list[Text], str]] = []
+    gaps = set()
+    for cell, lines in sections.items():
+        if cell:
+            gaps.add(len(body))
+            body.append(([italic(text(capital(cell)))], ""))
+        body += lines
+    notes = notes + [raised(str(n)) + f"{capital(remark)}." for remark, n in remarks.items()]
     if any(row["older_code"] for row in rows):
-        caption.append(OLDER + "Includes runs made by older code.")
-    head = "Method", "Cell", "Metric", "Ours", "Published", "Interval", "Verdict"
-    return _layout(joined([*caption, note]), "lllcccl", [*map(text, head)], body)
+        notes.append(OLDER + "Includes runs made by older code.")
+    return replace(
+        layout, body=body, note=joined(notes), gaps=frozenset(gaps)
+    ).without_empty_columns()
 
 
 def agreement_table(rows: Sequence[Row]) -> TableLayout:
@@ -78,15 +99,23 @@ def agreement_table(rows: Sequence[Row]) -> TableLayout:
             *map(text, (row["table"], metrics.find(row["metric"]).heading, str(row["cells"]))),
             figures(f"{row['mean_difference']:+.2f}"),
             figures(f"{row['mean_absolute_difference']:.2f}"),
+            DASH if row["noise_distance"] is None else figures(f"{row['noise_distance']:.2f}"),
             DASH if ranks is None else figures(f"{ranks:.2f}"),
         ]
         body.append((cells, ""))
-    head = "Table", "Metric", "Cells", "Mean difference", "Mean distance", "Rank correlation"
-    caption = (
-        "Each published table as a whole, over its judged cells: the mean of ours less theirs, and "
-        "of its absolute value, in points; and Spearman's correlation."
+    head = "Table", "Metric", "Cells", "Mean difference", "Mean distance", "From noise alone"
+    note = (
+        "The difference is ours less theirs, in points, and the distance its absolute value. An "
+        "exact reimplementation would have the distance that seed noise alone gives. The "
+        "correlation is Spearman's."
     )
-    return _layout(text(caption), "llcccc", [*map(text, head)], body)
+    return TableLayout(
+        text("Agreement with each published table, over its judged cells."),
+        "llccccc",
+        [*map(text, (*head, "Rank correlation"))],
+        body,
+        note=text(note),
+    )
 
 
 def _noted(words: str, numbers: list[int]) -> Text:
@@ -105,22 +134,20 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
             p = figures("<0.001" if row["p_holm"] < 0.001 else f"{row['p_holm']:.3f}")
         cells = [
             marked(f"{in_prose(row['method'])} beats {in_prose(row['beats'])}", row["older_code"]),
-            *map(text, (row["cell"], name, str(row["seeds"]))),
+            *map(text, (name, str(row["seeds"]))),
             advantage,
             _interval(row, decimals),
             p,
             _noted(row["verdict"], numbers),
         ]
         body.append((cells, runs))
-    caption = text(f"{title}: claims, as ") + T + "-tests paired by seed. The " + P
-    caption += "-values are Holm-corrected over this table; the 95% intervals are not."
-    notes = [raised(str(number)) + f"{capital(remark)}." for remark, number in remarks.items()]
-    if remarks:
-        caption += " Notes name the settings in which the two sides were treated unequally."
-    if any(row["older_code"] for row in rows):
-        notes.append(OLDER + "Includes runs made by older code.")
-    head = map(text, ("Claim", "Cell", "Metric", "Seeds", "Advantage", "Interval"))
-    return _layout(joined([caption, *notes, note]), "lllccccl", [*head, P, text("Verdict")], body)
+    notes: list[Text | str] = [
+        "Leads are paired by seed, and their error counts both the seeds and the finite test set.",
+        text("The ") + P + "-values are Holm-corrected over this table; the 95% intervals are not.",
+    ]
+    head = [*map(text, ("Claim", "Metric", "Seeds", "Lead", "Interval")), P, text("Verdict")]
+    caption = joined([f"{title}: tests of its claims.", note])
+    return _by_cell(TableLayout(caption, "llccccl", head, body), rows, notes, remarks)
 
 
 def tuning_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
@@ -132,27 +159,18 @@ def tuning_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
             ([*map(text, words), score.of(row["run_ids"]), text(row["at_edge"])], row["run_ids"])
         )
     counts = " or ".join(map(str, sorted({row["validation_labels"] for row in rows} - {None})))
-    caption = [
-        f"{title}: the settings chosen by accuracy on the validation split, on seeds that the "
-        "results do not use.",
-        f"That split takes {counts} further labels." if counts else "",
+    caption = joined([f"{title}: the settings chosen by accuracy on the validation split.", note])
+    notes = [
+        "The search used other seeds than the results.",
+        f"The split takes {counts} further labels." if counts else "",
         *(f"Tried: {grid}." for grid in dict.fromkeys(row["grid"] for row in rows) if grid),
         "Beyond a winner at the edge of these, a better value may lie."
         if any(row["winner"] and row["at_edge"] for row in rows)
         else "",
-        note,
     ]
     head = "Method", "Cell", "Settings tried", "Chosen", "Validation acc.", "At the edge"
-    return _layout(joined(caption), "llclcl", [*map(text, head)], body)
-
-
-def _layout(
-    caption: Text, alignment: str, head: list[Text], body: list[tuple[list[Text], str]]
-) -> TableLayout:
-    """Without the columns that are empty throughout."""
-    used = [any(cells[column].tex for cells, _ in body) for column in range(len(head))]
-    body = [([*compress(cells, used)], runs) for cells, runs in body]
-    return TableLayout(caption, "".join(compress(alignment, used)), [*compress(head, used)], body)
+    layout = TableLayout(caption, "llclcl", [*map(text, head)], body, note=joined(notes))
+    return layout.without_empty_columns()
 
 
 def _runs(count: int | None) -> str:
@@ -174,8 +192,3 @@ def _spans(numbers: list[int]) -> str:
         else:
             runs.append([number])
     return ",".join(f"{r[0]}-{r[-1]}" if len(r) > 2 else ",".join(map(str, r)) for r in runs)
-
-
-def _own_words(metric: str) -> str:
-    """A paper's name for a metric that we have no name for."""
-    return metric.removeprefix("A_T_").removeprefix("memory_").replace("_", " ")

@@ -1,0 +1,29 @@
+"""Names and settings, as a user writes them in a study."""
+
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator
+
+from replaybench.spec.settings import DEFAULTS
+
+NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
+
+
+def dotted(values: Any) -> Any:
+    """`er_ace: {mask: paper}` is `er_ace.mask: paper`, and wins over it: DVC writes only that."""
+    if not isinstance(values, dict):
+        return values
+    nested = {
+        part: own
+        for part, own in values.items()
+        if isinstance(own, dict) and "." not in str(part) and part not in DEFAULTS
+    }
+    plain = {key: value for key, value in values.items() if key not in nested}
+    return plain | {f"{part}.{key}": own[key] for part, own in nested.items() for key in own}
+
+
+Values = dict[str, Any]
+Given = Annotated[Values, BeforeValidator(dotted)]
+"""Settings, as a user writes them."""
+Metric = str
+"""A name in `spec/metrics.py`, or the user's own."""

@@ -1,0 +1,164 @@
+"""Fit a table to a width without shrinking its type: break long cells, and then split its columns.
+
+Widths are in points, for Computer Modern at 8 pt: `\\footnotesize` in a 10 pt paper. Times is
+narrower, so what fits here fits there.
+"""
+
+import functools
+import html
+import itertools
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from replaybench.report.tables.layout import TableLayout, Text, escape
+
+EM, COLUMN_GAP = 8.5, 8
+GLYPH_EMS = {
+    glyph: ems
+    for glyphs, ems in {
+        "il.,:;!'[]|": 0.28,
+        " -fj": 0.34,
+        "It()rs": 0.4,
+        "cez": 0.45,
+        "0123456789ago/*_–↑↓†‡°": 0.5,  # noqa: RUF001
+        "kqvxybdhnpuSJ": 0.56,
+        "m%": 0.84,
+        "MW": 1.03,
+    }.items()
+    for glyph in glyphs
+}
+OTHER_EMS, CODE_POINT_EMS = 0.78, 4.3
+TEXT_WIDTHS = 200, 160, 130, 110, 90, 75
+"""The limits that are tried in turn for a column of words."""
+TEXT_WIDTH_WHEN_SPLIT = 110
+
+
+def width_of(cell: Text) -> float:
+    """The width of a cell on one line, in points."""
+    width = _plain_width(cell.plain.replace(" ± ", "±")) + 0.48 * EM * cell.plain.count(" ± ")
+    for tag, scale in ("b", 1.15), ("sup", 0.9):
+        for words in re.findall(f"<{tag}>(.*?)</{tag}>", cell.html):
+            width += (scale - 1) * _plain_width(html.unescape(words))
+    return width
+
+
+def _plain_width(words: str) -> float:
+    return EM * sum(map(_ems, words))
+
+
+@functools.cache
+def _ems(glyph: str) -> float:
+    is_set_as_code_point = not glyph.isascii() and "U+" in escape(glyph)
+    return CODE_POINT_EMS if is_set_as_code_point else GLYPH_EMS.get(glyph, OTHER_EMS)
+
+
+def lines_of(cell: Text, width: float) -> int:
+    """How many lines a cell takes when it is broken to this width."""
+    if width_of(cell) <= width:
+        return 1
+    lines, used = 1, 0.0
+    for word in map(_plain_width, cell.plain.split()):
+        if used and used + word > width + 1e-6:
+            lines, used = lines + 1, 0
+        used += word + _plain_width(" ")
+    return lines
+
+
+@dataclass(frozen=True)
+class Block:
+    """One `tabular`: some of a table's columns, with the width to which each one's cells break."""
+
+    columns: list[int]
+    widths: list[float]
+
+    @property
+    def width(self) -> float:
+        """Of the whole."""
+        return sum(self.widths) + COLUMN_GAP * (len(self.widths) - 1)
+
+
+def spans_in(layout: TableLayout, columns: Sequence[int]) -> list[list[tuple[Text, int]]]:
+    """The rows above the head, cut down to these columns."""
+    rows = []
+    for spans in layout.titles:
+        owners = [place for place, (_, width) in enumerate(spans) for _ in range(width)]
+        kept = itertools.groupby(owners[column] for column in columns)
+        rows.append([(spans[place][0], len(list(same))) for place, same in kept])
+    return [row for row in rows if any(title.tex for title, _ in row)]
+
+
+def whole(layout: TableLayout, room: float) -> Block | None:
+    """The table in one piece, broken as little as will fit `room`. None if nothing does."""
+    columns = list(range(len(layout.head)))
+    tries = itertools.chain(
+        [measure(layout, columns, math.inf, break_headings=False)],
+        (measure(layout, columns, limit) for limit in (math.inf, *TEXT_WIDTHS)),
+    )
+    return next((block for block in tries if block.width <= room), None)
+
+
+def fit(layout: TableLayout, room: float) -> list[Block]:
+    """The table in as few pieces as fit `room`. Each repeats the columns that name the rows."""
+    if block := whole(layout, room):
+        return [block]
+    names = list(range(len(layout.alignment) - len(layout.alignment.lstrip("l"))))
+    pieces: list[list[int]] = [[]]
+    for group in _column_groups(layout, names, list(range(len(names), len(layout.head))), room):
+        wider = measure(layout, [*names, *pieces[-1], *group], TEXT_WIDTH_WHEN_SPLIT)
+        if pieces[-1] and wider.width > room:
+            pieces.append([])
+        pieces[-1] += group
+    blocks = []
+    for piece in pieces:
+        limits = [limit for limit in (*TEXT_WIDTHS, 50) if limit <= TEXT_WIDTH_WHEN_SPLIT]
+        tries = [measure(layout, [*names, *piece], limit) for limit in limits]
+        blocks.append(next((block for block in tries if block.width <= room), tries[-1]))
+    return blocks
+
+
+def _column_groups(
+    layout: TableLayout, names: list[int], columns: list[int], room: float, level: int = 0
+) -> Iterator[list[int]]:
+    """The columns under one title stay together, where they fit."""
+    if level == len(layout.titles):
+        yield from ([column] for column in columns)
+        return
+    owners = [place for place, (_, width) in enumerate(layout.titles[level]) for _ in range(width)]
+    for _, same in itertools.groupby(columns, owners.__getitem__):
+        group = list(same)
+        if measure(layout, [*names, *group], TEXT_WIDTH_WHEN_SPLIT).width <= room:
+            yield group
+        else:
+            yield from _column_groups(layout, names, group, room, level + 1)
+
+
+def measure(
+    layout: TableLayout, columns: list[int], limit: float, break_headings: bool = True
+) -> Block:
+    """These columns, with those of words no wider than `limit` unless a single word is."""
+    rows = [cells for cells, _ in layout.body if len(cells) == len(layout.head)]
+    widths = []
+    for column in columns:
+        cells, heading = [cells[column] for cells in rows], layout.head[column]
+        width = max((width_of(cell) for cell in cells), default=0)
+        if layout.alignment[column] == "l":
+            width = min(width, max([limit, *map(_longest_word, cells)]))
+        widths.append(max(width, _longest_word(heading) if break_headings else width_of(heading)))
+    for spans in reversed(spans_in(layout, columns)):
+        start = 0
+        for title, count in spans:
+            needed = _longest_word(title) if break_headings else width_of(title)
+            under = Block([], widths[start : start + count]).width
+            widths[start + count - 1] += max(0, needed - under)
+            start += count
+    return Block(columns, widths)
+
+
+def _longest_word(cell: Text) -> float:
+    """A line may also break after a slash or an underscore. A formula is never broken."""
+    if cell.has_formula:
+        return width_of(cell)
+    words = cell.plain.replace("/", "/ ").replace("_", "_ ").split()
+    return max(map(_plain_width, words), default=0)

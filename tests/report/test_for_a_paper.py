@@ -1,0 +1,123 @@
+"""Tables and figures as they go into a paper."""
+
+import re
+
+import numpy as np
+from made_up import Report, compile_in_both_geometries, needs_tex
+from pytest import approx
+
+from replaybench.report import stages
+from replaybench.report.figures import canvas
+from replaybench.report.figures.curves import smoothed
+
+PLAIN = {"claims": [], "published": []}
+
+
+def caption_of(table):
+    return re.search(r"\\caption{(.*)}\\label", table)[1]
+
+
+def drawn(report, monkeypatch):
+    """The figures, as they were saved."""
+    figures = []
+    monkeypatch.setattr(canvas.sns, "despine", figures.append)
+    stages.draw_figures(report.records(), report.folder)
+    return figures
+
+
+def test_a_default_table_is_one_column_wide_with_nothing_empty(tmp_path):
+    grid = {"method": ["finetune", "er"]}
+    report = Report(tmp_path, title="Ours", grid=grid, **PLAIN)
+    table = report.file(lambda s: 40.0 + s.seed, anytime_acc=None).build().table()
+    assert (
+        caption_of(table) == r"Ours. Accuracies are in \%; mean $\pm$ standard error over 3 seeds."
+    )
+    assert r"Method & Acc. & TFLOPs & Mem. (MB) \\" in table and r"\begin{table}" in table
+    assert "Buffer" not in table and "a buffer of 200 samples" in table
+    bare = (report.folder / "tabular/one-results.tex").read_text()
+    assert bare.startswith(r"\begin{tabular}") and bare in table
+
+
+def test_a_study_names_its_caption_label_and_columns(tmp_path):
+    headings = {"final_acc": "A & B", "method": "Learner", "buffer": "M"}
+    tables = [{"caption": "At 50%.", "label": "tab:main", "headings": headings}]
+    grid = {"method": ["er"], "buffer": [500, 50]}
+    table = Report(tmp_path, tables=tables, grid=grid, **PLAIN).file().build().table()
+    assert r"\caption{At 50\%.}\label{tab:main}" in table and r"Learner & A \& B" in table
+    assert re.findall(r"{M = (\d+)}", table) == ["50", "500"]
+
+
+def test_an_ablation_is_not_called_unequal_treatment_but_another_rate_is(tmp_path):
+    variants = {"ablated": {"method": "der_pp", "der_pp.alpha": 0.0, "lr": 0.5}}
+    report = Report(tmp_path, variants=variants, grid={"method": ["der_pp", "ablated"]}, **PLAIN)
+    table = report.file(lambda s: 40.0 + s.seed).build().table()
+    assert "alpha" not in table and "rate" not in caption_of(table)
+    for text in table, (report.folder / "protocols/one.tex").read_text():
+        assert "and 0.5 for ablated." in text
+
+
+@needs_tex
+def test_a_wide_long_table_is_split_and_loses_no_figure(tmp_path):
+    label = "A method whose authors gave it a very long name, with_more/after_that"
+    grid = {"method": ["er", "er_ace"], "buffer": list(range(10, 80, 10)), "lr": [0.1, 0.2]}
+    report = Report(tmp_path, grid=grid, overrides={"er": {"label": label}}, seeds=2, **PLAIN)
+    table = report.file(lambda s: 20.0 + s.buffer).build().table()
+    for form in table.split(r"\else"):
+        assert form.count(r"\begin{tabular}") > 1
+        assert [form.count(f"${20 + size}.0 ") for size in grid["buffer"]] == [4] * 7
+    compile_in_both_geometries(report.folder)
+
+
+def test_a_papers_table_has_its_layout_and_our_results(tmp_path):
+    grid = {"method": ["er"], "buffer": [200, 1000], "augment": [False, True]}
+    report = (
+        Report(tmp_path, grid=grid, claims=[]).file(lambda s: 37.7 + s.seed + s.augment).build()
+    )
+    table = (report.folder / "tabular/published-er_ace_table_1.tex").read_text()
+    assert re.findall(r"Buffer (\d+)", table) == ["50", "200", "1000"]
+    rows = [re.sub(r"\$|\\textit|[{}]", "", row).split(" & ") for row in table.splitlines()]
+    place = next(place for place, row in enumerate(rows) if row[:2] == ["ER", "no"])
+    theirs, ours = rows[place : place + 2]
+    assert theirs[4:9:2] == [r"19.7 \pm 0.3", r"26.7 \pm 1.0", r"38.7 \pm 0.8"]
+    assert ours[4:9:2] == ["--", r"38.7 \pm 0.6^\uparrow", r"38.7 \pm 0.6"]
+
+
+def test_a_figure_has_a_columns_width_no_title_and_the_studys_own_keys(tmp_path, monkeypatch):
+    own = {"width": 5.5, "height": 1.5, "xlabel": "Steps", "ylabel": "Top-1", "ylim": [10, 90]}
+    figures = [{"kind": "anytime"}, {"kind": "anytime", "name": "own", **own}]
+    report = Report(tmp_path, figures=figures, **PLAIN).file()
+    default, changed = drawn(report, monkeypatch)
+    assert b"/MediaBox [ 0 0 234 " in (report.folder / "figures/one-anytime.pdf").read_bytes()
+    assert not default.get_suptitle() and default.axes[0].yaxis.label.get_size() == 8
+    assert default.axes[0].get_ylim()[0] > 0
+    (axes,) = changed.axes
+    assert (axes.get_xlabel(), axes.get_ylabel(), axes.get_ylim()) == ("Steps", "Top-1", (10, 90))
+    assert changed.get_size_inches().tolist() == [5.5, 1.5]
+
+
+def test_a_colour_stays_when_methods_are_added_and_alike_ones_differ_in_line(tmp_path):
+    variants = {f"v{n}": {"method": "er", "lr": 0.1 * n} for n in range(1, 9)}
+    looks = []
+    for methods in ["v3", "v5"], ["er", "mir", *variants]:
+        report = Report(tmp_path, variants=variants, grid={"method": methods}, seeds=1, **PLAIN)
+        canvas.set_style(report.plan.studies[0].cells)
+        looks.append(dict(canvas._looks))
+    assert all(looks[1][name].colour == look.colour for name, look in looks[0].items())
+    assert len({look[:2] for look in looks[1].values()}) == 10
+
+
+def test_smoothing_does_not_blur_the_drop_at_a_new_task():
+    assert smoothed([90, 80, 70, 10, 20, 60], [2, 5], 3).tolist() == [85, 80, 75, 15, 30, 40]
+
+
+def test_the_embedding_keeps_the_neighbours_of_the_features(lab, tmp_path, monkeypatch):
+    from sklearn.manifold import trustworthiness
+
+    training = lab.trained(probes=["embedding"])
+    probe, found = training.probes["embedding"], training.results()["probes"]
+    features = probe.view.features(probe.view.held_out, probe.view.stream.scored_ids).numpy()
+    assert trustworthiness(features, np.array(found["embedding"]["points"]), n_neighbors=3) > 0.8
+    study = {"settings": {"probes": ["embedding"]}, "figures": [{"kind": "embedding"}]}
+    (figure,) = drawn(Report(tmp_path, **study, **PLAIN).file(probes=found), monkeypatch)
+    shown = np.concatenate([line.get_xydata() for line in figure.axes[0].lines])
+    assert np.sort(shown, 0) == approx(np.sort(found["embedding"]["points"], 0))
