@@ -246,6 +246,14 @@ def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
     assert seconds == pytest.approx(1000 * 5000 / (float(rate) / int(workers)), rel=0.1)
 
 
+def test_a_run_that_the_system_kills_on_a_cpu_has_one_more_try(tmp_path):
+    worker, setbacks = WorkerProcess(None), Setbacks()
+    worker.in_hand, worker.process = tmp_path / "run", SimpleNamespace(returncode=-signal.SIGKILL)
+    worker.in_hand.write_text("large")
+    assert worker.goes_on(setbacks) and not setbacks.read(FAILED)
+    assert worker.goes_on(setbacks) and "want of memory" in setbacks.read(FAILED)["large"]
+
+
 class PretendTrial(Trial):
     """A GPU whose graphs are wrong, where a worker feeds 100 steps a second to each of up to
     four runs, the card takes 900, and 64 runs do not fit."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.origin import ATTEMPT, counted_in, counts, origin_of, versions_in
+from replaybench.plan.origin import ATTEMPT, counts, origin_of, versions_in
 from replaybench.plan.records import DIVERGENCE_FORMAT, Records, read_record
 from replaybench.plan.runs import MadeFrom, Run, hash_of
 from replaybench.spec import marks
@@ -188,9 +188,13 @@ class RunPaths:
         """Return whether it could be noted: in a suite, which has no record of the run."""
         self.checkpoint.unlink(missing_ok=True)
         run, project, code_hash = self.run, self.project, hash_of(made_from)
-        if not self.suite or counted_in(project.report(self.suite) / "records", run, project):
+        if not self.suite or self.record:
             return False
         note = {"format": DIVERGENCE_FORMAT, "run_id": run.run_id, "code_hash": code_hash}
         note |= {"made_from": made_from, "settings": run.settings.flat(), "message": message}
+        if self.parent:
+            note["provenance"] = {
+                "parent": {"weights_sha256": origin_of(self.parent.result).weights}
+            }
         write_json(file := project.divergence(self.suite, run.name_under(code_hash)), note)
         return counts(file, run, project)

@@ -82,9 +82,9 @@ def ensure_store(project: Project, source: Source) -> Path:
             if source.path and not origin.exists():
                 cure = "Run 'dvc pull', or restore the data."
                 raise UnavailableError(
-                    source.dataset, f"neither {origin} nor its store is here. {cure}"
+                    source.dataset, f"neither {origin} nor its dataset cache is here. {cure}"
                 )
-            log.info("Building the store %s", source.key)
+            log.info("Building the dataset cache %s", source.key)
             build_store(source, origin, folder, project.work)
         write_bytes(checked, _stamp(folder))
     return folder
@@ -100,7 +100,7 @@ def _is_sound(folder: Path, checked: Path) -> bool:
         return False
     if (checked.exists() and checked.read_bytes() == _stamp(folder)) or is_whole(folder):
         return True
-    log.warning("The store %s is damaged, and is built again", folder)
+    log.warning("The dataset cache %s is damaged, and is built again", folder)
     return False
 
 

@@ -73,7 +73,7 @@ class Queue:
     def _requeue_children(self, name: str) -> None:
         """If this run now has other weights, add the finished runs that began with its old ones."""
         before = self.records
-        if not any(map(before.find, before.children.get(name, ()))):
+        if not any(map(before.has_ended, before.children.get(name, ()))):
             return
         planned = runs_left(before)
         self.records = Records(self.project, before.plan, before.again)

@@ -10,7 +10,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
@@ -38,6 +38,8 @@ class WorkerProcess:
     workers_on_gpu: int = 1
     cautious: bool = False
     deaths: int = 0
+    killed_in: set[str] = field(default_factory=set)
+    """The runs during which it was killed outright, as the system does when memory runs out."""
 
     def start(self, folder: Path, job: str) -> None:
         variables = {"REPLAYBENCH_DEVICE": "cpu"}
@@ -52,8 +54,11 @@ class WorkerProcess:
         )
 
     def goes_on(self, setbacks: Setbacks) -> bool:
-        """Its process has ended. If it died, the run in its hand has failed; but on a GPU, only
-        once the worker has also died alone and without CUDA graphs."""
+        """Its process has ended. Return whether to start another.
+
+        If it died, its run has failed; but on a GPU only once it has also died alone and without
+        CUDA graphs, and on a CPU only the second time that it may have lacked memory.
+        """
         name, status = self.in_hand.read_text().strip(), self.process.returncode
         how = f"{signal.strsignal(-status)}" if status < 0 else f"exit status {status}"
         if not name:
@@ -65,6 +70,9 @@ class WorkerProcess:
             self.cautious = self.gpu is not None and not self.cautious
             if self.cautious:
                 log.warning("A worker died (%s), and goes on eagerly, a run at a time.", how)
+            elif self.gpu is None and status == -signal.SIGKILL and name not in self.killed_in:
+                self.killed_in.add(name)
+                log.warning("%s was killed, perhaps for want of memory, and resumes once.", name)
             else:
                 hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
                 setbacks.note(FAILED, name, f"its process died ({how}){hint}")
