@@ -10,12 +10,12 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError
 from replaybench.plan import estimate
-from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
+from replaybench.plan.grid import Cell, Plan, StudyPlan
 from replaybench.plan.runs import Run, make_run
 from replaybench.plan.sources import Sources, Weights
 from replaybench.plan.studies import Values
 from replaybench.spec import parts
-from replaybench.spec.catalog import Dataset, Source
+from replaybench.spec.catalog import DATASETS, Dataset, Source
 from replaybench.spec.settings.stream import CLASS_TASKS
 from replaybench.util.files import digest
 
@@ -24,7 +24,11 @@ TRAIN_PER_CLASS, CLASSES_PER_TASK = 4, 2
 LIMITS = {"batch_size": 4, "replay_batch_size": 4, "epochs": 2, "repeats": 2, "budget_steps": 3}
 LARGE_NETWORK = 3e9  # multiply-adds per image
 LARGE_LIMITS = {"epochs": 1, "budget_steps": 1}
-SCORING_BUDGET = 2.2e10  # multiply-adds per image, times the square of the number of tasks
+SCORING_BUDGET = 6e9  # multiply-adds per image, times the square of the number of tasks
+DATA_KEYS = (
+    *("dataset", "split", "image_size", "split_size", "class_order", "first_classes"),
+    *("normalize", "flip", "crop_area", "crop_padding"),
+)
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,8 @@ class _Shrinker:
         changes |= {"on_code_change": "rerun", "reuse_baselines": False}
         suite = full.suite.model_copy(update=changes)
         self.plan = Plan(full.name, suite, full.own, skipped=full.skipped, smoke=True)
-        self._by_configuration: dict[str, Run] = {}
+        self._by_learner: dict[str, dict[str, Run]] = {}
+        self._data_tried: set[str] = set()
 
     def study(self, study: StudyPlan) -> StudyPlan:
         try:
@@ -88,7 +93,7 @@ class _Shrinker:
 
     def _cell(self, cell: Cell) -> Cell:
         candidates = [
-            Candidate(each.choice, self._one_seed(each.trials), self._one_seed(each.finals))
+            replace(each, finals=self._one_seed(each.finals), trials=self._one_seed(each.trials))
             for each in cell.candidates
         ]
         return replace(cell, candidates=candidates)
@@ -97,13 +102,16 @@ class _Shrinker:
         return [self._small(self.full.runs[name]).name for name in names[:1]]
 
     def _small(self, run: Run) -> Run:
+        """A new small run, unless both its way of learning and its data have one already."""
         values, cut = _small_settings(run)
-        key = _configuration(run, values, cut)
-        if key not in self._by_configuration:
+        learner, data = _configuration(run, values)
+        tried = self._by_learner.setdefault(learner, {})
+        if not tried or data not in self._data_tried:
             small = make_run(values, SmallSources(self.sources, cut, self.plan.cut_from))
             self.plan.runs.update((each.name, each) for each in (small, *small.ancestors))
-            self._by_configuration[key] = small
-        return self._by_configuration[key]
+            tried[data] = small
+            self._data_tried.add(data)
+        return tried.get(data) or next(iter(tried.values()))
 
 
 def smoke_plan(full: Plan, sources: Sources) -> Plan:
@@ -113,10 +121,11 @@ def smoke_plan(full: Plan, sources: Sources) -> Plan:
     return shrinker.plan
 
 
-def _configuration(run: Run, values: Values, cut: Cut) -> str:
-    """A key that runs share if they differ only in built-in rates, weights and thresholds.
+def _configuration(run: Run, values: Values) -> tuple[str, str]:
+    """Return a key for how the run learns, and one for the data that reaches its network.
 
-    0 and 1 often switch code on or off, so they count as values of their own.
+    Neither holds built-in rates, weights and thresholds, except 0 and 1, which often switch code
+    on or off. For a user's plugin or data, every combination counts, so the keys are equal.
     """
     users = {part.name for part in run.own_parts}
 
@@ -125,7 +134,11 @@ def _configuration(run: Run, values: Values, cut: Cut) -> str:
         return isinstance(value, float) and value not in (0, 1) and not is_users
 
     kept = {k: v for k, v in values.items() if k != "seed" and not is_magnitude(k, v)}
-    return repr((kept, cut))
+    if users or run.source.dataset not in DATASETS:
+        return repr(kept), repr(kept)
+    learner = {key: value for key, value in kept.items() if key not in DATA_KEYS}
+    data = [kept.get(key) for key in (*DATA_KEYS, "scenario", "backbone", "encoder")]
+    return repr(learner), repr(data)
 
 
 def _small_settings(run: Run) -> tuple[Values, Cut]:

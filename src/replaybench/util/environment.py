@@ -17,3 +17,5 @@ def settle_environment() -> None:
         getpass.getuser()
     except (KeyError, OSError):  # a container's user has no name, which our libraries ask for
         os.environ["USER"] = str(os.getuid())
+    if os.path.expanduser("~") == "~":  # nor a home folder, for caches
+        os.environ["HOME"] = os.path.abspath(".work")

@@ -182,12 +182,12 @@ class RuleInputs:
         return self._ended([self.call.run_of(stem).name])
 
     def _ended(self, names: Iterable[str]) -> list[str]:
-        """The records of these runs, for a job that reads them. On a cluster a pack's ticket
-        stands for its records, each of which would otherwise take a turn in the queue."""
-        inputs, on_cluster = [], self.call.workflow.non_local_exec
+        """The records of these runs, for a job that reads them. On a cluster and in a smoke test,
+        a pack's ticket stands for its records, each of which would otherwise be a job."""
+        inputs, by_pack = [], self.call.workflow.non_local_exec or self.plan.smoke
         for name in names:
             if job := self._job_of.get(name):
-                inputs.append(self._awaited(job) if on_cluster else self.record(name))
+                inputs.append(self._awaited(job) if by_pack else self.record(name))
             elif self.records.has_ended(name):
                 inputs.append(ancient(self.record(name)))
         return list(dict.fromkeys(inputs))

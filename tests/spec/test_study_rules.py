@@ -1,0 +1,64 @@
+"""A study's rule that matches no cell is refused, and suites may include each other."""
+
+import json
+
+import pytest
+from support import TINY, command, write_study
+
+from replaybench.util.console import disk_size, duration
+
+GRID = {"method": ["er", "mir"], "buffer": [50, 200]}
+CLAIM = {"method": "er", "beats": "mir"}
+
+
+@pytest.mark.parametrize(
+    "place, rules",
+    [
+        ("cells", {"cells": [{"where": {"buffer": 500}, "settings": {"lr": 0.5}}]}),
+        ("cells", {"cells": [{"where": {"buffer": "50"}, "settings": {"lr": 0.5}}]}),
+        ("cells", {"cells": [{"where": {"epochs": 7}, "settings": {"lr": 0.5}}]}),
+        ("exclude", {"exclude": [{"method": "er", "buffer": 500}]}),
+        ("overrides", {"overrides": {"er_ace": {"lr": 0.5}}}),
+        ("search.methods", {"search": {"methods": {"er_ace": {"lr": [0.1, 0.5]}}}}),
+        ("tables", {"tables": [{"where": {"buffer": 500}}]}),
+        ("figures", {"figures": [{"kind": "bars", "where": {"buffer": 500}}]}),
+        ("claims", {"claims": [CLAIM | {"where": {"buffer": 500}}]}),
+        ("claims", {"claims": [CLAIM | {"where": {"buffer": 50}, "more_than": {"buffer": 500}}]}),
+    ],
+)
+def test_a_rule_that_matches_no_cell_is_an_error(project, place, rules):
+    write_study(project, grid=GRID, **rules)
+    message = command("report", code=2)
+    assert f"study tiny: in '{place}'" in message and "matches no cell" in message
+    assert ("'buffer' is 50 or 200" in message) == ("buffer" in json.dumps(rules))
+
+
+def write_params(project, suites, studies):
+    params = {"suite": "mine", "suites": suites, "studies": studies}
+    (project / "params.yaml").write_text(json.dumps(params))
+
+
+def rows(*arguments):
+    return {line.split()[0]: line.split()[1:] for line in command("plan", *arguments).splitlines()}
+
+
+def test_plan_sums_up_included_suites_and_a_narrower_study_may_inherit_idle_rules(project):
+    settings = {key: value for key, value in TINY.items() if key != "buffer"}
+    wide = {"settings": settings, "grid": GRID, "overrides": {"mir": {"lr": 0.5}}}
+    studies = {"wide": wide, "narrow": {"extends": "wide", "grid": {"method": ["er"]}, "seeds": 2}}
+    write_params(project, {"mine": {"suites": ["both"]}, "both": ["wide", "narrow"]}, studies)
+    short, detailed = rows(), rows("--details")
+    assert short["both"][0] == "6" and "wide" not in short
+    assert short["both"][5] == short["both"][7] == "s"
+    assert (detailed["wide"][0], detailed["narrow"][0]) == ("4", "4")
+
+
+def test_a_suite_cannot_include_itself(project):
+    write_params(project, {"mine": {"suites": ["other"]}, "other": {"suites": ["mine"]}}, {})
+    assert "includes itself" in command("plan", code=2)
+
+
+def test_times_and_sizes_have_units_that_suit_them():
+    times = 40, 240, 3 * 3600, 10 * 86400, 139_216 * 3600
+    assert list(map(duration, times)) == ["40 s", "4 min", "3.0 h", "10 days", "15.9 years"]
+    assert list(map(disk_size, (4e6, 2.5e9, 3e12))) == ["4 MB", "2.5 GB", "3.0 TB"]
