@@ -39,7 +39,7 @@ stages:
       - results/runs: {persist: true}
       - reports/${suite}/records: {cache: false, persist: true}
   report:
-    cmd: sh -c 'snakemake $SNAKEMAKE_ARGS && mkdir -p reports/${suite}/figures'
+    cmd: sh -c 'snakemake $SNAKEMAKE_ARGS && mkdir -p reports/${suite}/figures reports/${suite}/tabular'
     params:
       - params.yaml:
     deps:
@@ -52,6 +52,7 @@ stages:
       - reports/${suite}/verdicts.csv: {cache: false, persist: true}
       - reports/${suite}/curves.csv: {cache: false, persist: true}
       - reports/${suite}/tables: {cache: false, persist: true}
+      - reports/${suite}/tabular: {cache: false, persist: true}
       - reports/${suite}/figures: {cache: false, persist: true}
       - reports/${suite}/protocols: {cache: false, persist: true}
       - reports/${suite}/manifest.json: {cache: false, persist: true}

@@ -116,6 +116,9 @@ def compile_tables(folder):
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout
     assert "Overfull" not in done.stdout and "undefined" not in done.stdout
+    from made_up import compile_in_both_geometries  # which imports this module
+
+    compile_in_both_geometries(folder)
 
 
 def wait_for(condition, process):

@@ -174,12 +174,12 @@ def test_the_tour_makes_every_kind_of_table_and_figure(workflow):
     assert len(output.splitlines()) < 50
     kinds = "anytime buffer bars sweep task_switch current_task compute drift gradient_norm"
     kinds += " features buffer_overlap verdicts run_time kept_classes mislabelled"
-    kinds += " incremental perturbation spectrum frontier"
+    kinds += " incremental perturbation spectrum frontier embedding"
     for suffix in ("pdf", "png"):
         assert {f.stem.split("-")[1] for f in report.glob(f"figures/*.{suffix}")} == set(
             kinds.split()
         )
-    assert {f.stem.split("-")[1] for f in report.glob("tables/*")} == {
+    assert {f.stem.split("-")[1] for f in report.glob("tables/quick_*")} == {
         "results",
         "levels",
         "time",

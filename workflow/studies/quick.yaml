@@ -41,7 +41,8 @@ studies:
       split: validation
       anytime: exact
       anytime_scope: all
-      probes: [buffer_overlap, drift, features, gradient_norm]
+      probes: [buffer_overlap, drift, embedding, features, gradient_norm]
+      embedding.images: 200
       features.steps: [1, 5, 15]
     grid: {method: [er, er_ace, er_aml, er_aml_triplet_all]}
     seeds: 2
@@ -50,6 +51,7 @@ studies:
       - {kind: task_switch}
       - {kind: current_task}
       - {kind: compute}
+      - {kind: embedding}
       - {kind: drift}
       - {kind: gradient_norm}
       - {kind: features}

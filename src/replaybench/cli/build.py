@@ -179,3 +179,5 @@ def _show_first_table(records: Records) -> None:
         for cells, _ in layout.body:
             table.add_row(*(cell.plain for cell in cells))
         Console(markup=False).print(table)
+        if any("‡" in cell.plain for cells, _ in layout.body for cell in cells):
+            print(layout.note.plain)

@@ -320,13 +320,10 @@ def track(suite: SuiteName = None) -> None:
 def clean(
     delete: Annotated[bool, typer.Option("--delete", help="Delete them, records too.")] = False,
 ) -> None:
-    """List the runs and data that no suite in params.yaml uses."""
+    """List the runs and data that are provably this project's and unused."""
     with short_errors():
         found = upkeep.unused(project := Project.here())
-        for name, paths in found.runs.items():
-            print(f"{upkeep.size(paths) / 1e6:9.1f} MB  {name}")
-        for path, files in found.data.items():
-            print(f"{upkeep.size(files) / 1e6:9.1f} MB  {path.relative_to(project.root)}")
+        print(*upkeep.listing(project, found), sep="\n")
         if delete:
             print(f"Deleted {upkeep.delete(project, found)} of {len(found.runs)} unused runs.")
         else:

@@ -103,7 +103,7 @@ def settings_in(layers: dict[str, Values]) -> Values:
 def overruled(layers: dict[str, Values]) -> dict[str, str]:
     """The study's values that it then replaces, other than as `overrides` are meant to."""
     found = {}
-    for key in settings_in(layers).keys() - {"method"}:
+    for key in sorted(settings_in(layers).keys() - {"method"}):
         *earlier, last = (source for source, values in layers.items() if key in values)
         for source in earlier:
             meant = last in (OVERRIDES, ITS_OVERRIDES) and source != GRID
