@@ -73,7 +73,10 @@ def test_a_record_with_a_changed_figure_or_another_runs_name_is_refused(project)
     assert read_record(file)["final_acc"] == record["final_acc"]
     shutil.copy(file, other := project / "digits-000000000000-00000000.json")
     file.write_text(json.dumps(record | {"final_acc": 99.0}))
-    for path, cause in (file, "fails its checksum"), (other, "another run's"):
+    unsigned = {key: value for key, value in record.items() if key != "checksum"}
+    (third := project / "result.json").write_text(json.dumps(unsigned | {"final_acc": 99.0}))
+    causes = {file: "fails its checksum", other: "another run's", third: "has no checksum"}
+    for path, cause in causes.items():
         with pytest.raises(ReplaybenchError, match=f"{path.name} is damaged.*{cause}"):
             read_record(path)
 

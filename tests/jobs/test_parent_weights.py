@@ -16,6 +16,7 @@ from replaybench.jobs.runner.session import RunSession
 from replaybench.jobs.runner.setbacks import Setbacks
 from replaybench.jobs.runner.worker import Worker
 from replaybench.plan.grid import make_plan
+from replaybench.plan.pairing import has_other_host
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.sources import Sources
@@ -118,6 +119,16 @@ def test_a_stored_run_that_started_from_other_weights_does_not_count(project):
     files, new = published(project), build(project, "none", "arc")
     assert started_from(new["arc"]) == new["none"]["weights_sha256"]
     assert files.items() < published(project).items()
+
+
+def test_a_plain_row_that_was_trained_apart_is_paired_only_if_it_has_the_hosts_weights(project):
+    write_study(project, settings={"stop_after_task": 2}, grid={"adapter": ["none", "arc"]})
+    runs = make_plan(load_config(project), Sources(Project(project))).runs.values()
+    (adapted,) = (run for run in runs if run.parent)
+    (plain,) = (run for run in runs if run.name not in (adapted.name, adapted.parent.name))
+    record = {"weights_sha256": "a", "provenance": {"parent": {"weights_sha256": "a"}}}
+    for weights, differs in ("a", False), ("b", True):
+        assert has_other_host([(plain, {"weights_sha256": weights}), (adapted, record)]) == differs
 
 
 def test_a_checkpoint_is_not_resumed_on_other_parent_weights(project, other_processor):

@@ -29,6 +29,8 @@ from replaybench.util.files import digest, has_content, read_json, write_bytes
 TUNING_FORMAT = 1
 DIVERGENCE_FORMAT = 1
 NEEDED = ("run_id", "code_hash", "settings", "provenance", "final_acc", "curve", "probes")
+SINCE_CHECKSUMS = {"learning_acc", "made_from"}
+"""Every release that wrote one of these keys also wrote a checksum."""
 
 
 def read_record(path: Path) -> dict[str, Any]:
@@ -44,8 +46,11 @@ def read_record(path: Path) -> dict[str, Any]:
 
 
 def record_fault(record: dict[str, Any], checksum_needed: bool = False) -> str | None:
-    """The earliest records have no checksum."""
-    needed = (*NEEDED, "checksum") if checksum_needed else NEEDED
+    """What is wrong with a record, if anything. Only the very earliest have no checksum."""
+    if checksum_needed or record.keys() & SINCE_CHECKSUMS:
+        needed = [*NEEDED, "checksum"]
+    else:
+        needed = [*NEEDED]
     if lacking := [key for key in needed if key not in record]:
         return f"it has no {', '.join(lacking)}"
     if "checksum" in record and record["checksum"] != checksum(record):
@@ -258,9 +263,8 @@ class Records:
             return None
         cure = "Delete it and run again."
         written = read_json(file, "tuning file", TUNING_FORMAT, cure)
-        if "cells" not in written or written.get("checksum", checksum(written)) != checksum(
-            written
-        ):
+        unsigned = None if "made_from" in written else checksum(written)  # the earliest have none
+        if "cells" not in written or written.get("checksum", unsigned) != checksum(written):
             raise ReplaybenchError(f"tuning file {file} is damaged (it fails its checksum). {cure}")
         if self.plan.suite.on_code_change != "keep":
             for run in (self.plan.runs[trial] for cell in study.cells for trial in cell.trials):
