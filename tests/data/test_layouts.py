@@ -11,7 +11,7 @@ from PIL import Image
 from support import Lab, noise, write_images
 
 from replaybench.data import ingest
-from replaybench.data.readers.listings import read_listing
+from replaybench.data.readers.layouts import read_file
 from replaybench.data.readers.pictures import DatasetCopy, square
 from replaybench.data.store import Store
 from replaybench.data.variations import with_domains
@@ -131,9 +131,9 @@ def test_import_says_what_it_understood_and_what_it_left(data, told):
 
 def test_a_class_may_be_named_train_and_other_files_are_named(data, told):
     write_images(data, IMAGES, LABELS, NAMES)
-    write(data / "splits.json", ["{}"])
+    write(data / "photo.heic", ["{}"])
     assert stored(data).class_names == NAMES
-    assert "splits.json" in told.text and "The split is drawn here" in told.text
+    assert "photo.heic" in told.text and "The split is drawn here" in told.text
 
 
 def test_domain_folders_are_a_question_and_then_tasks(data):
@@ -204,7 +204,6 @@ def test_too_many_classes_are_refused_before_any_image_is_read(data, monkeypatch
 @pytest.mark.parametrize(
     ("opening", "line"),
     [
-        (["path,label,is_valid"], "{file},{name},{held_out}"),
         (["path,label,partition"], "{file},{name},{split}"),
         (["path,label,data set"], "{file},{name},{split}"),
         (["No.,path,label,split"], "1,{file},{name},{split}"),
@@ -219,7 +218,7 @@ def test_too_many_classes_are_refused_before_any_image_is_read(data, monkeypatch
 )
 def test_a_list_is_read_however_it_is_headed(data, opening, line):
     flat(data)
-    lines = [line.format(split=s, file=f, name=n, held_out=s == "test") for s, f, n in ROWS]
+    lines = [line.format(split=s, file=f, name=n) for s, f, n in ROWS]
     assert_is_the_stated_split(stored(write(data / "list.csv", opening + lines)))
 
 
@@ -227,14 +226,14 @@ def listed(data, labels, heading="path,label", encoding="utf-8", told=None):
     flat(data)
     lines = [heading, *(f"{n}.png,{label}" for n, label in enumerate(labels))]
     source = Source(dataset="list.csv", side=12, classes=2, train_images=2, encoding=told)
-    return read_listing(write(data / "list.csv", lines, encoding), source)
+    return read_file(write(data / "list.csv", lines, encoding), source)
 
 
 @pytest.mark.parametrize(
     ("labels", "classes"),
     [
         (["10.0", "2.0", "1.0", "1"], ["1", "2", "10"]),
-        (["10", "-1", "2"], ["-1", "2", "10"]),
+        (["10", "-3", "2"], ["-3", "2", "10"]),
         ([' "crane, bird"', ' "crane, machine"'], ["crane, bird", "crane, machine"]),
     ],
 )
@@ -250,7 +249,7 @@ def test_a_line_that_would_lose_or_merge_rows_is_named(data):
 
 
 def test_an_unused_column_is_named(data):
-    assert "columns fold in" in listed(data, ["a,1", "b,2"], "path,label,fold").notes[0]
+    assert "columns fold in" in listed(data, ["a,2", "b,1"], "path,label,fold").notes[0]
 
 
 @pytest.mark.parametrize(("labels", "encoding"), [("砦赤", "shift_jis"), ("èé", "cp1252")])

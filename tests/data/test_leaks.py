@@ -1,4 +1,4 @@
-"""A split that we draw cannot leak, and files with two readings are a question."""
+"""A split that we draw keeps groups together, and files with two readings are a question."""
 
 import json
 
@@ -117,13 +117,20 @@ def test_an_array_of_groups_is_honoured(project, split):
 
 @pytest.mark.parametrize(
     ("heading", "cells", "suspect"),
-    [("mouse", "M{0}", "mouse"), ("group,patient_id", "G{1},{0}", "patient_id")],
+    [
+        ("mouse", "M{0}", "mouse"),
+        ("mouse", "{0}", "mouse"),
+        ("group,patient_id", "G{1},{0}", "patient_id"),
+        ("is_validated", "{2}", "is_validated"),
+        ("test", "{2}", "test"),
+        ("", "{0}", "3"),
+    ],
 )
-def test_names_with_both_labels_and_a_coarser_column_are_asked_about(
+def test_any_unused_column_is_asked_about_and_none_is_taken_for_the_split(
     project, heading, cells, suspect
 ):
     write_images(project, noise(80, 12), [0] * 80, ["all"])
-    lines = (f"all/{n}.png,{n % 2},{cells.format(n // 4, n // 2)}" for n in range(80))
+    lines = (f"all/{n}.png,{n % 2},{cells.format(n // 4, n // 2, int(n < 20))}" for n in range(80))
     (project / "list.csv").write_text("\n".join([f"path,label,{heading}", *lines]))
     with pytest.raises(ReplaybenchError, match=f"share a '{suspect}'"):
         sides(project, "list.csv")
@@ -137,8 +144,41 @@ def test_a_split_by_another_name_is_not_drawn_again(project):
     files = sorted(project.glob("data set/*/*/*.png"))
     lines = (f"{file},{file.parent.name},{int('train' in file.parts[-3])}" for file in files)
     (project / "list.csv").write_text("\n".join(["path,label,train", *lines]))
+    answer(project, **{"list.csv": {"splits": {"column": "train", "train": 1, "test": 0}}})
     for dataset in "data set", "list.csv":
         assert [len(each) for each in sides(project, dataset)] == [12, 8]
+
+
+def test_row_numbers_and_empty_columns_raise_no_question(project):
+    write_images(project, noise(20, 12), [0] * 20, ["all"])
+    lines = (f"{n},all/{n}.png,{'ab'[n % 2]}," for n in range(20))
+    (project / "list.csv").write_text("\n".join([",path,label,comment", *lines]))
+    assert [len(each) for each in sides(project, "list.csv")] == [16, 4]
+
+
+def test_an_array_whose_cells_name_splits_is_the_split_and_any_other_is_a_question(project):
+    arrays = {"x": noise(20, 12), "y": np.arange(20) % 2, "classes": ["cat", "dog"]}
+    np.savez(project / "data.npz", **arrays, part=["train"] * 12 + ["test"] * 8)
+    assert [len(each) for each in sides(project, "data.npz")] == [12, 8]
+    lab = Lab(project)
+    assert lab.inputs(lab.run(dataset="data.npz", **SMALL))[0].class_names == ["cat", "dog"]
+    np.savez(project / "data.npz", **arrays, position=np.full((20, 2), 0.5))
+    with pytest.raises(ReplaybenchError, match="does the array position say"):
+        sides(project, "data.npz")
+
+
+@pytest.mark.parametrize("label", ["-1", "-1.0", "NaN", "NA", "None"])
+def test_no_label_is_not_a_class_in_any_form(project, label):
+    labels = ["a", "b", label] * 5
+    write_images(project / "photos", noise(15, 12), range(15), labels)
+    lines = (f"photos/{name}/{n}.png,{name}" for n, name in enumerate(labels))
+    (project / "list.csv").write_text("\n".join(["path,label", *lines]))
+    np.savez(project / "data.npz", x=noise(15, 12), y=labels)
+    for dataset, place in ("list.csv", "line 4"), ("data.npz", r"y\[2\]"), ("photos", "11.png"):
+        with pytest.raises(ReplaybenchError, match=f"{place}: '.*' stands for no label"):
+            sides(project, dataset)
+    answer(project, photos={"labels": "exact"})
+    assert Lab(project).run(dataset="photos", **SMALL).source.classes == 3
 
 
 def write_patients(project, table, heading="group", name="{label}/{n}.png"):
@@ -177,6 +217,9 @@ def patients_on_both_sides(project):
 )
 def test_a_table_among_class_folders_gives_the_groups(project, table, name):
     write_patients(project, table, name=name)
+    with pytest.raises(ReplaybenchError, match=r"share a 'age'.*group: \"group\""):
+        sides(project, "scans")
+    answer(project, scans={"group": "group"})
     assert patients_on_both_sides(project) == set()
 
 
@@ -203,6 +246,8 @@ UNREAD = {
         .reset_index()
         .to_json(file, orient="records", lines=True)
     ),
+    "sites.csv": lambda frame, file: file.write_text("patient,site\nP0,Oslo"),
+    "images/a/0.txt": lambda frame, file: file.write_text("mouse 3"),
     "images/a/0.json": lambda frame, file: file.write_text('{"patient_id": "P0"}'),
 }
 
@@ -221,10 +266,9 @@ def test_a_file_that_may_hold_groups_is_read_or_asked_about(project, name):
 
 def test_files_that_say_nothing_of_the_images_raise_no_question(project):
     write_images(project / "photos", noise(60, 12), [0, 1] * 30, "ab")
-    (project / "photos/classes.json").write_text('{"0": "a", "1": "b"}')
+    (project / "photos/README.txt").write_text("Photos\n======\nOf a and b.")
     (project / "photos/notes.txt").write_text("A study of 60 photos, taken in 2020.")
     (project / "photos/all.tar.gz").write_bytes(b"as it was downloaded")
-    (project / "photos/a/0.txt").write_text("0 0.5 0.5 0.2 0.2")
     (project / "labels.csv").write_text(
         "file,label\n" + "".join(f"{n}.png,{'ab'[n % 2]}\n" for n in range(60))
     )
@@ -241,7 +285,7 @@ def test_a_group_is_one_however_its_name_is_spelt(project):
     write_patients(project, "metadata.csv")
     frame = pd.read_csv(table := project / "scans/metadata.csv", sep=";")
     frame.loc[::2, "group"] = frame.group.str.lower()
-    frame.to_csv(table, index=False)
+    frame.drop(columns="age").to_csv(table, index=False)
     assert patients_on_both_sides(project) == set()
 
 
@@ -249,6 +293,7 @@ def test_a_table_among_class_folders_gives_the_split(project):
     write_images(project / "photos", noise(20, 12), [0, 1] * 10, "ab")
     lines = (f"{n}.png,{int(n < 8)}" for n in range(20))
     (project / "photos/about.csv").write_text("\n".join(["file_name,is_valid", *lines]))
+    answer(project, photos={"splits": {"column": "is_valid", "train": 0, "test": 1}})
     assert [len(each) for each in sides(project, "photos")] == [12, 8]
 
 

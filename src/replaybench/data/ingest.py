@@ -16,16 +16,13 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from replaybench.data import splitting
+from replaybench.data import near_copies, splitting
 from replaybench.data.download import passes_checksum
 from replaybench.data.integrity import fingerprint, moments, with_held
-from replaybench.data.readers import spreadsheet
 from replaybench.data.readers.archives import unpacked
-from replaybench.data.readers.arrays import read_arrays
-from replaybench.data.readers.groups import question_of_groups
-from replaybench.data.readers.layouts import read_digits, read_layout
-from replaybench.data.readers.listings import read_listing
-from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, square
+from replaybench.data.readers.groups import open_question, question_of_near_copies
+from replaybench.data.readers.layouts import SINGLE_FILES, read_digits, read_file, read_layout
+from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, squares
 from replaybench.data.store import FORMAT, HELD, SPLITS
 from replaybench.data.traces import trace
 from replaybench.data.variations import with_domains
@@ -42,6 +39,8 @@ UNREADABLE = (
 )
 Row = tuple[int, bytes, float, int]
 """Label, pixel hash at the side of the split, time and place in reading order."""
+Near = dict[int, int]
+"""For each image that has near-copies, its place and that of one of its group."""
 
 
 @dataclass(frozen=True)
@@ -163,46 +162,57 @@ def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
         path = path / min(dataset.checksums)
     if path.is_dir():
         yield read_layout(path, source, class_names)
-        return
-    if (suffix := path.suffix.lower()) == ".parquet":
-        from replaybench.data.readers.parquet import read_parquet
-
-        yield read_parquet(path, [path], class_names, source.group)
-    elif suffix == ".npz":
-        yield read_arrays(path, class_names, source.group)
-    elif suffix in spreadsheet.SUFFIXES:
-        yield read_listing(path, source, class_names)
+    elif path.suffix.lower() in SINGLE_FILES:
+        yield read_file(path, source, class_names)
     else:
         with unpacked(path) as folder:
             yield read_layout(folder, source, class_names)
 
 
 def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Index:
+    with tempfile.TemporaryFile() as file:
+        return _index_with(source, path, keep, near_copies.Thumbnails(file))
+
+
+def _index_with(
+    source: Source,
+    path: Path,
+    keep: Callable[[np.ndarray], object],
+    thumbnails: near_copies.Thumbnails,
+) -> Index:
+    named = DATASETS.get(source.dataset)
     rows: dict[str | None, list[Row]] = {"train": [], "test": [], None: []}
     names, faults, blank, brightest = [], [], [], 0
     sizes, hashes = Counter[tuple[int, int]](), dict[int, bytes]()
     try:
         with _opened(source, path) as copy:
-            if source.dataset in DATASETS and DATASETS[source.dataset].variation:
-                copy = with_domains(copy, DATASETS[source.dataset])
+            if named and named.variation:
+                copy = with_domains(copy, named)
             if len(copy.class_names) > MOST_CLASSES:
                 raise ReplaybenchError(
                     f"{path} has {len(copy.class_names):,} classes; the limit is {MOST_CLASSES:,}. "
                     "Check that its labels are classes, and not ids."
                 )
             for place, (split, label, picture) in enumerate(copy.items):
+                is_drawn_from = split is None or (split == "train" and source.validating)
+                compared = is_drawn_from and source.near_copies and not named
+                sides = (*source.sides, near_copies.SIDE) if compared else source.sides
                 try:
-                    keep(pixels := square(picture, source.side, sizes))
+                    at_side, size = squares(picture, sides)
                 except BadPictureError as error:
                     faults.append(error.fault)
                     continue
+                keep(pixels := at_side[source.side])
+                sizes[size] += 1
+                if compared:
+                    thumbnails.add(place, at_side[near_copies.SIDE])
                 brightest = max(brightest, lightest := int(pixels.max()))
                 if lightest - int(pixels.min()) < 3:
                     blank.append(place_of(picture, place))
                 time = copy.times[place] if copy.times else 0.0
                 if source.split_side:
                     hashes[place] = hashlib.sha256(pixels.data).digest()
-                    pixels = square(picture, source.split_side)
+                    pixels = at_side[source.split_side]
                 rows[split].append((label, hashlib.sha256(pixels.data).digest(), time, place))
                 names.append(place_of(picture, place))
     except UNREADABLE as error:
@@ -213,11 +223,14 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
     if blank:
         copy.notes.append(f"{len(blank)} images are blank at {source.side} px, such as {blank[0]}")
 
-    was_split = not rows[None]
+    if copy.question and rows[None] and not named:
+        raise open_question(path, copy.question)
+    near = thumbnails.groups([(row[3], row[0]) for row in sorted(rows[None] or rows["train"])])
+    was_split, moved = not rows[None], False
     if drawn := sorted(rows.pop(None)):
-        if copy.groups.suspect:
-            raise ReplaybenchError(question_of_groups(copy.groups.suspect, path))
-        tested = splitting.for_testing([row[0] for row in drawn], _units(drawn, copy))
+        tested, moved = _draw(splitting.for_testing, drawn, copy, near)
+        if moved and (name := _unsplit_class(drawn, tested, copy, near)):
+            raise open_question(path, question_of_near_copies(name))
         for number, row in enumerate(drawn):
             rows["test" if number in tested else "train"].append(row)
     for split in SPLITS:
@@ -238,10 +251,16 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         (names[row[3]], trained[stored(row)]) for row in rows["test"] if stored(row) in trained
     ]
     whole = fingerprint((split, len(rows[split]), content(split)) for split in SPLITS)
-    named, held = DATASETS.get(source.dataset), None
+    held, question = None, copy.question
     resized = named and source.sides != (named.side,)
+    if question and named and source.path and not (was_split or resized):
+        if whole != named.fingerprint:  # the official data needs no answer
+            raise open_question(path, question)
     if not (named and (whole == named.fingerprint or (resized and not source.variant))):
-        held = _held(rows["train"], copy)  # the official data's validation split is a protocol
+        # The official data's validation split is a protocol, and is left as it is.
+        held = _held(rows["train"], copy, near if moved or source.validating else {})
+        if held is not None and (name := _unsplit_class(rows["train"], set(held), copy, near)):
+            question = question or question_of_near_copies(name)
     whole = with_held(whole, held)
     validating = _usual_validation(rows["train"]) if held is None else held
     times = column(2) if copy.times else {}
@@ -252,12 +271,12 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
         places=column(3),
         times=times,
         fingerprint=whole,
-        understood=_understood(path, copy, column(0), was_split),
+        understood=_understood(path, copy, column(0), was_split, near),
         scaling=_scaling(sizes, source.side),
         notes=copy.notes,
         twins=twins,
         held=held,
-        suspect=copy.groups.suspect,
+        suspect=question,
         largest_side=max(map(min, sizes)),
         drawn=not was_split,
         scored={
@@ -267,21 +286,49 @@ def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> 
     )
 
 
-def _units(rows: list[Row], copy: DatasetCopy) -> list[list[int]]:
-    groups = [[copy.groups.names[row[3]] for row in rows]] if copy.groups.names else []
-    return splitting.units([row[1] for row in rows], *groups)
+def _units(rows: list[Row], copy: DatasetCopy, near: Near) -> list[list[int]]:
+    """Return the sets of rows that must stay together: equal, near-copies or of one group."""
+    columns: list[list[Any]] = [[row[1] for row in rows]]
+    if copy.groups:
+        columns.append([copy.groups[row[3]] for row in rows])
+    if near:
+        columns.append([near.get(row[3], row[3]) for row in rows])
+    return splitting.units(*columns)
+
+
+def _is_whole(chosen: set[int], units: list[list[int]]) -> bool:
+    return all(len(chosen.intersection(unit)) in (0, len(unit)) for unit in units)
+
+
+def _draw(
+    choose: Callable[[list[int], list[list[int]]], set[int]],
+    rows: list[Row],
+    copy: DatasetCopy,
+    near: Near,
+) -> tuple[set[int], bool]:
+    """Return the rows to hold out, and whether near-copies made any difference to them."""
+    labels, together = [row[0] for row in rows], _units(rows, copy, near)
+    chosen = choose(labels, _units(rows, copy, {}))
+    return (chosen, False) if _is_whole(chosen, together) else (choose(labels, together), True)
+
+
+def _unsplit_class(rows: list[Row], chosen: set[int], copy: DatasetCopy, near: Near) -> str | None:
+    """Return the name of a class that has near-copies and lies wholly on one side."""
+    sides = {(row[0], number in chosen) for number, row in enumerate(rows)}
+    for label, *_, place in rows:
+        if place in near and not {(label, True), (label, False)} <= sides:
+            return copy.class_names[label]
+    return None
 
 
 def _usual_validation(rows: list[Row]) -> set[int]:
     return splitting.for_validation([row[0] for row in rows], [[n] for n in range(len(rows))])
 
 
-def _held(rows: list[Row], copy: DatasetCopy) -> list[int] | None:
-    labels, together = [row[0] for row in rows], _units(rows, copy)
-    usual = _usual_validation(rows)
-    if all(len(usual.intersection(unit)) in (0, len(unit)) for unit in together):
+def _held(rows: list[Row], copy: DatasetCopy, near: Near) -> list[int] | None:
+    if _is_whole(_usual_validation(rows), _units(rows, copy, near)):
         return None
-    return sorted(splitting.for_validation(labels, together))
+    return sorted(_draw(splitting.for_validation, rows, copy, near)[0])
 
 
 def _scaling(sizes: Counter[tuple[int, int]], side: int) -> str:
@@ -309,11 +356,15 @@ def _check_pictures(path: Path, faults: list[str], brightest: int) -> None:
         )
 
 
-def _understood(path: Path, copy: DatasetCopy, labels: dict[str, list[int]], split: bool) -> str:
+def _understood(
+    path: Path, copy: DatasetCopy, labels: dict[str, list[int]], split: bool, near: Near
+) -> str:
     train, test = (np.bincount(labels[name], minlength=len(copy.class_names)) for name in SPLITS)
     classes = [f"{name} {train[n]} + {test[n]}" for n, name in enumerate(copy.class_names[:LISTED])]
     more = ", ..." if len(train) > LISTED else ""
     origin = f"is from {copy.split_from}" if split else "is drawn here: a fifth of each class"
+    if near:
+        origin += f". {len(near)} near-copies, in {len(set(near.values()))} groups, stay together"
     return (
         f"{path} has {len(train)} classes, with {train.sum()} training + {test.sum()} test images: "
         f"{', '.join(classes)}{more}. The split {origin}."

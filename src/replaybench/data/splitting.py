@@ -1,4 +1,4 @@
-"""Draw a split that cannot leak: equal pictures, and the images of one group, stay together."""
+"""Draw a split that keeps given sets of images together, such as copies or a patient's scans."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence

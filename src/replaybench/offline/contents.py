@@ -126,7 +126,7 @@ class Contents:
         if not self._is_new(run.name):
             return
         if run.parent:
-            parent = RunPaths.in_project(self.project, run.parent, for_weights=True)
+            parent = RunPaths.in_project(self.project, run.parent, self.records, for_weights=True)
             if parent.finished:
                 self._add_folder(parent.folder)
                 self._add_backbone(run.ancestors[-1])  # its weights may lack what is frozen

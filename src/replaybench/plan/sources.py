@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.data.readers import spreadsheet
-from replaybench.data.readers.groups import question_of_groups, tables_above
+from replaybench.data.readers.groups import open_question, tables_above
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
 from replaybench.spec.catalog import DATASETS, OWN_SIDE, Dataset, Source, resized_fingerprint
 from replaybench.spec.model_inputs import model_input
@@ -31,7 +31,7 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 8  # raise it when some copy would be read differently
+READERS_REVISION = 9  # raise it when some copy would be read differently
 REMEMBERED = (
     "fingerprint",
     "classes",
@@ -78,6 +78,7 @@ class Sources:
     def __init__(self, project: Project):
         self.project = project
         self._found: dict[tuple[str, int, int | None], Source] = {}
+        self._validating: dict[tuple[str, int, int | None], Source] = {}
         self._stamps: dict[Path, str] = {}
         self._scored: dict[Path, dict[str, Any]] = {}
         self._told: set[str] = set()
@@ -141,6 +142,19 @@ class Sources:
             self._tell(f"{name}: {source.scaling}", log.info)
         return source
 
+    def for_validation(self, source: Source) -> Source:
+        """Return the data as a run on the validation split needs it, or raise import's question.
+
+        It has another fingerprint if near-copies change that split. Other runs keep their ids.
+        """
+        if not source.suspect and source.dataset not in DATASETS:
+            key = source.dataset, source.side, source.split_side
+            if key not in self._validating:
+                self._validating[key] = self._own(*key, validating=True)
+            source = self._validating[key]
+        refuse_open_groups(source)
+        return source
+
     def _read(self, name: str, side: int, split_side: int | None = None) -> Source:
         if (key := (name, side, split_side)) not in self._found:
             self._found[key] = (self._named if name in DATASETS else self._own)(*key)
@@ -200,12 +214,15 @@ class Sources:
             return source
         return replace(source, fingerprint=resized_fingerprint(source.fingerprint, *source.sides))
 
-    def _own(self, name: str, side: int, split_side: int | None) -> Source:
+    def _own(
+        self, name: str, side: int, split_side: int | None, validating: bool = False
+    ) -> Source:
         path = self._path(name)
         source = self._as_told(
             Source(dataset=name, path=str(path), side=side, split_side=split_side)
         )
-        if _is_absent(source) and (known := self._remembered(source)):
+        usual, source = source, replace(source, validating=validating)
+        if _is_absent(source) and (known := self._remembered(source) or self._remembered(usual)):
             return known
         if not path.exists():
             if any(mark in name for mark in "/\\."):
@@ -231,9 +248,9 @@ class Sources:
                     encoding=reading.encoding,
                     task_column=reading.tasks,
                     class_level=reading.classes or source.class_level,
-                    group=reading.group,
-                    splits={str(role): name for role, name in (reading.splits or {}).items()}
-                    or None,
+                    group=None if reading.group is None else str(reading.group),
+                    splits={str(k): str(v) for k, v in (reading.splits or {}).items()} or None,
+                    near_copies=reading.near_copies != "ignore",
                     exact_labels=reading.labels == "exact",
                 )
         return source
@@ -303,15 +320,15 @@ class Sources:
 
 
 def refuse_open_groups(source: Source) -> None:
-    """For a run on a validation split."""
+    """Stop a run on a validation split until the question that import has is answered."""
     if source.suspect:
-        raise _with_name(
-            ReplaybenchError(question_of_groups(source.suspect, source.dataset)), source
-        )
+        raise _with_name(open_question(source.dataset, source.suspect), source)
 
 
 def memo_of(project: Project, source: Source) -> Path:
-    return project.dataset_memo(f"{source.label}-{digest([source.dataset, *source.sides])}")
+    """Return the file that remembers what was found in this data, for a clone that lacks it."""
+    suffix = "-validation" if source.validating else ""
+    return project.dataset_memo(f"{source.label}-{digest([source.dataset, *source.sides])}{suffix}")
 
 
 def remember(project: Project, source: Source) -> None:

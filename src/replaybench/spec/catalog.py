@@ -75,9 +75,12 @@ class Source:
     group: str | None = None
     splits: dict[str, str] | None = None
     exact_labels: bool = False
-    """These six are from `reading` in local.yaml."""
+    near_copies: bool = True
+    """These seven are from `reading` in local.yaml."""
+    validating: bool = False
+    """It is read for a run on the validation split, which must keep near-copies together too."""
     suspect: str | None = None
-    """An unused column that looks like one of groups. We draw no split until it is settled."""
+    """The question that the user must answer before a validation split is drawn."""
     largest_side: int = 0
     """The shorter side of its largest image."""
     scaling: str = field(default="", compare=False)
@@ -89,6 +92,11 @@ class Source:
     def label(self) -> str:
         """The dataset's name, safe in any file name."""
         return re.sub(r"[^A-Za-z0-9_]+", "_", Path(self.dataset).name).strip("_")[:40] or "data"
+
+    @property
+    def split_folders(self) -> dict[str, str] | None:
+        """The folders that the user named as splits, unless `splits` names a column instead."""
+        return None if "column" in (self.splits or {}) else self.splits
 
     @property
     def sides(self) -> tuple[int, ...]:

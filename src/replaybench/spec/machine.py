@@ -26,8 +26,9 @@ class Reading(BaseOptions):
     encoding: str | None = None
     classes: Literal["inner", "outer"] | None = None
     tasks: str | None = None
-    group: str | None = None
-    splits: dict[Literal["train", "test"], str] | None = None
+    group: str | int | None = None
+    splits: dict[Literal["column", "train", "test"], str | int | bool] | None = None
+    near_copies: Literal["ignore"] | None = None
     labels: Literal["exact"] | None = None
 
     @field_validator("encoding")

@@ -3,15 +3,15 @@
 import contextlib
 import math
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
-from replaybench.data.readers.groups import groups_among
-from replaybench.data.readers.pictures import DatasetCopy, Item, Packed, label_order
+from replaybench.data.readers.pictures import Packed
 from replaybench.data.readers.splits import SPLIT_NAMES, choose_splits
+from replaybench.data.readers.table import ImageTable
 from replaybench.errors import ReplaybenchError
 
 KEYS = [
@@ -20,12 +20,12 @@ KEYS = [
     ("train", "x", "y"),
     ("train", "images", "labels"),
 ]
+CLASS_NAMES = "classes", "class_names", "label_names"
 LONGEST_SIDE = 13_377  # the square within Pillow's limit
 
 
-def read_arrays(
-    file: Path, official_names: Sequence[str] = (), group: str | None = None
-) -> DatasetCopy:
+def read_arrays(file: Path) -> ImageTable:
+    """Read an .npz whose arrays' names give their splits."""
     with zipfile.ZipFile(file) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
         found = {split: (x, y) for split, x, y in reversed(KEYS) if x in members and y in members}
@@ -39,42 +39,68 @@ def read_arrays(
             if _header(member, str(file))[0][3:] == (4,):
                 notes.append(f"Left out the fourth channel in {file}, unless the others are blank")
         labels = {split: _labels(archive, members[found[split][1]], file) for split in roles}
-        unused = sorted(members.keys() - {key for pair in found.values() for key in pair})
-        columns = _columns(archive, {name: members[name] for name in unused}, labels, file)
-    groups = groups_among(columns, [name for own in labels.values() for name in own], group)
-    if unused := [name for name in unused if _stem(name) != groups.column]:
-        notes.append(f"Left out the arrays {', '.join(unused)} in {file}")
-    names = label_order({name for own in labels.values() for name in own}, official_names)
-    ranks = {name: rank for rank, name in enumerate(names)}
+        others = {}
+        unread = sorted(members.keys() - {key for pair in found.values() for key in pair})
+        for name in unread:
+            with contextlib.suppress(ReplaybenchError):
+                others[name] = _labels(archive, members[name], file)
+    flat = [label for own in labels.values() for label in own]
+    class_names = _class_names(others, set(flat))
+    columns = _columns(others, labels)
+    unread = [
+        name
+        for name in unread
+        if _stem(name) not in columns and not (class_names and name in CLASS_NAMES)
+    ]
+    if unread:
+        notes.append(f"Left out the arrays {', '.join(unread)} in {file}")
+    splits = [split for split, own in labels.items() for _ in own]
 
-    def items() -> Iterator[Item]:
+    def pictures() -> Iterator[Packed]:
         with zipfile.ZipFile(file) as archive:
-            for split, role in roles.items():
-                where, own = f"{file}, {found[split][0]}", labels[split]
+            for split, own in labels.items():
+                where = f"{file}, {found[split][0]}"
                 with archive.open(members[found[split][0]]) as member:
                     for row, pixels in enumerate(_images(member, len(own), where)):
-                        yield role, ranks[own[row]], Packed(f"{where}[{row}]", pixels)
+                        yield Packed(f"{where}[{row}]", pixels)
 
-    return DatasetCopy("npz", names, items(), notes, None, "the arrays' names", groups)
+    return ImageTable(
+        layout="npz",
+        where=file,
+        pictures=pictures(),
+        labels=flat,
+        splits=splits,
+        place=lambda row: f"{file}, {found[splits[row]][1]}[{row - splits.index(splits[row])}]",
+        split_from="the arrays' names",
+        columns=columns,
+        class_names=class_names,
+        unread=[f"the array {name}" for name in unread],
+        notes=notes,
+    )
+
+
+def _class_names(arrays: dict[str, list[str]], labels: set[str]) -> dict[str, str]:
+    """Return the name of each label, if an array has one for each of 0, 1, 2 and so on."""
+    for key in CLASS_NAMES:
+        names = {str(label): name for label, name in enumerate(arrays.get(key, ()))}
+        if labels <= names.keys() and len(set(names.values())) == len(names):
+            return names
+    return {}
 
 
 def _stem(name: str) -> str:
     return "_".join(word for word in name.split("_") if word not in SPLIT_NAMES)
 
 
-def _columns(
-    archive: zipfile.ZipFile, members: dict[str, str], labels: dict[str, list[str]], file: Path
-) -> dict[str, list[Any]]:
-    """The further arrays that have a name or a whole number for each image of a split."""
-    columns: dict[str, list[Any]] = {}
+def _columns(arrays: dict[str, list[str]], labels: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Join the arrays that have a value for each image of a split, as group_train has."""
+    columns: dict[str, list[str]] = {}
     start, count = 0, sum(map(len, labels.values()))
     for split, own in labels.items():
-        for name, member in members.items():
-            if split in name.split("_") or (split, name) == ("train", _stem(name)):
-                with contextlib.suppress(ReplaybenchError):
-                    if len(cells := _labels(archive, member, file)) == len(own):
-                        whole = columns.setdefault(_stem(name), [None] * count)
-                        whole[start : start + len(own)] = cells
+        for name, cells in arrays.items():
+            is_of_split = split in name.split("_") or (split, name) == ("train", _stem(name))
+            if is_of_split and len(cells) == len(own):
+                columns.setdefault(_stem(name), [""] * count)[start : start + len(own)] = cells
         start += len(own)
     return columns
 

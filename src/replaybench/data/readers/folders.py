@@ -2,16 +2,14 @@
 
 import json
 import os
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from PIL import Image
 
 from replaybench.data.readers import metadata
-from replaybench.data.readers.groups import NONE, TABLES, Groups, groups_among
-from replaybench.data.readers.pictures import DatasetCopy, Item, label_order
+from replaybench.data.readers.groups import NONE, TABLES
+from replaybench.data.readers.pictures import label_order
 from replaybench.data.readers.splits import (
     SPLIT_NAMES,
     TEST_NAMES,
@@ -19,8 +17,7 @@ from replaybench.data.readers.splits import (
     choose_splits,
     split_named,
 )
-from replaybench.data.readers.spreadsheet import split_in
-from replaybench.data.readers.unread import unread_above, unread_among
+from replaybench.data.readers.table import INNER_FOLDER, ImageTable
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.catalog import Source
 from replaybench.util.files import walk
@@ -28,16 +25,6 @@ from replaybench.util.files import walk
 CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store")
 Steps = tuple[str, ...]
 """An image's path below its split's folder."""
-
-
-@dataclass(frozen=True)
-class Files:
-    """Items that keep their paths as text, which takes a quarter of the memory."""
-
-    rows: list[tuple[str | None, int, str]]
-
-    def __iter__(self) -> Iterator[Item]:
-        return ((split, label, Path(file)) for split, label, file in self.rows)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -50,10 +37,7 @@ def image_suffixes() -> set[str]:
 
 def images_below(folder: Path) -> Iterator[str]:
     suffixes = image_suffixes()
-    for text in walk(folder):
-        steps = (file := Path(text)).parts[len(folder.parts) :]
-        if file.suffix.lower() in suffixes and not any(map(_hidden, steps)):
-            yield text
+    return (text for text in files_below(folder) if Path(text).suffix.lower() in suffixes)
 
 
 def has_split_folders(root: Path) -> bool:
@@ -63,15 +47,14 @@ def has_split_folders(root: Path) -> bool:
     return any(folder.name.lower() not in SPLIT_NAMES for folder in inner)
 
 
-def read_folder(
-    root: Path, source: Source, official_names: Sequence[str] = (), beside: Sequence[Path] = ()
-) -> DatasetCopy:
-    """`beside` are the files of any folders that wrap it."""
+def read_folder(root: Path, source: Source, beside: Sequence[Path] = ()) -> ImageTable:
+    """Read class folders, and any tables among them. `beside` are the files of wrapping folders."""
     class_level = source.class_level
     for link in (path for path in walk(root) if not os.path.exists(path)):
         if not any(map(_hidden, Path(link).relative_to(root).parts)):
             raise ReplaybenchError(f"{link} is a link that leads nowhere. Mend or remove it.")
-    splits, notes = _stated(root, source.splits) if source.splits else _splits(root)
+    stated = source.split_folders
+    splits, notes = _stated(root, stated) if stated else _splits(root)
     if None in splits and not class_level:
         _refuse_namesakes_of_splits(root)
     found = [
@@ -94,103 +77,46 @@ def read_folder(
     level = _class_level(root, [steps for _, steps, _ in found], class_level)
     if level == 0:
         _check_class_folders(root, outer, splits)
-    names = {steps[1] for _, steps, _ in found} if level else next(iter(outer.values()))
-    class_names = label_order(names, official_names)
-    labels = {name: label for label, name in enumerate(class_names)}
-    rows = [(split, labels[steps[level]], text) for split, steps, text in found]
-
-    others = [*beside, *map(Path, _other_files(root, splits, {text for *_, text in rows}))]
-    tables = [file for file in others if file.suffix.lower() in TABLES]
-    said = metadata.read_metadata(tables, [text for *_, text in rows], source.encoding)
-    within = [
-        "/".join(steps[: level + 2]) if len(steps) > level + 2 else "" for _, steps, _ in found
-    ]
-    groups = _groups(within, said.columns, [row[1] for row in rows], source.group)
-    if not groups.suspect and source.group != NONE:
-        groups = groups._replace(suspect=_in_doubt(groups, said, rows, others, class_names, source))
-    is_split = rows and rows[0][0]
-    column = None if is_split else _split_column(said)
-    if said.unclear and (column or groups.column in said.columns or groups.suspect in said.columns):
-        raise ReplaybenchError(said.unclear)
-    if column or groups.column in said.columns:
-        others = [file for file in others if file not in said.files]
-    if others:
-        examples = ", ".join(map(str, others[:3]))
-        notes.append(f"Left out {len(others)} files that are no class's image, such as {examples}")
+    labels, paths = [steps[level] for _, steps, _ in found], [text for *_, text in found]
     times = None
     if level:
         domains = label_order({steps[0] for _, steps, _ in found})
         times = [float(domains.index(steps[0])) for _, steps, _ in found]
-    copy = DatasetCopy("folder", class_names, Files(rows), notes, times, split_from, groups)
-    return _split_by(column, said, copy) if column else copy
 
-
-def _groups(
-    within: list[str],
-    columns: dict[str, list[str]],
-    labels: list[int],
-    chosen: str | None,
-) -> Groups:
-    """`within` is each image's folder inside its class's, if it has one."""
-    groups = groups_among(
-        ({"folder": within} if any(within) or chosen else {}) | columns, labels, chosen
-    )
-    if chosen or groups.column or groups.suspect:
-        return groups
-    if len(set(within)) > len(set(labels)) and max(Counter(filter(None, within)).values()) > 1:
-        return Groups(suspect="folder")
-    return groups
-
-
-def _in_doubt(
-    groups: Groups,
-    said: metadata.Metadata,
-    rows: list[tuple[str | None, int, str]],
-    others: list[Path],
-    classes: list[str],
-    source: Source,
-) -> str | None:
-    """A table of groups that leaves images out; or, with no groups, a file that may hold them."""
-    if groups.column in said.columns:
-        drawn_from = {place for place, (split, *_) in enumerate(rows) if split != "test"}
-        return None if drawn_from <= said.listed else said.files[0].name
-    if groups.column:
-        return None
-    images, labels = [row[2] for row in rows], [row[1] for row in rows]
-    read = said.files if 2 * len(said.listed) >= len(rows) else []
-    return unread_among([file for file in others if file not in read], images, classes) or (
-        unread_above(Path(source.path), images, labels) if source.path else None
+    others = [*beside, *map(Path, _other_files(root, splits, set(paths)))]
+    tables = [file for file in others if file.suffix.lower() in TABLES]
+    said = metadata.read_metadata(tables, paths, source.encoding)
+    if others := [file for file in others if file not in said.files]:
+        examples = ", ".join(map(str, others[:3]))
+        notes.append(f"Left out {len(others)} files that are no class's image, such as {examples}")
+    trained = {row for row, (split, *_) in enumerate(found) if split != "test"}
+    is_complete = not said.files or (trained <= said.listed and not said.unclear)
+    if said.unclear and source.group != NONE and (None in splits or source.group):
+        raise ReplaybenchError(said.unclear)
+    within = _inner_folders([steps for _, steps, _ in found], level, source.group == INNER_FOLDER)
+    return ImageTable(
+        layout="folder",
+        where=root,
+        pictures=map(Path, paths),
+        labels=labels,
+        splits=[split or "train" for split, *_ in found],
+        place=paths.__getitem__,
+        split_from=split_from,
+        columns=({INNER_FOLDER: within} if within else {}) | said.columns,
+        times=times,
+        paths=paths,
+        empty_classes=() if level else next(iter(outer.values())) - set(labels),
+        read=said.files,
+        incomplete=None if is_complete or source.group == INNER_FOLDER else said.files[0].name,
+        notes=notes,
     )
 
 
-def _split_column(said: metadata.Metadata) -> str | None:
-    for heading, cells in said.columns.items():
-        splits = {split_in(heading, cell) for cell in set(cells) - {""}}
-        if None not in splits and len(splits) > 1:
-            return heading
-    return None
-
-
-def _split_by(column: str, said: metadata.Metadata, copy: DatasetCopy) -> DatasetCopy:
-    assert isinstance(copy.items, Files)
-    rows, cells, table = copy.items.rows, said.columns[column], said.files[0]
-    if "" in cells:
-        raise ReplaybenchError(
-            f"{table} gives no '{column}' for {rows[cells.index('')][2]}. Add it, or remove that "
-            "column to have a split drawn."
-        )
-    splits = [str(split_in(column, cell)) for cell in cells]
-    roles, notes = choose_splits(set(splits), table)
-    kept = [place for place, split in enumerate(splits) if split in roles]
-    names = copy.groups.names
-    return replace(
-        copy,
-        items=Files([(roles[splits[place]], *rows[place][1:]) for place in kept]),
-        notes=copy.notes + notes,
-        times=copy.times and [copy.times[place] for place in kept],
-        split_from=f"the column {column} of {table.name}",
-        groups=copy.groups._replace(names=names and [names[place] for place in kept]),
-    )
+def _inner_folders(paths: list[Steps], level: int, asked: bool) -> list[str] | None:
+    """Return each image's folder inside its class's, unless every class has all in one place."""
+    within = ["/".join(steps[: level + 2]) if len(steps) > level + 2 else "" for steps in paths]
+    places = {(steps[: level + 1], folder) for steps, folder in zip(paths, within, strict=True)}
+    return within if asked or len(places) > len(dict(places)) else None
 
 
 def _splits(root: Path) -> tuple[dict[str | None, Path], list[str]]:
@@ -271,6 +197,13 @@ def _no_dataset(root: Path) -> ReplaybenchError:
         f"{root} holds no dataset that can be read. Give it a folder of images per class, "
         "at least two, directly or under train/ and test/."
     )
+
+
+def files_below(folder: Path) -> Iterator[str]:
+    """Yield every file below a folder that is not hidden, nor left by an operating system."""
+    for text in walk(folder):
+        if not any(map(_hidden, Path(text).parts[len(folder.parts) :])):
+            yield text
 
 
 def _other_files(root: Path, splits: dict[str | None, Path], used: set[str]) -> list[str]:

@@ -1,12 +1,15 @@
 """Read the layouts in which datasets are published."""
 
 import gzip
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from replaybench.data.readers.arrays import read_arrays
 from replaybench.data.readers.folders import (
+    files_below,
     has_split_folders,
     image_suffixes,
     images_below,
@@ -19,25 +22,55 @@ from replaybench.data.readers.pictures import DatasetCopy, Item
 from replaybench.data.readers.split_lists import CUB_FILES, read_cub, read_split_lists
 from replaybench.data.readers.splits import TRAIN_NAMES
 from replaybench.data.readers.spreadsheet import SUFFIXES
+from replaybench.data.readers.table import ImageTable, interpret
+from replaybench.data.readers.unread import unread_among, unread_beside
 from replaybench.spec.catalog import Source
 from replaybench.util.files import walk
+
+SINGLE_FILES = ".parquet", ".npz", *SUFFIXES
+
+
+def read_file(file: Path, source: Source, class_names: Sequence[str] = ()) -> DatasetCopy:
+    """Read a dataset that is given as one of the SINGLE_FILES."""
+    if file.suffix.lower() == ".parquet":
+        from replaybench.data.readers.parquet import read_parquet
+
+        table = read_parquet(file, [file])
+    elif file.suffix.lower() == ".npz":
+        table = read_arrays(file)
+    else:
+        table = read_listing(file, source)
+    return _interpreted(table, [], source, class_names)
 
 
 def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> DatasetCopy:
     """Recognise what `root` holds, looking through any folders that merely wrap it."""
-    beside: list[Path] = []
-    while not (copy := _published(root, source, class_names)):
+    top, beside = root, list[Path]()
+    while not (found := _published(root, class_names) or _listed(root, source)):
         if len(inner := subfolders(root)) != 1 or inner[0].name.lower() in TRAIN_NAMES:
-            return read_folder(root, source, class_names, beside)
+            table = read_folder(root, source, beside)
+            return _interpreted(table, files_below(top), source, class_names)
         beside += sorted(file for file in root.glob("[!.]*") if not file.is_dir())
         root = inner[0]
+    if isinstance(found, ImageTable):
+        found = _interpreted(found, files_below(top), source, class_names)
     if beside:
         examples = ", ".join(file.name for file in beside[:3])
-        copy.notes.append(f"Left out {len(beside)} files that are in no class, such as {examples}")
-    return copy
+        found.notes.append(f"Left out {len(beside)} files that are in no class, such as {examples}")
+    return found
 
 
-def _published(root: Path, source: Source, class_names: Sequence[str]) -> DatasetCopy | None:
+def _interpreted(
+    table: ImageTable, files: Iterable[str], source: Source, class_names: Sequence[str]
+) -> DatasetCopy:
+    """`files` are all that came with the table."""
+    unread = [*table.unread, *unread_among(files, table.read, table.paths)]
+    if source.path and not source.group:
+        unread += unread_beside(Path(source.path), table.paths, table.labels)
+    return interpret(replace(table, unread=unread), source, class_names)
+
+
+def _published(root: Path, class_names: Sequence[str]) -> DatasetCopy | None:
     if (root / "batches.meta").is_file():
         files = {"train": [f"data_batch_{n}" for n in range(1, 6)], "test": ["test_batch"]}
         return _cifar(root, "batches.meta", files, "")
@@ -49,18 +82,22 @@ def _published(root: Path, source: Source, class_names: Sequence[str]) -> Datase
         return _mini_imagenet(root)
     if any(root.glob("train-images?idx3-ubyte*")):
         return DatasetCopy("idx", list(class_names or map(str, range(10))), _idx(root))
+    return None
+
+
+def _listed(root: Path, source: Source) -> ImageTable | None:
     if tables := _parquet_files(root):
         from replaybench.data.readers.parquet import read_parquet
 
-        return read_parquet(root, tables, class_names, source.group)
+        return read_parquet(root, tables)
     if all((root / name).is_file() for name in CUB_FILES):
         return read_cub(root, source)
-    if not (has_split_folders(root) or source.splits):
-        if copy := read_split_lists(root, source, class_names):
-            return copy
-        if table := _lone_table(root):
-            return read_listing(table, source, class_names)
-    return None
+    if has_split_folders(root) or source.split_folders:
+        return None
+    if table := read_split_lists(root, source):
+        return table
+    file = _lone_table(root)
+    return read_listing(file, source) if file else None
 
 
 def _lone_table(root: Path) -> Path | None:

@@ -3,18 +3,18 @@
 import math
 import os
 import re
+import sys
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
-from replaybench.data.readers.folders import Files
-from replaybench.data.readers.groups import groups_among
-from replaybench.data.readers.pictures import DatasetCopy, label_order
-from replaybench.data.readers.splits import choose_splits
+from replaybench.data.readers.pictures import NUMBER, label_order
 from replaybench.data.readers.spreadsheet import Spreadsheet, located, others_in
+from replaybench.data.readers.table import ImageTable
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec.catalog import Source
 
@@ -32,8 +32,8 @@ class Entry(NamedTuple):
     """The cells of its unused columns."""
 
 
-def read_listing(file: Path, source: Source, official_names: Sequence[str] = ()) -> DatasetCopy:
-    """The values of a column of tasks are numbered in order, and serve as the images' times."""
+def read_listing(file: Path, source: Source) -> ImageTable:
+    """Read a CSV of images. The values of a column of tasks are numbered, and serve as times."""
     sheet, task_column = Spreadsheet(file, source.encoding), source.task_column
     notes, tasks = list(sheet.notes), dict[str, float]()
     if task_column:
@@ -47,12 +47,6 @@ def read_listing(file: Path, source: Source, official_names: Sequence[str] = ())
         if odd := next((line for line, row in sheet if _seconds(row["time"]) is None), None):
             notes.append(f"{file}, line {odd} has no date like 2024-12-31, so no time is read")
             del sheet.columns["time"]
-    if unused := [
-        name
-        for name in sheet.unused_columns()
-        if name.lower() not in ("group", str(source.group).lower())
-    ]:
-        notes.append(f"Left out the columns {', '.join(unused)} in {file}")
 
     def entry(line: int, row: dict[str, str]) -> Entry:
         time = _seconds(row["time"]) if "time" in row else tasks.get(row.get("task", ""))
@@ -61,52 +55,22 @@ def read_listing(file: Path, source: Source, official_names: Sequence[str] = ())
                 f"{file}, line {line}: the time '{row['time']}' cannot be read. Write a number "
                 "with no comma, like 1200.5, or a date like 2024-12-31."
             )
+        others = others_in(row)
+        if not sheet.headings and NUMBER.fullmatch(row.get("time", "")):  # perhaps it is no time
+            others[str(sheet.columns["time"] + 1)] = row["time"]
         path = located(row["path"], file.parent)
-        return Entry(
-            file, line, path, row["label"], row.get("split", "train"), time, others_in(row)
-        )
+        return Entry(file, line, path, row["label"], "train", time, others)
 
-    split_from = f"the column {sheet.heading('split')}" if "split" in sheet.columns else ""
-    entries = (entry(line, row) for line, row in sheet)
-    return listed_copy("csv", entries, file, source, official_names, notes, split_from)
+    table = listed_table("csv", (entry(line, row) for line, row in sheet), file, source)
+    return replace(table, notes=notes)
 
 
-def listed_copy(
-    layout: str,
-    entries: Iterable[Entry],
-    where: Path,
-    source: Source,
-    official_names: Sequence[str],
-    notes: list[str],
-    split_from: str,
-) -> DatasetCopy:
-    rows = _checked(entries)
-    if not rows:
-        raise ReplaybenchError(f"{where} lists no image. Give each a line of path and label.")
-    roles, unused_splits = choose_splits({row[0] for row in rows}, where)
-    rows = [row for row in rows if row[0] in roles]
-    names = label_order({row[1] for row in rows}, official_names)
-    if not source.exact_labels:
-        _refuse_near_twins(names, where)
-    labels = {name: label for label, name in enumerate(names)}
-    items = Files([(roles[split], labels[name], path) for split, name, path, *_ in rows])
-    times = [row[3] for row in rows if row[3] is not None]
-    headings = dict.fromkeys(heading for row in rows for heading in row[4])
-    others = {heading: [row[4].get(heading) for row in rows] for heading in headings}
-    groups = groups_among(others, [row[1] for row in rows], source.group)
-    return DatasetCopy(
-        layout, names, items, notes + unused_splits, times or None, split_from, groups
-    )
-
-
-def _checked(
-    entries: Iterable[Entry],
-) -> list[tuple[str, str, str, float | None, Mapping[str, str]]]:
-    """Each one's split, label, path, time and other cells."""
+def listed_table(layout: str, entries: Iterable[Entry], where: Path, source: Source) -> ImageTable:
+    """Gather the lines of one or more lists, each of which must name another image file."""
     places: dict[str, tuple[Path, int]] = {}
-    words: dict[str, str] = {}  # one string for each label and split, however many rows have it
-    rows = []
-    for entry in entries:
+    labels, splits, times = [], [], []
+    columns: dict[str, list[str]] = {}
+    for row, entry in enumerate(entries):
         place, path = f"{entry.file}, line {entry.line}", entry.path
         if not os.path.isfile(path):
             raise ReplaybenchError(
@@ -117,12 +81,33 @@ def _checked(
             other = f"line {line}" if file == entry.file else f"line {line} of {file}"
             raise ReplaybenchError(f"{place}: {path} is also on {other}. Keep one.")
         places[path] = entry.file, entry.line
-        label, split = unicodedata.normalize("NFC", entry.label), entry.split.lower()
+        label = unicodedata.normalize("NFC", entry.label)
         if whole := WHOLE_NUMBER.fullmatch(label):
             label = whole[1]
-        split, label = words.setdefault(split, split), words.setdefault(label, label)
-        rows.append((split, label, path, entry.time, entry.others))
-    return rows
+        labels.append(sys.intern(label))
+        splits.append(entry.split)
+        if entry.time is not None:
+            times.append(entry.time)
+        for heading in entry.others:
+            if heading not in columns:
+                columns[heading] = [""] * row
+        for heading, cells in columns.items():
+            cells.append(sys.intern(entry.others.get(heading, "")))
+    if not source.exact_labels:
+        _refuse_near_twins(sorted(set(labels) - {""}), where)
+    paths = list(places)
+    return ImageTable(
+        layout=layout,
+        where=where,
+        pictures=map(Path, paths),
+        labels=labels,
+        splits=splits,
+        place=lambda row: "{}, line {}".format(*places[paths[row]]),
+        columns=columns,
+        times=times or None,
+        paths=paths,
+        read={file for file, _ in places.values()},
+    )
 
 
 def _refuse_near_twins(names: list[str], where: Path) -> None:

@@ -9,9 +9,9 @@ from typing import Any
 import pyarrow
 from pyarrow import parquet
 
-from replaybench.data.readers.groups import groups_among
-from replaybench.data.readers.pictures import DatasetCopy, Item, Packed, label_order
-from replaybench.data.readers.splits import TEST_NAMES, choose_splits, split_named
+from replaybench.data.readers.pictures import Packed
+from replaybench.data.readers.splits import TRAIN_NAMES, split_named
+from replaybench.data.readers.table import ImageTable
 from replaybench.errors import ReplaybenchError
 
 IMAGE_COLUMNS = ("image", "img", "images", "picture")
@@ -19,9 +19,8 @@ LABEL_COLUMNS = ("label", "fine_label", "labels", "class", "category", "target")
 ROWS_AT_ONCE = 64
 
 
-def read_parquet(
-    root: Path, files: Sequence[Path], official_names: Sequence[str] = (), group: str | None = None
-) -> DatasetCopy:
+def read_parquet(root: Path, files: Sequence[Path]) -> ImageTable:
+    """Read Parquet files whose names, or whose folders' names, give their splits."""
     splits: defaultdict[str, list[Path]] = defaultdict(list)
     for file in files:
         splits[split_named(file, root)].append(file)
@@ -33,47 +32,49 @@ def read_parquet(
                 f"{root} holds one split in several folders: {', '.join(sorted(folders)[:4])}. "
                 "Give the folder of one configuration as 'dataset'."
             )
-    labels = {file: _labels(file) for file in files}
-    hidden = [
-        n
-        for n, own in splits.items()
-        if n in TEST_NAMES and all(set(labels[f]) <= {None} for f in own)
-    ]
-    roles, notes = choose_splits(
-        [name or "unnamed files" for name in splits if name not in hidden], root
-    )
-    notes += [f"Left out {name} in {root}: it has no labels" for name in hidden]
-    used = [(role, file) for name, role in roles.items() for file in splits[name]]
-    for _, file in used:
-        if None in labels[file]:
-            row = labels[file].index(None)
-            raise ReplaybenchError(f"{file}, row {row} has no label. Label or remove it.")
-    values = label_order({str(value) for _, file in used for value in labels[file]}, official_names)
-    ranks = {value: rank for rank, value in enumerate(values)}
+    labels, split_of_row, starts = [], [], {}
+    for split, own in splits.items():
+        for file in own:
+            starts[file] = len(labels)
+            labels += _labels(file)
+            split_of_row += [split or "unnamed files"] * (len(labels) - starts[file])
 
-    def items() -> Iterator[Item]:
-        for role, file in used:
-            for row, picture in enumerate(_pictures(file)):
-                yield role, ranks[str(labels[file][row])], picture
+    def place(row: int) -> str:
+        file = [file for file, start in starts.items() if start <= row][-1]
+        return f"{file}, row {row - starts[file]}"
 
-    names, first = _class_names(used[0][1]), used[0][1]
+    first = next(file for name in (*TRAIN_NAMES, *splits) for file in splits.get(name, ()))
     opened, label_column = _opened(first, LABEL_COLUMNS)
     read = label_column, _opened(first, IMAGE_COLUMNS)[1]
-    unused = [name for name in opened.schema_arrow.names if name not in read]
-    class_names = [names.get(value, value) for value in values]
-    plain = (
-        name for name in unused if not pyarrow.types.is_nested(opened.schema_arrow.field(name).type)
+    others = [field for field in opened.schema_arrow if field.name not in read]
+    plain = [field.name for field in others if _is_plain(field.type)]
+    unread = [f"the column {field.name}" for field in others if field.name not in plain]
+    return ImageTable(
+        layout="parquet",
+        where=root,
+        pictures=(picture for file in starts for picture in _pictures(file)),
+        labels=labels,
+        splits=split_of_row,
+        place=place,
+        split_from="the files' names",
+        columns={name: [cell for file in starts for cell in _column(file, name)] for name in plain},
+        class_names=_class_names(first),
+        read=files,
+        unread=unread,
+        notes=[f"Left out {', '.join(unread)} in {root}"] if unread else [],
     )
-    others = {name: [cell for _, file in used for cell in _column(file, name)] for name in plain}
-    groups = groups_among(others, [label for _, file in used for label in labels[file]], group)
-    if left := [name for name in unused if name != groups.column]:
-        notes.append(f"Left out the columns {', '.join(left)} in {root}")
-    return DatasetCopy("parquet", class_names, items(), notes, None, "the files' names", groups)
 
 
-def _column(file: Path, name: str) -> list[Any]:
-    opened, column = _opened(file, [name.lower()])
-    return opened.read([column], use_threads=False)[column].to_pylist()
+def _is_plain(kind: pyarrow.DataType) -> bool:
+    return not (pyarrow.types.is_nested(kind) or pyarrow.types.is_binary(kind))
+
+
+def _column(file: Path, name: str) -> list[str]:
+    opened = _opened(file, IMAGE_COLUMNS)[0]
+    if name not in opened.schema_arrow.names:
+        return [""] * opened.metadata.num_rows
+    cells = opened.read([name], use_threads=False)[name].to_pylist()
+    return ["" if cell is None else str(cell) for cell in cells]
 
 
 def _opened(file: Path, wanted: Sequence[str]) -> tuple[Any, str]:
@@ -91,15 +92,14 @@ def _opened(file: Path, wanted: Sequence[str]) -> tuple[Any, str]:
     return opened, columns[name]
 
 
-def _labels(file: Path) -> list[int | str | None]:
-    """Hubs write -1 where a label is withheld."""
+def _labels(file: Path) -> list[str]:
     opened, column = _opened(file, LABEL_COLUMNS)
     values = opened.read([column], use_threads=False)[column].to_pylist()
     if not all(isinstance(value, int | str | None) for value in values):
         raise ReplaybenchError(
             f"{file}: '{column}' must hold one whole number or text for each row."
         )
-    return [None if value == -1 else value for value in values]
+    return ["" if value is None else str(value) for value in values]
 
 
 def _class_names(file: Path) -> dict[str, str]:

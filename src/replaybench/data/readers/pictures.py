@@ -3,8 +3,7 @@
 import io
 import re
 import warnings
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -13,7 +12,6 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from replaybench.data.readers.groups import Groups
 from replaybench.errors import ReplaybenchError
 
 NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
@@ -56,7 +54,10 @@ class DatasetCopy:
     times: Sequence[float] | None = None
     """Of each item."""
     split_from: str = "the dataset's own files"
-    groups: Groups = field(default_factory=Groups)
+    groups: Sequence[Hashable] | None = None
+    """Of each item. Those of one group stay on one side of any split that is drawn."""
+    question: str | None = None
+    """What the user must answer before a split is drawn."""
 
 
 def label_order(names: Collection[str], official: Sequence[str] = ()) -> list[str]:
@@ -79,16 +80,16 @@ def place_of(picture: Picture, number: int) -> str:
     return str(picture) if isinstance(picture, Path) else f"image {number}"
 
 
-def square(
-    picture: Picture, side: int, sizes: Counter[tuple[int, int]] | None = None
-) -> np.ndarray:
-    """uint8 [side, side, 3]. Another shape is scaled by its shorter side and cut in the middle.
-    `sizes` counts the pictures' own."""
-    sizes = Counter() if sizes is None else sizes
+def square(picture: Picture, side: int) -> np.ndarray:
+    """Return uint8 [side, side, 3], scaled by the picture's shorter side and cut in the middle."""
+    return squares(picture, [side])[0][side]
+
+
+def squares(
+    picture: Picture, sides: Iterable[int]
+) -> tuple[dict[int, np.ndarray], tuple[int, int]]:
+    """Decode a picture once, and return its square at each side, and its own width and height."""
     content = picture.content if isinstance(picture, Packed) else picture
-    if isinstance(content, np.ndarray) and content.shape == (side, side, 3):
-        sizes[side, side] += 1
-        return np.ascontiguousarray(content)
     if isinstance(content, np.ndarray):
         image = Image.fromarray(content)
         if image.mode == "RGBA":  # an array's fourth channel may be infrared
@@ -96,10 +97,13 @@ def square(
             image = _on_plain_ground(image) if _is_flat(colours) else colours
     else:
         image = _decode(content, place_of(picture, 0))
-    sizes[image.size] += 1
-    if image.size != (side, side):
-        image = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
-    return np.asarray(image.convert("RGB"))
+    found = {}
+    for side in set(sides):
+        fitted = image
+        if image.size != (side, side):
+            fitted = ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR)
+        found[side] = np.asarray(fitted if fitted.mode == "RGB" else fitted.convert("RGB"))
+    return found, image.size
 
 
 def _is_flat(image: Image.Image) -> bool:

@@ -3,13 +3,13 @@
 import itertools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from replaybench.data.readers.folders import Files, images_below, subfolders
-from replaybench.data.readers.listings import Entry, listed_copy
-from replaybench.data.readers.pictures import NUMBER, DatasetCopy
+from replaybench.data.readers.folders import images_below, subfolders
+from replaybench.data.readers.listings import Entry, listed_table
+from replaybench.data.readers.pictures import NUMBER
 from replaybench.data.readers.splits import TRAIN_NAMES, split_named
 from replaybench.data.readers.spreadsheet import (
     SUFFIXES,
@@ -19,6 +19,7 @@ from replaybench.data.readers.spreadsheet import (
     others_in,
     read_text,
 )
+from replaybench.data.readers.table import ImageTable
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.catalog import Source
 
@@ -28,7 +29,9 @@ Row = tuple[int, str, str | None, dict[str, str]]
 """A line's number, path, any label and any other cells."""
 
 
-def read_cub(root: Path, source: Source) -> DatasetCopy:
+def read_cub(root: Path, source: Source) -> ImageTable:
+    """Read CUB-200's three lists: of paths, of labels, and of which images are for training."""
+
     def by_id(name: str) -> dict[str, str]:
         lines = read_text(root / name, source.encoding).strip().splitlines()
         return dict(line.strip().split(maxsplit=1) for line in lines)
@@ -47,13 +50,12 @@ def read_cub(root: Path, source: Source) -> DatasetCopy:
     used = {"images", *CUB_FILES}
     others = ", ".join(sorted(path.name for path in root.glob("[!.]*") if path.name not in used))
     notes = [f"Left out {others} in {root}"] if others else []
-    return _named_by_folders(listed_copy("lists", entries, root, source, (), notes, CUB_FILES[2]))
+    table = _named_by_folders(listed_table("lists", entries, root, source))
+    return replace(table, notes=notes, split_from=CUB_FILES[2], read=[root / n for n in CUB_FILES])
 
 
-def read_split_lists(
-    root: Path, source: Source, official_names: Sequence[str]
-) -> DatasetCopy | None:
-    """None unless a list is named for training, and names an image that is there."""
+def read_split_lists(root: Path, source: Source) -> ImageTable | None:
+    """Read the lists that are named for splits. Return None unless one is named for training."""
     lists, encoding = {}, source.encoding
     for file in _candidates(root):
         if (split := split_named(file, root)) and (place := _place(file, root, split, encoding)):
@@ -72,13 +74,14 @@ def read_split_lists(
         for file, (split, folder, suffix) in lists.items():
             for line, text, label, others in _rows(file, encoding):
                 path = located(text + suffix, folder)
-                yield Entry(file, line, path, label or Path(path).parent.name, split, None, others)
+                label = Path(path).parent.name if label is None else label
+                yield Entry(file, line, path, label, split, None, others)
 
-    copy = listed_copy("lists", entries(), root, source, official_names, [], names)
-    listed = {entry.path for entry in entries()}
+    table = _named_by_folders(listed_table("lists", entries(), root, source))
+    listed, notes = set(table.paths), []
     if others := [path for path in images_below(root) if os.path.normpath(path) not in listed]:
-        copy.notes.append(f"Left out {len(others)} images that no list names, such as {others[0]}")
-    return _named_by_folders(copy)
+        notes.append(f"Left out {len(others)} images that no list names, such as {others[0]}")
+    return replace(table, notes=notes, split_from=names)
 
 
 def _candidates(root: Path) -> list[Path]:
@@ -115,11 +118,11 @@ def _place(file: Path, root: Path, split: str, encoding: str | None) -> tuple[Pa
     return None
 
 
-def _named_by_folders(copy: DatasetCopy) -> DatasetCopy:
+def _named_by_folders(table: ImageTable) -> ImageTable:
     """Where labels are numbers, and each has a folder of its own, the folders name the classes."""
-    assert isinstance(copy.items, Files)
-    pairs = {(label, Path(path).parent.name) for _, label, path in copy.items.rows}
-    one_each = len(pairs) == len({name for _, name in pairs}) == len(copy.class_names)
-    if one_each and all(NUMBER.fullmatch(name) for name in copy.class_names):
-        return replace(copy, class_names=[name for _, name in sorted(pairs)])
-    return copy
+    pairs = {(y, Path(path).parent.name) for y, path in zip(table.labels, table.paths, strict=True)}
+    names = dict(pairs)
+    one_each = len(pairs) == len(names) == len(set(names.values()))
+    if one_each and all(NUMBER.fullmatch(label) for label in names):
+        return replace(table, class_names=names)
+    return table

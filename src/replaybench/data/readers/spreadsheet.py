@@ -17,11 +17,8 @@ SUFFIXES = (".csv", ".tsv")
 HEADINGS = {
     "path": ("path", "file", "filename", "filepath", "image", "img", "imagepath"),
     "label": ("label", "class", "category", "target", "classname", "labels"),
-    "split": ("split", "set", "subset"),
     "time": ("time", "timestamp", "date", "datetime"),
 }
-FLAG = re.compile(r"(?:is|(?=(?:train|test)(?:ing)?$))(train|test|val)\w*")  # over true and false
-TRUTH = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 IMAGE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|gif|webp|p[bgp]m)\b", re.IGNORECASE)
 OTHER = "other:"  # before the heading of an unused column
 FIRST_ROWS = 50  # these show what the columns are
@@ -74,7 +71,7 @@ class Table:
 
 
 class Spreadsheet(Table):
-    """Iterating gives each line's number, and its path, label and any split and time."""
+    """Iterating gives each line's number, and its path, label, any time, and other cells."""
 
     def __init__(self, file: Path, encoding: str | None = None):
         super().__init__(file, encoding)
@@ -82,7 +79,6 @@ class Spreadsheet(Table):
         self.columns: dict[str, int] = {}
         self.notes: list[str] = []
         self._first_line, self._width = 0, 0
-        self._flagged: str | None = None
         if not any(map(self._find_headings, self.delimiters)):
             self._do_without_headings(self.delimiters[0])
 
@@ -100,7 +96,6 @@ class Spreadsheet(Table):
                 self.headings, self._first_line, self._width = cells, number + 1, len(cells)
                 if place:
                     self.notes.append(f"Left out what is above line {number} in {self.file}")
-                self._find_split([cells for _, cells in lines[place + 1 :]])
                 return True
         return False
 
@@ -114,26 +109,14 @@ class Spreadsheet(Table):
             found = f"{', '.join(rows[0][:8])!r:.200}"
             raise NoListError(f"{self.file} has no column '{key}' among {found}. Name one so.")
         self.columns, self._width = {"path": 0, "label": 1}, len(rows[0])
-        self._find_split(rows)
-        if spare := [place for place in self._unused() if rows[0][place]]:
+        spare = [
+            place for place in self._unused() if rows[0][place].lower() not in ("", *SPLIT_NAMES)
+        ]
+        if spare:
             self.columns["time"] = spare[0]
-
-    def _find_split(self, rows: list[list[str]]) -> None:
-        """A column of the splits' names is the split, whatever its heading."""
-        for place in [] if "split" in self.columns else self._unused():
-            heading = self.headings[place] if self.headings else ""
-            values = [cells[place] for cells in rows if len(cells) > place]
-            if values and all(split_in(heading, value) for value in values):
-                self.columns["split"], self._flagged = place, _flag(heading)
-                return
 
     def _unused(self) -> list[int]:
         return [place for place in range(self._width) if place not in self.columns.values()]
-
-    def unused_columns(self) -> list[str]:
-        if not self.headings:
-            return [str(place + 1) for place in self._unused()]
-        return [self.headings[place] for place in self._unused() if self.headings[place]]
 
     def heading(self, key: str) -> str:
         return self.headings[self.columns[key]] if self.headings else key
@@ -145,13 +128,13 @@ class Spreadsheet(Table):
             self._check_cells(line, cells)
             cells += [""] * (self._width - len(cells))
             row = {key: cells[place] for key, place in self.columns.items()}
-            if empty := [key for key, value in row.items() if not value and key != "time"]:
-                raise self._fault(line, f"the {empty[0]} is empty. Fill it in")
-            if self._flagged:
-                row["split"] = self._split_of_flag(line, row["split"])
+            if not row["path"]:
+                raise self._fault(line, "the path is empty. Fill it in")
             for place in self._unused():
-                heading = self.headings[place] if self.headings else str(place + 1)
-                row[f"{OTHER}{heading}"] = cells[place]
+                heading = self.headings[place] if self.headings else ""
+                if not heading or OTHER + heading in row:
+                    heading = str(place + 1)
+                row[OTHER + heading] = cells[place]
             yield line, row
 
     def _check_cells(self, line: int, cells: list[str]) -> None:
@@ -162,25 +145,6 @@ class Spreadsheet(Table):
             swallowed = cell.splitlines()[1:]
             if any(self._delimiter in text and IMAGE_NAME.search(text) for text in swallowed):
                 raise self._fault(line, "a quote is not closed, and hides later lines. Close it")
-
-    def _split_of_flag(self, line: int, text: str) -> str:
-        if not (split := split_in(self.heading("split"), text)):
-            raise self._fault(line, f"{self.heading('split')} is '{text}'. Write true or false")
-        return split
-
-
-def split_in(heading: str, cell: str) -> str | None:
-    """The split that a cell names: by a word, or as a flag under a heading such as is_valid."""
-    word = cell.lower()
-    if not (flag := _flag(heading)):
-        return word if word in SPLIT_NAMES else None
-    if word not in TRUTH:
-        return None
-    return "train" if TRUTH[word] == (flag == "train") else "test"
-
-
-def _flag(heading: str) -> str | None:
-    return found[1] if (found := FLAG.fullmatch(_plain(heading))) else None
 
 
 def _plain(heading: str) -> str:
