@@ -18,7 +18,7 @@ PLAIN_SECONDS = 10  # between lines, where there is no terminal
 
 def follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
     """Show the runs that have ended, and any download or conversion, until the workflow ends."""
-    project, total = records.project, len(runs_left(records))
+    project, total = records.project, _count_left(records)
     columns = "{task.description}", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn()
     news_column = TextColumn("{task.fields[news]}", markup=False)
     started, printed, printed_at = time.time(), "", 0.0
@@ -29,7 +29,7 @@ def follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
             filed = stamp(map(str, project.report(records.plan.name).glob("*")))
             if done < total and filed != counted_at:
                 counted_at = filed
-                done = max(0, total - len(runs_left(Records(project, records.plan))))
+                done = max(0, total - _count_left(Records(project, records.plan)))
             words = f"{done} of {total} runs" if done < total else f"{total} runs; reporting"
             news = latest_news(project.logs, max(started, time.time() - FRESH_SECONDS))
             progress.update(task, completed=done, description=words, news=news)
@@ -43,6 +43,13 @@ def follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
         progress.update(task, news="")
         if not workflow.returncode:
             progress.update(task, completed=total + 1, description="Done")
+
+
+def _count_left(records: Records) -> int:
+    """In a smoke test, a search's candidates and many cells share their runs."""
+    if records.plan.smoke:
+        return sum(not records.has_ended(name) for name in records.plan.runs)
+    return len(runs_left(records))
 
 
 def latest_news(logs: Path, since: float) -> str:

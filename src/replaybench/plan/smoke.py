@@ -5,8 +5,8 @@ from a cache, such as streams, validation splits and features, is small too.
 """
 
 import math
+from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any
 
 from replaybench.errors import ReplaybenchError
 from replaybench.plan import estimate
@@ -16,6 +16,7 @@ from replaybench.plan.sources import Sources, Weights
 from replaybench.plan.studies import Values
 from replaybench.spec import parts
 from replaybench.spec.catalog import DATASETS, Dataset, Source
+from replaybench.spec.settings import affecting
 from replaybench.spec.settings.stream import CLASS_TASKS
 from replaybench.util.files import digest
 
@@ -25,10 +26,13 @@ LIMITS = {"batch_size": 4, "replay_batch_size": 4, "epochs": 2, "repeats": 2, "b
 LARGE_NETWORK = 3e9  # multiply-adds per image
 LARGE_LIMITS = {"epochs": 1, "budget_steps": 1}
 SCORING_BUDGET = 6e9  # multiply-adds per image, times the square of the number of tasks
-DATA_KEYS = (
-    *("dataset", "split", "image_size", "split_size", "class_order", "first_classes"),
-    *("normalize", "flip", "crop_area", "crop_padding"),
+MOST_CELLS = 100
+COMBINED = {"method", "selector", "adapter", "scenario", "backbone", "augment"} | affecting(
+    "watching"
 )
+"""In a suite of over MOST_CELLS cells, built-in code on named datasets is tried in each combination
+of these settings, and with each value of any other once on each network."""
+Choices = frozenset[tuple[str, str]]
 
 
 @dataclass(frozen=True)
@@ -82,8 +86,9 @@ class _Shrinker:
         changes |= {"on_code_change": "rerun", "reuse_baselines": False}
         suite = full.suite.model_copy(update=changes)
         self.plan = Plan(full.name, suite, full.own, skipped=full.skipped, smoke=True)
-        self._by_learner: dict[str, dict[str, Run]] = {}
-        self._data_tried: set[str] = set()
+        self._is_long = sum(len(study.cells) for study in full.studies) > MOST_CELLS
+        self._runs = defaultdict[Choices, dict[Choices, Run]](dict)
+        self._tried = defaultdict[str, set[tuple[str, str]]](set)
 
     def study(self, study: StudyPlan) -> StudyPlan:
         try:
@@ -102,16 +107,22 @@ class _Shrinker:
         return [self._small(self.full.runs[name]).name for name in names[:1]]
 
     def _small(self, run: Run) -> Run:
-        """A new small run, unless both its way of learning and its data have one already."""
+        """A new small run if it would try something new, and otherwise the most similar one."""
         values, cut = _small_settings(run)
-        learner, data = _configuration(run, values)
-        tried = self._by_learner.setdefault(learner, {})
-        if not tried or data not in self._data_tried:
+        is_users = bool(run.own_parts) or run.source.dataset not in DATASETS
+        choices = _choices(run, values)
+        if is_users or not self._is_long:
+            combined = choices
+        else:
+            combined = frozenset(choice for choice in choices if choice[0] in COMBINED)
+        alike = self._runs[combined]
+        tried = self._tried[run.settings.backbone]
+        if not alike or not choices <= tried:
             small = make_run(values, SmallSources(self.sources, cut, self.plan.cut_from))
             self.plan.runs.update((each.name, each) for each in (small, *small.ancestors))
-            tried[data] = small
-            self._data_tried.add(data)
-        return tried.get(data) or next(iter(tried.values()))
+            alike[choices] = small
+            tried.update(choices)
+        return alike[max(alike, key=lambda other: len(other & choices))]
 
 
 def smoke_plan(full: Plan, sources: Sources) -> Plan:
@@ -121,24 +132,20 @@ def smoke_plan(full: Plan, sources: Sources) -> Plan:
     return shrinker.plan
 
 
-def _configuration(run: Run, values: Values) -> tuple[str, str]:
-    """Return a key for how the run learns, and one for the data that reaches its network.
+def _choices(run: Run, values: Values) -> Choices:
+    """The small run's settings, in which all values of a built-in rate or weight count as one.
 
-    Neither holds built-in rates, weights and thresholds, except 0 and 1, which often switch code
-    on or off. For a user's plugin or data, every combination counts, so the keys are equal.
+    0 and 1 often switch code on or off, so they stay apart.
     """
     users = {part.name for part in run.own_parts}
-
-    def is_magnitude(key: str, value: Any) -> bool:
-        is_users = key.rpartition(".")[0] in users
-        return isinstance(value, float) and value not in (0, 1) and not is_users
-
-    kept = {k: v for k, v in values.items() if k != "seed" and not is_magnitude(k, v)}
-    if users or run.source.dataset not in DATASETS:
-        return repr(kept), repr(kept)
-    learner = {key: value for key, value in kept.items() if key not in DATA_KEYS}
-    data = [kept.get(key) for key in (*DATA_KEYS, "scenario", "backbone", "encoder")]
-    return repr(learner), repr(data)
+    choices = set()
+    for key, value in values.items():
+        is_magnitude = isinstance(value, float) and value not in (0, 1)
+        if is_magnitude and key.rpartition(".")[0] not in users:
+            choices.add((key, "some"))
+        elif key != "seed":
+            choices.add((key, repr(value)))
+    return frozenset(choices)
 
 
 def _small_settings(run: Run) -> tuple[Values, Cut]:
