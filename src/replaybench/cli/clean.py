@@ -19,6 +19,7 @@ from replaybench.plan.raw import raw_data
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run, kind_of, split_name
 from replaybench.plan.sources import Sources
+from replaybench.plan.status import runs_of
 from replaybench.plan.studies import Suite, load_config
 from replaybench.spec import marks, parts
 from replaybench.spec.project import RESULT, Project
@@ -112,6 +113,11 @@ class Usage:
                 self.paths.add(project.features(run.features))
         self.paths |= {*raw_data(plan.runs.values(), project.root), *observed_files(records)}
         self._unavailable.update(plan.skipped)
+        for study in plan.studies:  # a search may have a new winner, whose runs succeed the old
+            for index, cell in enumerate(study.cells):
+                if all(each.has_ended(records) for each in runs_of(records, study, index)):
+                    finals = (name for each in cell.candidates for name in each.finals)
+                    ended.update(plan.runs[name].run_id for name in finals)
         self._reported |= {pair for pair in records.reported if pair[0] not in ended}
 
     def reason_to_spare(self, run: StoredRun) -> str | None:
