@@ -112,10 +112,10 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     )
     there.call("python", "-m", *report.split())
     numbers = [
-        [line.partition("&")[2].partition("&")[2] for line in file.read_text().splitlines()]
+        {line.split("&", 2)[2] for line in file.read_text().splitlines() if "% runs" in line}
         for file in (table, own.root / "reports/s/tables/one-results.tex")
     ]
-    assert numbers[0] == numbers[1] and "missing" not in table.read_text()
+    assert len(numbers[0]) == 2 and numbers[0] == numbers[1] and "missing" not in table.read_text()
     assert there.call("python", "-m", *verify.split()).endswith("same bits: 1.\n")
 
 

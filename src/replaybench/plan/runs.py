@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from replaybench.plan.earlier_split import refuse_other_split
-from replaybench.plan.sources import Sources, Weights, refuse_open_groups
+from replaybench.plan.sources import Sources, Weights
 from replaybench.spec import parts
 from replaybench.spec.catalog import Source
 from replaybench.spec.corrections import corrections_of
@@ -135,7 +135,7 @@ def identify(settings: Settings, sources: Sources) -> Run:
     """Files enter an id by their content, never by their path."""
     source = sources.source(settings.dataset, settings.image_size, settings.split_size)
     if settings.split == "validation":
-        refuse_open_groups(source)
+        source = sources.for_validation(source)
     changed = changed_settings(settings) | {"dataset": source.fingerprint}
     files = {}
     for key in "encoder_weights", "backbone_weights":

@@ -196,6 +196,8 @@ class Supplement:
         for sides in {(named.side,)} if named else {(OWN_SIDE,), source.sides}:
             found = self.sources.source(name, *sides)
             remember(self.new, replace(found, dataset=self.moved.get(name, name)))
+        if source.validating:
+            remember(self.new, replace(source, dataset=self.moved.get(name, name)))
         for key, reading in machine.reading.items():
             if key == name or str(self.root / os.path.expanduser(key)) == source.path:
                 self.local["reading"][place] = reading.model_dump(exclude_none=True)
