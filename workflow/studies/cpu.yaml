@@ -439,8 +439,8 @@ studies:
     group: DietCL
     note: >-
       This study is too small to compare with the paper's figures, and chance is 1%. The paper's lead over
-      balanced ER is 1.9 points. Uniform ER's lead does not contradict the paper, whose authors also found
-      it ahead where classes are few. The likely cause is that there are at most 500 labelled images, which
+      balanced ER is 1.9 points. Uniform ER's lead of 0.9 points is not established, and would not contradict
+      the paper, whose authors also found it ahead where classes are few. The likely cause is that there are at most 500 labelled images, which
       uniform ER revisits five times or more in every task.
     settings:
       {dataset: cifar100, class_order: shuffled, backbone: vit_micro, pretrain_dataset: cifar10,
@@ -457,8 +457,8 @@ studies:
     title: The budget, on CIFAR-100 with 1% of its labels
     group: DietCL
     note: >-
-      With five times the budget DietCL does beat balanced ER, but only draws level with uniform ER. It
-      gains from more steps, as the paper says; the paper's decline of replay with more steps does not
+      With five times the budget DietCL is 0.5 points ahead of balanced ER, which is within the test set's error,
+      and level with uniform ER. It gains from more steps, as the paper says; the paper's decline of replay with more steps does not
       appear. These runs keep the settings chosen above, and are in bf16.
     settings: &swift {precision: bf16, anytime: final}  # to train, a CPU needs AVX-512 BF16
     grid: {budget_steps: [8, 40, 120, 200]}
@@ -491,8 +491,8 @@ studies:
     group: ARC
     note: >-
       Nothing here can be compared with the paper's figures, since the network differs. ARC raises the
-      accuracy of the two hosts that lean towards the newest task, and slightly lowers that of the one that does not. Neither
-      of the two reaches that one.
+      accuracy of the two hosts that lean towards the newest task, and is not shown to change that of the one that
+      does not. Neither of the two reaches that one.
     settings: &stored
       {dataset: cifar100, tasks: 10, class_order: 1993, train_per_class: 100, test_per_class: 50,
        backbone: features, encoder: facebook/dinov2-small, encoder_size: 84, encoder_resize: pytorch,
@@ -533,8 +533,8 @@ studies:
     title: ARC's two parts alone, one test image at a time
     group: ARC
     note: >-
-      Nearly all of the gain is correction's. Retention helps only at the lowest rate. Correction did best
-      at the top of its grid, but gained little past a γ of 3. The first study stops at 1.5, so it
+      Nearly all of the gain is correction's. Retention's gain, 0.5 points at the lowest rate, is within the
+      test set's error. Correction did best at the top of its grid, but gained little past a γ of 3. The first study stops at 1.5, so it
       understates ARC on this host by about 2 points.
     settings: {<<: *stored, test_batch_size: 1}
     grid: {method: [replay_host, replay_retention, replay_correction]}
@@ -638,7 +638,7 @@ studies:
     title: Online methods on the first two tasks of CIFAR-10, 500 images a class
     group: Newer baselines
     note: >-
-      One seed, which shows only that the methods learn. Chance is 25%.
+      One seed, which shows only that the methods learn. Chance is 25%, and ER ends at that level.
     settings:
       {dataset: cifar10, stop_after_task: 2, train_per_class: 500, test_per_class: 250, buffer: 200,
        backbone: reduced_resnet18, anytime: none}

@@ -123,9 +123,9 @@ class RunPaths:
         elif last and self.for_weights and not self.again:
             log.warning(
                 "%s: its weights differ from those in its record, as on another processor. That "
-                "record stays as it is, and this is attempt %d.",
+                "record stays as it is, and this attempt goes to results/runs/%s.",
                 run.name,
-                number,
+                run.name_under(hash_of(made_from | {ATTEMPT: str(number)})),
             )
         if not self.suite and self.result.exists():  # the next call must find this one
             number = max(number, origin_of(self.result).attempt)
