@@ -9,6 +9,7 @@ from support import flat_weights
 
 from replaybench.jobs.machine.devices import Mode, choose_mode
 from replaybench.models.kernels import library
+from replaybench.models.kernels.native import constant_weights
 from replaybench.models.resnet import ConvNorm, ResNet
 from replaybench.models.slim import Conv, DropoutSeeds, NormDrop, SlimResNet
 from replaybench.spec.machine import Machine
@@ -41,6 +42,8 @@ def both_ways(module):
     ("inputs", "outputs", "size", "stride", "side", "sizes"),
     [
         (3, 20, 3, 1, 32, [10, 10]),
+        (20, 20, 3, 1, 5, [100, 13]),
+        (20, 64, 3, 2, 3, [70]),
         (20, 20, 3, 1, 32, [2, 1]),
         (20, 40, 3, 2, 32, [3]),
         (20, 40, 1, 2, 21, [1, 4]),
@@ -234,3 +237,79 @@ def test_16_lanes_give_the_bits_of_8(layer, monkeypatch):
         y = ours(x.requires_grad_(), [3, 2])
         found.append([y, *torch.autograd.grad((y**3).sum(), [x, *ours.parameters()])])
     assert all(map(torch.equal, *found))
+
+
+def away_from_relus(*networks):
+    """Near zero, rounding decides which side of a ReLU is taken. Odd channels stay mostly off."""
+    for network in networks:
+        for layer in network.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.weight.detach().mul_(0.1)
+                layer.bias.detach()[1::2] *= -1
+    return networks
+
+
+def all_derivatives(network, x, sizes, order=1):
+    x = x.to(network.stem.conv.weight.dtype)
+    maps = network(x, sizes, stages=True)
+    learning = [each for each in network.parameters() if each.requires_grad]
+    loss = sum(each.square().sum() for each in maps[1:])
+    if order == 2:
+        first = torch.autograd.grad(loss, learning, create_graph=True)
+        loss = sum(each.square().sum() for each in first)
+    return [*maps, *torch.autograd.grad(loss, learning), *network.buffers()]
+
+
+def freeze_the_first_stage(network):
+    for module in network.stem, *network.blocks[:2]:
+        module.requires_grad_(False).eval()
+
+
+def hook_one_block(network):
+    network.blocks[3].first.register_forward_hook(lambda layer, inputs, output: 2 * output)
+
+
+def tie_two_layers(network):
+    network.blocks[0].second.conv.weight = network.blocks[0].first.conv.weight
+
+
+@pytest.mark.parametrize(
+    ("change", "sizes", "order"),
+    [
+        (None, [3, 4], 1),
+        (None, [70, 43], 1),
+        (freeze_the_first_stage, [5], 1),
+        (hook_one_block, [2, 3], 1),
+        (tie_two_layers, [2, 3], 2),
+        (freeze_the_first_stage, [4], 2),
+    ],
+)
+def test_the_whole_network_has_pytorchs_derivatives(change, sizes, order):
+    torch.manual_seed(0)
+    networks = away_from_relus(*both_ways(ResNet(ResNetSize(20, 4), 11)))
+    x = torch.randn(sum(sizes), 3, 11, 11)
+    for network in networks if change else ():
+        change(network)
+    ours, exact = (all_derivatives(network, x, sizes, order) for network in networks)
+    scale = max(each.norm() for each in exact[4:] if each.is_floating_point())
+    for mine, theirs in zip(ours, exact, strict=True):
+        assert (mine - theirs).double().norm() <= 1e-3 * theirs.double().norm() + 1e-6 * scale
+
+
+def test_an_images_gradient_is_pytorchs():
+    ours, exact = away_from_relus(*both_ways(ResNet(ResNetSize(8, 4), 9)))
+    x = torch.randn(3, 3, 9, 9, requires_grad=True)
+    found = ours(x), exact(x.double())
+    assert close(*(torch.autograd.grad(y.square().sum(), x)[0] for y in found), 1e-3)
+
+
+@torch.no_grad()
+def test_an_images_scores_depend_on_neither_its_batch_nor_kept_weights():
+    network, _ = both_ways(ResNet(ResNetSize(20, 4), 16).eval())
+    x = torch.randn(7, 3, 16, 16)
+    together = network(x)
+    with constant_weights():
+        assert torch.equal(torch.cat([network(x[:1]), network(x[1:])]), together)
+    network.stem.conv.weight.data.neg_()
+    with constant_weights():
+        assert not torch.allclose(network(x), together)

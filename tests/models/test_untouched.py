@@ -80,6 +80,8 @@ def gradient(model, compiled, change):
 def test_a_changed_layer_acts_as_in_plain_pytorch(backbone, change):
     torch.manual_seed(0)
     model = Classifier(Settings(backbone=backbone, image_size=12), 4)
+    for norm in layers(model, nn.BatchNorm2d):
+        norm.bias.detach().fill_(3)  # near zero, rounding decides which side of a ReLU is taken
     plain, fast = gradient(model, False, change), gradient(model, True, change)
     unchanged = gradient(model, True, lambda each: each.train(change is not add_a_bias))
     assert (fast - plain).norm() < 1e-3 * plain.norm() < (unchanged - plain).norm() / 10

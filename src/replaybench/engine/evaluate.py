@@ -1,5 +1,6 @@
 """Score a method on held-out images. Counts stay on the device until they are asked for."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from replaybench.core.inputs import Inputs, upload
 from replaybench.core.method import Method
 from replaybench.core.stepper import Stepper, autocast
 from replaybench.engine.predictions import predictions
+from replaybench.models.kernels.native import constant_weights
 from replaybench.spec.settings import Settings
 from replaybench.streams.stream import Stream
 from replaybench.util.randomness import generator
@@ -105,7 +107,9 @@ class Evaluator:
     def _predict(self, method: Method, chunks: Sequence[Tensor]) -> Tensor:
         with method.observed(), autocast(self.settings, self._images.device):
             method.prepare_to_predict()
-            return torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
+            # A method's own `predict` may change weights as it goes.
+            with constant_weights() if method.predicts_plainly else contextlib.nullcontext():
+                return torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
 
     def _facts(self, method: Method, rows: np.ndarray) -> np.ndarray:
         """All that scoring these rows reads from the host, as one vector. `_count` unpacks it."""

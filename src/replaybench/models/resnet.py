@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from replaybench.models.backbone import Backbone
-from replaybench.models.kernels.fused import conv_norm
+from replaybench.models.kernels.chain import Layer, run_chain
 from replaybench.models.kernels.untouched import (
     is_plain_call,
     is_plain_convolution,
@@ -32,18 +32,40 @@ class ConvNorm(nn.Module):
         self.relu = relu
 
     def forward(self, x: Tensor, sizes: Sequence[int], shortcut: Tensor | None = None) -> Tensor:
-        conv, norm = self.conv, self.norm
-        if self.compiled and type(conv) is nn.Conv2d and is_stock(conv) and is_plain_call(x):
-            if is_plain_convolution(conv) and is_plain_norm(norm, len(conv.weight), running=True):
-                return conv_norm(x, conv, norm, shortcut, self.relu, sizes)
-        y = self.conv(x)
-        if y.is_cuda and y.requires_grad and _is_fixed(norm, y):
-            y = by_running_statistics(norm, y)
+        if layers := _chain(x, self):
+            if shortcut is None:
+                return run_chain(x, layers, sizes, [1])[0]
+            (y,) = run_chain(x, [layers[0]._replace(relu=False)], sizes, [1])
         else:
-            y = norm(y) if len(sizes) == 1 else torch.cat([*map(norm, y.split(sizes))])
+            y = self._by_pytorch(x, sizes)
         if shortcut is not None:
             y += shortcut
         return y.relu_() if self.relu else y
+
+    def _by_pytorch(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
+        y, norm = self.conv(x), self.norm
+        if y.is_cuda and y.requires_grad and _is_fixed(norm, y):
+            return by_running_statistics(norm, y)
+        return norm(y) if len(sizes) == 1 else torch.cat([*map(norm, y.split(sizes))])
+
+    def add_to_chain(self, layers: list[Layer], source: int, shortcut: int | None = None) -> bool:
+        """Append this layer to a chain for the CPU kernels, and return whether they can run it."""
+        conv, norm = self.conv, self.norm
+        if not (self.compiled and _is_stock(conv, nn.Conv2d) and is_plain_convolution(conv)):
+            return False
+        layers.append(Layer(conv, norm, self.relu, source, shortcut))
+        return is_plain_norm(norm, conv.weight.shape[0], running=True)
+
+
+def _chain(x: Tensor, module: "ConvNorm | Block | ResNet") -> list[Layer] | None:
+    """The module's layers, if the CPU kernels can run them all on x."""
+    layers: list[Layer] = []
+    usable = module.add_to_chain(layers, 0) and is_plain_call(x)
+    return layers if usable else None
+
+
+def _is_stock(module: nn.Module, kind: type) -> bool:
+    return type(module) is kind and is_stock(module)
 
 
 def _is_fixed(norm: nn.Module, y: Tensor) -> bool:
@@ -59,6 +81,8 @@ def by_running_statistics(norm: Any, y: Tensor) -> Tensor:
 
 
 class Block(nn.Module):
+    """A residual block of two 3x3 convolutions."""
+
     def __init__(self, inputs: int, outputs: int, stride: int):
         super().__init__()
         self.first = ConvNorm(inputs, outputs, 3, stride)
@@ -67,8 +91,24 @@ class Block(nn.Module):
         self.shortcut = ConvNorm(inputs, outputs, 1, stride, relu=False) if reshapes else None
 
     def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
+        if layers := _chain(x, self):
+            return run_chain(x, layers, sizes, [len(layers)])[0]
         shortcut = x if self.shortcut is None else self.shortcut(x, sizes)
         return self.second(self.first(x, sizes), sizes, shortcut)
+
+    def add_to_chain(self, layers: list[Layer], source: int) -> bool:
+        """Append this block to a chain for the CPU kernels, and return whether they can run it."""
+        first, second, reshape, shortcut = self.first, self.second, self.shortcut, source
+        if reshape is not None:
+            if not (_is_stock(reshape, ConvNorm) and reshape.add_to_chain(layers, source)):
+                return False
+            shortcut = len(layers)
+        return (
+            _is_stock(first, ConvNorm)
+            and _is_stock(second, ConvNorm)
+            and first.add_to_chain(layers, source)
+            and second.add_to_chain(layers, len(layers), shortcut)
+        )
 
 
 class ResNet(Backbone):
@@ -99,15 +139,28 @@ class ResNet(Backbone):
     def forward(
         self, x: Tensor, sizes: Sequence[int] | None = None, stages: bool = False
     ) -> Tensor | tuple[Tensor, ...]:
-        sizes, maps = sizes or [len(x)], []
-        x = self.stem(x, sizes)
-        for number, block in enumerate(self.blocks, 1):
-            x = block(x, sizes)
-            if stages and number % (len(self.blocks) // len(self.stage_widths)) == 0:
-                maps.append(x)
-        if stages:
-            return tuple(maps)
-        return functional.avg_pool2d(x, self.window).flatten(1)
+        sizes = sizes or [len(x)]
+        depth = len(self.blocks) // len(self.stage_widths)
+        wanted = range(depth - 1, len(self.blocks), depth) if stages else [len(self.blocks) - 1]
+        if layers := _chain(x, self):
+            ends = [number for number, each in enumerate(layers, 1) if each.shortcut is not None]
+            maps = run_chain(x, layers, sizes, [ends[block] for block in wanted])
+        else:
+            maps, x = (), self.stem(x, sizes)
+            for number, block in enumerate(self.blocks):
+                x = block(x, sizes)
+                if number in wanted:
+                    maps += (x,)
+        return maps if stages else functional.avg_pool2d(maps[0], self.window).flatten(1)
+
+    def add_to_chain(self, layers: list[Layer], source: int) -> bool:
+        """Append every layer to a chain for the CPU kernels, and return whether they can run it."""
+        if not (_is_stock(self.stem, ConvNorm) and self.stem.add_to_chain(layers, source)):
+            return False
+        return all(
+            _is_stock(each, Block) and each.add_to_chain(layers, len(layers))
+            for each in self.blocks
+        )
 
 
 stock(ConvNorm, Block, ResNet)

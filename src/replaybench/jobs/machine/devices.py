@@ -72,7 +72,7 @@ def choose_mode(machine: Machine, settings: Settings, earlier: Mode | None = Non
 
 def _kernels_load() -> bool:
     try:
-        for channels in 8, library.WIDE_FROM:
+        for channels in 8, 16:
             library.threaded(channels)
     except library.UnavailableError as error:
         log.warning("Running without the CPU kernels, and so more slowly: %s", error)
@@ -85,7 +85,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(M_TRIM_THRESHOLD, 256 << 20)
+        libc.mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 
 _idle_streams: list["torch.cuda.Stream"] = []

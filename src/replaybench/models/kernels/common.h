@@ -1,6 +1,10 @@
 /* Shared by the CPU kernels, which are compiled once for each width of vector, LANES. Each sum is
  * taken in the same order at every width, so all give the same bits.
- * All tensors are float32, channels last, with at least LANES channels. */
+ * All tensors are float32, and a layer has at least LANES output channels.
+ *
+ * Activations are stored as [height, width, images, channels]. One pixel of a whole batch is thus one
+ * long row, which fills every vector however few the channels are. Rows are padded to whole vectors.
+ * The padding may hold anything: it is computed on, and never reaches a real element. */
 #include <stddef.h>
 #include <string.h>
 
@@ -8,11 +12,13 @@ typedef ptrdiff_t idx;
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int mask __attribute__((vector_size(4 * LANES)));
 
-#define CHUNK 64 /* rows summed in float32 before joining a float64 total */
 #define AT(pointer) (*(vec *)(pointer))
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 8")
+#define UNROLL _Pragma("GCC unroll 10")
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
+
+/* Visit `count` floats a vector at a time. The last vector may run on into padding. */
+#define ALONG(at, count) for (idx at = 0; at < (count); at += LANES)
 
 /* Visit n channels a vector at a time. The last vector overlaps its neighbour rather than run
  * past the end, so the body must give the same result when it sees a channel twice. */
@@ -31,32 +37,80 @@ extern idx team;
     for (idx part = 0; part < team; part++)
 INLINE idx cut(idx count, idx part) { return count * part / team; }
 
-/* Visit the offset of each row of a [rows, channels] matrix. */
-#define EACH_ROW(at) \
-    EACH_PART(part) \
-        for (idx at = cut(rows, part) * channels, end = cut(rows, part + 1) * channels; at < end; at += channels)
+/* The floats from one row to the next: an odd number of cache lines, so that rows share no cache set. */
+INLINE idx pitch(idx floats) { return (floats + 15) / 16 * 16 | 16; }
 
-/* Add each part's `count` sums to the first part's. */
-INLINE void join_sums(idx count, double *sums) {
-    for (idx part = 1; part < team; part++)
-        for (idx i = 0; i < count; i++) sums[i] += sums[part * count + i];
+/* A square convolution, padded by half its size. `height` and `width` are the input's. */
+typedef struct { idx images, height, width, in, out, size, stride; } Conv;
+INLINE idx out_height(Conv c) { return (c.height + c.stride - 1) / c.stride; }
+INLINE idx out_width(Conv c) { return (c.width + c.stride - 1) / c.stride; }
+
+typedef struct { idx first, end; } Images;
+
+/* A thread's images. They start on a cache line in rows of either number of channels. */
+INLINE Images share(idx images, idx channels, idx other_channels, idx part) {
+    idx bits = channels | other_channels | 16, step = 16 / (bits & -bits), steps = (images + step - 1) / step;
+    return (Images){MIN(images, cut(steps, part) * step), MIN(images, cut(steps, part + 1) * step)};
 }
 
-/* out[m, n] (+)= a[m, k] b[k, n]. Element (i, j) of a is a[i * a_row + j * a_col]. */
-void matmul(idx m, idx n, idx k, const float *a, idx a_row, idx a_col, const float *b, float *out,
-            int accumulate);
+/* Convolutions make their output in tiles of 4x4 pixels, which are cut off at the image's edge. */
+typedef struct { idx top, left, count, pixel[16]; } Tile;
+INLINE idx count_tiles(idx height, idx width) { return (height + 3) / 4 * ((width + 3) / 4); }
+INLINE Tile tile_at(idx height, idx width, idx number) {
+    idx across = (width + 3) / 4;
+    Tile tile = {number / across * 4, number % across * 4, 0};
+    for (idx y = tile.top; y < MIN(tile.top + 4, height); y++)
+        for (idx x = tile.left; x < MIN(tile.left + 4, width); x++) tile.pixel[tile.count++] = y * width + x;
+    return tile;
+}
+
+/* A batch normalisation, with the shortcut and the ReLU that follow it: y = relu(norm(z) + shortcut). */
+typedef struct {
+    idx training, relu, groups;
+    const idx *sizes; /* each group of images has its own statistics */
+    float *z, *y;
+    float *factors; /* FACTORS rows, with a value for each image and channel */
+    double *sums;   /* two such rows */
+    /* Only the forward pass reads the rest. */
+    double eps, momentum;
+    const float *gain, *bias;
+    float *running_mean, *running_variance;
+    long long *batches;
+    const float *shortcut; /* may be null */
+} Norm;
+enum { MEAN, INVERSE, SCALE, SHIFT, FACTORS };
+
+/* What is done to each tile of a convolution's output while it is in cache. */
+typedef struct {
+    enum { NOTHING, MOMENTS, NORMALISE, GRADIENT } job;
+    const Norm *norm;
+    const float *addend; /* for GRADIENT: what other layers contribute to it */
+} Epilogue;
+void finish(Epilogue e, const Tile *tile, idx row, idx start, idx floats, float *out);
+
+/* out[m, n] (+)= the sum over terms of a[m, k] b[k, n]. Element (i, j) of a is a[i * a_row + j * a_col].
+ * The operands of a later product, `a_next` and `b_next` floats further on, are prefetched meanwhile. */
+typedef struct { const float *a, *b; } Term;
+typedef struct { idx m, n, k, a_row, a_col, b_row, out_row, accumulate, a_next, b_next; } Product;
+void multiply(Product p, const Term *terms, idx count, float *out);
+
+/* Wide matrices of weights are stored as panels of columns, each of which is read in one sweep. */
+INLINE idx panel_width(idx columns) { return columns % 64 ? columns : LANES == 16 ? 64 : 16; }
 
 /* out[columns, rows] = in[rows, columns] */
-void transpose(idx rows, idx columns, const float *in, float *out);
+void transpose(idx rows, idx columns, const float *in, idx in_row, float *out, idx out_row);
 
-/* One thread's convolutions. w is [out, size, size, in]; dx may be null. */
-typedef struct { idx images, height, width, in, out, size, stride; } Conv;
-idx winograd_scratch(Conv c), direct_scratch(Conv c);
-void winograd_forward(Conv c, const float *x, const float *w, float *y, float *scratch);
-void direct_forward(Conv c, const float *x, const float *w, float *y, float *scratch);
-void winograd_backward(Conv c, const float *x, const float *w, const float *dy, float *dx, float *dw,
-                       float *scratch);
-void direct_backward(Conv c, const float *x, const float *w, const float *dy, float *dx, float *dw,
-                     float *scratch);
+/* One thread's work, by either algorithm. w is [out, size, size, in], and u is its prepared form.
+ * With `backward`, x is the gradient at the convolution's output, and y that at its input. */
+#define ALGORITHM(name) \
+    idx name##_prepared(Conv c), name##_scratch(Conv c); \
+    void name##_prepare(Conv c, idx backward, idx part, const float *w, float *u, float *scratch); \
+    void name##_convolve(Conv c, idx backward, Images own, const float *x, const float *u, float *y, \
+                         Epilogue e, float *scratch); \
+    void name##_weight_gradient(Conv c, Images own, const float *x, const float *dy, float *dw, float *scratch);
+ALGORITHM(winograd)
+ALGORITHM(direct)
 
-INLINE idx reduced(idx side, idx stride) { return (side + stride - 1) / stride; }
+/* The same, on all threads. */
+void convolve(const Conv *c, idx backward, const float *x, const float *u, float *y, const Epilogue *e,
+              float *scratch);

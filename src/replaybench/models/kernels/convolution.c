@@ -3,48 +3,58 @@
 
 idx team = 1;
 
-#define SHAPE idx images, idx height, idx width, idx in, idx out, idx size, idx stride
-#define CONV(images) (Conv){images, height, width, in, out, size, stride}
-
 INLINE int suits_winograd(Conv c) { return c.size == 3 && c.stride == 1 && c.in >= 8; }
+#define CHOSEN(function) (suits_winograd(*c) ? winograd_##function : direct_##function)
+
 INLINE idx weights(Conv c) { return c.out * c.size * c.size * c.in; }
-INLINE idx inputs(Conv c) { return c.height * c.width * c.in; }
-INLINE idx outputs(Conv c) { return reduced(c.height, c.stride) * reduced(c.width, c.stride) * c.out; }
 
-/* A part's floats: its algorithm's, and then room for its share of the weights' gradient. */
-INLINE idx working(Conv c) { return suits_winograd(c) ? winograd_scratch(c) : direct_scratch(c); }
-INLINE idx per_part(Conv c) { return (working(c) + weights(c) + 15) / 16 * 16; }
+/* An input of a few channels is only ever read a float at a time, so it may be cut anywhere. */
+INLINE Images images_of(Conv c, idx part) { return share(c.images, c.in < 8 ? 0 : c.in, c.out, part); }
 
-/* Floats of scratch that the two functions below need. */
-idx conv_scratch(SHAPE) { return team * per_part(CONV(images)); }
+/* A thread's floats: room for its share of the weights' gradient, and then its algorithm's. */
+INLINE idx per_part(const Conv *c) { return pitch(weights(*c)) + pitch(CHOSEN(scratch)(*c)); }
 
-void conv_forward(SHAPE, const float *x, const float *w, float *y, float *scratch) {
-    EACH_PART(part) {
-        idx first = cut(images, part);
-        Conv c = CONV(cut(images, part + 1) - first);
-        (suits_winograd(c) ? winograd_forward : direct_forward)(
-            c, x + first * inputs(c), w, y + first * outputs(c), scratch + part * per_part(c));
-    }
+/* The floats of scratch that each thread needs here and in norm.c, and those of prepared weights. */
+idx scratch_floats(const Conv *c) { return per_part(c) + 2 * pitch(c->images * c->out); }
+idx prepared_floats(const Conv *c) { return pitch(CHOSEN(prepared)(*c)); }
+
+void prepare(const Conv *c, idx backward, const float *w, float *u, float *scratch) {
+    EACH_PART(part) CHOSEN(prepare)(*c, backward, part, w, u, scratch + part * per_part(c));
 }
 
-void conv_backward(SHAPE, const float *x, const float *w, const float *dy, float *dx, float *dw,
-                   float *scratch) {
-    Conv whole = CONV(images);
+void convolve(const Conv *c, idx backward, const float *x, const float *u, float *y, const Epilogue *e,
+              float *scratch) {
+    EACH_PART(part)
+        CHOSEN(convolve)(*c, backward, images_of(*c, part), x, u, y, e ? *e : (Epilogue){NOTHING},
+                         scratch + part * per_part(c));
+}
+
+void weight_gradient(const Conv *c, const float *x, const float *dy, float *dw, float *scratch) {
     EACH_PART(part) {
-        idx first = cut(images, part);
-        Conv c = CONV(cut(images, part + 1) - first);
-        float *own = scratch + part * per_part(c), *own_dw = part ? own + working(c) : dw;
-        if (c.images)
-            (suits_winograd(c) ? winograd_backward : direct_backward)(
-                c, x + first * inputs(c), w, dy + first * outputs(c), dx ? dx + first * inputs(c) : dx,
-                own_dw, own);
-        else
-            memset(own_dw, 0, weights(c) * sizeof(float));
+        Images own = images_of(*c, part);
+        float *room = scratch + part * per_part(c), *own_dw = part ? room : dw;
+        if (own.first == own.end) memset(own_dw, 0, weights(*c) * sizeof(float));
+        else CHOSEN(weight_gradient)(*c, own, x, dy, own_dw, room + pitch(weights(*c)));
     }
     EACH_PART(part)
         for (idx other = 1; other < team; other++) {
-            const float *restrict partial = scratch + other * per_part(whole) + working(whole);
-            idx end = cut(weights(whole), part + 1);
-            for (idx i = cut(weights(whole), part); i < end; i++) dw[i] += partial[i];
+            const float *restrict partial = scratch + other * per_part(c);
+            idx end = cut(weights(*c), part + 1);
+            for (idx i = cut(weights(*c), part); i < end; i++) dw[i] += partial[i];
         }
+}
+
+idx row_floats(idx images, idx channels) { return pitch(images * channels); }
+
+/* Copy PyTorch's [images, pixels, channels] to our layout; or, `back`, from it. */
+void rearrange(idx images, idx pixels, idx channels, float *theirs, float *ours, idx back) {
+    idx row = pitch(images * channels);
+    EACH_PART(part)
+        for (idx pixel = cut(pixels, part); pixel < cut(pixels, part + 1); pixel++)
+            for (idx image = 0; image < images; image++) {
+                float *there = theirs + (image * pixels + pixel) * channels, *here = ours + pixel * row + image * channels;
+                float *restrict to = back ? there : here, *restrict from = back ? here : there;
+                if (channels >= LANES) EACH_VECTOR(c, channels) AT(to + c) = AT(from + c);
+                else UNROLL for (idx c = 0; c < LANES - 1; c++) if (c < channels) to[c] = from[c];
+            }
 }

@@ -1,6 +1,5 @@
 """A square convolution, padded by half its size. It can be differentiated twice."""
 
-import threading
 from typing import Any
 
 import torch
@@ -8,51 +7,37 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from replaybench.models.counting import count_convolution
+from replaybench.models.kernels import native
 from replaybench.models.kernels.library import threaded
-from replaybench.models.kernels.pointers import LAST, at
-
-_thread = threading.local()
+from replaybench.models.kernels.pointers import LAST
 
 
 def convolve(x: Tensor, weight: Tensor, stride: int) -> Tensor:
-    x, weight = x.contiguous(memory_format=LAST), weight.contiguous(memory_format=LAST)
-    z = _Conv.apply(x, weight, stride)
+    """Convolve float32 images, [n, channels, height, width]. The result is channels last."""
+    z = _Conv.apply(x, weight.contiguous(memory_format=LAST), stride)
     count_convolution(z, x, weight)
     return z
 
 
-def output(x: Tensor, weight: Tensor, stride: int) -> Tensor:
-    """Outside autograd, on tensors that are channels last; so is `gradients`."""
-    if x.shape[1] != weight.shape[1]:  # the kernels trust their pointers
-        raise ValueError(f"cannot convolve {tuple(x.shape)} with {tuple(weight.shape)}")
-    shape = (len(x), len(weight), -(-x.shape[2] // stride), -(-x.shape[3] // stride))
-    z = torch.empty(shape, dtype=torch.float32, memory_format=LAST)
-    _call("forward", x, weight, stride, z)
-    return z
+def _prepared(x: Tensor, weight: Tensor, stride: int) -> tuple[native.Convolution, Tensor]:
+    kernels = threaded(*weight.shape[:2])
+    return native.convolution(kernels, x.shape, weight.shape, stride), native.to_map(kernels, x)
 
 
-def gradients(
+def _output(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    conv, x = _prepared(x, weight, stride)
+    return native.from_map(conv.kernels, conv.output(x, weight), conv.output_shape)
+
+
+def _gradients(
     x: Tensor, weight: Tensor, dz: Tensor, stride: int, at_x: bool
 ) -> tuple[Tensor | None, Tensor]:
-    dx, dweight = torch.empty_like(x) if at_x else None, torch.empty_like(weight)
-    _call("backward", x, weight, stride, dz, dx, dweight)
-    return dx, dweight
-
-
-def _call(direction: str, x: Tensor, weight: Tensor, stride: int, *more: Tensor | None) -> None:
-    images, channels, height, width = x.shape
-    out, _, size, _ = weight.shape
-    kernels = threaded(out, channels)
-    shape = images, height, width, channels, out, size, stride
-    scratch = _scratch(kernels.conv_scratch(*shape))
-    getattr(kernels, f"conv_{direction}")(*shape, *map(at, (x, weight, *more)), scratch)
-
-
-def _scratch(floats: int) -> int:
-    held = getattr(_thread, "scratch", None)
-    if held is None or len(held) < floats:
-        held = _thread.scratch = torch.empty(floats, dtype=torch.float32)
-    return held.data_ptr()
+    conv, x_map = _prepared(x, weight, stride)
+    dz = native.to_map(conv.kernels, dz)
+    dweight = conv.weight_gradient(x_map, dz, weight)
+    if not at_x:
+        return None, dweight
+    return native.from_map(conv.kernels, conv.input_gradient(dz, weight), x.shape), dweight
 
 
 class _Conv(torch.autograd.Function):
@@ -60,11 +45,10 @@ class _Conv(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, stride: int) -> Tensor:
         ctx.save_for_backward(x, weight)
         ctx.stride = stride
-        return output(x, weight, stride)
+        return _output(x, weight, stride)
 
     @staticmethod
     def backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
-        dz = dz.contiguous(memory_format=LAST)
         return *_Gradients.apply(*ctx.saved_tensors, dz, ctx.stride, ctx.needs_input_grad[0]), None
 
 
@@ -75,7 +59,7 @@ class _Gradients(torch.autograd.Function):
     ) -> tuple[Tensor | None, Tensor]:
         ctx.save_for_backward(x, weight, dz)
         ctx.stride = stride
-        return gradients(x, weight, dz, stride, at_x)
+        return _gradients(x, weight, dz, stride, at_x)
 
     @staticmethod
     @once_differentiable
@@ -83,9 +67,8 @@ class _Gradients(torch.autograd.Function):
         """A convolution is linear in each argument, so these are the same two kernels again."""
         x, weight, dz = ctx.saved_tensors
         ddweight = ddweight.contiguous(memory_format=LAST)
-        at_dz = output(x, ddweight, ctx.stride)
+        at_dz = _output(x, ddweight, ctx.stride)
         if ddx is None:
             return None, None, at_dz, None, None
-        ddx = ddx.contiguous(memory_format=LAST)
-        at_dz += output(ddx, weight, ctx.stride)
-        return *gradients(ddx, ddweight, dz, ctx.stride, at_x=True), at_dz, None, None
+        at_dz += _output(ddx, weight, ctx.stride)
+        return *_gradients(ddx, ddweight, dz, ctx.stride, at_x=True), at_dz, None, None

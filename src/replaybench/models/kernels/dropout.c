@@ -4,6 +4,19 @@
 
 #include "common.h"
 
+#define CHUNK 64 /* rows summed in float32 before joining a float64 total */
+
+/* Visit the offset of each row of the matrix. */
+#define EACH_ROW(at) \
+    EACH_PART(part) \
+        for (idx at = cut(rows, part) * channels, end = cut(rows, part + 1) * channels; at < end; at += channels)
+
+/* Add each part's `count` sums to the first part's. */
+INLINE void join_sums(idx count, double *sums) {
+    for (idx part = 1; part < team; part++)
+        for (idx i = 0; i < count; i++) sums[i] += sums[part * count + i];
+}
+
 /* An element is kept, times `factor`, if its draw reaches `least`. Null draws keep all as they are. */
 #define LAYER idx rows, idx channels, const float *x, idx relu, const short *draws, idx least, double factor
 

@@ -26,17 +26,21 @@ FLAGS += ("-Wl,-Bsymbolic",)  # or another library's `matmul` or `team` could st
 
 # Argument types: integer, pointer, double.
 SIGNATURES = {
-    "conv_scratch": "iiiiiii",
-    "conv_forward": "iiiiiiipppp",
-    "conv_backward": "iiiiiiipppppp",
-    "norm_statistics": "iipppppd",
-    "norm_forward": "iipppppdpip",
-    "norm_backward": "iippppdppppppi",
+    "row_floats": "ii",
+    "scratch_floats": "p",
+    "prepared_floats": "p",
+    "rearrange": "iiippi",
+    "prepare": "pippp",
+    "convolve": "pippppp",
+    "weight_gradient": "ppppp",
+    "layer_forward": "ppppp",
+    "norm_backward": "ppippppp",
     "drop_forward": "iipipidpppdpp",
     "drop_backward": "iipipidpppdpppp",
     "drop_second": "iipipidpppdppppppp",
 }
-WIDE_FROM = 32  # channels. At 20, AVX-512 gains a tenth on a Zen 5, and loses on an Ice Lake.
+NARROWEST = 8
+"""Fewer channels than this can only be an input that needs no gradient, such as an image."""
 C_TYPES = {"i": ctypes.c_ssize_t, "p": ctypes.c_void_p, "d": ctypes.c_double}
 
 
@@ -44,9 +48,10 @@ class UnavailableError(Exception):
     """The kernels cannot run on this machine; the message says why."""
 
 
-def threaded(channels: int, inputs: int = WIDE_FROM) -> ctypes.CDLL:
-    """The kernels for a layer of this shape, set to use as many threads as PyTorch does."""
-    library = load(16 if channels >= WIDE_FROM and inputs >= 16 and has_avx512() else 8)
+def threaded(*channels: int) -> ctypes.CDLL:
+    """The widest kernels that these numbers of channels fill, set to PyTorch's thread count."""
+    narrow = any(NARROWEST <= count < 16 for count in channels)
+    library = load(16 if has_avx512() and not narrow else 8)
     _variable(library, "team").value = torch.get_num_threads()
     return library
 
@@ -79,7 +84,7 @@ def load(lanes: int) -> ctypes.CDLL:
     for name, arguments in SIGNATURES.items():
         function = getattr(library, name)
         function.argtypes = [C_TYPES[letter] for letter in arguments]
-        function.restype = ctypes.c_ssize_t if name.endswith("scratch") else None
+        function.restype = ctypes.c_ssize_t if name.endswith("floats") else None
     return library
 
 

@@ -1,85 +1,171 @@
-/* Batch normalisation of a [rows, channels] matrix, with the shortcut and ReLU that follow it. */
+/* Batch normalisation with its shortcut and ReLU. Its factors are spread out into rows with a value
+ * for each image and channel, so that every pass is the same arithmetic all along a row. */
 #include <math.h>
 
 #include "common.h"
 
-/* Per channel, the sums of g and of g (x - centre), from row `from` to `rows`. g is dy gated by y,
- * or x - centre without dy. */
-INLINE void moments(idx from, idx rows, idx channels, const float *x, const float *centre, const float *dy,
-                    const float *y, double *first, double *second) {
-    float a[channels], b[channels];
-    for (idx c = 0; c < channels; c++) first[c] = second[c] = 0;
-    for (idx top = from; top < rows; top += CHUNK) {
-        EACH_VECTOR(c, channels) {
-            vec sum = {0}, product = {0}, middle = AT(centre + c);
-            for (idx at = top * channels + c; at < MIN(top + CHUNK, rows) * channels; at += channels) {
-                vec d = AT(x + at) - middle;
-                vec g = !dy ? d : y ? gated(AT(dy + at), AT(y + at)) : AT(dy + at);
-                sum += g, product += g * d;
+#define PIECE 1024 /* floats of a row whose sums over one tile are held in float32 */
+#define EACH_PIXEL(at) for (idx p = 0, count = tile->count, at; p < count && (at = tile->pixel[p] * row + start, 1); p++)
+
+/* Add a tile to the sums of z and of its squares. Its first pixel is taken off, so that little cancels. */
+static void add_moments(const Norm *n, const Tile *tile, idx row, idx start, idx floats, const float *z) {
+    float sum[PIECE] __attribute__((aligned(64))), squares[PIECE] __attribute__((aligned(64)));
+    const float *centre = z + tile->pixel[0] * row + start;
+    ALONG(i, floats) {
+        vec first = {0}, second = {0};
+        EACH_PIXEL(at) {
+            vec away = AT(z + at + i) - AT(centre + i);
+            first += away, second += away * away;
+        }
+        AT(sum + i) = first, AT(squares + i) = second;
+    }
+    double *restrict sums = n->sums + start, *restrict sums_of_squares = sums + row, count = tile->count;
+    for (idx i = 0; i < floats; i++) {
+        double whole = sum[i] + count * centre[i];
+        sums[i] += whole, sums_of_squares[i] += squares[i] + centre[i] * (whole + sum[i]);
+    }
+}
+
+static void normalise(const Norm *n, const Tile *tile, idx row, idx start, idx floats, const float *z) {
+    const float *scale = n->factors + SCALE * row + start, *shift = n->factors + SHIFT * row + start;
+    const float *shortcut = n->shortcut;
+    float *y = n->y;
+    idx relu = n->relu;
+    EACH_PIXEL(at)
+        ALONG(i, floats) {
+            vec value = AT(z + at + i) * AT(scale + i) + AT(shift + i);
+            if (shortcut) value += AT(shortcut + at + i);
+            AT(y + at + i) = relu ? gated(value, value) : value;
+        }
+}
+
+static void add(const float *addend, const Tile *tile, idx row, idx start, idx floats, float *g) {
+    EACH_PIXEL(at) ALONG(i, floats) AT(g + at + i) += AT(addend + at + i);
+}
+
+/* Take the gradient g at y back through the ReLU, and add up g and g (z - mean). */
+static void gather(const Norm *n, const Tile *tile, idx row, idx start, idx floats, float *g) {
+    float sum[PIECE] __attribute__((aligned(64))), product[PIECE] __attribute__((aligned(64)));
+    const float *y = n->y, *z = n->z, *mean = n->factors + MEAN * row + start;
+    idx relu = n->relu;
+    ALONG(i, floats) AT(sum + i) = AT(product + i) = (vec){0};
+    EACH_PIXEL(at)
+        ALONG(i, floats) {
+            vec value = AT(g + at + i), input = AT(z + at + i);
+            if (relu) AT(g + at + i) = value = gated(value, AT(y + at + i));
+            AT(sum + i) += value, AT(product + i) += value * (input - AT(mean + i));
+        }
+    double *restrict sums = n->sums + start, *restrict products = sums + row;
+    for (idx i = 0; i < floats; i++) sums[i] += sum[i], products[i] += product[i];
+}
+
+/* Work on `floats` of each of the tile's rows, from `start`. */
+void finish(Epilogue e, const Tile *tile, idx row, idx start, idx floats, float *out) {
+    if (e.job == NORMALISE) normalise(e.norm, tile, row, start, floats, out);
+    if (e.addend) add(e.addend, tile, row, start, floats, out);
+    for (idx done = 0; done < floats; done += PIECE) {
+        if (e.job == MOMENTS) add_moments(e.norm, tile, row, start + done, MIN(PIECE, floats - done), out);
+        if (e.job == GRADIENT && e.norm) gather(e.norm, tile, row, start + done, MIN(PIECE, floats - done), out);
+    }
+}
+
+/* The same as a pass of its own, over the output of `c`. */
+static void finish_all(Conv c, Epilogue e, float *out) {
+    idx pixels = out_height(c) * out_width(c);
+    EACH_PART(part) {
+        Images own = share(c.images, c.out, 0, part);
+        for (idx first = 0; first < pixels; first += 16) {
+            Tile run = {.count = MIN(16, pixels - first)};
+            for (idx p = 0; p < run.count; p++) run.pixel[p] = first + p;
+            finish(e, &run, pitch(c.images * c.out), own.first * c.out, (own.end - own.first) * c.out, out);
+        }
+    }
+}
+
+/* Per channel, the two sums of a group of images. They are cleared for their next use. */
+INLINE void collect(const Norm *n, idx row, idx channels, Images group, double totals[2][channels]) {
+    memset(totals, 0, 2 * channels * sizeof(double));
+    for (idx which = 0; which < 2; which++) {
+        double *sums = n->sums + which * row;
+        for (idx image = group.first; image < group.end; image++)
+            for (idx c = 0; c < channels; c++) totals[which][c] += sums[image * channels + c];
+        memset(sums + group.first * channels, 0, (group.end - group.first) * channels * sizeof(double));
+    }
+}
+
+/* Copy the values of a group's first image to its other images, in each of `count` rows. */
+INLINE void spread(float *rows, idx count, idx row, idx channels, Images group) {
+    for (float *values = rows; values < rows + count * row; values += row)
+        for (idx image = group.first + 1; image < group.end; image++)
+            EACH_VECTOR(c, channels) AT(values + image * channels + c) = AT(values + group.first * channels + c);
+}
+
+#define EACH_GROUP(group) \
+    for (idx number = 0, first = 0; number < n->groups; first += n->sizes[number++]) \
+        for (Images group = {first, first + n->sizes[number]}; group.end > group.first; group.end = 0)
+
+/* From the sums when training, and then the running statistics move as PyTorch's do. */
+static void set_factors(Conv shape, const Norm *n) {
+    idx channels = shape.out, row = pitch(shape.images * channels);
+    double totals[2][channels];
+    if (n->training) *n->batches += n->groups;
+    EACH_GROUP(group) {
+        double count = (group.end - group.first) * out_height(shape) * out_width(shape);
+        float *factors = n->factors + group.first * channels;
+        if (n->training) collect(n, row, channels, group, totals);
+        for (idx c = 0; c < channels; c++) {
+            double mean = n->running_mean[c], variance = n->running_variance[c];
+            if (n->training) {
+                mean = totals[0][c] / count, variance = totals[1][c] / count - mean * mean;
+                variance = variance < 0 ? 0 : variance;
+                n->running_mean[c] += n->momentum * (mean - n->running_mean[c]);
+                n->running_variance[c] += n->momentum * (variance * count / (count - 1) - n->running_variance[c]);
             }
-            AT(a + c) = sum, AT(b + c) = product;
+            double inverse = 1 / sqrt(variance + n->eps), scale = n->gain[c] * inverse;
+            factors[MEAN * row + c] = mean, factors[INVERSE * row + c] = inverse;
+            factors[SCALE * row + c] = scale, factors[SHIFT * row + c] = n->bias[c] - mean * scale;
         }
-        for (idx c = 0; c < channels; c++) first[c] += a[c], second[c] += b[c];
+        spread(n->factors, FACTORS, row, channels, group);
     }
 }
 
-/* The batch's mean and biased variance; the running ones move towards them as PyTorch's do. */
-void norm_statistics(idx rows, idx channels, const float *x, float *mean, float *variance,
-                     float *running_mean, float *running_variance, double momentum) {
-    double sums[team][2][channels], *first = sums[0][0], *second = sums[0][1];
-    const float *centre = x + rows / 2 * channels; /* near the mean, so little cancels */
-    EACH_PART(part)
-        moments(cut(rows, part), cut(rows, part + 1), channels, x, centre, NULL, NULL, sums[part][0], sums[part][1]);
-    join_sums(2 * channels, first);
-    for (idx c = 0; c < channels; c++) {
-        double shift = first[c] / rows, spread = second[c] / rows - shift * shift;
-        mean[c] = centre[c] + shift;
-        variance[c] = spread < 0 ? 0 : spread;
-        running_mean[c] += momentum * (mean[c] - running_mean[c]);
-        running_variance[c] += momentum * ((double)variance[c] * rows / (rows - 1) - running_variance[c]);
-    }
+/* z = conv(x), and y from it. Where z is not needed again, y may be z. */
+void layer_forward(const Conv *c, const Norm *n, const float *x, const float *u, float *scratch) {
+    memset(n->sums, 0, 2 * pitch(c->images * c->out) * sizeof(double));
+    if (n->training) convolve(c, 0, x, u, n->z, &(Epilogue){MOMENTS, n}, scratch);
+    set_factors(*c, n);
+    if (!n->training && n->y == n->z) return convolve(c, 0, x, u, n->z, &(Epilogue){NORMALISE, n}, scratch);
+    if (!n->training) convolve(c, 0, x, u, n->z, NULL, scratch);
+    finish_all(*c, (Epilogue){NORMALISE, n}, n->z);
 }
 
-/* y = relu(normalised x + shortcut); shortcut may be null. */
-void norm_forward(idx rows, idx channels, const float *x, const float *mean, const float *variance,
-                  const float *weight, const float *bias, double eps, const float *shortcut, idx relu,
-                  float *y) {
-    float scale[channels], shift[channels];
-    for (idx c = 0; c < channels; c++) {
-        scale[c] = weight[c] / sqrt(variance[c] + eps);
-        shift[c] = bias[c] - mean[c] * scale[c];
-    }
-    EACH_ROW(at)
-        EACH_VECTOR(c, channels) {
-            vec value = AT(x + at + c) * AT(scale + c) + AT(shift + c);
-            if (shortcut) value += AT(shortcut + at + c);
-            AT(y + at + c) = relu ? gated(value, value) : value;
+/* The gradients at z, gain and bias, from the gradient g at y. If the GRADIENT epilogue has not
+ * `gathered` g already, that is done first. */
+void norm_backward(const Conv *shape, const Norm *n, idx gathered, float *g, float *dz, float *dgain, float *dbias,
+                   float *scratch) {
+    idx channels = shape->out, row = pitch(shape->images * channels), pixels = out_height(*shape) * out_width(*shape);
+    const float *z = n->z, *mean = n->factors + MEAN * row, *scale = n->factors + SCALE * row;
+    float *level = scratch, *slope = scratch + row;
+    double totals[2][channels];
+    if (!gathered) finish_all(*shape, (Epilogue){GRADIENT, n}, g);
+    memset(dgain, 0, channels * sizeof(float)), memset(dbias, 0, channels * sizeof(float));
+    EACH_GROUP(group) {
+        idx start = group.first * channels, count = (group.end - group.first) * pixels;
+        collect(n, row, channels, group, totals);
+        for (idx c = 0; c < channels; c++) {
+            double inverse = n->factors[INVERSE * row + start + c];
+            dbias[c] += totals[0][c], dgain[c] += totals[1][c] * inverse;
+            level[start + c] = n->training ? totals[0][c] / count : 0;
+            slope[start + c] = n->training ? totals[1][c] * inverse * inverse / count : 0;
         }
-}
-
-/* Gradients through the batch's statistics, unless they were `fixed`. Those of weight and bias
- * accumulate. y is null where there was no ReLU, dshortcut where there was no shortcut. */
-void norm_backward(idx rows, idx channels, const float *x, const float *mean, const float *variance,
-                   const float *weight, double eps, const float *y, const float *dy, float *dx,
-                   float *dshortcut, float *dweight, float *dbias, idx fixed) {
-    double sums[team][2][channels], *first = sums[0][0], *second = sums[0][1];
-    float scale[channels], slope[channels], level[channels];
-    EACH_PART(part)
-        moments(cut(rows, part), cut(rows, part + 1), channels, x, mean, dy, y, sums[part][0], sums[part][1]);
-    join_sums(2 * channels, first);
-    for (idx c = 0; c < channels; c++) {
-        double inverse = 1 / sqrt(variance[c] + eps);
-        dbias[c] += first[c];
-        dweight[c] += second[c] * inverse;
-        scale[c] = weight[c] * inverse;
-        slope[c] = fixed ? 0 : second[c] * inverse * inverse / rows;
-        level[c] = fixed ? 0 : first[c] / rows;
+        spread(level, 2, row, channels, group);
     }
-    EACH_ROW(at)
-        EACH_VECTOR(c, channels) {
-            vec g = y ? gated(AT(dy + at + c), AT(y + at + c)) : AT(dy + at + c);
-            if (dshortcut) AT(dshortcut + at + c) = g;
-            vec centred = AT(x + at + c) - AT(mean + c);
-            AT(dx + at + c) = (g - AT(level + c) - centred * AT(slope + c)) * AT(scale + c);
-        }
+    EACH_PART(part) {
+        Images own = share(shape->images, channels, 0, part);
+        for (idx at = 0; at < pixels * row; at += row)
+            for (idx i = own.first * channels; i < own.end * channels; i += LANES) {
+                vec centred = AT(z + at + i) - AT(mean + i);
+                AT(dz + at + i) = (AT(g + at + i) - AT(level + i) - centred * AT(slope + i)) * AT(scale + i);
+            }
+    }
 }

@@ -11,6 +11,7 @@ from torch.nn import functional
 from torch.nn.modules import module as modules
 
 from replaybench.models.counting import Counter
+from replaybench.models.kernels.library import NARROWEST
 
 _METHODS = "forward", "_conv_forward", "_call_impl"
 _KNOWN: dict[type, list[Any]] = {}
@@ -37,9 +38,13 @@ def is_stock(layer: nn.Module) -> bool:
 
 
 def is_plain_call(x: Tensor) -> bool:
-    """Nothing else has asked to see the operators, or to change their types."""
+    """The kernels can take this input, and nothing has asked to see or retype the operators."""
     return (
         x.dtype == torch.float32
+        and x.is_cpu
+        and x.ndim == 4
+        and x.numel() > 0
+        and not (x.requires_grad and x.shape[1] < NARROWEST)
         and is_stock_torch()
         and not torch.is_autocast_enabled("cpu")
         and torch._C._len_torch_dispatch_stack() <= bool(Counter.active)
@@ -61,6 +66,7 @@ def is_plain_convolution(conv: Any) -> bool:
     shape = weight.shape[-2], conv.stride, conv.padding, conv.dilation, conv.groups
     return (
         shape == (size, (stride, stride), (size // 2, size // 2), (1, 1), 1)
+        and len(weight) >= NARROWEST
         and size in (1, 3)
         and stride in (1, 2)
         and (conv.bias, conv.padding_mode, weight.dtype) == (None, "zeros", torch.float32)
@@ -73,6 +79,8 @@ def is_plain_norm(norm: Any, channels: int, running: bool) -> bool:
         return False
     statistics = norm.running_mean, norm.running_var
     if norm.track_running_stats != running or (not running and statistics != (None, None)):
+        return False
+    if running and getattr(norm.num_batches_tracked, "dtype", None) != torch.int64:
         return False
     return all(
         each is not None

@@ -5,12 +5,6 @@
  * the direct sum needs 144. Summed over channels, each of the 36 is a matrix product. */
 #include "common.h"
 
-/* Tiles transformed at a time. A narrow layer's scratch then stays in cache, and a wide layer's
- * weights, which do not, are read less often. */
-INLINE idx at_once(idx in, idx out) { return (in | out) % 64 == 0 && in * out >= 256 * 256 ? 64 : 20; }
-
-typedef struct { idx images, height, width; } Grid;
-
 INLINE void times_bt(const vec *d, vec *o) { /* 6 -> 6 */
     vec p = d[4] - 4 * d[2], q = d[3] - 4 * d[1], r = d[4] - d[2], s = d[3] - d[1];
     o[0] = 4 * d[0] - 5 * d[2] + d[4], o[1] = p + q, o[2] = p - q;
@@ -54,98 +48,139 @@ INLINE void times_gt(const vec *d, vec *o) { /* 6 -> 3 */
     } \
 }
 
-INLINE idx count_tiles(Grid g) { return g.images * ((g.height + 3) / 4) * ((g.width + 3) / 4); }
+/* The 36 matrices have a row for each tile of each image, and are made about this many rows at a time. */
+#define ROWS 64
+#define MOST_ROWS (ROWS * 3 / 2)
 
-/* The distance between the 36 matrices: padded, or they would all compete for one cache set. */
-INLINE idx plane(idx rows, idx columns) { return (rows * columns + 15) / 16 * 16 | 16; }
+/* Such rows: `tiles` tiles from `tile`, of `images` images from `image`. It starts as {first image}. */
+typedef struct { idx image, images, tile, tiles; } Chunk;
+
+/* Move on to the next tiles, or else to the next images. Return whether any were left. */
+INLINE int advance(Chunk *chunk, Conv c, Images own) {
+    idx total = count_tiles(c.height, c.width);
+    chunk->tile += chunk->tiles;
+    if (chunk->tile == total) chunk->tile = 0, chunk->image += chunk->images;
+    idx left = own.end - chunk->image;
+    if (left <= 0) return 0;
+    chunk->images = left <= MOST_ROWS ? left : ROWS;
+    chunk->tiles = MIN(total - chunk->tile, chunk->images < ROWS ? ROWS / chunk->images : 1);
+    return 1;
+}
+
+/* The distance between two of the 36 matrices, with room for a vector that runs on. */
+INLINE idx plane(idx rows, idx columns) { return pitch(rows * columns + 16); }
 
 /* Point at the pixels of a tile, `margin` wider on each side; those off the image get `outside`. */
-INLINE void locate(Grid g, idx tile, const int margin, const float *image, idx channels,
-                   const float *outside, float *pixel[6][6]) {
-    int across = (g.width + 3) / 4, down = (g.height + 3) / 4, number = tile;
-    idx left = number % across * 4 - margin, top = number / across % down * 4 - margin;
-    image += number / (across * down) * g.height * g.width * channels;
-    image += (top * g.width + left) * channels;
-    if (top >= 0 && left >= 0 && top + 4 + 2 * margin <= g.height && left + 4 + 2 * margin <= g.width) {
-        UNROLL for (int i = 0; i < 4 + 2 * margin; i++)
-            UNROLL for (int j = 0; j < 4 + 2 * margin; j++)
-                pixel[i][j] = (float *)image + (i * g.width + j) * channels;
-        return;
-    }
-    UNROLL for (int i = 0; i < 4 + 2 * margin; i++)
-        UNROLL for (int j = 0; j < 4 + 2 * margin; j++) {
-            int inside = ((size_t)(top + i) < (size_t)g.height) & ((size_t)(left + j) < (size_t)g.width);
-            pixel[i][j] = (float *)(inside ? image + (i * g.width + j) * channels : outside);
+INLINE void locate(Conv c, idx tile, const int margin, const float *image, idx channels, const float *outside,
+                   float *pixel[6][6]) {
+    idx across = (c.width + 3) / 4, row = pitch(c.images * channels);
+    idx top = tile / across * 4 - margin, left = tile % across * 4 - margin;
+    for (idx i = 0; i < 4 + 2 * margin; i++)
+        for (idx j = 0; j < 4 + 2 * margin; j++) {
+            int inside = (size_t)(top + i) < (size_t)c.height && (size_t)(left + j) < (size_t)c.width;
+            pixel[i][j] = (float *)(inside ? image + ((top + i) * c.width + left + j) * row : outside);
         }
 }
 
-static void transform_inputs(Grid g, idx first, idx tiles, const float *x, idx channels, float *v,
-                             idx apart) {
-    float zero[channels], *pixel[6][6];
-    memset(zero, 0, sizeof zero);
-    for (idx t = 0; t < tiles; t++, v += channels) {
-        locate(g, first + t, 1, x, channels, zero, pixel);
-        EACH_VECTOR(c, channels) BOTH_WAYS(times_bt, 6, 6, pixel[i][j] + c, v + (i * 6 + j) * apart + c)
-    }
+/* A thread's scratch: a row of zeros, a row for unwanted results, and two sets of 36 matrices. */
+typedef struct { float *zeros, *unwanted, *v, *m, *end; idx v_plane, m_plane; } Work;
+
+INLINE Work lay_out(Conv c, float *scratch) {
+    Work w = {.zeros = scratch, .v_plane = plane(MOST_ROWS, c.in), .m_plane = plane(MOST_ROWS, c.out)};
+    w.unwanted = w.zeros + w.v_plane + w.m_plane;
+    w.v = w.unwanted + w.v_plane + w.m_plane;
+    w.m = w.v + 36 * w.v_plane;
+    w.end = w.m + 36 * w.m_plane;
+    memset(w.zeros, 0, (w.v_plane + w.m_plane) * sizeof(float));
+    return w;
 }
 
-/* y = x * w, with the weight of input c, tap t and output k at w[c * w_in + t * w_tap + k]. */
-static void convolve(Grid g, idx in, idx out, const float *x, const float *w, idx w_in, idx w_tap,
-                     float *y, float *scratch) {
-    idx most = at_once(in, out);
-    idx u_apart = plane(in, out), v_apart = plane(most, in), m_apart = plane(most, out);
-    float *u = scratch, *v = u + 36 * u_apart, *m = v + 36 * v_apart, unused[out], *pixel[6][6];
-    for (idx c = 0; c < in; c++)
-        EACH_VECTOR(k, out)
-            BOTH_WAYS(times_g, 3, 6, w + c * w_in + (i * 3 + j) * w_tap + k,
-                      u + (i * 6 + j) * u_apart + c * out + k)
-    for (idx first = 0, total = count_tiles(g); first < total; first += most) {
-        idx tiles = MIN(most, total - first);
-        transform_inputs(g, first, tiles, x, in, v, v_apart);
-        for (idx p = 0; p < 36; p++)
-            matmul(tiles, out, in, v + p * v_apart, in, 1, u + p * u_apart, m + p * m_apart, 0);
-        for (idx t = 0; t < tiles; t++) {
-            locate(g, first + t, 0, y, out, unused, pixel);
-            EACH_VECTOR(k, out)
-                BOTH_WAYS(times_at, 6, 4, m + (i * 6 + j) * m_apart + t * out + k, pixel[i][j] + k)
-        }
-    }
-}
+idx winograd_prepared(Conv c) { return 36 * plane(c.in, c.out); }
 
 idx winograd_scratch(Conv c) {
-    idx most = at_once(c.in, c.out);
-    return 9 * c.in * c.out + 36 * (plane(c.in, c.out) + plane(most, c.in) + plane(most, c.out));
+    return 38 * (plane(MOST_ROWS, c.in) + plane(MOST_ROWS, c.out)) + winograd_prepared(c);
 }
 
-void winograd_forward(Conv shape, const float *x, const float *w, float *y, float *scratch) {
-    Grid g = {shape.images, shape.height, shape.width};
-    idx in = shape.in, out = shape.out;
-    transpose(out, 9 * in, w, scratch);
-    convolve(g, in, out, x, scratch, out, in * out, y, scratch + 9 * in * out);
+/* The gradient at the input is a convolution too: with channels swapped, and taps reversed. */
+INLINE Conv directed(Conv c, idx backward) {
+    return backward ? (Conv){c.images, c.height, c.width, c.out, c.in, 3, 1} : c;
 }
 
-void winograd_backward(Conv shape, const float *x, const float *w, const float *dy, float *dx, float *dw,
-                       float *scratch) {
-    Grid g = {shape.images, shape.height, shape.width};
-    idx in = shape.in, out = shape.out;
-    if (dx) convolve(g, out, in, dy, w + 8 * in, 9 * in, -in, dx, scratch); /* taps reversed */
-
-    idx most = at_once(in, out);
-    idx u_apart = plane(out, in), v_apart = plane(most, in), m_apart = plane(most, out);
-    float *du = scratch, *v = du + 36 * u_apart, *dm = v + 36 * v_apart, zero[out], *pixel[6][6];
-    memset(zero, 0, sizeof zero);
-    for (idx first = 0, total = count_tiles(g); first < total; first += most) {
-        idx tiles = MIN(most, total - first);
-        transform_inputs(g, first, tiles, x, in, v, v_apart);
-        for (idx t = 0; t < tiles; t++) {
-            locate(g, first + t, 0, dy, out, zero, pixel);
-            EACH_VECTOR(k, out)
-                BOTH_WAYS(times_a, 4, 6, pixel[i][j] + k, dm + (i * 6 + j) * m_apart + t * out + k)
+/* u = G w G', as 36 matrices [in, out] in panels. */
+void winograd_prepare(Conv shape, idx backward, idx part, const float *w, float *u, float *scratch) {
+    Conv c = directed(shape, backward);
+    idx width = panel_width(c.out), apart = plane(c.in, c.out);
+    for (idx left = 0; left < c.out; left += width) {
+        const float *source = w + 8 * c.out + left;
+        idx row = 9 * c.out, tap = -c.out;
+        if (!backward) {
+            transpose(width, 9 * c.in, w + left * 9 * c.in, 9 * c.in, scratch, width);
+            source = scratch, row = width, tap = c.in * width;
         }
-        for (idx p = 0; p < 36; p++)
-            matmul(out, in, tiles, dm + p * m_apart, 1, out, v + p * v_apart, du + p * u_apart, first > 0);
+        for (idx in = cut(c.in, part); in < cut(c.in, part + 1); in++)
+            EACH_VECTOR(k, width)
+                BOTH_WAYS(times_g, 3, 6, source + in * row + (i * 3 + j) * tap + k,
+                          u + (i * 6 + j) * apart + left * c.in + in * width + k)
     }
-    for (idx k = 0; k < out; k++)
-        EACH_VECTOR(c, in)
-            BOTH_WAYS(times_gt, 6, 3, du + (i * 6 + j) * u_apart + k * in + c, dw + (k * 9 + i * 3 + j) * in + c)
+}
+
+/* v = B' x B, for a chunk of rows. */
+static void transform_inputs(Conv c, idx tile, idx tiles, idx images, const float *x, Work w) {
+    float *pixel[6][6], *v = w.v;
+    for (idx t = tile; t < tile + tiles; t++, v += images * c.in) {
+        locate(c, t, 1, x, c.in, w.zeros, pixel);
+        ALONG(at, images * c.in) BOTH_WAYS(times_bt, 6, 6, pixel[i][j] + at, v + (i * 6 + j) * w.v_plane + at)
+    }
+}
+
+void winograd_convolve(Conv shape, idx backward, Images own, const float *x, const float *u, float *y,
+                       Epilogue e, float *scratch) {
+    Conv c = directed(shape, backward);
+    Work w = lay_out(c, scratch);
+    idx width = panel_width(c.out), u_plane = plane(c.in, c.out);
+    float *pixel[6][6];
+    for (Chunk chunk = {own.first}; advance(&chunk, c, own);) {
+        idx image = chunk.image, images = chunk.images, tile = chunk.tile, tiles = chunk.tiles;
+        transform_inputs(c, tile, tiles, images, x + image * c.in, w);
+        Product product = {.m = tiles * images, .n = width, .k = c.in, .a_row = c.in, .a_col = 1, .b_row = width,
+                           .out_row = c.out, .a_next = w.v_plane, .b_next = width == c.out ? u_plane : c.in * width};
+        for (idx p = 0; p < 36; p++)
+            for (idx left = 0; left < c.out; left += width) {
+                Term term = {w.v + p * w.v_plane, u + p * u_plane + left * c.in};
+                multiply(product, &term, 1, w.m + p * w.m_plane + left);
+            }
+        const float *m = w.m;
+        for (idx t = tile; t < tile + tiles; t++, m += images * c.out) {
+            locate(c, t, 0, y + image * c.out, c.out, w.unwanted, pixel);
+            ALONG(at, images * c.out)
+                BOTH_WAYS(times_at, 6, 4, m + (i * 6 + j) * w.m_plane + at, pixel[i][j] + at)
+            Tile made = tile_at(c.height, c.width, t);
+            finish(e, &made, pitch(c.images * c.out), image * c.out, images * c.out, y);
+        }
+    }
+}
+
+/* dw = G' [the sum over tiles of (A dy A') * (B' x B)] G */
+void winograd_weight_gradient(Conv c, Images own, const float *x, const float *dy, float *dw, float *scratch) {
+    Work w = lay_out(c, scratch);
+    idx u_plane = plane(c.out, c.in);
+    float *du = w.end, *pixel[6][6];
+    for (Chunk chunk = {own.first}; advance(&chunk, c, own);) {
+        idx image = chunk.image, images = chunk.images, tile = chunk.tile, tiles = chunk.tiles;
+        transform_inputs(c, tile, tiles, images, x + image * c.in, w);
+        float *dm = w.m;
+        for (idx t = tile; t < tile + tiles; t++, dm += images * c.out) {
+            locate(c, t, 0, dy + image * c.out, c.out, w.zeros, pixel);
+            ALONG(at, images * c.out)
+                BOTH_WAYS(times_a, 4, 6, pixel[i][j] + at, dm + (i * 6 + j) * w.m_plane + at)
+        }
+        Product product = {.m = c.out, .n = c.in, .k = tiles * images, .a_row = 1, .a_col = c.out, .b_row = c.in,
+                           .out_row = c.in, .a_next = w.m_plane, .b_next = w.v_plane,
+                           .accumulate = tile || image > own.first};
+        for (idx p = 0; p < 36; p++)
+            multiply(product, &(Term){w.m + p * w.m_plane, w.v + p * w.v_plane}, 1, du + p * u_plane);
+    }
+    for (idx k = 0; k < c.out; k++)
+        EACH_VECTOR(in, c.in)
+            BOTH_WAYS(times_gt, 6, 3, du + (i * 6 + j) * u_plane + k * c.in + in, dw + (k * 9 + i * 3 + j) * c.in + in)
 }
