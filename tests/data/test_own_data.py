@@ -5,6 +5,7 @@ import json
 import logging
 import pickle
 import tarfile
+import unicodedata
 import zipfile
 
 import numpy as np
@@ -86,6 +87,11 @@ def spreadsheet(clean, mark=";", encoding="utf-8-sig"):
     return listing(clean, "".join(mark.join(row) + "\r\n" for row in rows), encoding)
 
 
+def retyped(clean):
+    text = listing(clean).read_text().replace(",train", ",Train.", 1)
+    return listing(clean, unicodedata.normalize("NFD", text))
+
+
 def hub(clean, held_out="test", withheld=False):
     folder = clean.parent / "hub" / "plain_text"
     folder.mkdir(parents=True)
@@ -133,6 +139,7 @@ def messy(clean):
         medmnist,
         listing,
         spreadsheet,
+        retyped,
         lambda clean: spreadsheet(clean, "\t", "utf-16"),
         hub,
         lambda clean: hub(clean, "validation", withheld=True),
@@ -171,12 +178,27 @@ def test_mixed_sizes_and_colour_modes_become_squares_of_rgb(tmp_path):
         for number, mode in enumerate(["L", "P", "CMYK", "LA", "1", "RGBA"]):
             white = Image.new("RGB", (7 + 30 * number, 20), "white").convert(mode)
             white.save(tmp_path / "data" / name / f"{number}.tiff")
+    answer(tmp_path / "data", duplicates="keep")
     store = stored(tmp_path / "data")
     assert [len(store.images[s]) for s in LABELS] == [12, 12] and store.images["train"].min() == 255
 
 
-def test_images_in_both_splits_are_reported(clean, told):
+def answer(clean, **reading):
+    local = clean.parent / "project" / "local.yaml"
+    local.parent.mkdir(exist_ok=True)
+    local.write_text(json.dumps({"reading": {str(clean): reading}}))
+
+
+def test_images_in_both_splits_are_a_question_and_then_dropped_or_reported(clean, told):
     (clean / "test" / NAMES[1] / "again.png").write_bytes(png(IMAGES["train"][7]))
+    with pytest.raises(ReplaybenchError, match=r"1 of the 5 test images.*duplicates: drop"):
+        planned(clean)
+    answer(clean, duplicates="drop")
+    store = stored(clean)
+    assert [len(store.images[s]) for s in LABELS] == [10, 5]
+    assert bytes(IMAGES["train"][7]) not in map(bytes, store.images["train"])
+    answer(clean, duplicates="keep")
+    told.clear()
     assert planned(clean).source.twins == 1 and "1 test images are also training images" in told[0]
     listed = next((clean.parent / "project" / "logs").iterdir()).read_text()
     assert "again.png" in listed and f"{NAMES[1]}/7.png" in listed
@@ -255,6 +277,10 @@ def huge(clean):
         (lambda c: listing(c, "path,label" + f"\n{ROWS[0][1]},a" * 2), "is also on line 2"),
         (lambda c: listing(c, "path,kind\na.png,a"), "has no column 'label'"),
         (lambda c: listing(c, f"path,label,time\n{ROWS[0][1]},a,noon"), "the time 'noon'"),
+        (
+            lambda c: listing(c, listing(c).read_text().replace(",train", ",trian", 1)),
+            "line 2: 'trian' is no split",
+        ),
         (lambda c: listing(c, "path,label"), "lists no image"),
         (lambda c: written(c / "train.parquet", b"version https://git-lfs"), "git lfs pull"),
         (lambda c: written(c / ROWS[0][1], b"<html>").parents[2], "0.png: it is no image"),

@@ -16,11 +16,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from replaybench.data import near_copies, splitting
+from replaybench.data import near_copies
 from replaybench.data.download import passes_checksum
+from replaybench.data.drawing import Row, Splitter, last_tenth
 from replaybench.data.integrity import fingerprint, moments, with_held
 from replaybench.data.readers.archives import unpacked
-from replaybench.data.readers.groups import open_question, question_of_near_copies
+from replaybench.data.readers.groups import open_question
 from replaybench.data.readers.layouts import SINGLE_FILES, read_digits, read_file, read_layout
 from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, squares
 from replaybench.data.store import FORMAT, HELD, SPLITS
@@ -32,15 +33,27 @@ from replaybench.util.files import replacing, write_json
 
 log = logging.getLogger(__name__)
 DARKEST = 16  # of 255: a copy with no brighter pixel is on some other scale
+MOST_DUPLICATES = 0.01  # of the test images, before the user is asked about them
 LISTED = 12  # classes or faults in one message
 UNREADABLE = (
     *(ValueError, KeyError, IndexError, EOFError, OSError, zlib.error),
     *(pickle.UnpicklingError, tarfile.TarError, zipfile.BadZipFile),
 )
-Row = tuple[int, bytes, float, int]
-"""Label, pixel hash at the side of the split, time and place in reading order."""
-Near = dict[int, int]
-"""For each image that has near-copies, its place and that of one of its group."""
+
+
+@dataclass(frozen=True)
+class Images:
+    """What is known of a dataset's images once all have been decoded."""
+
+    copy: DatasetCopy
+    rows: dict[str | None, list[Row]]
+    """Sorted, by split; under None if a split is still to be drawn."""
+    names: list[str]
+    hashes: list[bytes]
+    """Of the stored pixels. This and `names` are in the order of reading."""
+    sizes: Counter[tuple[int, int]]
+    near: dict[int, int]
+    """See `Splitter`."""
 
 
 @dataclass(frozen=True)
@@ -169,86 +182,85 @@ def _opened(source: Source, path: Path) -> Iterator[DatasetCopy]:
             yield read_layout(folder, source, class_names)
 
 
-def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Index:
-    with tempfile.TemporaryFile() as file:
-        return _index_with(source, path, keep, near_copies.Thumbnails(file))
-
-
-def _index_with(
-    source: Source,
-    path: Path,
-    keep: Callable[[np.ndarray], object],
-    thumbnails: near_copies.Thumbnails,
-) -> Index:
+def _read(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Images:
+    """Decode every image once, and hand its pixels to `keep`."""
     named = DATASETS.get(source.dataset)
     rows: dict[str | None, list[Row]] = {"train": [], "test": [], None: []}
-    names, faults, blank, brightest = [], [], [], 0
-    sizes, hashes = Counter[tuple[int, int]](), dict[int, bytes]()
+    names, hashes, faults, blank, brightest = [], [], [], [], 0
+    sizes = Counter[tuple[int, int]]()
+    with _opened(source, path) as copy, tempfile.TemporaryFile() as scratch:
+        thumbnails = near_copies.Thumbnails(scratch)
+        if named and named.variation:
+            copy = with_domains(copy, named)
+        if len(copy.class_names) > MOST_CLASSES:
+            raise ReplaybenchError(
+                f"{path} has {len(copy.class_names):,} classes; the limit is {MOST_CLASSES:,}. "
+                "Check that its labels are classes, and not ids."
+            )
+        for place, (split, label, picture) in enumerate(copy.items):
+            if copy.question and split is None and not named:
+                raise open_question(path, copy.question)
+            is_drawn_from = split is None or (split == "train" and source.validating)
+            compared = is_drawn_from and source.near_copies and not named
+            sides = (*source.sides, near_copies.SIDE) if compared else source.sides
+            try:
+                at_side, size = squares(picture, sides)
+            except BadPictureError as error:
+                faults.append(error.fault)
+                continue
+            keep(pixels := at_side[source.side])
+            sizes[size] += 1
+            if compared:
+                thumbnails.add(place, at_side[near_copies.SIDE])
+            brightest = max(brightest, lightest := int(pixels.max()))
+            if lightest - int(pixels.min()) < 3:
+                blank.append(place_of(picture, place))
+            digests = [hashlib.sha256(at_side[side].data).digest() for side in source.sides]
+            time = copy.times[place] if copy.times else 0.0
+            rows[split].append(Row(label, digests[-1], time, place))
+            hashes.append(digests[0])
+            names.append(place_of(picture, place))
+        _check_pictures(path, faults, brightest if names else DARKEST)
+        for own in rows.values():
+            own.sort()
+        near = thumbnails.groups((row.place, row.label) for row in rows[None] or rows["train"])
+    if blank:
+        copy.notes.append(f"{len(blank)} images are blank at {source.side} px, such as {blank[0]}")
+    return Images(copy, rows, names, hashes, sizes, near)
+
+
+def _index(source: Source, path: Path, keep: Callable[[np.ndarray], object]) -> Index:
     try:
-        with _opened(source, path) as copy:
-            if named and named.variation:
-                copy = with_domains(copy, named)
-            if len(copy.class_names) > MOST_CLASSES:
-                raise ReplaybenchError(
-                    f"{path} has {len(copy.class_names):,} classes; the limit is {MOST_CLASSES:,}. "
-                    "Check that its labels are classes, and not ids."
-                )
-            for place, (split, label, picture) in enumerate(copy.items):
-                is_drawn_from = split is None or (split == "train" and source.validating)
-                compared = is_drawn_from and source.near_copies and not named
-                sides = (*source.sides, near_copies.SIDE) if compared else source.sides
-                try:
-                    at_side, size = squares(picture, sides)
-                except BadPictureError as error:
-                    faults.append(error.fault)
-                    continue
-                keep(pixels := at_side[source.side])
-                sizes[size] += 1
-                if compared:
-                    thumbnails.add(place, at_side[near_copies.SIDE])
-                brightest = max(brightest, lightest := int(pixels.max()))
-                if lightest - int(pixels.min()) < 3:
-                    blank.append(place_of(picture, place))
-                time = copy.times[place] if copy.times else 0.0
-                if source.split_side:
-                    hashes[place] = hashlib.sha256(pixels.data).digest()
-                    pixels = at_side[source.split_side]
-                rows[split].append((label, hashlib.sha256(pixels.data).digest(), time, place))
-                names.append(place_of(picture, place))
+        read = _read(source, path, keep)
     except UNREADABLE as error:
         if is_disk_full(error):
             raise
         raise ReplaybenchError(f"cannot read {path}: {error}. Use a whole copy.") from error
-    _check_pictures(path, faults, brightest if names else DARKEST)
-    if blank:
-        copy.notes.append(f"{len(blank)} images are blank at {source.side} px, such as {blank[0]}")
-
-    if copy.question and rows[None] and not named:
-        raise open_question(path, copy.question)
-    near = thumbnails.groups([(row[3], row[0]) for row in sorted(rows[None] or rows["train"])])
+    copy, rows, names, named = read.copy, read.rows, read.names, DATASETS.get(source.dataset)
     was_split, moved = not rows[None], False
-    if drawn := sorted(rows.pop(None)):
-        tested, moved = _draw(splitting.for_testing, drawn, copy, near)
-        if moved and (name := _unsplit_class(drawn, tested, copy, near)):
-            raise open_question(path, question_of_near_copies(name))
-        for number, row in enumerate(drawn):
+    if drawn_from := rows.pop(None):
+        tested, moved, question = Splitter(copy, read.near).test(drawn_from)
+        if question:
+            raise open_question(path, question)
+        for number, row in enumerate(drawn_from):
             rows["test" if number in tested else "train"].append(row)
+    elif source.duplicates or not named:
+        copy.notes.extend(_settle_duplicates(source, path, read))
     for split in SPLITS:
-        rows[split].sort()
-        _check_classes(copy, {row[0] for row in rows[split]}, split, path)
+        _check_classes(copy, {row.label for row in rows[split]}, split, path)
 
     def column(place: int) -> dict[str, list[Any]]:
         return {split: [row[place] for row in rows[split]] for split in SPLITS}
 
     def stored(row: Row) -> bytes:
-        return hashes.get(row[3], row[1])
+        return read.hashes[row.place]
 
     def content(split: str) -> Iterator[tuple[int, bytes, float | None]]:
-        return ((row[0], stored(row), row[2] if copy.times else None) for row in rows[split])
+        return ((row.label, stored(row), row.time if copy.times else None) for row in rows[split])
 
-    trained = {stored(row): names[row[3]] for row in rows["train"]}
+    trained = {stored(row): names[row.place] for row in rows["train"]}
     twins = [
-        (names[row[3]], trained[stored(row)]) for row in rows["test"] if stored(row) in trained
+        (names[row.place], trained[stored(row)]) for row in rows["test"] if stored(row) in trained
     ]
     whole = fingerprint((split, len(rows[split]), content(split)) for split in SPLITS)
     held, question = None, copy.question
@@ -258,11 +270,12 @@ def _index_with(
             raise open_question(path, question)
     if not (named and (whole == named.fingerprint or (resized and not source.variant))):
         # The official data's validation split is a protocol, and is left as it is.
-        held = _held(rows["train"], copy, near if moved or source.validating else {})
-        if held is not None and (name := _unsplit_class(rows["train"], set(held), copy, near)):
-            question = question or question_of_near_copies(name)
+        # Near-copies change it only for runs that use it, or whose ids have changed already.
+        splitter = Splitter(copy, read.near if moved or source.validating else {})
+        if drawn := splitter.validation(rows["train"]):
+            held, question = sorted(drawn.held_out), question or drawn.question
     whole = with_held(whole, held)
-    validating = _usual_validation(rows["train"]) if held is None else held
+    validating = last_tenth(rows["train"]) if held is None else held
     times = column(2) if copy.times else {}
     return Index(
         layout=copy.layout,
@@ -271,13 +284,13 @@ def _index_with(
         places=column(3),
         times=times,
         fingerprint=whole,
-        understood=_understood(path, copy, column(0), was_split, near),
-        scaling=_scaling(sizes, source.side),
+        understood=_understood(path, copy, column(0), was_split, read.near),
+        scaling=_scaling(read.sizes, source.side),
         notes=copy.notes,
         twins=twins,
         held=held,
         suspect=question,
-        largest_side=max(map(min, sizes)),
+        largest_side=max(map(min, read.sizes)),
         drawn=not was_split,
         scored={
             "test": [trace(stored(row)) for row in rows["test"] if stored(row) not in trained],
@@ -286,49 +299,23 @@ def _index_with(
     )
 
 
-def _units(rows: list[Row], copy: DatasetCopy, near: Near) -> list[list[int]]:
-    """Return the sets of rows that must stay together: equal, near-copies or of one group."""
-    columns: list[list[Any]] = [[row[1] for row in rows]]
-    if copy.groups:
-        columns.append([copy.groups[row[3]] for row in rows])
-    if near:
-        columns.append([near.get(row[3], row[3]) for row in rows])
-    return splitting.units(*columns)
-
-
-def _is_whole(chosen: set[int], units: list[list[int]]) -> bool:
-    return all(len(chosen.intersection(unit)) in (0, len(unit)) for unit in units)
-
-
-def _draw(
-    choose: Callable[[list[int], list[list[int]]], set[int]],
-    rows: list[Row],
-    copy: DatasetCopy,
-    near: Near,
-) -> tuple[set[int], bool]:
-    """Return the rows to hold out, and whether near-copies made any difference to them."""
-    labels, together = [row[0] for row in rows], _units(rows, copy, near)
-    chosen = choose(labels, _units(rows, copy, {}))
-    return (chosen, False) if _is_whole(chosen, together) else (choose(labels, together), True)
-
-
-def _unsplit_class(rows: list[Row], chosen: set[int], copy: DatasetCopy, near: Near) -> str | None:
-    """Return the name of a class that has near-copies and lies wholly on one side."""
-    sides = {(row[0], number in chosen) for number, row in enumerate(rows)}
-    for label, *_, place in rows:
-        if place in near and not {(label, True), (label, False)} <= sides:
-            return copy.class_names[label]
-    return None
-
-
-def _usual_validation(rows: list[Row]) -> set[int]:
-    return splitting.for_validation([row[0] for row in rows], [[n] for n in range(len(rows))])
-
-
-def _held(rows: list[Row], copy: DatasetCopy, near: Near) -> list[int] | None:
-    if _is_whole(_usual_validation(rows), _units(rows, copy, near)):
-        return None
-    return sorted(_draw(splitting.for_validation, rows, copy, near)[0])
+def _settle_duplicates(source: Source, path: Path, read: Images) -> list[str]:
+    """Ask about test images that are also training images, or drop those, and return notes."""
+    rows = read.rows
+    both = {read.hashes[row.place] for row in rows["train"]}
+    both &= {read.hashes[row.place] for row in rows["test"]}
+    if source.duplicates == "drop":
+        kept = [row for row in rows["train"] if read.hashes[row.place] not in both]
+        dropped, rows["train"] = len(rows["train"]) - len(kept), kept
+        return [f"Left out {dropped} training images that are also test images"] if dropped else []
+    leaked = [read.names[row.place] for row in rows["test"] if read.hashes[row.place] in both]
+    if not source.duplicates and len(leaked) > MOST_DUPLICATES * len(rows["test"]):
+        raise ReplaybenchError(
+            f"{len(leaked)} of the {len(rows['test'])} test images of {path} are also training "
+            f"images at {source.side} px, such as {leaked[0]}. To train without them, put "
+            "'reading: {DATASET: {duplicates: drop}}' in local.yaml; or else 'duplicates: keep'."
+        )
+    return []
 
 
 def _scaling(sizes: Counter[tuple[int, int]], side: int) -> str:
@@ -357,7 +344,7 @@ def _check_pictures(path: Path, faults: list[str], brightest: int) -> None:
 
 
 def _understood(
-    path: Path, copy: DatasetCopy, labels: dict[str, list[int]], split: bool, near: Near
+    path: Path, copy: DatasetCopy, labels: dict[str, list[int]], split: bool, near: dict[int, int]
 ) -> str:
     train, test = (np.bincount(labels[name], minlength=len(copy.class_names)) for name in SPLITS)
     classes = [f"{name} {train[n]} + {test[n]}" for n, name in enumerate(copy.class_names[:LISTED])]

@@ -9,7 +9,7 @@ Every sum is of whole numbers that its type holds exactly, so all machines find 
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
@@ -60,7 +60,7 @@ class Thumbnails:
         self._rows[key] = len(self._rows)
         self._file.write(pixels.tobytes())
 
-    def groups(self, images: Sequence[tuple[int, int]]) -> dict[int, int]:
+    def groups(self, images: Iterable[tuple[int, int]]) -> dict[int, int]:
         """Map the key of each image that has near-copies to one key that they all share.
 
         `images` are keys and labels, in an order that does not depend on the dataset's files.

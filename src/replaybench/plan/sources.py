@@ -31,7 +31,7 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 9  # raise it when some copy would be read differently
+READERS_REVISION = 10  # raise it when some copy would be read differently
 REMEMBERED = (
     "fingerprint",
     "classes",
@@ -250,6 +250,7 @@ class Sources:
                     class_level=reading.classes or source.class_level,
                     group=None if reading.group is None else str(reading.group),
                     splits={str(k): str(v) for k, v in (reading.splits or {}).items()} or None,
+                    duplicates=reading.duplicates,
                     near_copies=reading.near_copies != "ignore",
                     exact_labels=reading.labels == "exact",
                 )

@@ -76,7 +76,8 @@ class Source:
     splits: dict[str, str] | None = None
     exact_labels: bool = False
     near_copies: bool = True
-    """These seven are from `reading` in local.yaml."""
+    duplicates: str | None = None
+    """These eight are from `reading` in local.yaml."""
     validating: bool = False
     """It is read for a run on the validation split, which must keep near-copies together too."""
     suspect: str | None = None

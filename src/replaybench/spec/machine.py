@@ -28,6 +28,7 @@ class Reading(BaseOptions):
     tasks: str | None = None
     group: str | int | None = None
     splits: dict[Literal["column", "train", "test"], str | int | bool] | None = None
+    duplicates: Literal["keep", "drop"] | None = None
     near_copies: Literal["ignore"] | None = None
     labels: Literal["exact"] | None = None
 

@@ -96,7 +96,8 @@ def _naming(lines: Lines, pictures: Pictures) -> tuple[int, list[str], Lines] | 
         return None
     numbers = [str(place + 1) for place in range(width)]
     above = (line for line in lines[: places[0]] if len(line) == width)
-    headings = [word or number for word, number in zip(next(above, numbers), numbers, strict=True)]
+    fullest = min(above, key=lambda line: line.count(""), default=numbers)  # and not a title
+    headings = [word or number for word, number in zip(fullest, numbers, strict=True)]
     return key, headings, [lines[n] for n in places]
 
 

@@ -6,6 +6,7 @@ import io
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -167,4 +168,7 @@ def others_in(row: dict[str, str]) -> dict[str, str]:
 
 
 def located(path: str, folder: Path) -> str:
-    return os.path.normpath(joined(folder, path))
+    """Return a listed file's full path. Accents may be composed otherwise than in its name."""
+    forms = [path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
+    files = [os.path.normpath(joined(folder, form)) for form in dict.fromkeys(forms)]
+    return next(filter(os.path.exists, files), files[0]) if len(files) > 1 else files[0]

@@ -6,6 +6,7 @@ other meaning is the user's to state, so anything left over is a question before
 
 import itertools
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -74,8 +75,8 @@ def interpret(table: ImageTable, source: Source, official_names: Sequence[str]) 
     if left_out := [name for name in unused if name != INNER_FOLDER]:
         notes.append(f"Left out the columns {', '.join(left_out)} in {table.where}")
     groups = None
-    if group_column:  # an empty cell stands alone, and case or spacing never parts a group
-        groups = [table.columns[group_column][row].strip().casefold() or row for row in rows]
+    if group_column:  # an empty cell stands alone, and spelling never parts a group
+        groups = [_plain(table.columns[group_column][row]) or row for row in rows]
     return DatasetCopy(
         layout=table.layout,
         class_names=[table.class_names.get(value, value) for value in values],
@@ -96,13 +97,18 @@ def unused_columns(columns: Columns, *known: Sequence[str]) -> list[str]:
             return False
         return all(
             any(
-                cell and cell.casefold() != same.casefold()
+                cell and _plain(cell) != _plain(same)
                 for cell, same in zip(cells, other, strict=True)
             )
             for other in known
         )
 
-    return [name for name, cells in columns.items() if says_more(cells)]
+    return [name for name, cells in columns.items() if cells and says_more(cells)]
+
+
+def _plain(cell: str) -> str:
+    """Return a cell less what typing or saving may vary: case, width, and a final ".0" or "."."""
+    return re.sub(r"(?<=\d)\.0+$|\.$", "", unicodedata.normalize("NFKC", cell).strip().casefold())
 
 
 def _splits(table: ImageTable, source: Source) -> tuple[Sequence[str], str | None]:
@@ -111,8 +117,8 @@ def _splits(table: ImageTable, source: Source) -> tuple[Sequence[str], str | Non
     if column := stated.pop("column", None):
         if column not in table.columns:
             raise unknown("column of splits", column, table.columns)
-        roles = {value.lower(): role for role, value in stated.items()}
-        splits = [roles.get(cell.lower(), cell.lower()) for cell in table.columns[column]]
+        roles = {_plain(value): role for role, value in stated.items()}
+        splits = [roles.get(_plain(cell), _plain(cell)) for cell in table.columns[column]]
         if stated.keys() != {"train", "test"} or not stated.keys() <= set(splits):
             found = ", ".join(sorted(set(table.columns[column]))[:8])
             raise ReplaybenchError(
@@ -124,7 +130,13 @@ def _splits(table: ImageTable, source: Source) -> tuple[Sequence[str], str | Non
         if len(named) != 1 or not set(table.splits) <= set(TRAIN_NAMES):
             return table.splits, None
         column = named[0]
-        splits = [cell.lower() for cell in table.columns[column]]
+        splits = [_plain(cell) for cell in table.columns[column]]
+        if odd := sorted(set(splits) - {"", *SPLIT_NAMES}):
+            raise ReplaybenchError(
+                f"{table.place(splits.index(odd[0]))}: '{odd[0]}' is no split. Correct it; or, to "
+                "leave such images out, name the two to use in local.yaml, as in "
+                "'reading: {DATASET: {splits: {column: NAME, train: train, test: test}}}'."
+            )
     if "" in splits:
         raise ReplaybenchError(
             f"{table.place(splits.index(''))}: the {column} is empty. Fill it in."
@@ -133,7 +145,7 @@ def _splits(table: ImageTable, source: Source) -> tuple[Sequence[str], str | Non
 
 
 def _names_splits(cells: Sequence[str]) -> bool:
-    words = {cell.lower() for cell in set(cells) if cell}
+    words = {_plain(cell) for cell in set(cells) if cell}
     has_test = not words.isdisjoint(TEST_NAMES)
     return not words.isdisjoint(TRAIN_NAMES) and (has_test or words <= set(SPLIT_NAMES))
 
