@@ -142,9 +142,8 @@ def test_a_sample_that_a_method_offers_again_is_not_stored_again(lab):
 def test_stored_logits_come_from_every_epoch_alike(lab):
     buffer = lab.training(**FAST | {"method": "der_pp", "buffer": 900}).method.buffer
     batch = Batch.arriving(np.arange(900), np.zeros(900, int))
-    buffer.offer(batch, 0, torch.zeros(900, 4))
-    for epoch in 1, 2:
-        buffer.renew_logits(batch, torch.full((900, 4), float(epoch)), epoch)
+    for epoch in range(3):
+        buffer.offer(batch, logits=torch.full((900, 4), float(epoch)))
     assert buffer.logits[:, 0].long().bincount().tolist() == approx([300] * 3, abs=45)
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,11 @@ class Buffer:
         self.ids, self.labels, self.segments = np.zeros((3, slots), np.int64)
         self.weights = np.ones(slots)
         self.logits: Tensor | None = None
+        self.tensors: dict[str, Tensor] = {}
+        """What a method stores with each sample, by name. Index them by a batch's `slots`."""
+        self.offers = np.zeros(0, np.int32)
+        """By sample id: how often it has been offered with tensors, and at least 1 if at all."""
+        self.segment, self.is_offered_batches = 0, True
         self.selection_seconds = 0.0
         self._clock, self._uncounted = clock, uncounted
 
@@ -48,32 +53,86 @@ class Buffer:
             yield self.selector
         self.selection_seconds += self._clock() - start
 
-    def offer(self, batch: Batch, segment: int, logits: Tensor | None = None) -> None:
-        """Let the selector place these samples, other than any that the buffer holds already."""
-        rows = np.sort(np.unique(batch.ids, return_index=True)[1])
-        rows = rows[self._slots_of(batch)[rows] < 0]
-        if len(rows) < len(batch):
-            batch, logits = batch[rows], None if logits is None else logits[rows]
-        if not len(batch):
-            return
-        with self.selecting() as selector:
-            slots = selector.place(batch, self)
-        for row in np.flatnonzero(slots >= 0):  # in order: a later arrival may take the same slot
-            slot = int(slots[row])
-            self.ids[slot], self.labels[slot] = batch.ids[row], batch.labels[row]
-            self.segments[slot], self.weights[slot] = segment, 1
-            self.filled = max(self.filled, slot + 1)
-            if self.logits is not None and logits is not None:
-                self.logits[slot] = logits[row]
+    def offer(
+        self, batch: Batch, segment: int | None = None, logits: Tensor | None = None, **more: Tensor
+    ) -> None:
+        """Let the selector keep some of these samples, each with its row of every tensor [n, ...].
 
-    def renew_logits(self, batch: Batch, logits: Tensor, epoch: int) -> None:
-        """Replace held samples' logits by chance, so that each epoch so far is equally likely to be
-        their source. DER samples its logits along the whole of training in this way."""
-        if self.logits is not None:
-            slots = self._slots_of(batch)
-            for row in np.flatnonzero(slots >= 0):
-                if self.rng.integers(epoch + 1) == 0:
-                    self.logits[int(slots[row])] = logits[row]
+        A sample is a candidate only the first time. If it is held and comes again, its tensors are
+        replaced by chance, so that each time is as likely to be their source, as in DER.
+        """
+        given = self._checked(batch, {"logits": logits, **more})
+        if len(batch) and batch.ids.max() >= len(self.offers):
+            self.offers = np.pad(self.offers, (0, 2 * int(batch.ids.max()) + 1 - len(self.offers)))
+        rows = np.sort(np.unique(batch.ids, return_index=True)[1])
+        earlier, held = self.offers[batch.ids[rows]], self._slots_of(batch)[rows]
+        self.offers[batch.ids[rows]] += (earlier == 0) | bool(given)
+        for row, slot, times in zip(rows, held, earlier, strict=True) if given else ():
+            if slot >= 0 and self.rng.integers(times + 1) == 0:
+                self._write_tensors(int(slot), row, given)
+        if len(new := rows[(earlier == 0) & (held < 0)]):
+            with self.selecting() as selector:
+                slots = selector.place(batch[new], self)
+            for row, slot in zip(new, slots, strict=True):  # a later one may take the same slot
+                if slot >= 0:
+                    self._write(min(int(slot), self.filled), batch, row, segment, given)
+
+    def add(self, batch: Batch, **tensors: Tensor) -> None:
+        """Store all of these samples, each with its row of `tensors`, whatever the selector."""
+        if self.is_offered_batches or self.selector.staged:
+            raise ReplaybenchError(
+                "the selector is filling the buffer too. To call `buffer.add`, set "
+                "`offers_batches = False` in your class, and leave 'selector' as it is."
+            )
+        given = self._checked(batch, tensors)
+        wanted = len(np.union1d(self.ids[: self.filled], batch.ids))
+        if wanted > self.selector.settings.buffer:
+            raise ReplaybenchError(
+                f"the buffer would hold {wanted} samples, and 'buffer' is "
+                f"{self.selector.settings.buffer}. First make room with `buffer.remove`."
+            )
+        slots = self._slots_of(batch)
+        for row in np.sort(np.unique(batch.ids, return_index=True)[1]):
+            if slots[row] < 0:
+                self._write(self.filled, batch, row, None, given)
+            else:
+                self._write_tensors(int(slots[row]), row, given)
+
+    def remove(self, batch: Batch) -> None:
+        """Drop those of these samples that are held. The others' slots change."""
+        if self.selector.staged:
+            raise ReplaybenchError("a staged selector decides what is dropped. Use another.")
+        self.keep(np.flatnonzero(~np.isin(self.ids[: self.filled], batch.ids)))
+
+    def _checked(self, batch: Batch, tensors: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
+        """Those that are given, detached. Storage is made for any that is new."""
+        given = {name: value.detach() for name, value in tensors.items() if value is not None}
+        for name, value in given.items():
+            if value.shape[:1] != (len(batch),):
+                raise ReplaybenchError(
+                    f"'{name}' has the shape {list(value.shape)}. To be stored with {len(batch)} "
+                    "samples, it needs a row for each."
+                )
+            if name not in self._columns():
+                self.tensors[name] = value.new_zeros(len(self.ids), *value.shape[1:])
+        return given
+
+    def _columns(self) -> dict[str, Tensor]:
+        return self.tensors if self.logits is None else self.tensors | {"logits": self.logits}
+
+    def _write(
+        self, slot: int, batch: Batch, row: int, segment: int | None, given: dict[str, Tensor]
+    ) -> None:
+        self.ids[slot], self.labels[slot] = batch.ids[row], batch.labels[row]
+        self.segments[slot], self.weights[slot] = self.segment if segment is None else segment, 1
+        self.filled = max(self.filled, slot + 1)
+        for name in self.tensors.keys() - given.keys():
+            self.tensors[name][slot] = 0
+        self._write_tensors(slot, row, given)
+
+    def _write_tensors(self, slot: int, row: int, given: dict[str, Tensor]) -> None:
+        for name, value in given.items():
+            self._columns()[name][slot] = value[row]
 
     def _slots_of(self, batch: Batch) -> np.ndarray:
         """The slot that holds each sample, or -1."""
@@ -91,8 +150,8 @@ class Buffer:
         self.filled = len(slots)
         for column in self.ids, self.labels, self.segments, self.weights:
             column[: self.filled] = column[slots]
-        if self.logits is not None:
-            self.logits[: self.filled] = self.logits[slots]
+        for tensor in self._columns().values():
+            tensor[: self.filled] = tensor[slots]
 
     def draw(self, count: int, before: int | None = None) -> Batch:
         """Up to `count` distinct items in random order; from segments `before` this, if given."""

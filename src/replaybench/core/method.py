@@ -17,9 +17,17 @@ from replaybench.core.buffer import Buffer
 from replaybench.core.herding import herd, unit_rows
 from replaybench.core.losses import cross_entropy
 from replaybench.core.nearest_mean import NearestMean
-from replaybench.core.stepper import KEPT_ON_RESET, Loss, Stepper, make_optimizer, remember_options
+from replaybench.core.stepper import (
+    KEPT_ON_RESET,
+    Loss,
+    Stepper,
+    autocast,
+    make_optimizer,
+    remember_options,
+    repeatable_attention,
+)
 from replaybench.errors import ReplaybenchError
-from replaybench.models.backbone import Backbone, Meter
+from replaybench.models.backbone import Backbone, Meter, seeded
 from replaybench.models.classifier import Classifier
 from replaybench.spec import parts
 from replaybench.spec.declare import About
@@ -28,7 +36,8 @@ from replaybench.util.randomness import generator
 
 
 class Method:
-    """Override `learn`: decide on the host, then hand a loss and its inputs to `update`.
+    """Override `learn`: either hand a loss and its inputs to `update`, or take the step in plain
+    PyTorch, with `examples` and `optimizer`.
 
     Its attributes are saved in checkpoints. Modules and parameters among
     them are moved to the device and, unless frozen, trained, clipped, costed and saved as the
@@ -39,12 +48,14 @@ class Method:
     """Those of the fast paths that may be tried."""
     other_bytes = 0
     """Memory that it needs and does not hold as tensors or arrays."""
+    offers_batches = True
+    """Each incoming batch is offered to the buffer. If not, the method fills that itself."""
     segment: Segment
     position: Position
     _bookkeeping = "_own", "_adopted", "_left_out", "_held"
     _unsaved = """segment position _stepper _about _own _adopted _meter _on_schedule
-        _affordable_updates""".split()
-    _on_schedule = False
+        _updating _affordable_updates""".split()
+    _on_schedule = _updating = False
     _affordable_updates: Callable[[Position], Iterable[None]]
     """With the setting `compute`, the loop provides this."""
 
@@ -68,6 +79,9 @@ class Method:
             raise ReplaybenchError(f"{self.settings.method} takes its own steps. Remove '{key}'.")
         if self.settings.predictor == "nearest_mean":
             self.class_means = NearestMean(len(self.seen), self.model.backbone.dimension)
+        buffer.is_offered_batches = self.offers_batches
+        if type(self).before_update is not Method.before_update:
+            stepper._before_step = self.before_update
         self.setup()
         self.adopt_modules()
         remember_options(self.optimizer.param_groups)
@@ -154,10 +168,8 @@ class Method:
         if not updated and self.buffer.logits is not None:
             with torch.no_grad():
                 logits = torch.cat([self.model(each.x) for each in self.chunks(batch, None, True)])
-        if self.position.epoch == 0:
-            self.buffer.offer(batch, self.segment.index, logits)
-        elif logits is not None:
-            self.buffer.renew_logits(batch, logits, self.position.epoch)
+        if self.offers_batches:
+            self.buffer.offer(batch, logits=None if self.buffer.logits is None else logits)
 
     def learn(self, batch: Batch) -> Tensor | None:
         """Update the model. Return the batch's logits if the buffer keeps them."""
@@ -166,6 +178,9 @@ class Method:
     def extra_loss(self, batches: list[Examples]) -> Tensor | float:
         """Added to every loss, a host's included. `batches` are those that the loss was given."""
         return 0.0
+
+    def before_update(self) -> None:
+        """Change the gradients that `update` has taken, before it clips them and steps."""
 
     def after_update(self) -> None:
         """The optimiser has just taken a step."""
@@ -234,11 +249,18 @@ class Method:
             self.adopt_modules()
         if type(self).extra_loss is not Method.extra_loss:
             loss = self._with_extra(loss)
-        result = self._stepper.update(loss, arguments, clip)
+        self._updating = True
+        try:
+            result = self._stepper.update(loss, arguments, clip)
+        finally:
+            self._updating = False
+        self._finish_update()
+        return result
+
+    def _finish_update(self) -> None:
         for parameter, (mask, values) in self._held.items():
             parameter.detach().copy_(torch.where(mask, values, parameter.detach()))
         self.after_update()
-        return result
 
     def _with_extra(self, loss: Loss) -> Loss:
         @functools.wraps(loss)
@@ -271,6 +293,22 @@ class Method:
         (logits,) = self.model.logits_apart(incoming)
         return cross_entropy(logits, incoming.y), logits
 
+    def examples(self, batch: Batch) -> Examples:
+        """The batch's images `x` and labels `y` on the device, augmented afresh at every call.
+
+        `batch.plain()` gives them unaugmented.
+        """
+        if self._is_users and not self._updating:
+            self.adopt_modules()
+        return self._stepper.examples(batch)
+
+    @contextlib.contextmanager
+    def autocast(self) -> Iterator[None]:
+        """Give forward passes outside `update` the run's `precision`."""
+        device, self._stepper.has_autocast = self._stepper.images.device, True
+        with autocast(self.settings, device), repeatable_attention(device.type == "cuda"):
+            yield
+
     def chunks(
         self, batch: Batch, size: int | None = None, augmented: bool = False
     ) -> Iterator[Examples]:
@@ -296,20 +334,40 @@ class Method:
     def frozen_copy(self) -> Classifier:
         return copy.deepcopy(self.model).eval().requires_grad_(False)
 
+    def new_model(self) -> Classifier:
+        """A network like the run's first, with new random weights; a downloaded backbone has its
+        pretrained ones. To train it, assign it to `model` or give it to an optimiser."""
+        s, seed = self.settings, int(self.rng.integers(2**31))
+        shape = None if s.is_pretrained else self.model.shape
+        model = Classifier(s.model_copy(update={"seed": seed}), len(self.seen), shape)
+        with seeded(seed, "method's layers"):
+            self.extend_model(model, s, self.options)
+        model.backbone.meter = self._meter
+        model.backbone.use_kernels(self.model.backbone.compiled)
+        return model.to(self._stepper.images.device)
+
     @property
     def optimizer(self) -> torch.optim.Optimizer:
+        """The run's optimiser. Assign any other of `torch.optim` to replace it."""
         return self._stepper.optimizer
 
-    def optimize(self, groups: list[dict[str, Any]], **options: Any) -> None:
-        """Start a new optimiser with these groups, and with no other parameter that exists now."""
+    @optimizer.setter
+    def optimizer(self, optimizer: torch.optim.Optimizer) -> None:
         self.adopt_modules()
-        self._stepper.optimizer = make_optimizer(self.model, self.settings, groups, **options)
+        remember_options(optimizer.param_groups)
+        self._stepper.replace_optimizer(optimizer)
         chosen = own_modules.optimised(self)
         self._left_out = [parameter for parameter, _ in self._adopted if parameter not in chosen]
         self._adopted = []
 
+    def optimize(self, groups: list[dict[str, Any]], **options: Any) -> None:
+        """Start a new optimiser with these groups, and with no other parameter that exists now."""
+        self.adopt_modules()
+        self.optimizer = make_optimizer(self.model, self.settings, groups, **options)
+
     def reset_optimizer(self) -> None:
         """Make the optimiser as it was when new: no momentum, and its first rates and options."""
+        self._stepper.begin_segment()  # a graph would go on using the old state
         self.optimizer.state.clear()
         for group in self.optimizer.param_groups:
             if "first" not in group:  # the method added it itself

@@ -18,6 +18,8 @@ class Selector:
     """Decides what the buffer keeps. Attributes are checkpointed; create them in `setup`."""
 
     model_view: ModelView
+    staged = False
+    """It chooses the memory from a pool when a segment ends."""
     weighs = False
     """It sets the buffer's `weights`, for methods to weigh replayed samples by."""
 

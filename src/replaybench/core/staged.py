@@ -10,6 +10,8 @@ from replaybench.core.selector import Selector, reservoir_slots
 class Staged(Selector):
     """Override `choose`. The buffer's first `kept` slots are the memory; the pool follows them."""
 
+    staged = True
+
     def setup(self) -> None:
         self.kept = 0
         self.arrivals = 0

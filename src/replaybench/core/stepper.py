@@ -39,8 +39,6 @@ def make_optimizer(
         kind = torch.optim.Adam if s.optimizer == "adam" else torch.optim.AdamW
         on_gpu = model.head.weight.is_cuda
         optimizer = kind(groups, s.lr, weight_decay=s.weight_decay, capturable=on_gpu, **options)
-    for group in optimizer.param_groups:
-        group["peak"] = group["lr"]
     remember_options(optimizer.param_groups)
     return optimizer
 
@@ -48,6 +46,7 @@ def make_optimizer(
 def remember_options(groups: list[dict[str, Any]]) -> None:
     """Keep each group's rate and options as they are now, under "first", for a later reset."""
     for group in groups:
+        group.setdefault("peak", group["lr"])
         group["first"] = {key: group[key] for key in group if key not in KEPT_ON_RESET}
 
 
@@ -70,6 +69,8 @@ class Stepper:
         self.rng = generator(settings.seed, "augmentation")
         self.logged: dict[str, Tensor] = {}
         """The sum and the count of each quantity's latest values, which a graph adds to."""
+        self.has_augmented = self.has_autocast = False
+        self._before_step: Callable[[], None] | None = None
 
     @property
     def model(self) -> Classifier:
@@ -81,6 +82,10 @@ class Stepper:
 
     def replace_model(self, model: Classifier) -> None:
         self._model = model
+
+    def replace_optimizer(self, optimizer: torch.optim.Optimizer) -> None:
+        self.begin_segment()  # a graph would go on stepping the old one
+        self.optimizer = optimizer
 
     def parameters(self) -> list[Tensor]:
         """The model's, in its order, and then any others that the optimiser moves."""
@@ -115,8 +120,11 @@ class Stepper:
     def chunks(self, batch: Batch, size: int | None = None) -> Iterator[Examples]:
         size = size or self.images.chunk
         for start in range(0, len(batch), size):
-            layout, vector = self.encode([batch[start : start + size]])
-            yield from self.decode(layout, upload(vector, self.images.device))
+            yield self.examples(batch[start : start + size])
+
+    def examples(self, batch: Batch) -> Examples:
+        layout, vector = self.encode([batch])
+        return next(self.decode(layout, upload(vector, self.images.device)))
 
     def encode(self, arguments: Sequence[Any]) -> tuple[Layout, np.ndarray]:
         """Split arguments into what fixes the computation and the numbers that feed it."""
@@ -128,6 +136,7 @@ class Stepper:
                 if value.policy or (value.augment and self.settings.augment):
                     unlabelled = bool(len(value)) and value.labels[0] < 0
                     policy = policy_of(self.settings, value.policy, unlabelled)
+                    self.has_augmented |= bool(len(value))
                     rows += list(policy.draw(len(value), self.rng))
                 layout.append(("batch", (len(rows), len(value)), policy))
                 numbers += rows
@@ -162,7 +171,8 @@ class Stepper:
         """The device's share of a step. It reads nothing back, so it can be captured."""
         extra, has_gradients = self.differentiate(loss, layout, vector, clip)
         if has_gradients:
-            with uncounted():
+            is_pytorchs = type(self.optimizer).__module__.startswith("torch.")
+            with uncounted() if is_pytorchs else contextlib.nullcontext():
                 self.optimizer.step()
         return extra
 
@@ -178,6 +188,9 @@ class Stepper:
         if value.requires_grad:
             with uncounted():
                 value.backward()
-                if clip:
+            if self._before_step:
+                self._before_step()
+            if clip:
+                with uncounted():
                     torch.nn.utils.clip_grad_norm_(self.parameters(), clip)
         return None if extra is None else extra.detach(), value.requires_grad

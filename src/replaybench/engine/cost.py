@@ -153,6 +153,7 @@ class Scale(Saver):
         if type(value) in (bool, int, float, str, NoneType) or path == "method/seen":
             return None
         if isinstance(value, Buffer):
+            self.node(f"{path}/tensors", value.tensors)
             return self.node(f"{path}/selector", value.selector)
         if isinstance(value, bytes | bytearray):
             self.others += len(value)

@@ -13,11 +13,12 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import numpy as np
 import torch
 
-from replaybench.core import own_modules, state
+from replaybench.core import state
 from replaybench.core.capture import CapturingStepper
 from replaybench.core.inputs import inputs, with_own_input
 from replaybench.core.method import Method
 from replaybench.core.model_view import ModelView
+from replaybench.core.own_steps import following_own_steps
 from replaybench.core.probe import Probe, View
 from replaybench.core.rates import scheduled_share
 from replaybench.core.schedules import SCHEDULES
@@ -25,7 +26,7 @@ from replaybench.core.stepper import Stepper
 from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.data.traces import traces_of
-from replaybench.engine import weights
+from replaybench.engine import own_checks, weights
 from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.engine.allowance import Allowance
 from replaybench.engine.assemble import make_method
@@ -119,10 +120,14 @@ class Training:
                 f"an adapter works on the head, and {settings.method} has its own `predict`. "
                 "Put its layers into the model, or remove 'adapter'."
             )
+        own_checks.refuse_foreign_hooks(kind, part)
+        self._is_users_method = any(each.is_own for each in part.lineage)
         probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
         limits = kind, model.backbone, *probe_kinds.values()
         if not train.resident or not all(execution in each.executions for each in limits):
             execution = "eager"
+        if execution == "captured" and kind.before_update is not Method.before_update:
+            execution = "eager"  # that hook is free to decide on the host
         self._execution = execution
         model.backbone.use_kernels(execution == "compiled")
         self.stepper = (CapturingStepper if execution == "captured" else Stepper)(
@@ -182,6 +187,7 @@ class Training:
         now, schedule = self.progress, self.schedule
         while now.segment < len(schedule.steps):
             self.method.segment = schedule.segment(now.segment)
+            self.method.buffer.segment = now.segment
             if not now.begun:
                 self._begin_segment()
             while now.segment_steps < schedule.steps[now.segment]:
@@ -207,9 +213,19 @@ class Training:
         self._try_saving()
 
     @contextlib.contextmanager
+    def _in_method(self) -> Iterator[None]:
+        """For each call of a hook in which the method may learn."""
+        nothing = contextlib.nullcontext()
+        with (
+            self.ledger.counting(),
+            following_own_steps(self.method) if self._is_users_method else nothing,
+        ):
+            yield
+
+    @contextlib.contextmanager
     def _counted(self) -> Iterator[None]:
         """For a hook at a segment's beginning or end, where a method may change its layers."""
-        with self.ledger.counting():
+        with self._in_method():
             yield
         self.method.adopt_modules()
 
@@ -227,7 +243,7 @@ class Training:
         self.method.position = schedule.position(now.segment, now.segment_steps)
         self._reseed("step")
         self.allowance.earn(len(batch))
-        with self.ledger.counting(), self._scheduled_rates():
+        with self._in_method(), self._scheduled_rates():
             self.method.step(batch)
         schedule.check_spending(self.model.meter, now.segment)
         now.segment_steps += 1
@@ -262,7 +278,8 @@ class Training:
         self.schedule.check_spending(self.model.meter, now.segment)
         self.check_finite()
         self.allowance.end_task(self.method.segment.last)
-        self._check_learning()
+        if self.observer.scopes and not self.start.from_host:
+            own_checks.check_task(self.method, self.curves, self.schedule.steps[now.segment])
         self.ledger.weigh(self._namespaces)
         with self.method.buffer.selecting() as selector:
             selector.end_segment(self.method.buffer, now.segment)
@@ -320,29 +337,6 @@ class Training:
             raise DivergedError(
                 f"training diverged: the weights are not finite after step {self.progress.steps}. "
                 f"Lower 'lr' from {self.settings.lr}."
-            )
-
-    def _check_learning(self) -> None:
-        """Stop a user's method of which a part cannot learn, as soon as that shows."""
-        s, index = self.settings, self.progress.segment
-        if not self.observer.scopes:
-            return
-        for name, parameters in own_modules.never_moved(self.method).items():
-            if not any(parameter._version > 1 for parameter in parameters):
-                raise ReplaybenchError(
-                    f"{s.method}'s '{name}' gets gradients, but nothing moves it. Name it in the "
-                    "call of `optimize`, or freeze it with `requires_grad_(False)`."
-                )
-        steps, loss = self.schedule.steps[index], self.curves.settle()["loss"]
-        own = [
-            v
-            for n, v in zip(loss["step"], loss["value"], strict=True)
-            if n > self.curves.last - steps
-        ]
-        if own and set(own) == {0} and not s.buffer and self.method.segment.classes.sum() == 1:
-            raise ReplaybenchError(
-                f"{s.method}'s loss is 0 throughout task {index + 1}, which has one class, so it "
-                "cannot learn that. Give each task two classes or more."
             )
 
     def _remembered(self) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from replaybench.spec.settings.stream import REPEATS
 
 NAMES = re.compile(
     rb"Growing|keep_logits|move_teacher|scale_rates|model\.backbone ="
-    rb"|\.optimizer|\.offer\(|\.train\(|\.view(?=\(['\"])"
+    rb"|\.optimizer|\.offer\(|\.backward\(|self\.update\(|augmented|\.train\(|\.view(?=\(['\"])"
 )
 """What a method's code must mention to have met one of the faults."""
 
@@ -32,11 +32,13 @@ def corrections_of(s: Settings, used: tuple[parts.Part, ...]) -> list[str]:
     augments = s.augment or s.adapter != "none" or any(part.about.augments for part in used)
     augments |= b".view" in user_code
     thaws = all_code & {b"model.backbone =", b"move_teacher"} or b".train(" in user_code
+    steps_itself = b".backward(" in user_code and not user_code & {b"self.update(", b"augmented"}
     applies = {
         "augment before permuting": augments and REPEATS in plugin["scenario"].about.provides,
         "each image once": offered_again and (not selector.staged or b"keep_logits" in all_code),
         "new optimiser": growing and bool(user_code & {b".optimizer", b"scale_rates"}),
         "frozen backbone": s.freeze_backbone and bool(thaws),
+        "unused augmentation": s.augment and steps_itself,
         "compute limit": bool(s.compute),
     }
     return [name for name, does in applies.items() if does]

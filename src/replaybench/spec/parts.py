@@ -18,6 +18,7 @@ from replaybench.spec import hosts, imports
 from replaybench.spec.codehash import code_hash, files_used, forget_helpers
 from replaybench.spec.declare import About, BaseOptions
 from replaybench.spec.imports import FOLDERS, PACKAGE, source_of
+from replaybench.spec.other_names import unknown_name
 from replaybench.spec.own.files import Copy, UserFiles
 from replaybench.spec.own.observer import Observer
 from replaybench.spec.own.stricthash import strict_hash
@@ -27,7 +28,9 @@ from replaybench.spec.settings.inputs import AUGMENTATIONS
 from replaybench.spec.sizes import BUILT_IN, FLATTEN
 from replaybench.util.files import digest, locate
 
-ADDED_TO = "setup extend_model begin_segment extra_loss after_update end_segment".split()
+ADDED_TO = (
+    "setup extend_model begin_segment extra_loss before_update after_update end_segment".split()
+)
 """The hooks in which a wrapper must call its host's."""
 PUBLIC = b"from replaybench.extend import"
 _own: dict[str, dict[str, "Part"]] = {}
@@ -282,7 +285,7 @@ def _shipped(kind: str) -> dict[str, Part]:
 
 def find(kind: str, name: object) -> Part:
     if not isinstance(name, str) or name not in every(kind):
-        raise unknown(kind, name, every(kind))
+        raise unknown_name(kind, name, every(kind))
     return every(kind)[name]
 
 

@@ -10,6 +10,7 @@ from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec import parts, sizes
 from replaybench.spec.catalog import Dataset
 from replaybench.spec.declare import About
+from replaybench.spec.other_names import unknown_name
 from replaybench.spec.settings import DEFAULTS, MEANINGS, Settings
 from replaybench.spec.settings.evaluation import WITH_AN_ADAPTER
 from replaybench.spec.settings.field import Chosen
@@ -38,7 +39,7 @@ class Resolution:
 def check_keys(keys: Iterable[str]) -> None:
     for key in keys:
         if key not in DEFAULTS and key not in parts.option_fields():
-            raise unknown("setting", key, [*DEFAULTS, *parts.option_fields()])
+            raise unknown_name("setting", key, [*DEFAULTS, *parts.option_fields()])
 
 
 def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:

@@ -22,6 +22,8 @@ from replaybench.jobs.runner.worker import Worker
 from replaybench.plan.runs import Run, make_run
 from replaybench.plan.sources import Sources
 from replaybench.spec import parts, sizes
+from replaybench.spec.codehash import files_used
+from replaybench.spec.imports import source_of
 from replaybench.spec.machine import Machine
 from replaybench.spec.project import Project
 from replaybench.spec.resolve import methods_for
@@ -53,7 +55,7 @@ def miniature(kind: str, name: str) -> Values:
         suited = methods_for(name)
         method = DEFAULTS["method"] if DEFAULTS["method"] in suited else suited[0]
         values |= {"method": method, "encoder": "pixels", "buffer": 10}
-    else:
+    elif kind != "method" or _may_augment(parts.find(kind, name)):
         values["augment"] = True
     if kind == "probe":
         values = {"probes": [name]}
@@ -68,6 +70,13 @@ def miniature(kind: str, name: str) -> Values:
     if about.defaults.get("batch_size", 0) > 50 or "/" in about.defaults.get("backbone", ""):
         values |= SHORT
     return values | about.tiny
+
+
+def _may_augment(method: parts.Part) -> bool:
+    """A user's method that takes no gradient steps may have no use for augmented images."""
+    files = files_used(*(part.path for part in method.lineage))
+    takes_steps = any(re.search(rb"\.(backward|update)\(", source_of(file)) for file in files)
+    return takes_steps or not method.is_own
 
 
 def _network_for(declared: Values) -> Values:

@@ -15,6 +15,7 @@ from replaybench.report.measures import measured
 from replaybench.spec import parts
 from replaybench.testing import soundness
 from replaybench.testing.contract import CHECKS, Check, Lab, Values, miniature
+from replaybench.util.processes import refusing_silent_exit
 
 NETWORK_CHECKS: list[Check] = [
     soundness.learns,
@@ -54,6 +55,8 @@ def examine(kind: str, name: str, settings: Values) -> Iterator[tuple[Check, lis
         lab = Lab(Path(folder))
         try:
             for check in [_check_of_metric(name)] if kind == "metric" else CHECKS + BY_KIND[kind]:
-                yield check, check(lab, miniature(kind, name) | settings)
+                with refusing_silent_exit():
+                    faults = check(lab, miniature(kind, name) | settings)
+                yield check, faults
         finally:
             logger.setLevel(level)
