@@ -152,7 +152,8 @@ class Sources:
             if key not in self._validating:
                 self._validating[key] = self._own(*key, validating=True)
             source = self._validating[key]
-        refuse_open_groups(source)
+        if source.suspect:
+            raise _with_name(open_question(source.dataset, source.suspect), source)
         return source
 
     def _read(self, name: str, side: int, split_side: int | None = None) -> Source:
@@ -318,12 +319,6 @@ class Sources:
             f"{len(twins)} test images are also training images at {source.side} px, such as "
             f"{twins[0][0]}. They are kept, and listed in {file}"
         ]
-
-
-def refuse_open_groups(source: Source) -> None:
-    """Stop a run on a validation split until the question that import has is answered."""
-    if source.suspect:
-        raise _with_name(open_question(source.dataset, source.suspect), source)
 
 
 def memo_of(project: Project, source: Source) -> Path:

@@ -3,13 +3,14 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
 
 from replaybench.data.readers import metadata
 from replaybench.data.readers.groups import NONE, TABLES
-from replaybench.data.readers.pictures import label_order
+from replaybench.data.readers.pictures import DatasetCopy, label_order
 from replaybench.data.readers.splits import (
     SPLIT_NAMES,
     TEST_NAMES,
@@ -17,7 +18,7 @@ from replaybench.data.readers.splits import (
     choose_splits,
     split_named,
 )
-from replaybench.data.readers.table import INNER_FOLDER, ImageTable
+from replaybench.data.readers.table import INNER_FOLDER, ImageTable, interpret
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.catalog import Source
 from replaybench.util.files import walk
@@ -47,7 +48,13 @@ def has_split_folders(root: Path) -> bool:
     return any(folder.name.lower() not in SPLIT_NAMES for folder in inner)
 
 
-def read_folder(root: Path, source: Source, beside: Sequence[Path] = ()) -> ImageTable:
+def read_folder(root: Path, source: Source) -> DatasetCopy:
+    """Read class folders for a caller that draws no split, and so has no questions to ask."""
+    source = replace(source, group=NONE, exact_labels=True)
+    return interpret(folder_table(root, source), source, ())
+
+
+def folder_table(root: Path, source: Source, beside: Sequence[Path] = ()) -> ImageTable:
     """Read class folders, and any tables among them. `beside` are the files of wrapping folders."""
     class_level = source.class_level
     for link in (path for path in walk(root) if not os.path.exists(path)):

@@ -10,10 +10,10 @@ import numpy as np
 from replaybench.data.readers.arrays import read_arrays
 from replaybench.data.readers.folders import (
     files_below,
+    folder_table,
     has_split_folders,
     image_suffixes,
     images_below,
-    read_folder,
     subfolders,
 )
 from replaybench.data.readers.listings import read_listing
@@ -48,7 +48,7 @@ def read_layout(root: Path, source: Source, class_names: Sequence[str] = ()) -> 
     top, beside = root, list[Path]()
     while not (found := _published(root, class_names) or _listed(root, source)):
         if len(inner := subfolders(root)) != 1 or inner[0].name.lower() in TRAIN_NAMES:
-            table = read_folder(root, source, beside)
+            table = folder_table(root, source, beside)
             return _interpreted(table, files_below(top), source, class_names)
         beside += sorted(file for file in root.glob("[!.]*") if not file.is_dir())
         root = inner[0]

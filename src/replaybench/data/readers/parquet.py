@@ -32,7 +32,7 @@ def read_parquet(root: Path, files: Sequence[Path]) -> ImageTable:
                 f"{root} holds one split in several folders: {', '.join(sorted(folders)[:4])}. "
                 "Give the folder of one configuration as 'dataset'."
             )
-    labels, split_of_row, starts = [], [], {}
+    labels, split_of_row, starts = list[str](), [], {}
     for split, own in splits.items():
         for file in own:
             starts[file] = len(labels)
