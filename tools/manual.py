@@ -96,7 +96,7 @@ def paper(name):
         if name in names:
             fields = dict(re.findall(r"(\w+) = {(.*)},", entry))
             words = f"{re.split('[ ,]', fields['author'])[0]} {fields['year']}"
-            number = fields["howpublished"].partition("arXiv:")[2]
+            number = fields.get("eprint") or fields.get("howpublished", "").partition("arXiv:")[2]
             return f"[{words}](https://arxiv.org/abs/{number})" if number else words
     return ""
 

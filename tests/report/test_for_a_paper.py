@@ -68,6 +68,14 @@ def test_a_wide_long_table_is_split_and_loses_no_figure(tmp_path):
     compile_in_both_geometries(report.folder)
 
 
+@needs_tex
+def test_a_study_of_forty_methods_fits(tmp_path):
+    variants = {f"v{n}": {"method": "er", "lr": 0.1 * n, "epochs": n} for n in range(1, 41)}
+    study = {"grid": {"method": [*variants]}, "claims": [{"method": "v1", "beats": "all"}]}
+    report = Report(tmp_path, variants=variants, seeds=1, published=[], **study)
+    compile_in_both_geometries(report.file(lambda s: 40.0).build().folder)
+
+
 def test_a_papers_table_has_its_layout_and_our_results(tmp_path):
     grid = {"method": ["er"], "buffer": [200, 1000], "augment": [False, True]}
     report = (

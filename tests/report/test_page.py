@@ -2,6 +2,8 @@
 
 import csv
 import json
+import re
+import shlex
 import shutil
 from urllib.parse import unquote
 
@@ -9,8 +11,15 @@ import pytest
 from made_up import Report, needs_tex
 
 import replaybench
+from replaybench.plan.grid import make_plan
 from replaybench.plan.records import Records
+from replaybench.plan.sources import Sources
+from replaybench.plan.studies import load_config
 from replaybench.report import stages
+from replaybench.report.contents import contents
+from replaybench.report.site.pages import pages
+from replaybench.util.files import write_bytes
+from replaybench.util.yamlfile import parse_yaml
 
 HOSTILE = '=1+1 <img src=x onerror="document.title=1"> & 50% \\input{x} é'
 BROWSER, DRIVER = (
@@ -54,8 +63,9 @@ def test_the_page_opens_offline_with_the_scoreboard_and_leads_to_each_cells_runs
         return within.find_elements("css selector", selector)
 
     browser.get((report.folder / "index.html").as_uri())
-    lower = f"{len(report.rows('verdicts', verdict='lower'))} lower"
-    assert find("h2")[0].text == "Scoreboard" and lower in [tag.text for tag in find(".tag")]
+    assert find("h2")[0].text == "Scoreboard" and "1 supported" in [
+        tag.text for tag in find(".tag")
+    ]
     assert browser.title == "mine: replaybench" and find("#one-results td")[0].text == HOSTILE
     assert [image.get_property("naturalWidth") > 0 for image in find("img")] == [True, True]
     links = [
@@ -84,6 +94,79 @@ def test_the_page_opens_offline_with_the_scoreboard_and_leads_to_each_cells_runs
     ]
     find("td a", panel)[1].click()
     assert '"final_acc": 44.0' in browser.page_source
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Nine studies, each with its own buffer."""
+    root = tmp_path_factory.mktemp("site")
+    report = Report(root)
+    studies = {
+        f"s{size}": {
+            "group": "A paper",
+            "settings": {"buffer": size, "class_order": list(range(9, -1, -1))},
+            "grid": {"method": ["er", "er_ace"]},
+            "overrides": {"er": {"label": HOSTILE}, "er_ace": {"epochs": 2}},
+            "seeds": 2,
+            "figures": [],
+        }
+        for size in range(100, 1000, 100)
+    }
+    suite = {"studies": [*studies], "findings": {"A paper": "It holds."}}
+    params = {"suite": "mine", "suites": {"mine": suite}, "studies": studies}
+    (root / "params.yaml").write_text(json.dumps(params))
+    report.plan = make_plan(load_config(root), Sources(report.project))
+    report.file(more=lambda s: {"memory_mb": float(len(s.method))})
+    stages.make("tables", report.records())
+    for name, content in pages(report.records(), contents(report.records()), report.folder).items():
+        write_bytes(report.folder / name, content.encode())
+    return report
+
+
+def test_on_a_phone_the_leaderboard_leads_to_the_best_method_and_its_command(site, browser):
+    from selenium.webdriver.support.select import Select
+
+    def shown(selector):
+        return [e for e in browser.find_elements("css selector", selector) if e.is_displayed()]
+
+    def fits():
+        return browser.execute_script("return document.documentElement.scrollWidth") <= 375
+
+    phone = {"width": 375, "height": 700, "deviceScaleFactor": 1, "mobile": False}
+    browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    browser.get((site.folder / "index.html").as_uri())
+    assert fits() and shown("dd")[0].text == "It holds."
+    browser.find_element("link text", "Leaderboard").click()
+    Select(browser.find_element("name", "buffer")).select_by_visible_text("300")
+    assert [button.text for button in shown(".more")] == ["ER-ACE", HOSTILE]
+    assert "2 passes over each task" in shown(".protocol")[0].text
+    shown(".more")[0].click()
+    words = shlex.split(shown(".command")[0].text)
+    given = {key: parse_yaml(value, key) for key, value in (w.split("=") for w in words[2:])}
+    wanted = {"method": "er_ace", "buffer": 300, "epochs": 2, "seed": 0}
+    assert given == wanted | {"class_order": [9, 8, 7, 6, 5, 4, 3, 2, 1, 0]}
+    assert words[:2] == ["replaybench", "run"] and fits()
+    shown("th button")[-1].click()  # by memory, least first
+    assert [button.text for button in shown(".more")] == [HOSTILE, "ER-ACE"]
+    browser.find_element("link text", "ER-ACE").click()
+    assert "Caccia" in browser.page_source and browser.title == "ER-ACE: replaybench" and fits()
+
+
+def test_no_link_of_the_site_is_broken_and_names_stay_text_in_markdown(site):
+    for page in site.folder.rglob("*.html"):
+        for link in re.findall(r'(?:href|src)="([^"#:]+)[#"]', page.read_text()):
+            assert (page.parent / unquote(link)).exists() or link.endswith(".csv"), (page, link)
+    markdown = (site.folder / "report.md").read_text()
+    assert "<img" not in markdown and "| ER-ACE | 42.5 ± 1.5 |" in markdown
+
+
+def test_notices_come_in_one_order_whatever_the_hash_seed(tmp_path):
+    keys = "batch_size", "buffer", "crop_padding", "epochs", "replay_batch_size"
+    variants = {"mine": {"method": "er", "augment": True, **dict.fromkeys(keys, 3)}}
+    study = {"settings": dict.fromkeys(keys, 2), "grid": {"method": ["mine"]}, "claims": []}
+    report = Report(tmp_path, variants=variants, published=[], **study)
+    page = pages(report.records(), contents(report.records()), report.folder)["index.html"]
+    assert re.findall(r"<li>For mine, &#39;(\w+)", page) == list(keys)
 
 
 @needs_tex

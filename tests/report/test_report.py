@@ -431,8 +431,9 @@ def test_the_tuning_table_gives_the_grid_and_marks_a_winner_at_its_edge(tmp_path
 
 def test_a_report_has_its_references_and_its_protocol(tmp_path):
     folder = Report(tmp_path).file().build().folder
-    keys = re.findall(r"@misc{([a-z]+)", (folder / "references.bib").read_text())
+    keys = re.findall(r"@\w+{([a-z]+)", (folder / "references.bib").read_text())
     assert keys == ["caccia", "chaudhry", "krizhevsky"]
+    assert "Learning Representations (ICLR)" in (folder / "references.bib").read_text()
     protocol = (folder / "protocols/one.tex").read_text()
     assert "CIFAR-10 at 32 px, in 5 tasks" in protocol and "over 3 seeds" in protocol
     assert "head & cosine & ER-ACE" in protocol

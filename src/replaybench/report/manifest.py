@@ -37,7 +37,7 @@ def stage_of(name: str) -> str:
         return "figures"
     if name.endswith((".tex", ".bib")):
         return "tables"
-    return "page" if name in ("index.html", PDF) else "aggregate"
+    return "page" if name.endswith((".html", ".md", PDF)) else "aggregate"
 
 
 def possible(plan: Plan, stage: str) -> list[str]:
@@ -60,7 +60,11 @@ def possible(plan: Plan, stage: str) -> list[str]:
         names += [f"protocols/{name}.tex"]
         names += [f"figures/{name}-{each}.{kind}" for each in figures for kind in ("pdf", "png")]
         names += ["tuning.csv"] * bool(study.search) + ["scoreboard.csv"] * bool(study.published)
-        names += ["agreement.csv"] if extras["verdicts"] else []
+        names += (
+            ["agreement.csv", "figures/agreement.pdf", "figures/agreement.png"]
+            if extras["verdicts"]
+            else []
+        )
     return sorted({name for name in names if stage_of(name) == stage})
 
 

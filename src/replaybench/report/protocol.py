@@ -43,6 +43,8 @@ PHRASES = {
     CHUNK: "a buffer that is chosen anew after every {} images",
 }
 """Any other setting of the stream is named as it is, so that none can be left out."""
+KEYS = {*affecting("stream"), *ALSO_PROTOCOL, *PHRASES}
+"""The settings that make up a protocol."""
 MOST_NAMED = 3
 PREDICTED = {"seen": "the classes seen so far", "task": "the classes of the image's own task"}
 
@@ -56,19 +58,23 @@ def data(results: Sequence[Result], shown: Sequence[str] = ()) -> str:
         f"{listed((s.image_size for s in cells), 'or')} px, in "
         f"{listed((s.tasks for s in cells), 'or')} tasks"
     )
-    if any(s.scenario != DEFAULTS["scenario"] for s in cells):
-        words += f" ({listed((spell('scenario', s.scenario) for s in cells), 'or')})"
-    else:
-        kinds = ("task" if s.predict_over == "task" else "class" for s in cells)
-        words += f" ({listed((f'{kind}-incremental' for kind in kinds), 'or')})"
-    departures = list(_departures(results, shown))
-    return f"{words}, with {listed(departures)}" if departures else words
+    words += f" ({listed(map(scenario, cells), 'or')})"
+    unusual = list(departures(results, shown))
+    return f"{words}, with {listed(unusual)}" if unusual else words
 
 
-def _departures(results: Sequence[Result], shown: Sequence[str]) -> Iterator[str]:
+def scenario(s: Settings) -> str:
+    """Such as "class-incremental"."""
+    if s.scenario != DEFAULTS["scenario"]:
+        return spell("scenario", s.scenario)
+    return "task-incremental" if s.predict_over == "task" else "class-incremental"
+
+
+def departures(results: Sequence[Result], shown: Sequence[str]) -> Iterator[str]:
+    """A phrase for each departure from the usual protocol, other than those `shown`."""
     cells = [result.settings for result in results]
     flats = [s.flat() for s in cells]
-    keys = [key for key in DEFAULTS if key in {*affecting("stream"), *ALSO_PROTOCOL, *PHRASES}]
+    keys = [key for key in DEFAULTS if key in KEYS]
     keys += {k: None for s in cells for k in s.options if k.startswith(f"{s.scenario}.")}
     for key in (key for key in keys if key not in (*ALWAYS_SAID, *shown)):
         usual = DEFAULTS[key] if key in DEFAULTS else parts.option_fields()[key].default
@@ -108,7 +114,7 @@ def network(results: Sequence[Result]) -> str:
 
 
 def _networks(results: Sequence[Result]) -> str:
-    return listed((_network(result.settings) for result in results), "or")
+    return listed((backbone(result.settings) for result in results), "or")
 
 
 def in_brief(results: Sequence[Result], shown: Sequence[str]) -> str:
@@ -122,7 +128,8 @@ def in_brief(results: Sequence[Result], shown: Sequence[str]) -> str:
     return "; ".join(pieces) + "."
 
 
-def _network(s: Settings) -> str:
+def backbone(s: Settings) -> str:
+    """The network in words, or "none"."""
     if s.backbone == FLATTEN or (s.backbone, s.encoder) == (CACHED, "pixels"):
         return "none"
     if s.backbone == CACHED:

@@ -52,12 +52,14 @@ def draw_figures(records: Records, draft: Path) -> None:
     smoke = "Smoke test: not a result." if records.plan.smoke else ""
     with replacing(draft / "figures") as folder:
         folder.mkdir()
-        for each in contents(records):
+        for each in (studies := contents(records)):
             canvas.set_style(each.study.plan.cells)
             for spec in each.study.plan.study.figures:
                 _draw(each.study, spec, folder, smoke)
             if compared := summaries.against_published(each.verdicts):
                 canvas.save(compared, folder / f"{each.name}-verdicts", warning=smoke)
+        if overall := summaries.agreement([row for each in studies for row in each.verdicts]):
+            canvas.save(overall, folder / "agreement")
 
 
 def _draw(study: StudyResults, spec: Figure, folder: Path, warning: str) -> None:
@@ -79,7 +81,7 @@ def _draw(study: StudyResults, spec: Figure, folder: Path, warning: str) -> None
 
 
 def write_page(records: Records, draft: Path) -> None:
-    from replaybench.report.page import page
+    from replaybench.report.site.pages import pages
 
     folder, studies, listed = records.project.report(records.plan.name), contents(records), []
     made = manifest.listed(folder, "figures")
@@ -89,7 +91,8 @@ def write_page(records: Records, draft: Path) -> None:
         listed.append([f"tables/{name}" for name in study.layouts])
         listed[-1] += [file for file in drawn if file in made]
     latex.write_pdf(latex.document(listed), folder, draft / manifest.PDF)
-    write_bytes(draft / "index.html", page(records, studies, folder).encode())
+    for name, content in pages(records, studies, folder).items():
+        write_bytes(draft / name, content.encode())
 
 
 STAGES: dict[str, Callable[[Records, Path], None]] = dict(
@@ -105,7 +108,7 @@ def make(stage: str, records: Records) -> None:
         STAGES[stage](records, Path(draft))
         manifest.publish(records, stage, Path(draft), sources)
     if stage == "page":
-        log.info("The report is in reports/%s; open its index.html", records.plan.name)
+        log.info("The report is %s", records.project.report(records.plan.name) / "index.html")
 
 
 def whole_report(records: Records) -> None:

@@ -83,9 +83,10 @@ def embedding(study: StudyResults, results: list[Result], spec: displays.Figure)
         palette = sns.color_palette("tab10" if len(names) <= 10 else "husl", len(names))
         for name, shade in zip(names, palette, strict=True):
             label = f"{by} {name + first}" if len(names) <= MOST_COLOURS else None
+            if by == "class" and (known := result.records[0].get("class_names")):
+                label = f" {known[name]}"  # the space keeps a leading underscore in the legend
             axes.plot(*points[groups == name].T, ".", markersize=2.5, color=shade, label=label)
-        axes.set_title(_title(study, results, result))
-        axes.set_axis_off()
+        axes.set(title=_title(study, results, result), xticks=[], yticks=[])
     return figure
 
 

@@ -8,8 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from replaybench.plan import displays
-from replaybench.report.figures.canvas import colour, legend_label, look, panels
+from replaybench.report.figures.canvas import MARKERS, colour, legend_label, look, panels
 from replaybench.report.figures.curves import facets
+from replaybench.report.stats.published import SECOND_HAND
 from replaybench.report.stats.results import Result, Row, StudyResults, group
 from replaybench.report.stats.statistics import MARGIN_POINTS
 from replaybench.report.stats.verdicts import WORDS, word
@@ -155,6 +156,31 @@ def frontier(study: StudyResults, results: list[Result], spec: displays.Figure) 
         axes.set(
             xscale="log", xlabel="Measured TFLOPs", ylabel=metrics.find(metric).words, title=title
         )
+    return figure
+
+
+def agreement(rows: Sequence[Row]) -> Figure | None:
+    """Every judged accuracy against the published one, with a colour for each paper."""
+    papers: dict[str, set[tuple[float, float]]] = {}
+    for row in rows:
+        if word(row) in WORDS and metrics.kind_of(row["metric"]) == "accuracy":
+            paper = row["table"].split()[0] + f" ({SECOND_HAND})" * row["note"].startswith(
+                SECOND_HAND
+            )
+            papers.setdefault(paper, set()).add((row["published"], row["ours"]))
+    if not papers:
+        return None
+    figure, (axes,) = panels(1, height=3.1)
+    for place, (paper, points) in enumerate(papers.items()):
+        marker = MARKERS[place % len(MARKERS)]
+        style: dict[str, Any] = {"markersize": 3.5, "markeredgewidth": 0, "alpha": 0.85}
+        axes.plot(
+            *zip(*sorted(points), strict=True), marker, color=f"C{place}", label=paper, **style
+        )
+    axes.plot([0, 100], [0, 100], color="0.4", linewidth=0.6, zorder=1)
+    axes.set(
+        xlabel="Published accuracy (%)", ylabel="Our accuracy (%)", xlim=(0, 100), ylim=(0, 100)
+    )
     return figure
 
 

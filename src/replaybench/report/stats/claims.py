@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from replaybench.plan.pairing import OTHER_HOST, has_other_host
 from replaybench.plan.studies import FEWEST_SEEDS, Claim
 from replaybench.report.stats import statistics
 from replaybench.report.stats.results import Result, Row, StudyResults, fixed_by_protocol, group
@@ -86,6 +87,8 @@ def _outcome(pairs: list[tuple[Result, Result]], lead: Scores, metric: str, note
         return {"verdict": mishap}
     if any(first.repeats(second) for first, second in pairs):
         return {"verdict": "same runs"}
+    if any(has_other_host([*first.counted, *second.counted]) for first, second in pairs):
+        return {"verdict": "not paired", "note": OTHER_HOST}
     for record in (record for result in cells for record in result.records[:1]):
         if reason := fixed_by_protocol(record, metric):
             return {"verdict": "not measured", "note": reason}

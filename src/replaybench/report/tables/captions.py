@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from replaybench.plan.displays import Table
+from replaybench.plan.pairing import OTHER_HOST, has_other_host
 from replaybench.plan.quoted import Quoted
 from replaybench.report import protocol
 from replaybench.report.stats.results import Result, StudyResults
@@ -97,6 +98,8 @@ def _cautions(study: StudyResults, results: Sequence[Result], metrics: list[str]
         for names in dict.fromkeys(twins)
         if len(set(names)) > 1
     )
+    if has_other_host([each for result in results for each in result.counted]):
+        yield f"{capital(OTHER_HOST)}."
     if any(known.kind_of(name) == "cost" for name in metrics) and any(r.features for r in runs):
         yield "Costs leave out the frozen encoder."
     for variant in sorted({run.source.variant for run in runs if run.source.variant}):

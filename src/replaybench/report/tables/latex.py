@@ -51,9 +51,16 @@ def tabular(layout: TableLayout) -> str:
 
 
 def _floats(layout: TableLayout, blocks: Sequence[Block], label: str, kind: str) -> list[str]:
-    """What is too long for a page goes on in further floats. The last has the note."""
+    """What is too long for a page goes on in further floats. The last has the note, unless that is
+    so long that it must follow as running text."""
     room = COLUMN if kind == "table" else NARROW_PAGE
-    words = lines_of(layout.note, room) + 1.5 * lines_of(layout.caption, 0.8 * room)
+    note, after = layout.note, []
+    if lines_of(note, room) > LINES_PER_FLOAT / 2:
+        note, after = (
+            Text(),
+            [rf"\par{{\footnotesize\sloppy Notes to Table~\thetable. {note.tex}\par}}"],
+        )
+    words = lines_of(note, room) + 1.5 * lines_of(layout.caption, 0.8 * room)
     floats = _paged(layout, blocks, max(15, LINES_PER_FLOAT - words))
     lines = []
     for place, tabulars in enumerate(floats):
@@ -65,10 +72,10 @@ def _floats(layout: TableLayout, blocks: Sequence[Block], label: str, kind: str)
             r"\smallskip\footnotesize\setlength{\tabcolsep}{4pt}",
             "\n\\par\\medskip\n".join("\n".join(each) for each in tabulars),
         ]
-        if layout.note.tex and place == len(floats) - 1:
-            lines.append(rf"\par\smallskip\parbox{{\linewidth}}{{\sloppy {layout.note.tex}}}")
+        if note.tex and place == len(floats) - 1:
+            lines.append(rf"\par\smallskip\parbox{{\linewidth}}{{\sloppy {note.tex}}}")
         lines.append(rf"\end{{{kind}}}")
-    return lines
+    return lines + after
 
 
 def _paged(layout: TableLayout, blocks: Sequence[Block], most: float) -> list[list[list[str]]]:
@@ -168,7 +175,7 @@ def document(studies: Sequence[Sequence[str]]) -> str:
     """
     lines = [r"\documentclass{article}", r"\usepackage[margin=15mm]{geometry}"]
     lines += [r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
-    for files in studies:
+    for files in filter(None, studies):
         for file in files:
             picture = rf"\begin{{figure}}[htbp]\centering\includegraphics{{{file}}}\end{{figure}}"
             lines.append(picture if file.endswith(".pdf") else rf"\input{{{file}}}")

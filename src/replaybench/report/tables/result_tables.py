@@ -54,7 +54,7 @@ def results_table(study: StudyResults, spec: Table, note: str) -> TableLayout | 
             cells += [text(spell(key, value)) for key, value in at.items()]
             for _, column in columns:
                 found = next((r for r in own if any(r is other for other in column)), None)
-                cells += [_entry(found, m, id(found) in bold[m], spec.spread) for m in metrics]
+                cells += [entry(found, m, id(found) in bold[m], spec.spread) for m in metrics]
             cells += [_range(own, metric) for metric in ranged]
             body.append((cells, " | ".join(result.run_ids for result in own)))
 
@@ -174,7 +174,8 @@ def _bold(rivals: Sequence[list[Result]], metric: str) -> set[int]:
     return chosen
 
 
-def _entry(result: Result | None, metric: str, bold: bool, spread: str) -> Text:
+def entry(result: Result | None, metric: str, bold: bool, spread: str) -> Text:
+    """A cell's mean and spread in a metric, with its marks; or why it has none."""
     if result and result.mishap:
         count = min(result.diverged or result.failed, result.planned)
         return text(f"{result.mishap} ({count} of {result.planned})").of(result.run_ids)
@@ -185,12 +186,12 @@ def _entry(result: Result | None, metric: str, bold: bool, spread: str) -> Text:
     if known.kind_of(metric) == "cost" or metric == "encoder_seconds":
         return _range([result], metric)
     width = value.se * value.n**0.5 if value.se and spread == "sd" else value.se
-    entry = plus_minus(value.mean, width, known.find(metric).decimals, bold)
+    shown = plus_minus(value.mean, width, known.find(metric).decimals, bold)
     if result.collapsed:
-        entry += COLLAPSED
+        shown += COLLAPSED
     if result.interim:
-        entry += f" ({value.n} of {result.planned})"
-    return entry.of(result.run_ids)
+        shown += f" ({value.n} of {result.planned})"
+    return shown.of(result.run_ids)
 
 
 def _range(results: Sequence[Result], metric: str) -> Text:

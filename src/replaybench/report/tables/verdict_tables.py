@@ -143,7 +143,9 @@ def claim_table(title: str, rows: Sequence[Row], note: str) -> TableLayout:
         body.append((cells, runs))
     notes: list[Text | str] = [
         "Leads are paired by seed, and their error counts both the seeds and the finite test set.",
-        text("The ") + P + "-values are Holm-corrected over this table; the 95% intervals are not.",
+        text("The ")
+        + P
+        + "-values are Holm-corrected within the study; the 95% intervals are not.",
     ]
     head = [*map(text, ("Claim", "Metric", "Seeds", "Lead", "Interval")), P, text("Verdict")]
     caption = joined([f"{title}: tests of its claims.", note])

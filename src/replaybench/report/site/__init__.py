@@ -1,0 +1,1 @@
+"""The report as web pages, which need no server and no network."""

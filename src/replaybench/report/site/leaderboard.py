@@ -1,0 +1,173 @@
+"""Every cell that has a result, by benchmark, with its protocol, curves and command."""
+
+import json
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from replaybench.plan.runs import Run
+from replaybench.report import protocol
+from replaybench.report.stats.results import Result, StudyResults
+from replaybench.report.tables.layout import Text, marked
+from replaybench.report.tables.result_tables import entry
+from replaybench.report.wording import capital, describe, spell
+from replaybench.spec import metrics, parts
+from replaybench.spec.catalog import DATASETS
+from replaybench.spec.explain import spelt
+from replaybench.spec.settings import DEFAULTS, affecting
+from replaybench.spec.sizes import CACHED
+
+METRICS = (
+    "final_acc",
+    "incremental_acc",
+    "anytime_acc",
+    "forgetting",
+    "tflops_measured",
+    "memory_mb",
+)
+IN_COLUMNS = "method", "dataset", "tasks", "buffer", "backbone"
+EFFORT = "repeats", "batch_size", "replay_batch_size"
+LESS_DATA = "train_per_class", "classes", "stop_after_task", "later_fraction"
+CURVE_POINTS = 60
+
+
+def command(result: Result, run: Run) -> str:
+    """The shell command that trains this run of a cell."""
+    cell = result.cell
+    choice = next((each.choice for each in cell.candidates if run.name in each.finals), {})
+    given = {"method": run.settings.method} | cell.given | choice
+    if run.settings.dataset not in DATASETS:  # other cells of the study may have set its size
+        given["image_size"] = run.settings.image_size
+    given = {key: value for key, value in given.items() if key not in cell.idle}
+    given["seed"] = run.settings.seed
+    return shlex.join(["replaybench", "run", *(f"{k}={_as_yaml(v)}" for k, v in given.items())])
+
+
+def _as_yaml(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":")) if isinstance(value, list) else spelt(value)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One line of the leaderboard."""
+
+    study: StudyResults
+    result: Result
+
+    @cached_property
+    def facets(self) -> dict[str, str]:
+        """What the leaderboard can be filtered by."""
+        settings = self.result.settings
+        return {
+            "Dataset": spell("dataset", settings.dataset),
+            "Scenario": capital(protocol.scenario(settings)),
+            "Buffer": str(settings.buffer),
+            "Tasks": str(settings.tasks),
+            "Backbone": protocol.backbone(settings),
+        }
+
+    @property
+    def benchmark(self) -> str:
+        """The title of its table. Pretrained models, and runs on part of the data, stand apart."""
+        s = self.result.settings
+        words = [protocol.scenario(s)]
+        if s.is_pretrained or s.backbone_weights or s.pretrain_dataset or self._has_encoder:
+            words.append("pretrained")
+        if any(getattr(s, key) != DEFAULTS[key] for key in LESS_DATA):
+            words.append("on part of the data")
+        return f"{self.facets['Dataset']}: {', '.join(words)}"
+
+    @property
+    def _has_encoder(self) -> bool:
+        return self.result.settings.backbone == CACHED and self.result.settings.encoder != "pixels"
+
+    @property
+    def label(self) -> Text:
+        """The method, with any test-time adaptation."""
+        name, adapter = self.result.cell.label, self.result.settings.adapter
+        if adapter != "none" and (added := spell("adapter", adapter)) not in name:
+            name += f" + {added}"
+        return marked(name, self.result.older_code)
+
+    @property
+    def conditions(self) -> str:
+        """How its protocol departs from the usual, and its place on its study's other axes."""
+        cell, settings = self.result.cell, self.result.settings
+        words = list(protocol.departures([self.result], IN_COLUMNS))
+        if settings.dataset in DATASETS and settings.image_size != DATASETS[settings.dataset].side:
+            words.append(f"images of {settings.image_size} px")
+        said = {*IN_COLUMNS, *protocol.KEYS, *affecting("watching"), *cell.idle, "adapter"}
+        axes = self.study.varying(self.study.results)
+        keys = [*axes, *(key for key in EFFORT if getattr(settings, key) != DEFAULTS[key])]
+        words.append(describe({key: cell.value(key) for key in keys if key not in said}))
+        if settings.adapter != "none":
+            words.append("costs leave out the host's training")
+        elif self._has_encoder:
+            words.append("costs leave out the encoder")
+        return "; ".join(filter(None, words))
+
+    @property
+    def plugins(self) -> list[parts.Part]:
+        """Its method, and the selector and test-time adaptation that were chosen for it."""
+        settings = self.result.settings
+        found = [parts.method_of(settings)]
+        for kind in "selector", "adapter":
+            if self.result.cell.given.get(kind, "none") != "none":
+                found.append(parts.find(kind, getattr(settings, kind)))
+        return found
+
+    @property
+    def command(self) -> str:
+        """For its first seed."""
+        return command(self.result, self.result.counted[0][0])
+
+    def figure(self, metric: str) -> tuple[float | None, Text]:
+        """A metric's mean, to sort by, and as it is shown. A collapsed cell sorts last."""
+        found = self.result.estimate(metric)
+        is_void = self.result.collapsed and metrics.find(metric).is_ranked
+        mean = round(found.mean, 6) if found and not is_void else None
+        return mean, entry(self.result, metric, bold=False, spread="se")
+
+    @property
+    def curves(self) -> list[str]:
+        """For each seed, accuracy over training as the points of an SVG line, 300 by 100."""
+        lines = []
+        for curve in (record["curve"] for record in self.result.records):
+            count, last = len(curve["step"]), curve["step"][-1] or 1
+            kept = sorted({*range(0, count, -(-count // CURVE_POINTS)), *curve["task_end"]})
+            points = (
+                f"{300 * curve['step'][i] / last:.0f},{100 - curve['acc'][i]:.1f}" for i in kept
+            )
+            lines.append(" ".join(points))
+        return lines if all(" " in line for line in lines) else []
+
+
+def entries(studies: Sequence[StudyResults]) -> list[Entry]:
+    """Each set of runs once, as the study that has most of its seeds shows it; best first."""
+    found: dict[str, Entry] = {}
+    for study in studies:
+        for result in (result for result in study.results if result.counted):
+            same = result.counted[0][0].cell
+            if same not in found or len(result.counted) > len(found[same].result.counted):
+                found[same] = Entry(study, result)
+    return sorted(found.values(), key=lambda each: -(each.figure("final_acc")[0] or 0))
+
+
+def by_benchmark(lines: Sequence[Entry]) -> dict[str, list[Entry]]:
+    """The benchmarks with most entries come first."""
+    tables: dict[str, list[Entry]] = {}
+    for line in lines:
+        tables.setdefault(line.benchmark, []).append(line)
+    return dict(sorted(tables.items(), key=lambda item: -len(item[1])))
+
+
+def choices(lines: Sequence[Entry]) -> dict[str, list[str]]:
+    """The values of each filter, with numbers in order of size."""
+    names = lines[0].facets if lines else {}
+    values = {name: {line.facets[name] for line in lines} for name in names}
+    return {
+        name: sorted(own, key=lambda v: v.zfill(12) if v.isdigit() else v)
+        for name, own in values.items()
+    }

@@ -1,0 +1,25 @@
+"""The report's findings and tables as one Markdown file, which a Git host displays."""
+
+import re
+from collections.abc import Iterator
+
+from replaybench.report.tables.layout import TableLayout, Text
+
+MARKUP = r"[\\`*_\[\]|$~#]"
+
+
+def escaped(words: Text) -> str:
+    """The text's HTML, with what Markdown would read as markup escaped."""
+    return re.sub(MARKUP, r"\\\g<0>", " ".join(words.html.split()))
+
+
+def table(layout: TableLayout) -> Iterator[str]:
+    """Its lines. Markdown has one row of headings, so each takes the titles above it."""
+    above = [[title for title, width in row for _ in range(width)] for row in layout.titles]
+    columns = zip(*above, layout.head, strict=True)
+    head = ["<br>".join(filter(None, map(escaped, column))) for column in columns]
+    rules = [{"l": "---", "c": ":-:"}[side] for side in layout.alignment]
+    body = ([*map(escaped, cells)] for cells, _ in layout.body)
+    yield from (escaped(layout.caption), "")
+    yield from (f"| {' | '.join(row)} |" for row in (head, rules, *body))
+    yield from ("", f"<sub>{escaped(layout.note)}</sub>", "") if layout.note.html else [""]
