@@ -44,8 +44,8 @@ suites:
         seeds its lead over FeTrIL is about half of the paper's. With a narrow network on the same data, it beats both FeTrIL and
         feature distillation.
       DietCL: >-
-        In a small study DietCL needs a large budget to beat the paper's replay baseline, and then only draws level
-        with plain replay.
+        In a small study DietCL gains from a larger budget, but is not shown to beat the paper's replay baseline or
+        plain replay.
       ARC: On stored features, its paper's ViT's among them, ARC helps models that lean towards the newest task, and no others.
       MNIST: >-
         At ten seeds, Split, Permuted and Rotated MNIST hold as wholes, and DER++ beats ER with every buffer. One cell of 21
