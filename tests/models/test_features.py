@@ -12,6 +12,8 @@ from support import ROOT, Lab, noise, trained_in
 from replaybench.data.features import Features
 from replaybench.errors import ReplaybenchError
 from replaybench.models import extract
+from replaybench.models.backbone import Meter
+from replaybench.models.counting import Counter
 from replaybench.models.encoders import Encoder
 from replaybench.models.products import WideProducts
 from replaybench.plan.runs import make_run
@@ -173,3 +175,20 @@ def test_a_frozen_linear_layer_equals_float64_whichever_library_multiplies(shape
         found = layer(x)
     expected = layer.double()(x.double())
     assert found.numpy() == pytest.approx(expected.detach().numpy(), abs=1e-5)
+
+
+def test_wide_products_have_the_derivatives_and_the_cost_of_pytorchs():
+    found, costs = [], []
+    for dtype in torch.float32, torch.float64:
+        torch.manual_seed(0)
+        layer, x = torch.nn.Linear(24, 40).to(dtype), torch.randn(3, 5, 24).to(dtype)
+        inputs = x.requires_grad_(), *layer.parameters()
+        with Counter(meter := Meter()), WideProducts():
+            y = layer(x).relu_()
+        first = torch.autograd.grad((y**3).sum(), inputs, create_graph=True)
+        second = torch.autograd.grad(sum(each.square().sum() for each in first), inputs)
+        found.append([y, *first, *second])
+        costs.append(meter.measured)
+    assert costs == [3 * 15 * 24 * 40] * 2
+    for ours, exact in zip(*found, strict=True):
+        assert (ours - exact).norm() < 1e-5 * exact.norm()

@@ -52,7 +52,7 @@ class Backbone(nn.Module):
     """It normalises by the batch even in eval mode, so it is tested on batches of one task."""
     executions: tuple[str, ...] = ("eager", "captured")
     compiled = False
-    """Its layers run on `replaybench.kernels`, and `forward` takes the sizes of several batches."""
+    """Its layers run on the CPU kernels or on oneDNN, wherever they can."""
     second_derivatives = False
     """Its kernels have them."""
 

@@ -11,6 +11,8 @@ from replaybench.models.vit import ViT
 class Prompted(Backbone):
     """The feature is the mean output at the prompts whose keys are nearest the image's query."""
 
+    executions = ("eager", "compiled", "captured")
+
     def __init__(self, vit: ViT, pool: int, length: int, count: int):
         super().__init__()
         self.vit, self.count, self.dimension = vit.requires_grad_(False), count, vit.dimension

@@ -157,9 +157,9 @@ class ResNet(Backbone):
         """Append every layer to a chain for the CPU kernels, and return whether they can run it."""
         if not (_is_stock(self.stem, ConvNorm) and self.stem.add_to_chain(layers, source)):
             return False
+        blocks: Any = self.blocks
         return all(
-            _is_stock(each, Block) and each.add_to_chain(layers, len(layers))
-            for each in self.blocks
+            _is_stock(each, Block) and each.add_to_chain(layers, len(layers)) for each in blocks
         )
 
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from replaybench.models.backbone import Backbone
+from replaybench.models.products import wide_products
 from replaybench.models.zoo import require_whole_patches
 from replaybench.spec.sizes import ViTSize
 
@@ -30,6 +31,7 @@ class Stack(nn.Module):
     """Pre-norm blocks and a last LayerNorm, with a token and positions for their input."""
 
     positions: Tensor
+    compiled = False
 
     def __init__(self, size: ViTSize, across: int, width: int, blocks: int, heads: int):
         super().__init__()
@@ -49,7 +51,8 @@ class Stack(nn.Module):
         if tokens.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
             with sdpa_kernel(SDPBackend.MATH):  # the fused backward pass is slow in bf16 on a CPU
                 return self.norm(self.blocks(tokens))
-        return self.norm(self.blocks(tokens))
+        with wide_products(self.compiled, tokens.shape[-1]):
+            return self.norm(self.blocks(tokens))
 
 
 class Decoder(nn.Module):
@@ -73,6 +76,8 @@ class Decoder(nn.Module):
 
 class ViT(Backbone):
     """The feature is the class token's output or, if `pooling` is "patches", the others' mean."""
+
+    executions = ("eager", "compiled", "captured")
 
     def __init__(self, size: ViTSize, side: int, pooling: str, decoder: bool):
         super().__init__()

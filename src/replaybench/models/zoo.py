@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
 from replaybench.models.backbone import Backbone, allow_single_values
 from replaybench.models.pretrained import offline_if_cached
+from replaybench.models.products import wide_products
 from replaybench.models.weights_file import matching, read_tensors, without_prefix
 from replaybench.spec.model_inputs import repository, timm_name, wanted_revision
 
@@ -82,6 +83,8 @@ def require_whole_patches(role: str, patch: int, side: int) -> None:
 
 
 class Timm(Backbone):
+    executions = ("eager", "compiled", "captured")
+
     def __init__(self, model: nn.Module, name: str, side: int):
         super().__init__()
         self.model = model
@@ -96,4 +99,5 @@ class Timm(Backbone):
         allow_single_values(model.train())
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.model(x)
+        with wide_products(self.compiled, self.dimension):
+            return self.model(x)

@@ -38,15 +38,22 @@ def is_stock(layer: nn.Module) -> bool:
 
 
 def is_plain_call(x: Tensor) -> bool:
-    """The kernels can take this input, and nothing has asked to see or retype the operators."""
+    """The C kernels can take these images, in place of PyTorch's own operators."""
     return (
-        x.dtype == torch.float32
-        and x.is_cpu
+        x.is_cpu
+        and x.dtype == torch.float32
         and x.ndim == 4
         and x.numel() > 0
         and not (x.requires_grad and x.shape[1] < NARROWEST)
         and is_stock_torch()
-        and not torch.is_autocast_enabled("cpu")
+        and are_plain_operators()
+    )
+
+
+def are_plain_operators() -> bool:
+    """Nothing else has asked to see the operators, or to change their types."""
+    return (
+        not torch.is_autocast_enabled("cpu")
         and torch._C._len_torch_dispatch_stack() <= bool(Counter.active)
         and torch._C._functorch.peek_interpreter_stack() is None
     )
