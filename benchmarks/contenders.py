@@ -46,18 +46,27 @@ class Contender:
 
 class Replaybench(Contender):
     def setup(
-        self, runs: int = 1, execution: str = "auto", threads: int = 1, **settings: Any
+        self,
+        runs: int = 1,
+        execution: str = "auto",
+        threads: int = 1,
+        plugin: str | None = None,
+        **settings: Any,
     ) -> None:
         from replaybench.core.batches import Batch
         from replaybench.data.store import Store
         from replaybench.engine.loop import Training
         from replaybench.jobs.machine.devices import DeviceSlot, choose_mode, keep_freed_memory
+        from replaybench.spec import parts
         from replaybench.spec.catalog import DATASETS
         from replaybench.spec.machine import Machine
         from replaybench.spec.resolve import resolve
         from replaybench.streams.build import build_stream
 
         keep_freed_memory()
+        if plugin:
+            parts.adopt(Path(plugin).parent, {"methods": [Path(plugin).name]})
+            settings["method"] = Path(plugin).stem
         store, self.runs, self.members = Store(self.store), runs, []
         machine = Machine(device=self.device.type, execution=execution, threads=threads)
         for seed in range(runs):

@@ -21,6 +21,14 @@ from replaybench.data.store import write_noise
 from replaybench.jobs.machine.gpus import visible_gpus
 
 STEP_FLOP = 2 * 3 * 20 * 54_621_760  # of the direct algorithm, whatever a contender uses
+AVX2_ALONE = {
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "OPENBLAS_CORETYPE": "Haswell",
+}
+LineUp = dict[str, tuple[str, dict[str, Any]]]
+"""For each row's label: the contender's name and its options."""
 
 
 class Team:
@@ -52,7 +60,7 @@ class Team:
         return len(answers) * min(answer["rate"] for answer in answers)
 
 
-def line_up(device: str) -> dict[str, tuple[str, dict[str, Any]]]:
+def line_up(device: str) -> LineUp:
     peers = {"Plain loop": "plain", "Avalanche": "avalanche"}
     if not importlib.util.find_spec("avalanche"):
         print("Avalanche is not installed, and is left out.", file=sys.stderr)
@@ -69,7 +77,7 @@ def line_up(device: str) -> dict[str, tuple[str, dict[str, Any]]]:
         each = {"processes": len(os.sched_getaffinity(0))}
         ours = {
             "replaybench": each,
-            "replaybench, 20,000 slots": each | {"buffer": 20_000},
+            "replaybench, a buffer of 20,000": each | {"buffer": 20_000},
             "replaybench, no kernels": each | {"execution": "eager"},
             "replaybench, a lone run": {"processes": 1},
             "replaybench, a lone run on 2 threads": {"threads": 2},
@@ -107,32 +115,40 @@ def report(teams: dict[str, Team], products: list[float]) -> None:
         print("|", " | ".join(cells), "|")
 
 
+def measure(contenders: LineUp, device: str, rounds: int, steps: int, images: int) -> None:
+    """Let the contenders take turns, and print their table."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_noise(store := Path(folder), 50_000, images)
+        teams = {
+            label: Team(name, store, device, **options)
+            for label, (name, options) in contenders.items()
+        }
+        for team in teams.values():  # warm up, and let graphs be captured
+            team.ask("train", 10)
+            team.ask("evaluate", images)
+        products = []
+        for _ in range(rounds):
+            for team in teams.values():
+                for task, count in ("train", steps), ("evaluate", images):
+                    team.rates[task].append(team.ask(task, count))
+            products.append(next(iter(teams.values())).ask("product", 1))
+        for worker in (worker for team in teams.values() for worker in team.workers):
+            worker.communicate()
+    report(teams, products)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cuda" if visible_gpus() else "cpu"
     )
     parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--avx2", action="store_true", help="Keep everyone from using AVX-512.")
     arguments = parser.parse_args()
+    if arguments.avx2:
+        os.environ.update(AVX2_ALONE)
     steps, images = (200, 10_000) if arguments.device == "cuda" else (10, 400)
-    with tempfile.TemporaryDirectory() as folder:
-        write_noise(store := Path(folder), 50_000, images)
-        teams = {
-            label: Team(name, store, arguments.device, **options)
-            for label, (name, options) in line_up(arguments.device).items()
-        }
-        for team in teams.values():  # warm up, and let graphs be captured
-            team.ask("train", 10)
-            team.ask("evaluate", images)
-        products = []
-        for _ in range(arguments.rounds):
-            for team in teams.values():
-                for task, count in ("train", steps), ("evaluate", images):
-                    team.rates[task].append(team.ask(task, count))
-            products.append([*teams.values()][2].ask("product", 1))
-        for worker in (worker for team in teams.values() for worker in team.workers):
-            worker.communicate()
-    report(teams, products)
+    measure(line_up(arguments.device), arguments.device, arguments.rounds, steps, images)
 
 
 if __name__ == "__main__":
