@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Meter, seeded, unit
 from replaybench.models.build import Shape, build_backbone
-from replaybench.models.kernels.untouched import is_stock
+from replaybench.models.kernels.untouched import is_all_stock
 from replaybench.models.slim import DropoutSeeds
 from replaybench.spec.settings import Settings
 from replaybench.util.randomness import generator
@@ -114,4 +114,4 @@ class Classifier(nn.Module):
         """A layer or hook of the method's would see the batches as one."""
         if not self.backbone.compiled or "features" in vars(self):
             return False
-        return type(self) is Classifier and all(map(is_stock, self.backbone.modules()))
+        return type(self) is Classifier and is_all_stock(self.backbone)

@@ -62,6 +62,27 @@ class _Saved(NamedTuple):
     factors: Tensor
 
 
+class _Pool:
+    """Room for maps, which a later layer takes over while it is still in cache.
+
+    The layers are all placed before any runs, so every map stays allocated as long as the pool.
+    """
+
+    def __init__(self, convolutions: Sequence[native.Convolution]):
+        self._floats = max(max(each.input_floats, each.output_floats) for each in convolutions)
+        self._all: list[Tensor] = []
+        self._spare: list[Tensor] = []
+
+    def take(self) -> Tensor:
+        if self._spare:
+            return self._spare.pop()
+        self._all.append(floats(self._floats))
+        return self._all[-1]
+
+    def give_back(self, room: Tensor) -> None:
+        self._spare.append(room)
+
+
 class _Pass:
     """One forward pass and its backward passes. It holds no activations; autograd does."""
 
@@ -101,100 +122,103 @@ class _Pass:
         if Counter.active:
             Counter.active.add(self.convolutions[-1].multiply_adds * (3 if goes_back else 1))
 
-    def _describe(self, number: int, saved: _Saved, sums: Tensor) -> native.Norm:
-        layer = self.layers[number]
-        return native.Norm(
-            self.training[number],
-            layer.relu,
-            len(self.sizes),
-            self.group_sizes,
-            saved.z.data_ptr(),
-            saved.y.data_ptr(),
-            saved.factors.data_ptr(),
-            sums.data_ptr(),
-        )
+    def _steps(self, saved: Sequence[_Saved], prepared: int, sums: Tensor) -> Any:
+        """Describe each layer to C, as far as both directions need it."""
+        steps = (native.Step * len(saved))()
+        for number, (step, own) in enumerate(zip(steps, saved, strict=True)):
+            step.conv, step.prepared = self.convolutions[number].conv, prepared
+            step.training, step.relu = self.training[number], self.layers[number].relu
+            step.groups, step.sizes = len(self.sizes), ctypes.addressof(self.group_sizes)
+            step.x, step.z, step.y = own.x.data_ptr(), own.z.data_ptr(), own.y.data_ptr()
+            step.weight, step.factors = own.weight.data_ptr(), own.factors.data_ptr()
+            step.sums = sums.data_ptr()
+        return steps
 
     def _new_sums(self) -> Tensor:
         longest = max(convolution.row for convolution in self.convolutions)
         return torch.zeros(2 * longest, dtype=torch.float64, device="cpu")
 
+    def _place_activations(self, x: Tensor, parameters: Sequence[Tensor]) -> list[_Saved]:
+        """Find room for each layer. Without a backward pass to come, layers share it."""
+        last_reader: dict[int | None, int] = {}
+        for number, layer in enumerate(self.layers):
+            last_reader[layer.source] = last_reader[layer.shortcut] = number
+        maps, pool, saved = [native.to_map(self.kernels, x)], _Pool(self.convolutions), []
+        for number, layer in enumerate(self.layers):
+            convolution = self.convolutions[number]
+            if self.needs_gradient[-1]:
+                z, y = floats(convolution.output_floats), floats(convolution.output_floats)
+            else:
+                z = y = pool.take()
+                for read in {layer.source, layer.shortcut}:
+                    if read and last_reader[read] == number and read not in self.outputs:
+                        pool.give_back(maps[read])
+            maps.append(y)
+            weight, gain, bias = parameters[3 * number : 3 * number + 3]
+            factors = floats(native.FACTORS * convolution.row)
+            saved.append(_Saved(weight, gain, bias, maps[layer.source], z, y, factors))
+        return saved
+
     def forward(
         self, x: Tensor, parameters: Sequence[Tensor]
     ) -> tuple[tuple[Tensor, ...], list[_Saved]]:
-        """The outputs, and what each layer saves if a backward pass can follow."""
-        keeps = self.needs_gradient[-1]
-        maps, kept, sums = {0: native.to_map(self.kernels, x)}, [], self._new_sums()
-        last_reader = {}
-        for number, layer in enumerate(self.layers):
-            last_reader[layer.source] = last_reader[layer.shortcut] = number
-        for number, layer in enumerate(self.layers):
-            convolution, norm = self.convolutions[number], layer.norm
-            weight, gain, bias = parameters[3 * number : 3 * number + 3]
-            z = floats(convolution.output_floats)
-            maps[number + 1] = y = floats(convolution.output_floats) if keeps else z
-            factors = floats(native.FACTORS * convolution.row)
-            saved = _Saved(weight, gain, bias, maps[layer.source], z, y, factors)
-            described = self._describe(number, saved, sums)
-            described.eps, described.momentum = norm.eps, norm.momentum
-            described.gain, described.bias = gain.data_ptr(), bias.data_ptr()
-            described.running_mean = at(norm.running_mean)
-            described.running_variance = at(norm.running_var)
-            described.batches = at(norm.num_batches_tracked)
-            described.shortcut = None if layer.shortcut is None else at(maps[layer.shortcut])
-            prepared = convolution.prepare(weight)
-            self.kernels.layer_forward(
-                convolution.conv,
-                ctypes.byref(described),
-                at(saved.x),
-                prepared,
-                convolution.scratch(),
-            )
-            if keeps:
-                kept.append(saved)
-            for read in {layer.source, layer.shortcut} - {None, *self.outputs}:
-                if last_reader[read] == number:
-                    del maps[read]  # so that the next layer gets memory that is still in cache
+        """The outputs, and what each layer saves for a backward pass."""
+        saved, sums = self._place_activations(x, parameters), self._new_sums()
+        maps = [saved[0].x, *(own.y for own in saved)]
+        prepared, scratch = native.workspace(self.convolutions)
+        steps = self._steps(saved, prepared, sums)
+        for step, layer, own, convolution in zip(
+            steps, self.layers, saved, self.convolutions, strict=True
+        ):
+            norm = layer.norm
+            step.eps, step.momentum = norm.eps, norm.momentum
+            step.gain, step.bias = own.gain.data_ptr(), own.bias.data_ptr()
+            step.running_mean, step.running_variance = at(norm.running_mean), at(norm.running_var)
+            step.batches = at(norm.num_batches_tracked)
+            if layer.shortcut is not None:
+                step.shortcut = maps[layer.shortcut].data_ptr()
+            if kept := convolution.kept_weights(own.weight):
+                step.prepared, step.is_prepared = kept, True
+        self.kernels.chain_forward(steps, len(steps), scratch)
         outputs = (native.from_map(self.kernels, maps[i], self.shapes[i]) for i in self.outputs)
-        return tuple(outputs), kept
+        return tuple(outputs), saved
 
     def backward(
         self, saved: Sequence[_Saved], upstream: Sequence[Tensor], wanted: Sequence[bool]
     ) -> list[Tensor | None]:
         """The gradients at the input and at each parameter, from those at the outputs."""
         threaded(*self.channels)
-        gradients = {
-            number: native.to_map(self.kernels, gradient)
-            for number, gradient in zip(self.outputs, upstream, strict=True)
-        }
+        pool, sums = _Pool(self.convolutions), self._new_sums()
+        prepared, scratch = native.workspace(self.convolutions)
+        steps, dz = self._steps(saved, prepared, sums), pool.take()
+        terms: list[list[Tensor]] = [[] for _ in self.shapes]  # of each gradient, so far
+        for number, gradient in zip(self.outputs, upstream, strict=True):
+            terms[number].append(native.to_map(self.kernels, gradient, pool.take()))
         found: list[Tensor | None] = [None] * len(wanted)
-        sums, gathered = self._new_sums(), None
-        for number in reversed(range(len(self.layers))):
+        for number in reversed(range(len(steps))):
             if not self.needs_gradient[number + 1]:
                 continue
-            layer, convolution, own = self.layers[number], self.convolutions[number], saved[number]
-            g, dz = gradients.pop(number + 1), floats(convolution.output_floats)
+            step, layer, own = steps[number], self.layers[number], saved[number]
+            (g,) = terms[number + 1]
+            dweight = torch.empty_like(own.weight) if wanted[3 * number + 1] else None
             dgain, dbias = torch.empty_like(own.gain), torch.empty_like(own.bias)
-            described = ctypes.byref(self._describe(number, own, sums))
-            results = at(g), at(dz), at(dgain), at(dbias), convolution.scratch()
-            self.kernels.norm_backward(
-                convolution.conv, described, gathered == number + 1, *results
-            )
-            found[3 * number + 2 : 3 * number + 4] = dgain, dbias
-            if wanted[3 * number + 1]:
-                found[3 * number + 1] = convolution.weight_gradient(own.x, dz, own.weight)
-            if layer.shortcut is not None:
-                earlier = gradients.get(layer.shortcut)
-                gradients[layer.shortcut] = g if earlier is None else g + earlier
-            del g
+            found[3 * number + 1 : 3 * number + 4] = dweight, dgain, dbias
+            step.g, step.dz = g.data_ptr(), dz.data_ptr()
+            step.dweight, step.dgain, step.dbias = at(dweight), dgain.data_ptr(), dbias.data_ptr()
             if self.needs_gradient[layer.source]:
-                addend = gradients.pop(layer.source, None)
-                then = native.Epilogue(native.GRADIENT, addend=at(addend))
-                if layer.source == number > 0:  # no earlier layer reads it, so it is now complete
-                    then.norm = ctypes.pointer(self._describe(number - 1, saved[number - 1], sums))
-                    gathered = number
-                gradients[layer.source] = convolution.input_gradient(dz, own.weight, then)
+                dx = pool.take()
+                step.dx, step.completes_below = dx.data_ptr(), layer.source == number > 0
+                for place, addend in enumerate(terms[layer.source]):
+                    step.addends[place] = addend.data_ptr()
+                    pool.give_back(addend)
+                terms[layer.source] = [dx]
+            if layer.shortcut is None:
+                pool.give_back(g)
+            else:
+                terms[layer.shortcut].append(g)
+        self.kernels.chain_backward(steps, len(steps), scratch)
         if wanted[0]:
-            found[0] = native.from_map(self.kernels, gradients[0], self.shapes[0])
+            found[0] = native.from_map(self.kernels, terms[0][0], self.shapes[0])
         return found
 
     def by_pytorch(self, x: Tensor, saved: Sequence[_Saved]) -> list[Tensor]:

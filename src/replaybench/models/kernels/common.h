@@ -70,7 +70,7 @@ typedef struct {
     const idx *sizes; /* each group of images has its own statistics */
     float *z, *y;
     float *factors; /* FACTORS rows, with a value for each image and channel */
-    double *sums;   /* two such rows */
+    double *sums;   /* two such rows, which are zero between uses */
     /* Only the forward pass reads the rest. */
     double eps, momentum;
     const float *gain, *bias;
@@ -84,9 +84,12 @@ enum { MEAN, INVERSE, SCALE, SHIFT, FACTORS };
 typedef struct {
     enum { NOTHING, MOMENTS, NORMALISE, GRADIENT } job;
     const Norm *norm;
-    const float *addend; /* for GRADIENT: what other layers contribute to it */
+    const float *addends[2]; /* added to it first; either may be null */
 } Epilogue;
 void finish(Epilogue e, const Tile *tile, idx row, idx start, idx floats, float *out);
+void finish_all(Conv c, Epilogue e, float *out);
+void set_factors(Conv c, const Norm *n);
+void norm_backward(Conv c, const Norm *n, const float *g, float *dz, float *dgain, float *dbias, float *scratch);
 
 /* out[m, n] (+)= the sum over terms of a[m, k] b[k, n]. Element (i, j) of a is a[i * a_row + j * a_col].
  * The operands of a later product, `a_next` and `b_next` floats further on, are prefetched meanwhile. */
@@ -112,5 +115,7 @@ ALGORITHM(winograd)
 ALGORITHM(direct)
 
 /* The same, on all threads. */
+void prepare(const Conv *c, idx backward, const float *w, float *u, float *scratch);
+void weight_gradient(const Conv *c, const float *x, const float *dy, float *dw, float *scratch);
 void convolve(const Conv *c, idx backward, const float *x, const float *u, float *y, const Epilogue *e,
               float *scratch);

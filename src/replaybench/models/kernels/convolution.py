@@ -26,7 +26,7 @@ def _prepared(x: Tensor, weight: Tensor, stride: int) -> tuple[native.Convolutio
 
 def _output(x: Tensor, weight: Tensor, stride: int) -> Tensor:
     conv, x = _prepared(x, weight, stride)
-    return native.from_map(conv.kernels, conv.output(x, weight), conv.output_shape)
+    return native.from_map(conv.kernels, conv.convolve(x, weight), conv.output_shape)
 
 
 def _gradients(
@@ -37,7 +37,8 @@ def _gradients(
     dweight = conv.weight_gradient(x_map, dz, weight)
     if not at_x:
         return None, dweight
-    return native.from_map(conv.kernels, conv.input_gradient(dz, weight), x.shape), dweight
+    dx = conv.convolve(dz, weight, backward=True)
+    return native.from_map(conv.kernels, dx, x.shape), dweight
 
 
 class _Conv(torch.autograd.Function):

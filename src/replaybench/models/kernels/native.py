@@ -8,7 +8,7 @@ import contextlib
 import ctypes
 import functools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -19,8 +19,8 @@ from replaybench.models.kernels.pointers import LAST, at
 Shape = tuple[int, ...]
 """Images, channels, height and width."""
 
-GRADIENT = 3  # an epilogue's job
-FACTORS = 4  # rows
+FACTORS = 4
+"""The rows of a normalisation's factors. The first two are its mean and inverse deviation."""
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -33,23 +33,21 @@ class Conv(ctypes.Structure):
     _fields_ = _fields(ctypes.c_ssize_t, "images height width inputs outputs size stride")
 
 
-class Norm(ctypes.Structure):
-    """A batch normalisation's settings and the addresses of its tensors."""
+class Step(ctypes.Structure):
+    """One layer of a chain, as in `chain.c`, with the fields of its `Norm` written out."""
 
     _fields_ = [
+        ("conv", ctypes.POINTER(Conv)),
         *_fields(ctypes.c_ssize_t, "training relu groups"),
-        ("sizes", ctypes.POINTER(ctypes.c_ssize_t)),
-        *_fields(ctypes.c_void_p, "z y factors sums"),
+        *_fields(ctypes.c_void_p, "sizes z y factors sums"),
         *_fields(ctypes.c_double, "eps momentum"),
-        *_fields(ctypes.c_void_p, "gain bias running_mean running_variance batches"),
-        *_fields(ctypes.c_void_p, "shortcut"),
+        *_fields(ctypes.c_void_p, "gain bias running_mean running_variance batches shortcut"),
+        *_fields(ctypes.c_void_p, "x weight prepared"),
+        ("is_prepared", ctypes.c_ssize_t),
+        *_fields(ctypes.c_void_p, "g dz dgain dbias dweight dx"),
+        ("addends", ctypes.c_void_p * 2),
+        ("completes_below", ctypes.c_ssize_t),
     ]
-
-
-class Epilogue(ctypes.Structure):
-    """What is done to each tile of a convolution's output while it is in cache."""
-
-    _fields_ = [("job", ctypes.c_int), ("norm", ctypes.POINTER(Norm)), ("addend", ctypes.c_void_p)]
 
 
 class _ThreadState(threading.local):
@@ -76,11 +74,11 @@ def floats(count: int) -> Tensor:
     return torch.empty(count, dtype=torch.float32, device="cpu")
 
 
-def to_map(kernels: ctypes.CDLL, x: Tensor) -> Tensor:
+def to_map(kernels: ctypes.CDLL, x: Tensor, room: Tensor | None = None) -> Tensor:
     """Copy [images, channels, height, width] to the kernels' layout."""
     images, channels, height, width = x.shape
     x = x.contiguous(memory_format=LAST)
-    ours = floats(height * width * kernels.row_floats(images, channels))
+    ours = floats(height * width * kernels.row_floats(images, channels)) if room is None else room
     kernels.rearrange(images, height * width, channels, at(x), at(ours), False)
     return ours
 
@@ -109,48 +107,46 @@ class Convolution:
         self.row = kernels.row_floats(images, outputs)
         self.input_floats = height * width * kernels.row_floats(images, inputs)
         self.output_floats = down * across * self.row
-        self._prepared_floats = kernels.prepared_floats(self.conv)
-        self._scratch_floats = kernels.scratch_floats(self.conv)
+        self.prepared_floats = kernels.prepared_floats(self.conv)
+        self.scratch_floats = kernels.scratch_floats(self.conv)
+        self._stride = stride
 
-    def scratch(self) -> int:
-        """The address of working memory, with room for prepared weights before it."""
-        needed = self._prepared_floats + torch.get_num_threads() * self._scratch_floats
-        if _state.scratch.numel() < needed:
-            _state.scratch = floats(needed)
-        return _state.scratch.data_ptr() + 4 * self._prepared_floats
-
-    def prepare(self, weight: Tensor, backward: bool = False) -> int:
-        """Transform the weights, and return their address, which holds until the next call."""
-        scratch, kept = self.scratch(), _state.prepared
+    def kept_weights(self, weight: Tensor) -> int | None:
+        """Within `constant_weights`, the address of the weights as the forward pass wants them."""
+        kept = _state.prepared
         if kept is None or not isinstance(weight, torch.nn.Parameter):
-            address = scratch - 4 * self._prepared_floats
-        else:
-            key = weight.data_ptr(), weight.shape, self.conv.contents.stride, self.kernels, backward
-            if key in kept:
-                return kept[key][0].data_ptr()
-            kept[key] = floats(self._prepared_floats), weight  # nothing else may get its address
-            address = kept[key][0].data_ptr()
-        self.kernels.prepare(self.conv, backward, at(weight), address, scratch)
-        return address
+            return None
+        key = weight.data_ptr(), weight.shape, self._stride, self.kernels
+        if key not in kept:
+            room = floats(self.prepared_floats)
+            kept[key] = room, weight  # while it is held, nothing else gets its address
+            _, scratch = workspace([self])
+            self.kernels.prepare(self.conv, False, at(weight), at(room), scratch)
+        return kept[key][0].data_ptr()
 
-    def output(self, x: Tensor, weight: Tensor) -> Tensor:
-        """Convolve the map x."""
-        z, prepared = floats(self.output_floats), self.prepare(weight)
-        self.kernels.convolve(self.conv, False, at(x), prepared, at(z), None, self.scratch())
-        return z
-
-    def input_gradient(self, dz: Tensor, weight: Tensor, then: Epilogue | None = None) -> Tensor:
-        """The gradient at the input, from the gradient dz at the output."""
-        dx, prepared = floats(self.input_floats), self.prepare(weight, backward=True)
-        epilogue = None if then is None else ctypes.byref(then)
-        self.kernels.convolve(self.conv, True, at(dz), prepared, at(dx), epilogue, self.scratch())
-        return dx
+    def convolve(self, x: Tensor, weight: Tensor, backward: bool = False) -> Tensor:
+        """Convolve a map; or, `backward`, take a gradient from the output to the input."""
+        prepared, scratch = workspace([self])
+        y = floats(self.input_floats if backward else self.output_floats)
+        self.kernels.prepare(self.conv, backward, at(weight), prepared, scratch)
+        self.kernels.convolve(self.conv, backward, at(x), prepared, at(y), None, scratch)
+        return y
 
     def weight_gradient(self, x: Tensor, dz: Tensor, weight: Tensor) -> Tensor:
         """The gradient at the weights, from the gradient dz at the output."""
-        dweight = torch.empty_like(weight, memory_format=LAST)
-        self.kernels.weight_gradient(self.conv, at(x), at(dz), at(dweight), self.scratch())
+        dweight, (_, scratch) = torch.empty_like(weight), workspace([self])
+        self.kernels.weight_gradient(self.conv, at(x), at(dz), at(dweight), scratch)
         return dweight
+
+
+def workspace(convolutions: Sequence[Convolution]) -> tuple[int, int]:
+    """The addresses of room for any of these layers' transformed weights, and for their scratch."""
+    prepared = max(each.prepared_floats for each in convolutions)
+    scratch = torch.get_num_threads() * max(each.scratch_floats for each in convolutions)
+    if _state.scratch.numel() < prepared + scratch:
+        _state.scratch = floats(prepared + scratch)
+    start = _state.scratch.data_ptr()
+    return start, start + prepared * _state.scratch.element_size()
 
 
 convolution = functools.lru_cache(maxsize=1024)(Convolution)

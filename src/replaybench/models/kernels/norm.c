@@ -62,15 +62,16 @@ static void gather(const Norm *n, const Tile *tile, idx row, idx start, idx floa
 /* Work on `floats` of each of the tile's rows, from `start`. */
 void finish(Epilogue e, const Tile *tile, idx row, idx start, idx floats, float *out) {
     if (e.job == NORMALISE) normalise(e.norm, tile, row, start, floats, out);
-    if (e.addend) add(e.addend, tile, row, start, floats, out);
+    for (idx i = 0; i < 2; i++)
+        if (e.addends[i]) add(e.addends[i], tile, row, start, floats, out);
     for (idx done = 0; done < floats; done += PIECE) {
         if (e.job == MOMENTS) add_moments(e.norm, tile, row, start + done, MIN(PIECE, floats - done), out);
-        if (e.job == GRADIENT && e.norm) gather(e.norm, tile, row, start + done, MIN(PIECE, floats - done), out);
+        if (e.job == GRADIENT) gather(e.norm, tile, row, start + done, MIN(PIECE, floats - done), out);
     }
 }
 
 /* The same as a pass of its own, over the output of `c`. */
-static void finish_all(Conv c, Epilogue e, float *out) {
+void finish_all(Conv c, Epilogue e, float *out) {
     idx pixels = out_height(c) * out_width(c);
     EACH_PART(part) {
         Images own = share(c.images, c.out, 0, part);
@@ -105,7 +106,7 @@ INLINE void spread(float *rows, idx count, idx row, idx channels, Images group) 
         for (Images group = {first, first + n->sizes[number]}; group.end > group.first; group.end = 0)
 
 /* From the sums when training, and then the running statistics move as PyTorch's do. */
-static void set_factors(Conv shape, const Norm *n) {
+void set_factors(Conv shape, const Norm *n) {
     idx channels = shape.out, row = pitch(shape.images * channels);
     double totals[2][channels];
     if (n->training) *n->batches += n->groups;
@@ -129,25 +130,12 @@ static void set_factors(Conv shape, const Norm *n) {
     }
 }
 
-/* z = conv(x), and y from it. Where z is not needed again, y may be z. */
-void layer_forward(const Conv *c, const Norm *n, const float *x, const float *u, float *scratch) {
-    memset(n->sums, 0, 2 * pitch(c->images * c->out) * sizeof(double));
-    if (n->training) convolve(c, 0, x, u, n->z, &(Epilogue){MOMENTS, n}, scratch);
-    set_factors(*c, n);
-    if (!n->training && n->y == n->z) return convolve(c, 0, x, u, n->z, &(Epilogue){NORMALISE, n}, scratch);
-    if (!n->training) convolve(c, 0, x, u, n->z, NULL, scratch);
-    finish_all(*c, (Epilogue){NORMALISE, n}, n->z);
-}
-
-/* The gradients at z, gain and bias, from the gradient g at y. If the GRADIENT epilogue has not
- * `gathered` g already, that is done first. */
-void norm_backward(const Conv *shape, const Norm *n, idx gathered, float *g, float *dz, float *dgain, float *dbias,
-                   float *scratch) {
-    idx channels = shape->out, row = pitch(shape->images * channels), pixels = out_height(*shape) * out_width(*shape);
+/* The gradients at z, gain and bias, from the gradient g that the GRADIENT job has gathered. */
+void norm_backward(Conv shape, const Norm *n, const float *g, float *dz, float *dgain, float *dbias, float *scratch) {
+    idx channels = shape.out, row = pitch(shape.images * channels), pixels = out_height(shape) * out_width(shape);
     const float *z = n->z, *mean = n->factors + MEAN * row, *scale = n->factors + SCALE * row;
     float *level = scratch, *slope = scratch + row;
     double totals[2][channels];
-    if (!gathered) finish_all(*shape, (Epilogue){GRADIENT, n}, g);
     memset(dgain, 0, channels * sizeof(float)), memset(dbias, 0, channels * sizeof(float));
     EACH_GROUP(group) {
         idx start = group.first * channels, count = (group.end - group.first) * pixels;
@@ -161,7 +149,7 @@ void norm_backward(const Conv *shape, const Norm *n, idx gathered, float *g, flo
         spread(level, 2, row, channels, group);
     }
     EACH_PART(part) {
-        Images own = share(shape->images, channels, 0, part);
+        Images own = share(shape.images, channels, 0, part);
         for (idx at = 0; at < pixels * row; at += row)
             for (idx i = own.first * channels; i < own.end * channels; i += LANES) {
                 vec centred = AT(z + at + i) - AT(mean + i);

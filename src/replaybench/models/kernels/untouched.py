@@ -14,7 +14,7 @@ from replaybench.models.counting import Counter
 from replaybench.models.kernels.library import NARROWEST
 
 _METHODS = "forward", "_conv_forward", "_call_impl"
-_KNOWN: dict[type, list[Any]] = {}
+_KNOWN: dict[type, tuple[Any, ...]] = {}
 _FUNCTIONS = functional.conv2d, functional.batch_norm
 
 
@@ -23,18 +23,31 @@ def stock(*kinds: type[nn.Module]) -> None:
     _KNOWN.update({kind: _methods_of(kind) for kind in kinds})
 
 
-def _methods_of(kind: type) -> list[Any]:
-    return [getattr(kind, name, None) for name in _METHODS]
+def _methods_of(kind: Any) -> tuple[Any, ...]:
+    return kind.forward, kind._call_impl, getattr(kind, "_conv_forward", None)
 
 
 stock(nn.Conv2d, nn.BatchNorm2d, nn.ModuleList, nn.Identity)
 
 
 def is_stock(layer: nn.Module) -> bool:
-    hooks = layer._forward_hooks, layer._forward_pre_hooks
-    hooks += layer._backward_hooks, layer._backward_pre_hooks  # type: ignore[assignment]
-    changed = any(hooks) or not vars(layer).keys().isdisjoint(_METHODS)
-    return not changed and _KNOWN.get(type(layer)) == _methods_of(type(layer))
+    """The layer is of a class that the kernels know, with no hook and no method replaced."""
+    own, kind = vars(layer), type(layer)
+    if own["_forward_hooks"] or own["_forward_pre_hooks"]:
+        return False
+    if own["_backward_hooks"] or own["_backward_pre_hooks"]:
+        return False
+    return own.keys().isdisjoint(_METHODS) and _KNOWN.get(kind) == _methods_of(kind)
+
+
+def is_all_stock(network: nn.Module) -> bool:
+    """`is_stock` holds for the network and for every layer within it."""
+    layers = [network]
+    for layer in layers:  # `modules()` would spend most of its time on their names
+        if not is_stock(layer):
+            return False
+        layers += [child for child in layer._modules.values() if child is not None]
+    return True
 
 
 def is_plain_call(x: Tensor) -> bool:
