@@ -59,6 +59,11 @@ rule weights:
     output:
         update(f"{HOME}results/runs/{{run}}/weights.safetensors"),
     localrule: True
+    params:
+        cause="The run was trained again and ended with other weights than its record names. They"
+        " are in another folder of results/runs; 'dvc pull' fetches the original ones.",
+    shell:
+        "[ -s {output:q} ] || {{ echo {params.cause:q} >&2; exit 1; }}"
 
 
 rule fetch:

@@ -82,7 +82,7 @@ class SmallSources(Sources):
 class _Shrinker:
     def __init__(self, full: Plan, sources: Sources):
         self.full, self.sources = full, sources
-        changes = {"note": NOTE, "findings": {}, "scoreboard": None}
+        changes: Values = {"note": NOTE, "findings": {}, "scoreboard": None}
         changes |= {"on_code_change": "rerun", "reuse_baselines": False}
         suite = full.suite.model_copy(update=changes)
         self.plan = Plan(full.name, suite, full.own, skipped=full.skipped, smoke=True)

@@ -8,9 +8,9 @@ from replaybench.plan.runs import Run
 def failed_runs(records: Records, setbacks: Setbacks) -> dict[str, str]:
     """Return the cause for each run that failed, or whose parent or data could not be made."""
     causes = setbacks.read(UNAVAILABLE) | setbacks.read(FAILED)
-    for job, cause in list(causes.items()):
+    for job in list(causes):
         if job.startswith("download/"):
-            causes[job.rpartition("/")[0]] = cause
+            causes[job.rpartition("/")[0]] = causes[job]
     failed = {}
     for name, run in records.plan.runs.items() if causes else ():
         needed = [step for each in (run, *run.ancestors) for step in _steps(records, each)]
