@@ -98,13 +98,16 @@ def near_copy_groups(
     limits = [ON_BLANK if blank else usual for blank in on_blank]
 
     groups = np.arange(len(order))
-    known: dict[Pair, float] = {}
+    pairs, distances = np.empty((0, 2), int), np.empty(0)
+    as_number = [len(order), 1]
     for _ in range(ROUNDS):  # each looks beyond the groups so far, to join or to refute them
-        pairs = sorted(_candidates(outlines, leaves, groups) - known.keys())
-        if not pairs:
+        new = _candidates(outlines, leaves, groups)
+        new = new[~np.isin(new @ as_number, pairs @ as_number)]
+        if not len(new):
             break
-        known.update(zip(pairs, _distances(thumbnails, order[np.array(pairs)]), strict=True))
-        groups = _groups(known, limits)
+        pairs = np.concatenate([pairs, new])
+        distances = np.concatenate([distances, _distances(thumbnails, order[new])])
+        groups = _groups(pairs, distances, limits)
     return groups.tolist()
 
 
@@ -168,27 +171,32 @@ def _leaves(
         yield from _leaves(outlines, half, rng)
 
 
-def _candidates(outlines: np.ndarray, leaves: list[np.ndarray], groups: np.ndarray) -> set[Pair]:
-    """Pair each group with the images outside it whose outlines are most like its own."""
-    found = []
+def _candidates(outlines: np.ndarray, leaves: list[np.ndarray], groups: np.ndarray) -> np.ndarray:
+    """Pair each group with the images outside it whose outlines are most like its own: [n, 2]."""
+    count = len(groups)
+    best = np.full((count, CANDIDATES), -np.inf, np.float32)
+    partners = np.zeros((count, CANDIDATES), int)
     for leaf in leaves:
-        vectors = outlines[leaf].astype(np.float32)
+        vectors, rows = outlines[leaf].astype(np.float32), np.arange(len(leaf))
         scores = vectors @ vectors.T
         scores[groups[leaf, None] == groups[leaf]] = -np.inf
-        for _ in range(CANDIDATES):
-            best = np.arange(len(leaf)), scores.argmax(1)
-            found.append(np.stack([-scores[best], leaf, leaf[best[1]]], 1))
-            scores[best] = -np.inf
-    ranked = np.unique(np.concatenate(found), axis=0)
-    pairs = ranked[np.isfinite(ranked[:, 0]), 1:].astype(int)
+        for _ in range(CANDIDATES):  # each replaces the worst partner so far, if it is better
+            nearest, worst = scores.argmax(1), best[leaf].argmin(1)
+            is_new = (partners[leaf] != leaf[nearest, None]) | np.isinf(best[leaf])
+            better = is_new.all(1) & (scores[rows, nearest] > best[leaf, worst])
+            best[leaf[better], worst[better]] = scores[rows, nearest][better]
+            partners[leaf[better], worst[better]] = leaf[nearest[better]]
+            scores[rows, nearest] = -np.inf
+    ranked = np.argsort(-best, axis=None, kind="stable")[: np.isfinite(best).sum()]
+    pairs = np.stack([ranked // CANDIDATES, partners.ravel()[ranked]], 1)
     pairs = pairs[np.argsort(groups[pairs[:, 0]], kind="stable")]
     owners = groups[pairs[:, 0]]
     ranks = np.arange(len(pairs)) - np.searchsorted(owners, owners)
     wanted = ranks < CANDIDATES * np.minimum(np.bincount(groups)[owners], 4)
-    return {(low, high) for low, high in np.sort(pairs[wanted]).tolist()}
+    return np.unique(np.sort(pairs[wanted]), axis=0)
 
 
-def _groups(distances: dict[Pair, float], limits: list[Limits]) -> np.ndarray:
+def _groups(pairs: np.ndarray, distances: np.ndarray, limits: list[Limits]) -> np.ndarray:
     """Join images from the nearest pair on, keeping the close links and the isolated chains."""
     count = len(limits)
     chains, groups = DisjointSet(range(count)), DisjointSet(range(count))
@@ -202,8 +210,9 @@ def _groups(distances: dict[Pair, float], limits: list[Limits]) -> np.ndarray:
             for link in pending.pop(root, []):
                 groups.merge(*link)
 
-    for pair in sorted(distances, key=distances.__getitem__):
-        roots, distance = {chains[row] for row in pair}, distances[pair]
+    for number in np.argsort(distances, kind="stable"):
+        pair, distance = tuple(pairs[number].tolist()), float(distances[number])
+        roots = {chains[row] for row in pair}
         if len(roots) == 1:
             continue
         for root in roots:
