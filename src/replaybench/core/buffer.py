@@ -14,6 +14,11 @@ from replaybench.core.selector import Selector
 from replaybench.errors import ReplaybenchError
 
 
+def _first_of_each(batch: Batch) -> np.ndarray:
+    """The batch's rows, without those that repeat an earlier row's sample."""
+    return np.sort(np.unique(batch.ids, return_index=True)[1])
+
+
 class Buffer:
     """Its length, `contents` and `draw` cover what may be replayed, which a pool may not be."""
 
@@ -62,15 +67,13 @@ class Buffer:
         replaced by chance, so that each time is as likely to be their source, as in DER.
         """
         given = self._checked(batch, {"logits": logits, **more})
-        if len(batch) and batch.ids.max() >= len(self.offers):
-            self.offers = np.pad(self.offers, (0, 2 * int(batch.ids.max()) + 1 - len(self.offers)))
-        rows = np.sort(np.unique(batch.ids, return_index=True)[1])
-        earlier, held = self.offers[batch.ids[rows]], self._slots_of(batch)[rows]
-        self.offers[batch.ids[rows]] += (earlier == 0) | bool(given)
-        for row, slot, times in zip(rows, held, earlier, strict=True) if given else ():
-            if slot >= 0 and self.rng.integers(times + 1) == 0:
-                self._write_tensors(int(slot), row, given)
-        if len(new := rows[(earlier == 0) & (held < 0)]):
+        rows = _first_of_each(batch)
+        earlier = self._note_offers(batch.ids[rows], with_tensors=bool(given))
+        if given and earlier.any():
+            for row, slot, times in zip(rows, self._slots_of(batch)[rows], earlier, strict=True):
+                if slot >= 0 and self.rng.integers(times + 1) == 0:
+                    self._write_tensors(int(slot), row, given)
+        if len(new := rows[earlier == 0]):
             with self.selecting() as selector:
                 slots = selector.place(batch[new], self)
             for row, slot in zip(new, slots, strict=True):  # a later one may take the same slot
@@ -92,7 +95,8 @@ class Buffer:
                 f"{self.selector.settings.buffer}. First make room with `buffer.remove`."
             )
         slots = self._slots_of(batch)
-        for row in np.sort(np.unique(batch.ids, return_index=True)[1]):
+        self._note_offers(batch.ids, with_tensors=False)
+        for row in _first_of_each(batch):
             if slots[row] < 0:
                 self._write(self.filled, batch, row, None, given)
             else:
@@ -103,6 +107,14 @@ class Buffer:
         if self.selector.staged:
             raise ReplaybenchError("a staged selector decides what is dropped. Use another.")
         self.keep(np.flatnonzero(~np.isin(self.ids[: self.filled], batch.ids)))
+
+    def _note_offers(self, ids: np.ndarray, with_tensors: bool) -> np.ndarray:
+        """Count an offer of these samples, and return their counts from before it."""
+        if len(ids) and ids.max() >= len(self.offers):
+            self.offers = np.pad(self.offers, (0, 2 * int(ids.max()) + 1 - len(self.offers)))
+        earlier = self.offers[ids]
+        self.offers[ids] += (earlier == 0) | with_tensors
+        return earlier
 
     def _checked(self, batch: Batch, tensors: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
         """Those that are given, detached. Storage is made for any that is new."""

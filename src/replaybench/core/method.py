@@ -168,8 +168,9 @@ class Method:
         if not updated and self.buffer.logits is not None:
             with torch.no_grad():
                 logits = torch.cat([self.model(each.x) for each in self.chunks(batch, None, True)])
-        if self.offers_batches:
-            self.buffer.offer(batch, logits=None if self.buffer.logits is None else logits)
+        logits = None if self.buffer.logits is None else logits
+        if self.offers_batches and (self.position.epoch == 0 or logits is not None):
+            self.buffer.offer(batch, logits=logits)
 
     def learn(self, batch: Batch) -> Tensor | None:
         """Update the model. Return the batch's logits if the buffer keeps them."""

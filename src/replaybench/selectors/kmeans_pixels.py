@@ -8,8 +8,16 @@ from replaybench.core.inputs import Images
 from replaybench.core.staged import Staged
 from replaybench.selectors.kmeans import seeding
 from replaybench.spec.declare import About
+from replaybench.spec.settings import Settings
 
-ABOUT = About("k-means features", staged=True, pool=2, needs_images=True)
+
+def refuse(s: Settings, classes: int) -> str | None:
+    if s.scenario in ("permuted", "rotated"):
+        return f"kmeans_pixels reads stored pixels, which are not {s.scenario}. Use kmeans."
+    return None
+
+
+ABOUT = About("k-means features", staged=True, pool=2, needs_images=True, refuse=refuse)
 
 
 class KMeansPixels(Staged):
