@@ -42,7 +42,7 @@ def run_chain(
     """
     if sum(sizes) != len(x):
         raise ValueError(f"groups of {sizes} do not make {len(x)} images")
-    parameters = []
+    parameters: list[Tensor] = []
     for conv, norm, *_ in layers:
         parameters += conv.weight.contiguous(memory_format=LAST), norm.weight, norm.bias
     work = _Pass(x, layers, sizes, outputs, parameters)
