@@ -74,7 +74,7 @@ def test_of_two_equal_methods_one_wins_at_most_once_in_twenty(between_seeds, see
 def test_claims_and_bold_type_count_the_test_set(tmp_path, images, leads, verdict):
     report = leading_by(tmp_path, leads, scored_images=images)
     assert report.rows("claims")[0]["verdict"] == verdict
-    assert (r"\mathbf{40.0}" in report.table()) == (verdict == "inconclusive")
+    assert report.table().count("mathbf") == (verdict == "supported")
 
 
 def test_a_small_task_makes_a_mean_over_tasks_less_sure(tmp_path):

@@ -63,7 +63,7 @@ def note(
     for metric in (known.find(name) for name in metrics if name in ABBREVIATED):
         sentences.append(f"{metric.heading}: {metric.words.partition(' (')[0].lower()}.")
     if has_bold:
-        sentences.append("Bold: the best, and those not significantly worse.")
+        sentences.append("Bold: the best, and those not significantly worse, unless all are level.")
     if any(result.interim for result in results):
         sentences.append("In brackets: only the first seeds count, since later runs are missing.")
     if any(result.collapsed and result.counted for result in results):

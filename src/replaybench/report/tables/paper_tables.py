@@ -99,7 +99,7 @@ def _layout(entries: list[_Entry], hearsay: bool, suffix: str) -> TableLayout:
         label += [text(augment)] if by_augment else []
         gaps.add(len(body))
         body.append(([*label, italic(text("paper")), *map(_published, cells)], ""))
-        if verdicts:
+        if any(entry.ours and entry.printed["augment"] != "either" for entry in own):
             runs = " | ".join(dict.fromkeys(row["run_ids"] or "" for row in verdicts))
             body.append(([*[Text()] * len(label), italic(text("ours")), *map(_ours, cells)], runs))
 

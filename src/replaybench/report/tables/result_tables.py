@@ -168,8 +168,8 @@ def _bold(rivals: Sequence[list[Result]], metric: str) -> set[int]:
     for cells in rivals if known.find(metric).is_ranked else ():
         scored = [result for result in cells if result.by_seed(metric)]
         sound = [result for result in scored if not result.collapsed]
-        if len({result.scores(metric).mean for result in scored}) > 1:
-            flags = best_and_tied([result.scores(metric) for result in sound])
+        flags = best_and_tied([result.scores(metric) for result in sound])
+        if sum(flags) < len(scored):  # if all were bold, it would say nothing
             chosen |= {id(result) for result, flag in zip(sound, flags, strict=True) if flag}
     return chosen
 
