@@ -371,8 +371,9 @@ studies:
     title: Exemplar-free learning on 30 classes of CIFAR-100
     group: EFC
     note: >-
-      This study is too small to compare with the paper's figures, and EFC hardly leads FeTrIL in it. The size of the
-      problem is the cause: with the same network, passes and rates on all of CIFAR-100, there is a clear lead.
+      This study is too small to compare with the paper's figures, and EFC's lead of 1.1 points over FeTrIL from a
+      cold start is not established. The size of the problem is the likely cause:
+      with the same network, passes and rates on all of CIFAR-100, there is a clear lead.
 
       Three of the four winning pairs of rates lie at the edge of their grid, and FeTrIL had only its
       default.
@@ -396,8 +397,7 @@ studies:
     group: EFC
     note: >-
       Feature distillation differs from EFC in three things, and this control in one: it holds all features
-      alike. It has EFC's rates, and was not tuned for itself. Its first tasks were trained again on another
-      processor, and came out 0.2 to 0.8 points lower.
+      alike. It has EFC's rates, and was not tuned for itself. At each seed, both rows start from the same first task.
     settings: {lr: 3e-4, head_lr: 3e-3}  # EFC's winners in cpu_efc
     grid: {method: [efc_distilled, efc], first_classes: [null]}
     search: null
