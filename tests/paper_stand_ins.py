@@ -87,16 +87,25 @@ def write_datasets(folder):
     _mnist(mirror)
     write_images(folder / "imagenet-r", noise(24), TEST * 6, NAMES, ".jpg")
     shutil.make_archive(mirror / "imagenet-r", "tar", folder, "imagenet-r")
-    write_images(folder / "imagenet" / "train", noise(16), TRAIN, NAMES, ".JPEG")
-    write_images(folder / "imagenet" / "val", noise(4, seed=1), TEST, NAMES, ".JPEG")
+    copies = {}
+    for seed, name in enumerate(["imagenet_subset", "imagenet_1k", "imagenet_10k"]):
+        write_images(folder / name / "train", noise(16, seed=seed), TRAIN, NAMES, ".JPEG")
+        write_images(folder / name / "val", noise(4, seed=9), TEST, NAMES, ".JPEG")
+        copies[name] = folder / name
+    for seed, name in enumerate(["cloc", "cglm"]):
+        copies[name] = _timed_list(folder / name, seed)
+    return copies
+
+
+def _timed_list(folder, seed):
+    folder.mkdir()
     rows = [("path", "label", "time", "split")]
-    for number, image in enumerate(noise(40)):
+    for number, image in enumerate(noise(40, seed=seed)):
         Image.fromarray(image).save(folder / f"{number}.png")
         rows.append((f"{number}.png", number % 4, number, "train" if number % 5 else "test"))
-    with (folder / "timed.csv").open("w", newline="") as file:
+    with (folder / "list.csv").open("w", newline="") as file:
         csv.writer(file).writerows(rows)
-    copies = dict.fromkeys(["imagenet_subset", "imagenet_1k", "imagenet_10k"], folder / "imagenet")
-    return copies | dict.fromkeys(["cloc", "cglm"], folder / "timed.csv")
+    return folder / "list.csv"
 
 
 def catalog_patch(mirror):
