@@ -91,9 +91,9 @@ def test_a_reference_run_that_changes_with_no_revision_is_refused(tmp_path, monk
 
 
 def test_no_code_outside_a_family_names_one_of_its_methods():
-    """The default of the setting `method` is the exception."""
+    """The default of the setting `method` is an exception, and so is advice on names."""
     named = []
-    for file in PACKAGE.rglob("*.py"):
+    for file in set(PACKAGE.rglob("*.py")) - {PACKAGE / "spec" / "other_names.py"}:
         for name, part in parts.every("method").items():
             if part.path.parent != file.parent and name != "er":
                 if re.search(rf"""["']{name}[."']""", file.read_text()):
