@@ -18,6 +18,7 @@ from replaybench.spec import parts
 from replaybench.spec.catalog import DATASETS, Dataset, Source
 from replaybench.spec.settings import affecting
 from replaybench.spec.settings.stream import CLASS_TASKS
+from replaybench.spec.sizes import CACHED
 from replaybench.util.files import digest
 
 NOTE = "Smoke test on a few images: these are not results."
@@ -31,7 +32,8 @@ COMBINED = {"method", "selector", "adapter", "scenario", "backbone", "augment"} 
     "watching"
 )
 """In a suite of over MOST_CELLS cells, built-in code on named datasets is tried in each combination
-of these settings, and with each value of any other once on each network."""
+of these settings, and with each value of any other once on each network. On a large network,
+only the data and `freeze_backbone` are among those others."""
 Choices = frozenset[tuple[str, str]]
 
 
@@ -110,11 +112,12 @@ class _Shrinker:
         """A new small run if it would try something new, and otherwise the most similar one."""
         values, cut = _small_settings(run)
         is_users = bool(run.own_parts) or run.source.dataset not in DATASETS
-        choices = _choices(run, values)
-        if is_users or not self._is_long:
-            combined = choices
-        else:
-            combined = frozenset(choice for choice in choices if choice[0] in COMBINED)
+        choices = combined = _choices(run, values)
+        if self._is_long and not is_users:
+            combined = _only(choices, COMBINED)
+            if run.settings.backbone != CACHED and estimate.multiply_adds(run) > LARGE_NETWORK:
+                combined = _only(choices, COMBINED - {"scenario"})
+                choices = _only(choices, COMBINED | {"dataset", "split", "freeze_backbone"})
         alike = self._runs[combined]
         tried = self._tried[run.settings.backbone]
         if not alike or not choices <= tried:
@@ -130,6 +133,10 @@ def smoke_plan(full: Plan, sources: Sources) -> Plan:
     shrinker = _Shrinker(full, sources)
     shrinker.plan.studies.extend(map(shrinker.study, full.studies))
     return shrinker.plan
+
+
+def _only(choices: Choices, keys: set[str]) -> Choices:
+    return frozenset(choice for choice in choices if choice[0] in keys)
 
 
 def _choices(run: Run, values: Values) -> Choices:
