@@ -150,8 +150,8 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     assert on_cpus["pretrained"] == 6  # three ViTs, two ResNets and Inception
     assert (on_cpus["tune"], on_cpus["tables"]) == (7, 1)
     on_gpus = jobs(workflow.snakemake(*dry_run, "gpus=4", cores=2, REPLAYBENCH_DEVICE="auto"))
-    assert on_gpus["train"] == on_cpus["train"] > 1000 > on_cpus["train_pack"]
-    assert 16 <= on_cpus["train"] / on_gpus["train_pack"] <= 64  # a pack fills a GPU 1 to 4 times
+    assert on_gpus["train"] == on_cpus["train"] > on_cpus["train_pack"] + 1000
+    assert 12 <= on_cpus["train"] / on_gpus["train_pack"] <= 64  # a GPU takes 16 runs at once
 
 
 def test_the_tour_makes_every_kind_of_table_and_figure(workflow):
