@@ -12,7 +12,6 @@ log = logging.getLogger(__name__)
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 MODULES = {  # each with its distribution
     "annotated_types": "annotated-types",
-    "filelock": "filelock",
     "packaging": "packaging",
     "psutil": "psutil",
     "pydantic": "pydantic",
