@@ -17,7 +17,9 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.report import stages
 from replaybench.report.contents import contents
+from replaybench.report.site.markdown import escaped
 from replaybench.report.site.pages import pages
+from replaybench.report.tables.layout import text
 from replaybench.util.files import write_bytes
 from replaybench.util.yamlfile import parse_yaml
 
@@ -158,6 +160,7 @@ def test_no_link_of_the_site_is_broken_and_names_stay_text_in_markdown(site):
             assert (page.parent / unquote(link)).exists() or link.endswith(".csv"), (page, link)
     markdown = (site.folder / "report.md").read_text()
     assert "<img" not in markdown and "| ER-ACE | 42.5 ± 1.5 |" in markdown
+    assert escaped(text("the paper's #1")) == r"the paper's \#1"
 
 
 def test_notices_come_in_one_order_whatever_the_hash_seed(tmp_path):

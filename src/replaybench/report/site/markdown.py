@@ -10,7 +10,8 @@ MARKUP = r"[\\`*_\[\]|$~#]"
 
 def escaped(words: Text) -> str:
     """The text's HTML, with what Markdown would read as markup escaped."""
-    return re.sub(MARKUP, r"\\\g<0>", " ".join(words.html.split()))
+    line = " ".join(words.html.split()).replace("&#x27;", "'")
+    return re.sub(MARKUP, r"\\\g<0>", line)
 
 
 def table(layout: TableLayout) -> Iterator[str]:
