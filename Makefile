@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 # Some containers forbid that cache, and every process would then compile PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all setup test lint
+.PHONY: all setup test lint docs
 
 all: setup
 	@$(BIN)/replaybench build
@@ -20,6 +20,10 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: setup
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[docs]'
+	$(BIN)/mkdocs build  # it fails on a broken link or anchor
 
 setup: $(VENV)/.installed
 

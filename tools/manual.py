@@ -1,10 +1,14 @@
 """Write the manual's generated tables. Each stands between `<!-- name -->` and `<!-- end -->`."""
 
 import csv
+import math
 import re
 from pathlib import Path
 
+import numpy as np
+
 from replaybench.report.for_papers import bibliography
+from replaybench.report.stats.statistics import equivalent, estimate
 from replaybench.report.stats.verdicts import WORDS, disfavour, word
 from replaybench.report.summary import SCOREBOARD_COLUMNS
 from replaybench.spec import metrics, parts
@@ -14,14 +18,15 @@ from replaybench.spec.resolve import resolve
 from replaybench.spec.settings import TOPICS
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+DISTANCES = "Mean distance", "From seed noise alone"
 FAMILIES = {
     "online": "[Online](methods.md)",
     "task_incremental": "[Selection](selection.md#protocols)",
-    "exemplar_free": "[No exemplars](exemplar-free.md)",
-    "budgeted": "[On a budget](budgeted.md)",
+    "exemplar_free": "[Exemplar-free](exemplar-free.md)",
+    "budgeted": "[Budgeted](budgeted.md)",
     "frozen": "[Frozen features](pretrained.md)",
-    "pretrained": "[Prompts and hosts](pretrained.md#prompts)",
+    "pretrained": "[Pretrained](pretrained.md#prompts)",
 }
 
 
@@ -55,13 +60,47 @@ def agreement():
             metrics.find(row["metric"]).heading,
             row["cells"],
             f"{float(row['mean_difference']):+.1f}",
-            f"{float(row['mean_absolute_difference']):.1f}",
+            *distances(row),
             row["rank_correlation"] and f"{float(row['rank_correlation']):.2f}",
         )
         for row in reported("agreement")
     ]
-    head = "Table", "Metric", "Cells", "Mean difference", "Mean distance", "Rank correlation"
+    head = "Table", "Metric", "Cells", "Mean difference", *DISTANCES, "Rank correlation"
     return table(head, rows)
+
+
+def final_agreement():
+    final = [row for row in reported("agreement") if row["metric"].startswith("final_acc")]
+    rows = [(row["table"], row["cells"], *distances(row)) for row in final]
+    return table(["Published table", "Cells", *DISTANCES], rows)
+
+
+def distances(row):
+    return [f"{float(row[key]):.1f}" for key in ("mean_absolute_difference", "noise_distance")]
+
+
+def perfect_score():
+    """How often ER-ACE's Table 1 would be called reproduced if both sides had the paper's noise."""
+    cells = [
+        row
+        for row in reported("verdicts")
+        if (row["table"], row["metric"]) == ("ER-ACE Table 1", "final_acc") and word(row) in WORDS
+    ]
+    rng = np.random.default_rng(0)
+
+    def reproduced(cell, seeds):
+        runs = int(cell["published_runs"])
+        deviation = float(cell["published_se"]) * math.sqrt(runs)
+        ours, theirs = (rng.normal(0, deviation, count).tolist() for count in (seeds, runs))
+        return equivalent(estimate(ours), estimate(theirs))
+
+    three, ten = (np.mean([reproduced(cell, seeds) for cell in cells * 200]) for seeds in (3, 10))
+    found = [word(cell) for cell in cells].count("reproduced")
+    return (
+        f"By simulation, a perfect reimplementation would be called `reproduced` in {three:.0%} of "
+        f"the final accuracies\nof ER-ACE's Table 1 with three seeds, and in {ten:.0%} with ten. "
+        f"Ours is in {found} of {len(cells)}.\n"
+    )
 
 
 def measures():
@@ -113,13 +152,16 @@ def needs_and_cost(part):
     return ", ".join(need for need in needs if needs[need]), "" if s.budget_steps else cost
 
 
-TABLES = {each.__name__: each for each in (settings, scoreboard, agreement, measures, methods)}
+TABLES = {
+    each.__name__: each
+    for each in (settings, scoreboard, agreement, final_agreement, perfect_score, measures, methods)
+}
 
 
 def regenerated(page):
     def filled(match):
         name, *arguments = match[1].split()
-        return f"<!-- {match[1]} -->\n{TABLES[name](*arguments)}<!-- end -->"
+        return f"<!-- {match[1]} -->\n\n{TABLES[name](*arguments)}\n<!-- end -->"
 
     text = page.read_text(encoding="utf-8")
     return re.sub(r"<!-- ([\w: ]+) -->\n.*?<!-- end -->", filled, text, flags=re.DOTALL)

@@ -1,0 +1,48 @@
+"""The README's example and its headline numbers."""
+
+import csv
+import re
+
+import manual
+import pytest
+from support import ROOT, Workflow, command
+
+from replaybench.spec import parts
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_readmes_method_yields_the_readmes_table(tmp_path):
+    command("init", str(tmp_path))
+    for text, name in re.findall(r"```(?:python|yaml)\n(# (\S+)\n.*?)```", README, re.DOTALL):
+        (tmp_path / name).write_text(text)
+    Workflow(tmp_path, copy=False).snakemake()
+
+    with (tmp_path / "reports" / "mine" / "cells.csv").open() as file:
+        cells = {(row["method"], row["metric"]): row for row in csv.DictReader(file)}
+    built = [
+        float(cells[method, metric][statistic])
+        for method in ("er", "er_ace", "more_replay")
+        for metric in ("final_acc", "forgetting")
+        for statistic in ("mean", "se")
+    ]
+    shown = [float(each) for pair in re.findall(r"([\d.]+) ± ([\d.]+)", README) for each in pair]
+    assert built == pytest.approx(shown, abs=0.4)  # another processor may flip a few predictions
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
+@pytest.mark.parametrize(("study", "method"), [("full_cares", "CARES"), ("full_efc_lead", "EFC")])
+def test_the_headline_accuracies_are_the_reports(page, study, method):
+    row = next(
+        row
+        for row in manual.reported("verdicts")
+        if (row["study"], row["method"]) == (study, method) and row["equivalence"]
+    )
+    ours, published = float(row["ours"]), float(row["published"])
+    text = (ROOT / page).read_text(encoding="utf-8")
+    assert re.search(rf"{ours:.1f}%,? against [a-z ]*{published:.1f}%", text)
+
+
+def test_the_readme_counts_the_built_in_methods():
+    assert f"[{len(parts.every('method'))} others]" in README

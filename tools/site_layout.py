@@ -1,0 +1,27 @@
+"""A MkDocs hook that gives the site the repository's layout.
+
+The README is then the home page, and a relative link works both on a Git host and in the site.
+"""
+
+import re
+from pathlib import Path
+
+from mkdocs.structure.files import File, Files
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "reports/cpu/report.md"
+
+
+def linked_files(page):
+    """The files that a page shows or links to. MkDocs reports those that do not exist."""
+    targets = re.findall(r'(?:\]\(|src=")([^)#"]+)', page.read_text(encoding="utf-8"))
+    paths = ((page.parent / target).resolve() for target in targets)
+    return [path for path in paths if path.is_file()]
+
+
+def on_files(files, config):
+    pages = [page for pattern in PAGES for page in ROOT.glob(pattern)]
+    paths = sorted({*pages, *(path for page in pages for path in linked_files(page))})
+    ours = [File(str(path.relative_to(ROOT)), str(ROOT), config.site_dir, False) for path in paths]
+    of_theme = [file for file in files if file.src_dir != config.docs_dir]
+    return Files([*of_theme, *ours])
