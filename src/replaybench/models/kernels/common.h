@@ -92,9 +92,10 @@ void set_factors(Conv c, const Norm *n);
 void norm_backward(Conv c, const Norm *n, const float *g, float *dz, float *dgain, float *dbias, float *scratch);
 
 /* out[m, n] (+)= the sum over terms of a[m, k] b[k, n]. Element (i, j) of a is a[i * a_row + j * a_col].
- * The operands of a later product, `a_next` and `b_next` floats further on, are prefetched meanwhile. */
+ * Meanwhile a later product's a, which is `a_next` floats further on, and `ahead` are prefetched. */
 typedef struct { const float *a, *b; } Term;
-typedef struct { idx m, n, k, a_row, a_col, b_row, out_row, accumulate, a_next, b_next; } Product;
+typedef struct { const float *start; idx floats; } Span;
+typedef struct { idx m, n, k, a_row, a_col, b_row, out_row, accumulate, a_next; Span ahead; } Product;
 void multiply(Product p, const Term *terms, idx count, float *out);
 
 /* Wide matrices of weights are stored as panels of columns, each of which is read in one sweep. */

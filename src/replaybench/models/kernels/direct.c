@@ -57,6 +57,8 @@ void direct_convolve(Conv c, idx backward, Images own, const float *x, const flo
                         if (source >= 0)
                             terms[count++] = (Term){x + source * x_row + image * in, u + (tap * out + left) * in};
                     }
+                    const float *read_next = e.job == GRADIENT ? e.norm->z : y;
+                    product.ahead = (Span){read_next + *pixel * y_row + image * out, images * out};
                     multiply(product, terms, count, y + *pixel * y_row + image * out + left);
                 }
             finish(e, &tile, y_row, image * out, images * out, y);
@@ -80,6 +82,7 @@ void direct_weight_gradient(Conv c, Images own, const float *x, const float *dy,
                     if (source >= 0)
                         terms[count++] = (Term){x + source * x_row + image * c.in, dy + *pixel * y_row + image * c.out};
                 }
+                product.ahead = (Span){dy + (tile.pixel[0] + 4 + tap % 4 * out_width(c)) * y_row, 4 * y_row};
                 multiply(product, terms, count, scratch + tap * c.in * c.out);
             }
         }

@@ -17,7 +17,7 @@
 /* `rows` by `vectors` of the result, from (top, left), held in registers. The last vector starts at
  * column `last`. Everything is read before anything is written, so it may overlap the one before it. */
 INLINE void block(const int rows, const int vectors, const Product *p, const Term *terms, idx count, idx top,
-                  idx left, idx last, float per_row, float *out) {
+                  idx left, idx last, float pace, float *out) {
     idx column[WIDEST], a_row = p->a_row, a_col = p->a_col, b_row = p->b_row, out_row = p->out_row;
     vec sum[TALLEST][WIDEST];
     out += top * out_row + left;
@@ -25,15 +25,16 @@ INLINE void block(const int rows, const int vectors, const Product *p, const Ter
     UNROLL for (int i = 0; i < rows; i++)
         UNROLL for (int j = 0; j < vectors; j++)
             sum[i][j] = p->accumulate ? AT(out + i * out_row + column[j]) : (vec){0};
-    /* Each block prefetches its own share of the next operands. `per_row` is 1 / m. */
-    idx b_start = (left + top * vectors * LANES * per_row) * p->k, b_step = sizeof(float) * rows * vectors * LANES * per_row;
+    /* Each block prefetches its own share. `pace` is the floats of `ahead` for each multiply-add. */
+    idx ahead_step = sizeof(float) * rows * vectors * LANES * pace;
+    idx done = (left * p->m + top * vectors * LANES) * p->k * count;
+    const char *ahead = (const char *)(p->ahead.start + (idx)(done * pace));
     for (const Term *term = terms; term < terms + count; term++) {
         const float *a = term->a + top * a_row, *b = term->b + left, *end = b + p->k * b_row;
         const float *a_next = term->a + p->a_next + top * p->k;
-        const char *b_next = (const char *)(term->b + p->b_next + b_start);
         do {
             __builtin_prefetch(a_next), a_next += rows;
-            __builtin_prefetch(b_next), b_next += b_step;
+            __builtin_prefetch(ahead), ahead += ahead_step;
             vec right[WIDEST];
             UNROLL for (int j = 0; j < vectors; j++) {
                 right[j] = AT(b + column[j]);
@@ -54,10 +55,10 @@ INLINE int suits(const int rows, idx rest) {
 }
 
 #define COVER(rows, vectors) \
-    for (; suits(rows, p->m - top); top += rows) block(rows, vectors, p, terms, count, top, left, last, per_row, out);
+    for (; suits(rows, p->m - top); top += rows) block(rows, vectors, p, terms, count, top, left, last, pace, out);
 
 static void multiply_in_place(const Product *p, const Term *terms, idx count, float *out) {
-    float per_row = 1.f / p->m;
+    float pace = count ? (float)p->ahead.floats / (p->m * p->n * p->k * count) : 0;
     for (idx left = 0, vectors; left < p->n; left += vectors * LANES) {
         /* No vector is left alone: an overlapping one must share its neighbour's block. */
         idx wanted = (p->n - left + LANES - 1) / LANES, top = 0;
@@ -91,7 +92,8 @@ void multiply(Product p, const Term *terms, idx count, float *out) {
                 for (idx row = 0; row < depth; row++)
                     ALONG(j, panel_width(64)) AT(packed + row * width + j) = AT(b + row * p.b_row + j);
                 Product panel = p;
-                panel.n = panel.b_row = width, panel.k = depth, panel.b_next = 0;
+                panel.n = panel.b_row = width, panel.k = depth, panel.ahead.floats = p.ahead.floats * width / p.n / count;
+                panel.ahead.start += (left / width * count + t) * panel.ahead.floats;
                 panel.accumulate = p.accumulate || t || top;
                 multiply_in_place(&panel, &(Term){terms[t].a + top * p.a_col, packed}, 1, out + left);
             }

@@ -133,20 +133,37 @@ static void transform_inputs(Conv c, idx tile, idx tiles, idx images, const floa
     }
 }
 
+/* A narrow layer waits on its activations, and a wide one on its weights. Those are what it prefetches. */
+INLINE int is_narrow(Conv c) { return c.in < 128; }
+
+/* One twelfth of the four lines of pixels under `tiles` tiles from `tile`, moved by `margin`. */
+INLINE Span twelfth(Conv c, const float *map, idx channels, int tile, idx tiles, int margin, int number) {
+    int across = (c.width + 3) / 4, top = tile / across * 4 + margin, left = tile % across * 4 + margin;
+    idx row = pitch(c.images * channels), floats = MIN(4 * tiles, c.width) * row / 3;
+    return (Span){map + ((top + number / 3) * c.width + left) * row + number % 3 * floats, floats};
+}
+
 void winograd_convolve(Conv shape, idx backward, Images own, const float *x, const float *u, float *y,
                        Epilogue e, float *scratch) {
     Conv c = directed(shape, backward);
     Work w = lay_out(c, scratch);
     idx width = panel_width(c.out), u_plane = plane(c.in, c.out);
     float *pixel[6][6];
+    /* Twelve products prefetch the next chunk's input, and twelve each of these. */
+    const float *touched[2] = {y, e.job == NORMALISE ? e.norm->shortcut : NULL};
+    if (e.job == GRADIENT) touched[0] = e.norm->z, touched[1] = e.norm->y;
     for (Chunk chunk = {own.first}; advance(&chunk, c, own);) {
         idx image = chunk.image, images = chunk.images, tile = chunk.tile, tiles = chunk.tiles;
         transform_inputs(c, tile, tiles, images, x + image * c.in, w);
         Product product = {.m = tiles * images, .n = width, .k = c.in, .a_row = c.in, .a_col = 1, .b_row = width,
-                           .out_row = c.out, .a_next = w.v_plane, .b_next = width == c.out ? u_plane : c.in * width};
+                           .out_row = c.out, .a_next = w.v_plane};
         for (idx p = 0; p < 36; p++)
             for (idx left = 0; left < c.out; left += width) {
                 Term term = {w.v + p * w.v_plane, u + p * u_plane + left * c.in};
+                product.ahead = (Span){term.b + (width == c.out ? u_plane : c.in * width), c.in * width};
+                if (is_narrow(c) && p < 12) product.ahead = twelfth(c, x, c.in, tile + tiles, tiles, 1, p);
+                else if (is_narrow(c) && touched[p / 24])
+                    product.ahead = twelfth(c, touched[p / 24], c.out, tile, tiles, 0, p % 12);
                 multiply(product, &term, 1, w.m + p * w.m_plane + left);
             }
         const float *m = w.m;
@@ -175,10 +192,14 @@ void winograd_weight_gradient(Conv c, Images own, const float *x, const float *d
                 BOTH_WAYS(times_a, 4, 6, pixel[i][j] + at, dm + (i * 6 + j) * w.m_plane + at)
         }
         Product product = {.m = c.out, .n = c.in, .k = tiles * images, .a_row = 1, .a_col = c.out, .b_row = c.in,
-                           .out_row = c.in, .a_next = w.m_plane, .b_next = w.v_plane,
+                           .out_row = c.in, .a_next = w.m_plane,
                            .accumulate = tile || image > own.first};
-        for (idx p = 0; p < 36; p++)
+        for (idx p = 0; p < 36; p++) {
+            if (!is_narrow(c) || p < 12) product.ahead = (Span){w.v + (p + 1) * w.v_plane, product.k * c.in};
+            else if (p < 24) product.ahead = twelfth(c, dy, c.out, tile + tiles, tiles, 0, p % 12);
+            else product.ahead = twelfth(c, x, c.in, tile + tiles, tiles, 1, p % 12);
             multiply(product, &(Term){w.m + p * w.m_plane, w.v + p * w.v_plane}, 1, du + p * u_plane);
+        }
     }
     for (idx k = 0; k < c.out; k++)
         EACH_VECTOR(in, c.in)
