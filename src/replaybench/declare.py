@@ -1,6 +1,6 @@
 """What a project's own part says about itself. These names load no torch."""
 
-from replaybench.spec.declare import GROWING, NO_BUFFER, About, BaseOptions, OnlyIf
+from replaybench.spec.declare import GROWING, NO_BUFFER, PER_CLASS, About, BaseOptions, OnlyIf
 from replaybench.spec.settings import Settings
 from replaybench.spec.settings.stream import BOUNDARIES, CLASS_TASKS, SEGMENTS
 
@@ -9,6 +9,7 @@ __all__ = [
     "CLASS_TASKS",
     "GROWING",
     "NO_BUFFER",
+    "PER_CLASS",
     "SEGMENTS",
     "About",
     "BaseOptions",

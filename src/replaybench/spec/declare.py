@@ -140,7 +140,8 @@ GROWING = {"predict_over": "seen", "warm_first_task": False}
 """What a method that derives from `Growing` fixes."""
 POOLED = {"selection": "pooled"}
 PER_CLASS = "an equal share for each class"
-"""What a selector provides if it keeps `buffer // classes` samples of every class."""
+"""What a selector provides if it keeps `buffer // classes` samples of every class; and a method
+that fills the buffer itself, if it follows `buffer_per_class`."""
 
 
 def with_family(label: str, family: dict[str, Any], own: dict[str, Any]) -> About:

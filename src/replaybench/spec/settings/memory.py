@@ -162,7 +162,7 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
         yield f"'buffer' cannot be {s.buffer}: {s.method} needs a slot per class, {classes}."
     if PER_CLASS in selector.provides and s.buffer < classes:
         yield f"'buffer' cannot be {s.buffer}: its selector needs a slot per class, {classes}."
-    by_class = selector.staged or PER_CLASS in selector.provides
+    by_class = selector.staged or PER_CLASS in (*selector.provides, *chosen.method.provides)
     if s.buffer_per_class and not by_class and chosen.method.schedule != "joined":
         yield (
             f"'selector: {s.selector}' does not choose class by class, as 'buffer_per_class' "
