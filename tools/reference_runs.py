@@ -48,6 +48,11 @@ CHANGES = {
     "memo": TRANSFORMER | {"lr": 0.02, "epochs": 3, "augment": False},
     "pass": {"lr": 3e-3, "train_per_class": 20, "epochs": 3, "augment": False}
     | {"pass.feature_weight": 0.05, "pass.prototype_weight": 0.2},
+    "slca": TRANSFORMER | {"lr": 0.02, "head_lr": 0.05, "epochs": 3, "augment": False},
+    "ssre": {"lr": 1e-3, "epochs": 3, "augment": False, "ssre.feature_weight": 0.05},
+    "bic": {"epochs": 2, "train_per_class": 20},
+    "xder": {"train_per_class": 30, "epochs": 2, "augment": False},
+    "cassle": {"cassle.head_rate": 20.0},
     "gsa": {"lr": 0.003, "train_per_class": 20},
     "mose": {"lr": 0.003, "train_per_class": 15},
     "randumb": {"backbone": "flatten"},
