@@ -68,7 +68,6 @@ def time_a_suite(timer: Timer, suite: str, study: str, scratch: Path) -> None:
     timer.time("`snakemake`, with nothing to do", *snakemake)
     timer.time("`plan`", "replaybench", "plan", suite)
     timer.time("`explain`", "replaybench", "explain", "--study", study)
-    (timer.project / "reports" / suite / "manifest.json").unlink()
     timer.time("`report`, every table and figure", "replaybench", "report", suite)
     timer.time("`track`, MLflow's first sync", "replaybench", "track", suite)
     timer.time("`track`, with nothing to do", "replaybench", "track", suite)
@@ -112,6 +111,7 @@ def main() -> None:
         subprocess.run(["git", "clone", "--quiet", ROOT, clone := scratch / "clone"], check=True)
         variables = {
             "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(clone / "src"),
             "XDG_CACHE_HOME": str(scratch / "cache"),
             "DVC_NO_ANALYTICS": "1",
             "MLFLOW_DISABLE_TELEMETRY": "true",
