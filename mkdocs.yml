@@ -17,6 +17,8 @@ theme:
   font: false  # the site loads nothing from the network
   features: [navigation.sections, navigation.footer, content.code.copy, search.highlight]
 
+extra_css: [docs/site.css]
+
 plugins:
   - search
   - mkdocstrings:

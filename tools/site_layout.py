@@ -9,7 +9,8 @@ from pathlib import Path
 from mkdocs.structure.files import File, Files
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", "reports/cpu/report.md"
+REPORT = "reports/cpu/report.md"
+PAGES = "README.md", "CHANGELOG.md", "CONTRIBUTING.md", "docs/*.md", REPORT
 
 
 def linked_files(page):
@@ -21,7 +22,13 @@ def linked_files(page):
 
 def on_files(files, config):
     pages = [page for pattern in PAGES for page in ROOT.glob(pattern)]
-    paths = sorted({*pages, *(path for page in pages for path in linked_files(page))})
+    linked = [path for page in pages for path in linked_files(page)]
+    paths = sorted({*pages, *linked, *(ROOT / sheet for sheet in config.extra_css)})
     ours = [File(str(path.relative_to(ROOT)), str(ROOT), config.site_dir, False) for path in paths]
     of_theme = [file for file in files if file.src_dir != config.docs_dir]
     return Files([*of_theme, *ours])
+
+
+def on_page_markdown(markdown, page, config, files):
+    if page.file.src_uri == REPORT:  # or its hundred tables would lead every search
+        page.meta["search"] = {"boost": 0.05}
