@@ -21,7 +21,7 @@ from replaybench.plan.cells import (
     whole_grid,
 )
 from replaybench.plan.rules import check_rules
-from replaybench.plan.runs import Run, identify
+from replaybench.plan.runs import Parents, Run, identify
 from replaybench.plan.sources import NoCopyError, Sources
 from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
 from replaybench.spec import parts
@@ -195,6 +195,7 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
     if name not in config.suites:
         raise unknown("suite", name, config.suites)
     plan = Plan(name, config.suites[name], config.own)
+    parents: Parents = {}
     plan.included.update(config.included.get(name, {}))
     for study_name in dict.fromkeys(plan.suite.studies):
         study = config.studies[study_name]
@@ -203,7 +204,7 @@ def make_plan(config: Config, sources: Sources, suite: str | None = None) -> Pla
             _check_size(len(plan.runs) + _least_runs(study))
             grid = list(points(study, config.variants, sources.dataset))
             datasets = _shared_datasets(grid, sources)
-            cells = _told_apart([_cell(point, datasets, sources, plan) for point in grid])
+            cells = _told_apart([_cell(point, datasets, sources, plan, parents) for point in grid])
             if not cells:
                 raise ReplaybenchError("'exclude' removes every cell. Narrow it.")
             parent = config.studies[study.extends] if study.extends else None
@@ -300,7 +301,11 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
 
 
 def _cell(
-    point: Point, dataset_of: Callable[[Values], Dataset], sources: Sources, plan: Plan
+    point: Point,
+    dataset_of: Callable[[Values], Dataset],
+    sources: Sources,
+    plan: Plan,
+    parents: Parents,
 ) -> Cell:
     study, layers = point.study, point.layers()
     stated = {key: value for values in layers.values() for key, value in values.items()}
@@ -313,7 +318,9 @@ def _cell(
 
     def add(values: Values, seeds: list[int]) -> list[str]:
         resolved = resolve(values, dataset_of(values))
-        runs = [identify(resolved.model_copy(update={"seed": seed}), sources) for seed in seeds]
+        runs = [
+            identify(resolved.model_copy(update={"seed": seed}), sources, parents) for seed in seeds
+        ]
         plan.runs.update((each.name, each) for run in runs for each in (run, *run.ancestors))
         return [run.name for run in runs]
 

@@ -119,20 +119,25 @@ class Run:
         return "-".join([*words, f"s{s.seed}", self.run_id, self.code_hash])
 
 
+Parents = dict[str, Run]
+"""The parent runs that a plan has named so far, by their settings. Many children share each."""
+
+
 def split_name(name: str) -> tuple[str, str] | None:
     """The run id and code hash in a run's name."""
     match = re.search(r"-([0-9a-f]{12})-([0-9a-f]{8})$", name)
     return (match[1], match[2]) if match else None
 
 
-def make_run(given: Mapping[str, Any], sources: Sources) -> Run:
+def make_run(given: Mapping[str, Any], sources: Sources, parents: Parents | None = None) -> Run:
+    """Resolve these settings, and name their run."""
     name = given.get("dataset", DEFAULTS["dataset"])
     settings = resolve(given, sources.dataset(name))
-    return identify(settings, sources)
+    return identify(settings, sources, parents)
 
 
-def identify(settings: Settings, sources: Sources) -> Run:
-    """Files enter an id by their content, never by their path."""
+def identify(settings: Settings, sources: Sources, parents: Parents | None = None) -> Run:
+    """Name the run of these settings. Files enter its id by their content, never by their path."""
     source = sources.source(settings.dataset, settings.image_size, settings.split_size)
     if settings.split == "validation":
         source = sources.for_validation(source)
@@ -146,8 +151,11 @@ def identify(settings: Settings, sources: Sources) -> Run:
     if settings.pretrain_dataset:
         earlier = sources.source(settings.pretrain_dataset, settings.image_size)
         changed["pretrain_dataset"] = earlier.fingerprint
-    given = parent_settings(settings)
-    parent = make_run(given, sources) if given else None
+    parents, parent = {} if parents is None else parents, None
+    if given := parent_settings(settings):
+        if repr(given) not in parents:
+            parents[repr(given)] = make_run(given, sources, parents)
+        parent = parents[repr(given)]
     made_from = planned_origin(settings, parent)
     core = f"{CORE_REVISION}+{digest(core_edits())}" if core_edits() else str(CORE_REVISION)
     return Run(

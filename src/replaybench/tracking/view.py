@@ -49,7 +49,7 @@ def connected(project: Project) -> Iterator[Any]:
             if not remote and not database.exists():  # MLflow cannot finish one that is half made
                 database.with_suffix(".db-journal").unlink(missing_ok=True)
                 with replacing(database, project.work) as partial:
-                    MlflowClient(f"sqlite:///{partial}")
+                    _create_database(partial)
             yield MlflowClient(remote or f"sqlite:///{database}")
     except ReplaybenchError:
         raise
@@ -63,6 +63,21 @@ def connected(project: Project) -> Iterator[Any]:
         raise ReplaybenchError(
             f"MLflow failed: {explain(error).rstrip('.')}. {fix} No result is lost."
         ) from error
+
+
+def _create_database(file: Path) -> None:
+    """MLflow commits hundreds of times here. The file is flushed once, when it is whole."""
+    from mlflow import MlflowClient
+    from sqlalchemy import Engine, event
+
+    def skip_flushes(connection: Any, _: Any) -> None:
+        connection.execute("PRAGMA synchronous = OFF")
+
+    event.listen(Engine, "connect", skip_flushes)
+    try:
+        MlflowClient(f"sqlite:///{file}")
+    finally:
+        event.remove(Engine, "connect", skip_flushes)
 
 
 def _shared_prefix(project: Project) -> str:

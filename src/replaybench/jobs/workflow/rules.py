@@ -206,7 +206,10 @@ class RuleInputs:
             for index in range(len(study.cells))
         )
         names = [name for candidate in chosen if candidate for name in candidate.finals]
-        searches = [self._path(self.records.tuning_file(study)) for study in self._searches]
+        searches = []
+        for study in self._searches:
+            file = self._path(self.records.tuning_file(study))
+            searches.append(file if self._has_work(study) else ancient(file))
         tuned = [self._ticket(job) for job, runs in self._jobs.items() if runs[0].study]
         return self._ended([*names, *sorted(self._job_of.keys() - self._trials)]) + searches + tuned
 

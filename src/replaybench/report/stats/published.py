@@ -130,10 +130,10 @@ def _is_met(row: dict[str, str], texts: dict[str, str]) -> bool:
 def _compare(
     row: dict[str, str], key: dict[str, Any], cell: Cell, index: int, plan: Plan
 ) -> Match | None:
-    ours, name = cell.settings.flat(), key["datasets"][row["dataset"]]
     given = key["methods"][row["method"]] | key["settings"][row["setting"]]
-    if given["method"] != ours["method"]:
+    if given["method"] != cell.settings.method:
         return None
+    ours, name = cell.settings.flat(), key["datasets"][row["dataset"]]
     special = given.pop("for", {})
     for each in given["method"], given.get("selector"), name:
         given |= special.get(each, {})

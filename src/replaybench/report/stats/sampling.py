@@ -1,7 +1,7 @@
 """What a finite test set leaves uncertain: the sampling error of a metric, and chance level."""
 
 from collections.abc import Sequence
-from statistics import fmean, harmonic_mean
+from statistics import fmean
 from typing import Any
 
 from replaybench.plan.runs import Run
@@ -40,11 +40,11 @@ def metric_variance(run: Run, record: Record, name: str, value: float) -> float:
 def effective_images(run: Run, record: Record, over: metrics.Average) -> float:
     """How many equally weighted images would measure this kind of average as precisely."""
     per_task, per_class = _test_sizes(run, record)
-    by_task = len(per_task) * harmonic_mean(per_task)
+    by_task = _as_if_equal(per_task)
     images = {
         "images": sum(per_task),
         "tasks": by_task,
-        "classes": len(per_class) * harmonic_mean(per_class),
+        "classes": _as_if_equal(per_class),
         "one class": min(per_class),
         "time": by_task / 2,  # early tasks weigh more, which at most doubles the variance
         "changes": by_task / 2 * max(1, len(per_task) - 1) / len(per_task),
@@ -52,6 +52,11 @@ def effective_images(run: Run, record: Record, over: metrics.Average) -> float:
     if REPEATS in parts.find("scenario", run.settings.scenario).about.provides:
         return images / len(record["task_classes"])  # every task shows the same images
     return images
+
+
+def _as_if_equal(sizes: Sequence[float]) -> float:
+    """The images, in groups of one size, that give a mean over groups the same variance."""
+    return len(sizes) ** 2 / sum(1 / size for size in sizes) if all(sizes) else 0
 
 
 def _test_sizes(run: Run, record: Record) -> tuple[list[float], list[float]]:

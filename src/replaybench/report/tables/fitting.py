@@ -35,6 +35,7 @@ TEXT_WIDTHS = 200, 160, 130, 110, 90, 75
 TEXT_WIDTH_WHEN_SPLIT = 110
 
 
+@functools.cache
 def width_of(cell: Text) -> float:
     """The width of a cell on one line, in points."""
     width = _plain_width(cell.plain.replace(" ± ", "±")) + 0.48 * EM * cell.plain.count(" ± ")

@@ -1,5 +1,6 @@
 """A table before it is set, so that LaTeX and the web page show the same one."""
 
+import functools
 import html
 import itertools
 import re
@@ -31,6 +32,7 @@ MATHS = {
 }
 
 
+@functools.cache
 def _greek() -> dict[str, str]:
     """The letters that LaTeX has a command for."""
     small = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma"

@@ -128,13 +128,15 @@ class StreamSettings(BaseOptions):
 
     def smallest_task(self, classes: int) -> int:
         """The fewest classes of any task that arrives, where tasks are made of classes."""
-        stops = range((self.stop_after_task or self.tasks) + 1)
-        met = [self.model_copy(update={"stop_after_task": n}).classes_met(classes) for n in stops]
-        return min(after - before for before, after in itertools.pairwise([0, *met[1:]]))
+        stops = range(1, (self.stop_after_task or self.tasks) + 1)
+        met = [self._classes_after(tasks, classes) for tasks in stops]
+        return min(after - before for before, after in itertools.pairwise([0, *met]))
 
     def classes_met(self, classes: int) -> int:
         """How many of `classes` arrive before the stream ends."""
-        tasks = self.stop_after_task or self.tasks
+        return self._classes_after(self.stop_after_task or self.tasks, classes)
+
+    def _classes_after(self, tasks: int, classes: int) -> int:
         if self.task_classes:
             return sum(map(len, self.task_classes[:tasks]))
         if first := self.first_classes:
