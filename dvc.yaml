@@ -1,23 +1,20 @@
-# `watch` and `plan` are cheap. They write the names of the suite's data and runs, and a name changes
-# with anything that can change a result. So a later stage runs only after such an edit, and
-# Snakemake then makes only what is missing. Without `persist`, DVC would empty an out first.
+# `plan` is cheap. It writes the names of the suite's data and runs, and a name changes with
+# anything that can change a result. So a later stage runs only after such an edit, and Snakemake
+# then makes only what is missing. Without `persist`, DVC would empty an out first.
 stages:
-  watch:
-    cmd: replaybench stage watch
-    params:
-      - params.yaml:
+  local:
+    cmd: replaybench stage local
     outs:
-      - .work/watched: {cache: false, persist: true}
+      - local.yaml: {cache: false, persist: true}
   plan:
     cmd: replaybench stage plan
     params:
       - params.yaml:
-    # `watch` keeps the entries under .work/watched, which are links to your parts and datasets.
+    # List your plugins, datasets and other inputs. If one is missing, `dvc repro` prints its line.
     deps:
-      - .work/watched/replaybench
-      - .work/watched/local.yaml
-      - .work/watched/replaybench-workflow
-      - .work/watched/workflow
+      - local.yaml
+      - src/replaybench
+      - workflow
     outs:
       - reports/${suite}/plan: {cache: false, persist: true}
   data:

@@ -7,12 +7,77 @@ import pytest
 from support import ROOT, TINY, Workflow, command, noise, trained_in, write_images
 
 from replaybench.cli.scaffold import TEMPLATE
+from replaybench.errors import ReplaybenchError
+from replaybench.spec.project import Project
+from replaybench.tracking.versions import run_stage
 
 OWN = "methods/margin_replay.py"
 
 
 def test_the_checkouts_stages_are_those_of_a_new_project():
-    assert (ROOT / "dvc.yaml").read_text() == (TEMPLATE / "dvc.yaml.in").read_text()
+    ours = (ROOT / "dvc.yaml").read_text().replace("src/replaybench\n      - workflow", "methods")
+    assert ours == (TEMPLATE / "dvc.yaml.in").read_text()
+
+
+def photo_project(root):
+    command("init", str(root))
+    write_images(root / "my photos", noise(40, 12), [0, 1, 2, 3] * 10, "abcd")
+    settings = TINY | {"dataset": "my photos", "selector": "cares", "encoder": "pixels"}
+    study = {"settings": settings, "grid": {"method": ["er", "margin_replay"]}, "figures": []}
+    params = {"suite": "mine", "suites": {"mine": ["tiny"]}, "studies": {"tiny": study}}
+    (root / "params.yaml").write_text(json.dumps(params | {"own": {"methods": [OWN]}}))
+    return root
+
+
+def add_lines(root, message):
+    """Paste the lines that a message gives into dvc.yaml, and return what they name."""
+    lines = sorted({line for line in message.splitlines() if line.startswith("      - ")})
+    text = (root / "dvc.yaml").read_text()
+    (root / "dvc.yaml").write_text(text.replace("- methods", "\n".join(["- methods", *lines])))
+    return [json.loads(line.removeprefix("      - ")) for line in lines]
+
+
+def refusal(stage, root):
+    with pytest.raises(ReplaybenchError) as error:
+        run_stage(stage, Project(root))
+    return str(error.value)
+
+
+def test_plan_gives_the_line_for_each_input_that_dvc_would_not_see(tmp_path):
+    root = photo_project(tmp_path / "project")
+    (root / "my photos/d").rename(tmp_path / "linked")
+    (root / "my photos/d").symlink_to(tmp_path / "linked")
+    assert add_lines(root, refusal("plan", root)) == [str(tmp_path / "linked"), "my photos"]
+    run_stage("plan", Project(root))
+    assert (root / "reports/mine/plan/runs.json").exists()
+
+
+@pytest.mark.parametrize("stage", ["watch", "plan"])
+def test_an_outdated_dvc_yaml_gets_its_upgrade_step(tmp_path, stage):
+    stages = {name: {"cmd": f"replaybench stage {name}"} for name in ("watch", "plan")}
+    (tmp_path / "dvc.yaml").write_text(json.dumps({"stages": stages}))
+    assert "Run 'replaybench init' in an empty folder" in refusal(stage, tmp_path)
+
+
+def test_a_temporary_experiment_has_the_local_settings_and_all_images_or_stops(
+    tmp_path, monkeypatch
+):
+    root = photo_project(tmp_path / "project")
+    add_lines(root, refusal("plan", root))
+    shutil.copytree(root, copy := tmp_path / "copy")
+    (copy / ".dvc").mkdir()
+    monkeypatch.setenv("DVC_ROOT", str(root))
+    (root / "local.yaml").write_text("threads: 3")
+    run_stage("local", Project(copy))
+    assert Project(copy).machine.threads == 3
+    run_stage("plan", Project(copy))
+
+    write_images(root / "my photos", noise(1, 12, seed=1), [0], "a", ".bmp")
+    assert "my photos/a/0.bmp is missing" in refusal("plan", copy)
+    shutil.rmtree(copy / "my photos")
+    assert "my photos/a/0.bmp is missing" in refusal("plan", copy)
+    shutil.rmtree(copy / "reports")
+    assert "'-C PATH'" in refusal("plan", copy)
 
 
 def test_init_adds_its_rules_to_a_gitignore_that_is_there(tmp_path):
@@ -24,16 +89,14 @@ def test_init_adds_its_rules_to_a_gitignore_that_is_there(tmp_path):
 
 @pytest.mark.slow
 def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
-    command("init", str(root := tmp_path / "my project"))
+    root = photo_project(tmp_path / "my project")
     project = Workflow(root, copy=False)
     if zsh := shutil.which("zsh"):
         project.variables["SHELL"] = zsh
     project.variables["SNAKEMAKE_ARGS"] = "--cores 1"
-    write_images(root / "my photos", noise(40, 12), [0, 1, 2, 3] * 10, "abcd")
-    settings = TINY | {"dataset": "my photos", "selector": "cares", "encoder": "pixels"}
-    study = {"settings": settings, "grid": {"method": ["er", "margin_replay"]}, "figures": []}
-    params = {"suite": "mine", "suites": {"mine": ["tiny"]}, "studies": {"tiny": study}}
-    (root / "params.yaml").write_text(json.dumps(params | {"own": {"methods": [OWN]}}))
+    assert add_lines(root, refusal("plan", root)) == ["my photos"]
+    (root / "prior.txt").write_text("1")
+    project.edit(OWN, "old - handicap", "old - handicap * int(open('prior' + '.txt').read())")
     (abandoned := root / "data/stores/abandoned-0/private").parent.mkdir(parents=True)
     abandoned.write_text("an earlier try")
     project.call("git", "init", "--quiet")
@@ -45,11 +108,17 @@ def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
             name for change in status.get("plan", ()) for name in change["changed deps"]
         }, status
 
-    assert trained_in(project.call("dvc", "repro")) == [("er", 0), ("margin_replay", 0)]
+    output = project.call("dvc", "repro", fails=True)
+    assert trained_in(output) == [("er", 0), ("margin_replay", 0)]
+    assert add_lines(root, output) == ["prior.txt"]
+    pipeline = (root / "dvc.yaml").read_bytes()
+    assert trained_in(project.call("dvc", "repro")) == []
+    assert (root / "dvc.yaml").read_bytes() == pipeline
     assert changed() == (set(), {})
     project.edit(OWN, "old - handicap", "old - 2 * handicap")
+    (root / "prior.txt").write_text("2")
     write_images(root / "my photos", noise(1, 12, seed=1), [0], "a", ".bmp")
-    assert changed()[0] == {".work/watched/my photos", f".work/watched/{OWN}"}
+    assert changed()[0] == {"my photos", "methods", "prior.txt"}
     (root / "my photos/a/0.bmp").unlink()
 
     project.commit()
@@ -83,4 +152,4 @@ def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
         files = [file.relative_to(clone.root) for file in clone.root.glob(pattern)]
         assert len(files) == count
         assert all((clone.root / f).read_bytes() == (root / f).read_bytes() for f in files)
-    assert trained_in(clone.call("dvc", "repro", "train")) == []
+    assert trained_in(clone.call("dvc", "repro", "--force", "--allow-missing", "train")) == []

@@ -146,12 +146,10 @@ def plan(
 
 
 @app.command(hidden=True)
-def stage(name: Annotated[str, typer.Argument(help="watch or plan.")]) -> None:
+def stage(name: Annotated[str, typer.Argument(help="local or plan.")]) -> None:
     """One of the first stages of dvc.yaml."""
     with short_errors():
-        if name not in versions.FIRST_STAGES:
-            raise unknown("stage", name, versions.FIRST_STAGES)
-        versions.FIRST_STAGES[name](_records(None))
+        versions.run_stage(name, Project.here())
 
 
 @app.command()

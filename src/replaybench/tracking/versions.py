@@ -1,53 +1,68 @@
-"""Tell DVC what a suite reads, and which of the project's data and weights are the suite's.
+"""The work of DVC's stages: name the suite's data and runs, and show DVC only those."""
 
-DVC hashes only what dvc.yaml names. So the stage `watch` names each of the suite's own files and
-datasets there, through a link under .work/watched: a link has the same name on every machine, and
-can stand for something that is absent.
-"""
-
-import io
 import os
 import re
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from ruamel.yaml import YAML
-
-from replaybench.errors import ReplaybenchError
-from replaybench.plan.freeze import observed_files
+from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan.checks import checked_plan
 from replaybench.plan.grid import Plan
 from replaybench.plan.raw import raw_data
 from replaybench.plan.records import Records
 from replaybench.report import manifest
 from replaybench.spec import parts
-from replaybench.spec.imports import PACKAGE
-from replaybench.spec.own.copying import code_files
 from replaybench.spec.own.files import content_hash
-from replaybench.spec.project import SHIPPED, Project
-from replaybench.util.files import digest, locate, write_bytes, write_json
+from replaybench.spec.project import Project
+from replaybench.tracking import dependencies
+from replaybench.util.files import digest, write_bytes, write_json
 
-WATCHED = ".work/watched"
 MARK = "# Written by replaybench: DVC versions only what is listed here.\n"
 WEIGHTS_FILES = "backbone_weights", "encoder_weights"
 PROJECT_FILES = """params.yaml Snakefile profiles workflow .gitignore dvc.yaml dvc.lock .dvc
     .dvcignore data/.dvcignore results/.dvcignore reports/_mlflow.json"""
 
 
-def watch(records: Records) -> None:
-    _link(records.project, _inputs(records))
-    _keep_out_of_git(records.project, records.plan)
+def provide_local_settings(project: Project) -> None:
+    """The stage `local`: make sure that local.yaml exists, since the stage `plan` depends on it.
+
+    Git does not track that file, so an experiment's temporary copy takes it from the project.
+    """
+    file = project.root / "local.yaml"
+    if file.exists():
+        return
+    text = b""
+    if original := dependencies.original_project(project.root):
+        if (original / file.name).exists():
+            text = (original / file.name).read_bytes()
+        text += b"\n# Copied for an experiment.\n"  # a change, so that DVC does not skip `plan`
+    write_bytes(file, text)
 
 
-def write_plan(records: Records) -> None:
-    """Each later stage depends on one of these files."""
+def plan_suite(project: Project) -> None:
+    """The stage `plan`: check that DVC sees the suite's inputs, and write what it must make."""
+    dependencies.plan_stage(project.root)
+    try:
+        records = Records(project, checked_plan(project, None))
+        dependencies.check_copy(records)
+    except ReplaybenchError as error:
+        if dependencies.original_project(project.root):
+            raise ReplaybenchError(f"{error}\n{dependencies.COPY_HINT}") from None
+        raise
+    _keep_out_of_git(project, records.plan)
+    dependencies.check_deps(records)
+    _write_plan(records)
+
+
+def _write_plan(records: Records) -> None:
+    """Write one file for each later stage, which changes whenever that stage has work to do."""
     project, plan = records.project, records.plan
     measured = [
         (part.about.label, parts.own_code_of((part,))) for part in parts.every("metric").values()
     ]
-    quoted = [content_hash(file) for file in _quoted(records)]
+    quoted = [content_hash(file) for file in dependencies.quoted_files(records)]
     names = {
-        "data": {"watched": sorted(_inputs(records, observed=False)), "data": _data_of(plan)},
+        "data": {"data": _data_of(plan)},
         "runs": {
             study.name: [
                 [each.trials, each.finals] for cell in study.cells for each in cell.candidates
@@ -63,7 +78,15 @@ def write_plan(records: Records) -> None:
         write_json(project.report(plan.name) / "plan" / f"{name}.json", content)
 
 
-FIRST_STAGES = {"watch": watch, "plan": write_plan}
+FIRST_STAGES = {"local": provide_local_settings, "plan": plan_suite}
+
+
+def run_stage(name: str, project: Project) -> None:
+    """Run one of the stages of dvc.yaml that come before Snakemake's."""
+    if name not in FIRST_STAGES:
+        dependencies.plan_stage(project.root)  # an outdated dvc.yaml is the likely cause
+        raise unknown("stage", name, FIRST_STAGES)
+    FIRST_STAGES[name](project)
 
 
 def hand_over(stage: str, records: Records) -> None:
@@ -76,16 +99,14 @@ def hand_over(stage: str, records: Records) -> None:
         return
     if stage == "data":
         _show_only(project.root / "data", ("stores", "streams", "features"), _data_of(plan))
-        return _lock_what_is_watched(project)
+        return
     names = {run.name_under(each) for run in plan.runs.values() for each in run.known_hashes}
     found = [path for path in map(records.find, plan.runs) if path]
     folders = [f"runs/{name}" for name in sorted(names | {path.stem for path in found})]
     _show_only(project.runs.parent, ["runs"], folders)
     (project.report(plan.name) / "records").mkdir(exist_ok=True)
     _list_for_git(records)
-    if records.observed():
-        _link(project, _inputs(records))
-        _lock_what_is_watched(project)
+    dependencies.check_deps(records)  # only now is it known what the new runs read
 
 
 def _data_of(plan: Plan) -> list[str]:
@@ -109,71 +130,6 @@ def _show_only(top: Path, folders: Iterable[str], names: Iterable[str]) -> None:
     file = top / ".dvcignore"
     users = file.read_text("utf-8").partition(MARK)[0] if file.exists() else ""
     write_bytes(file, "".join([re.sub(r"(?<=.)\Z", "\n", users), MARK, *lines]).encode())
-
-
-def _own_code(records: Records) -> list[Path]:
-    """With what its runs have read. A file that they missed is watched through its folder."""
-    root, found = records.project.root, set(code_files(parts.user_files()))
-    for path in observed_files(records):
-        place = next(each for each in (path, *path.parents) if each.exists())
-        found |= set() if root.is_relative_to(place) else {place}
-    return sorted(found)
-
-
-def _quoted(records: Records) -> list[Path]:
-    names = (study.study.quoted for study in records.plan.studies)
-    return sorted({locate(name, records.project.root) for name in names if name})
-
-
-def _inputs(records: Records, observed: bool = True) -> dict[str, Path]:
-    """By the names of their links."""
-    project, plan = records.project, records.plan
-    own = _own_code(records) if observed else code_files(parts.user_files())
-    own += _quoted(records)
-    found = {"replaybench": PACKAGE, "local.yaml": project.root / "local.yaml"}
-    found |= {"replaybench-workflow": SHIPPED / "workflow", "workflow": project.root / "workflow"}
-    for path in sorted({*own, *raw_data(plan.runs.values(), project.root)}):
-        inside = path.is_relative_to(project.root)
-        name = path.relative_to(project.root).as_posix() if inside else f"elsewhere/{path.name}"
-        if not any(map(path.is_relative_to, found.values())):
-            name = name.replace("${", "$_{")  # or DVC would fill it in
-            found[name if name not in found else f"{name}-{len(found)}"] = path
-    return found
-
-
-def _link(project: Project, inputs: dict[str, Path]) -> None:
-    """DVC has read the earlier list, and needs its entries to exist until this call ends."""
-    yaml, file = YAML(), project.root / "dvc.yaml"
-    yaml.indent(sequence=4, offset=2)
-    pipeline = yaml.load(file) if file.exists() else {}
-    if not (stage := pipeline.get("stages", {}).get("plan")):
-        raise ReplaybenchError("dvc.yaml has no stage 'plan'. Copy the one that 'init' writes.")
-    earlier = [dep for dep in stage.get("deps", ()) if dep.startswith(WATCHED)]
-    targets = {f"{WATCHED}/{name}": path for name, path in inputs.items()}
-    shutil.rmtree(project.root / WATCHED, ignore_errors=True)  # which follows no link
-    (project.root / "local.yaml").touch()
-    (nothing := project.work / "nothing").mkdir(exist_ok=True, parents=True)
-    for name, path in (*targets.items(), *((name, nothing) for name in earlier)):
-        link, above = project.root / name, (project.root / step for step in Path(name).parents[:-2])
-        if not link.exists() and not any(map(Path.is_symlink, above)):
-            link.parent.mkdir(parents=True, exist_ok=True)
-            link.symlink_to(path if path.exists() else nothing)
-    if earlier != list(targets):
-        stage["deps"] = [*(dep for dep in stage.get("deps", ()) if dep not in earlier), *targets]
-        yaml.dump(pipeline, text := io.BytesIO())
-        write_bytes(file, text.getvalue())
-
-
-def _lock_what_is_watched(project: Project) -> None:
-    """DVC read dvc.yaml before `watch` added to it, so dvc.lock lacks the new entries."""
-    from dvc.repo import Repo
-
-    if (project.root / WATCHED).exists():
-        with Repo(str(project.root)) as repo, repo.lock:
-            for stage in repo.index.stages:
-                if stage.addressing == "plan" and stage.changed_deps():
-                    stage.save_deps()
-                    stage.dump(update_pipeline=False)
 
 
 def _keep_out_of_git(project: Project, plan: Plan) -> None:
@@ -211,16 +167,11 @@ def _list_for_git(records: Records) -> None:
     used = {records.find(name) or records.divergence(name) for name in plan.runs}
     used |= {records.tuning_file(study) for study in plan.studies if study.study.search}
     kept = (f for kind in ("records", "diverged", "tuning") for f in report.glob(f"{kind}/*.json"))
-    lines = [
-        f":({magic}){path.relative_to(project.root)}\n"
-        for magic, own in [
-            (
-                "literal",
-                [*paths, *filter(Path.is_file, _own_code(records)), *_quoted(records), report],
-            ),
-            ("literal,exclude", sorted(set(kept) - used)),
-        ]
-        for path in own
-        if path.exists() and path.is_relative_to(project.root)
-    ]
+    paths += filter(Path.is_file, dependencies.plugin_files(records))
+    paths += [*dependencies.quoted_files(records), report]
+    lines = []
+    for magic, files in ("literal", paths), ("literal,exclude", sorted(set(kept) - used)):
+        for path in files:
+            if path.exists() and path.is_relative_to(project.root):
+                lines.append(f":({magic}){path.relative_to(project.root)}\n")
     write_bytes(project.work / "to-commit", os.fsencode("".join(lines)))
