@@ -23,7 +23,7 @@ def linked_files(page):
 def on_files(files, config):
     pages = [page for pattern in PAGES for page in ROOT.glob(pattern)]
     linked = [path for page in pages for path in linked_files(page)]
-    paths = sorted({*pages, *linked, *(ROOT / sheet for sheet in config.extra_css)})
+    paths = sorted({*pages, *linked, ROOT / "docs" / "site.css"})
     ours = [File(str(path.relative_to(ROOT)), str(ROOT), config.site_dir, False) for path in paths]
     of_theme = [file for file in files if file.src_dir != config.docs_dir]
     return Files([*of_theme, *ours])
