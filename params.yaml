@@ -33,10 +33,10 @@ suites:
               cpu_expanding_short, cpu_si_blurry]
     findings:
       ER-ACE: >-
-        Tables 1 and 2 hold as wholes: our accuracies follow the paper's closely, in nearly the same order. ER-ACE
+        Our accuracies match Tables 1 and 2 to within 2 points on average, in nearly the same order. ER-ACE
         beats ER without augmentation, and is not shown to with it. Appendix K, on little data, is not reproduced.
       CARES: >-
-        Not reproduced. On a stream in chunks, CARES is far below its published accuracy on CIFAR-100, and no better than
+        Not reproduced. On class-incremental CIFAR-100, CARES is far below its published accuracy, and no better than
         the other selectors. On the task-incremental protocol it is not shown to beat a class-balanced random choice. All of
         the paper's figures are second-hand.
       EFC: >-
@@ -46,10 +46,12 @@ suites:
       DietCL: >-
         In a small study DietCL gains from a larger budget, but is not shown to beat the paper's replay baseline or
         plain replay.
-      ARC: On stored features, its paper's ViT's among them, ARC helps models that lean towards the newest task, and no others.
+      ARC: >-
+        On frozen ViT-B/16 and DINOv2 features, ARC helps classifiers that are biased towards the newest task, and is not
+        shown to help others.
       MNIST: >-
-        At ten seeds, Split, Permuted and Rotated MNIST hold as wholes, and DER++ beats ER with every buffer. One cell of 21
-        is lower.
+        With ten seeds, Split, Permuted and Rotated MNIST match to within a point on average, and DER++ beats ER with every
+        buffer. One cell of 21 is lower.
       Newer baselines: >-
         On ViT-B/16 features, SimpleCIL and RanPAC are reproduced. In RAR's table, ER is reproduced and RAR is higher. The
         other methods have no first-hand figure at a protocol that we have run.

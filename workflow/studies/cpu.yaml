@@ -3,7 +3,7 @@
 
 studies:
   cpu_cifar10:
-    title: Split CIFAR-10, 200 buffer slots
+    title: Split CIFAR-10, buffer of 200
     group: ER-ACE
     note: >-
       This is the whole of Split CIFAR-10 at the authors' learning rates. ER and ER-ACE differ in their head
@@ -49,19 +49,19 @@ studies:
       looks up, and our augmentation draws the same 162 crops and mirrors. Chance alone would flag two or
       three cells.
 
-      Augmented ER-ACE with 1,000 slots is lower. Our three seeds lie unusually close together, and with the
+      Augmented ER-ACE with a buffer of 1,000 is lower. Our three seeds lie unusually close together, and with the
       paper's deviation the gap would be within noise; but the authors' search has 55.0 there, which is
       higher still.
 
-      The authors' search did not cover 50 slots, so we cannot confirm their rate for augmented ER, nor
+      The authors' search did not cover a buffer of 50, so we cannot confirm their rate for augmented ER, nor
       their α for DER++. We follow their code, which gives 0.25; the smallest buffer that they searched
       prefers 0.75, which we have not tried.
 
-      Augmented SS-IL with 1,000 slots is lower. The authors' search has 45.8 ± 1.0 for it, and 34.5 ± 0.7
-      with 200 slots. Ours are within noise of those, and the published figures are above them. Distillation
+      Augmented SS-IL with a buffer of 1,000 is lower. The authors' search has 45.8 ± 1.0 for it, and 34.5 ± 0.7
+      with a buffer of 200. Ours are within noise of those, and the published figures are above them. Distillation
       does not explain it, since in that search it costs 2 to 5 points.
 
-      MIR's anytime accuracy with 1,000 slots is lower, though its final accuracy agrees. The second and
+      MIR's anytime accuracy with a buffer of 1,000 is lower, though its final accuracy agrees. The second and
       third tasks score under 5% as they end, where ER's score about 70%, and are learned only later, from
       the buffer. Scoring every 100 steps adds only about a point.
 
@@ -93,7 +93,7 @@ studies:
 
   cpu_table2:
     extends: online_20_tasks
-    title: Split CIFAR-100, 10,000 buffer slots
+    title: Split CIFAR-100, buffer of 10,000
     group: ER-ACE
     note: >-
       The paper reports the better of with and without augmentation. For iid, ER and ER-ACE we chose that on
@@ -197,7 +197,7 @@ studies:
 
   cpu_cares:
     extends: cares_cifar100
-    title: Task-incremental CIFAR-100, 100 slots, with a ResNet-18 encoder
+    title: Task-incremental CIFAR-100, buffer of 100, with a ResNet-18 encoder
     settings: {encoder: timm/resnet18.a1_in1k, encoder_size: 128, encoder_resize: pytorch}
     grid: {method: [uniform, uniform_tuned, class_balanced, cares]}
     include:
@@ -209,7 +209,7 @@ studies:
     overrides: {ocs: {ocs.exact: false}}
 
   cpu_cares_imbalanced:
-    title: Task-incremental CIFAR-100, imbalanced, 100 slots, with a ResNet-18 encoder
+    title: Task-incremental CIFAR-100, imbalanced, buffer of 100, with a ResNet-18 encoder
     group: CARES
     note: >-
       The optimiser matters more than the selector, as the two rows for uniform show. The baselines train at
@@ -240,7 +240,7 @@ studies:
 
   cpu_cares_conditions:
     extends: cpu_cares_imbalanced
-    title: Task-incremental CIFAR-100, balanced or noisy, 100 slots, with a ResNet-18 encoder
+    title: Task-incremental CIFAR-100, balanced or noisy, buffer of 100, with a ResNet-18 encoder
     group: CARES
     note: >-
       CARES keeps far fewer wrong labels, but gains no accuracy by that, probably because this protocol
@@ -256,7 +256,7 @@ studies:
     group: CARES
     note: >-
       These readings were chosen after seeing the first results. At the baselines' rate CARES beats uniform,
-      but at neither rate is it shown to beat a class-balanced random choice. With one slot per class at the
+      but at neither rate is it shown to beat a class-balanced random choice. With one exemplar per class at the
       end, coverage has little to decide.
     grid: {method: [uniform, class_balanced_untuned, cares_untuned, cares_full_batch]}
     tables: [{columns: [], metrics: [final_acc, forgetting_signed]}]
@@ -352,7 +352,7 @@ studies:
 
   cpu_cares_small:  # a fifth of the protocol, so that a BCSR run takes half an hour
     extends: cpu_cares_imbalanced
-    title: Four tasks of CIFAR-100, imbalanced, 20 slots, with a ResNet-18 encoder
+    title: Four tasks of CIFAR-100, imbalanced, buffer of 20, with a ResNet-18 encoder
     group: CARES
     note: >-
       CARES is behind BCSR on every seed. It runs about 80 times as fast, or three times as fast if one run

@@ -50,7 +50,7 @@ variants:
 
 studies:
   cares_cifar100:  # Table 1
-    title: Task-incremental CIFAR-100, 100 slots
+    title: Task-incremental CIFAR-100, buffer of 100
     settings:
       <<: &inception {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear}  # torchvision's weights
       dataset: cifar100
@@ -93,7 +93,7 @@ studies:
 
   cares_tiny_imagenet:  # Table 2 and Figure 1
     extends: cares_cifar100
-    title: Task-incremental Tiny-ImageNet, 200 slots
+    title: Task-incremental Tiny-ImageNet, buffer of 200
     settings:
       {dataset: tiny_imagenet, buffer: 200, batch_size: 100, replay_batch_size: 20, task_replay.samples: 20}
     published:

@@ -9,7 +9,7 @@ studies:
     title: Split MNIST
     group: MNIST
     note: >-
-      ER with 200 slots is lower. The data, the network's size, the rate and the batches are the paper's. That cell
+      ER with a buffer of 200 is lower. The data, the network's size, the rate and the batches are the paper's. That cell
       has the lowest rate, so the first weights matter most there. The authors draw their head's by Xavier's rule,
       and we keep PyTorch's. In a trial with their rule, which has no records here, the same ten seeds gave 79.1 ± 0.5, which closes two fifths of the gap
       and leaves the rest within noise.

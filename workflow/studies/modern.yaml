@@ -18,7 +18,7 @@ variants:
 
 studies:
   modern_cifar10:  # for `extends`: today's baselines on ER-ACE's streams, with the cost of each
-    title: Online methods on Split CIFAR-10, 200 buffer slots
+    title: Online methods on Split CIFAR-10, buffer of 200
     settings: {dataset: cifar10, buffer: 200}
     grid: {method: [er, er_ace, er_aml, der_pp, mir, pcr, dual_view, rar, scr, gsa, mose]}
     overrides: {scr: &ends {anytime: none}, rar: *ends, mose: *ends}

@@ -59,7 +59,7 @@ studies:
 
   quick_cares:
     extends: cares_cifar100
-    title: Task-incremental digits, 20 slots; the encoder is raw pixels
+    title: Task-incremental digits, buffer of 20; the encoder is raw pixels
     settings: &few
       {dataset: digits, image_size: 12, train_per_class: 30, buffer: 20, encoder: pixels, epochs: 2,
        batch_size: 20, task_replay.samples: 10, ocs.random_batches: 1, bcsr.rounds: 1}

@@ -104,7 +104,7 @@ studies:
     claims: [{axis: test_order, method: class_sorted, beats: shuffled}]
 
   arc_online:  # in neither paper
-    title: ARC on online Split CIFAR-10, 200 buffer slots
+    title: ARC on online Split CIFAR-10, buffer of 200
     settings: {dataset: cifar10, anytime: none, predict_over: seen, task_checkpoints: true}
     grid: {method: [er, er_ace], adapter: [none, arc]}
     search: {grid: {adapter_lr: [1e-5, 1e-4, 1e-3], arc.gamma: [0.7, 1, 1.5]}, seeds: 1}
