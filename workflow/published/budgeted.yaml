@@ -15,6 +15,7 @@ methods:
   ER uniform: {method: diet_er_uniform}
   ER-ACE: {method: diet_er_ace}
   GDumb: {method: diet_gdumb}
+  CaSSLe: {method: cassle}
   EWC: {method: diet_ewc}
   Joint bound: {method: diet_two_stage, scenario: mixed}
   ER balanced + L_m: {method: dietcl, dietcl.balanced: false, dietcl.alpha: 0}
@@ -64,3 +65,5 @@ caveats:
     reason: the paper's class orders are not given
   - when: {method: ER-ACE}
     reason: the paper's also changes the head
+  - when: {method: CaSSLe}
+    reason: the paper gives only its loss and the ratio of its stages, and its code has no CaSSLe

@@ -19,6 +19,7 @@ methods:
   FeTrIL: {method: fetril}
   LwF: {method: lwf}
   PASS: {method: pass}
+  SSRE: {method: ssre}
   EWC: {method: ewc}
 
 settings:
@@ -45,6 +46,8 @@ alike: {precision: [fp32, tf32]}
 layouts: {imagenet_subset: folder, imagenet_1k: folder}
 
 caveats:
+  - when: {method: SSRE}
+    reason: ours follows SSRE's own code, and we do not know how the paper trained its first task
   - when: {metric: A_T_gain}
     reason: derived from other rows
   - when: {metric: gain_over_10}
