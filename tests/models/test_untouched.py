@@ -5,9 +5,12 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from replaybench.core.batches import Examples
+from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
 from replaybench.spec.settings import Settings
 
@@ -85,3 +88,64 @@ def test_a_changed_layer_acts_as_in_plain_pytorch(backbone, change):
     plain, fast = gradient(model, False, change), gradient(model, True, change)
     unchanged = gradient(model, True, lambda each: each.train(change is not add_a_bias))
     assert (fast - plain).norm() < 1e-3 * plain.norm() < (unchanged - plain).norm() / 10
+
+
+def at_an_earlier_stage(backbone, x):
+    maps = backbone(x, stages=True)
+    return torch.autograd.grad(maps[-1].square().sum(), maps[1])[0]
+
+
+def with_later_stages_unused(backbone, x):
+    backbone(x, stages=True)[0].square().sum().backward()
+    return torch.tensor([float(each.grad is None) for each in backbone.parameters()])
+
+
+def with_saved_tensors_rearranged(backbone, x):
+    with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda saved: saved):
+        loss = backbone(x).square().sum()
+    return torch.autograd.grad(loss, layers(backbone, nn.Conv2d)[1].weight)[0]
+
+
+def of_several_outputs_at_once(backbone, x):
+    weight, outputs = layers(backbone, nn.Conv2d)[1].weight, backbone(x).square()[:2, 0]
+    return torch.autograd.grad(outputs, weight, torch.eye(2), is_grads_batched=True)[0]
+
+
+def in_forward_mode(backbone, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(backbone(forward_ad.make_dual(x, x.cos()))).tangent
+
+
+def with_a_convolution_patched(backbone, x):
+    binarise(backbone)
+    return backbone(x)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "use"),
+    [
+        ("tiny_resnet18", at_an_earlier_stage),
+        ("tiny_resnet18", with_later_stages_unused),
+        ("tiny_resnet18", with_saved_tensors_rearranged),
+        ("tiny_resnet18", of_several_outputs_at_once),
+        ("tiny_resnet18", in_forward_mode),
+        ("slim_resnet", with_saved_tensors_rearranged),
+        ("slim_resnet", with_a_convolution_patched),
+    ],
+)
+def test_autograds_other_uses_give_pytorchs_results(backbone, use):
+    found, x = [], torch.randn(4, 3, 12, 12, generator=torch.Generator().manual_seed(0))
+    for compiled in False, True:
+        model = Classifier(Settings(backbone=backbone, image_size=12), 4)
+        for norm in layers(model, nn.BatchNorm2d):
+            norm.bias.detach().fill_(3)
+        model.backbone.use_kernels(compiled)
+        found.append(use(model.backbone, x))
+    assert (found[1] - found[0]).norm() < 1e-3 * found[0].norm()
+
+
+def test_the_slim_network_refuses_to_draw_its_dropout_twice():
+    backbone = Classifier(Settings(backbone="slim_resnet", image_size=12), 4).backbone
+    features = checkpoint(backbone, torch.ones(2, 3, 12, 12), use_reentrant=False)
+    with pytest.raises(ReplaybenchError, match="cannot be checkpointed"):
+        features.sum().backward()

@@ -34,8 +34,8 @@ class ConvNorm(nn.Module):
     def forward(self, x: Tensor, sizes: Sequence[int], shortcut: Tensor | None = None) -> Tensor:
         if layers := _chain(x, self):
             if shortcut is None:
-                return run_chain(x, layers, sizes, [1])[0]
-            (y,) = run_chain(x, [layers[0]._replace(relu=False)], sizes, [1])
+                return run_chain(x, layers, sizes)
+            y = run_chain(x, [layers[0]._replace(relu=False)], sizes)
         else:
             y = self._by_pytorch(x, sizes)
         if shortcut is not None:
@@ -57,7 +57,7 @@ class ConvNorm(nn.Module):
         return is_plain_norm(norm, conv.weight.shape[0], running=True)
 
 
-def _chain(x: Tensor, module: "ConvNorm | Block | ResNet") -> list[Layer] | None:
+def _chain(x: Tensor, module: "ConvNorm | Block") -> list[Layer] | None:
     """The module's layers, if the CPU kernels can run them all on x."""
     layers: list[Layer] = []
     usable = module.add_to_chain(layers, 0) and is_plain_call(x)
@@ -92,7 +92,7 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor, sizes: Sequence[int]) -> Tensor:
         if layers := _chain(x, self):
-            return run_chain(x, layers, sizes, [len(layers)])[0]
+            return run_chain(x, layers, sizes)
         shortcut = x if self.shortcut is None else self.shortcut(x, sizes)
         return self.second(self.first(x, sizes), sizes, shortcut)
 
@@ -139,28 +139,30 @@ class ResNet(Backbone):
     def forward(
         self, x: Tensor, sizes: Sequence[int] | None = None, stages: bool = False
     ) -> Tensor | tuple[Tensor, ...]:
-        sizes = sizes or [len(x)]
-        depth = len(self.blocks) // len(self.stage_widths)
-        wanted = range(depth - 1, len(self.blocks), depth) if stages else [len(self.blocks) - 1]
-        if layers := _chain(x, self):
-            ends = [number for number, each in enumerate(layers, 1) if each.shortcut is not None]
-            maps = run_chain(x, layers, sizes, [ends[block] for block in wanted])
-        else:
-            maps, x = (), self.stem(x, sizes)
-            for number, block in enumerate(self.blocks):
-                x = block(x, sizes)
-                if number in wanted:
-                    maps += (x,)
-        return maps if stages else functional.avg_pool2d(maps[0], self.window).flatten(1)
+        sizes, depth = sizes or [len(x)], len(self.blocks) // len(self.stage_widths)
+        modules = [self.stem, *self.blocks]
+        if not stages:
+            return functional.avg_pool2d(_in_turn(modules, x, sizes), self.window).flatten(1)
+        maps, start = [], 0
+        for end in range(1 + depth, len(modules) + 1, depth):
+            x, start = _in_turn(modules[start:end], x, sizes), end
+            maps.append(x)
+        return tuple(maps)
 
-    def add_to_chain(self, layers: list[Layer], source: int) -> bool:
-        """Append every layer to a chain for the CPU kernels, and return whether they can run it."""
-        if not (_is_stock(self.stem, ConvNorm) and self.stem.add_to_chain(layers, source)):
-            return False
-        blocks: Any = self.blocks
-        return all(
-            _is_stock(each, Block) and each.add_to_chain(layers, len(layers)) for each in blocks
-        )
+
+def _in_turn(modules: Sequence[Any], x: Tensor, sizes: Sequence[int]) -> Tensor:
+    """Call these blocks in order; as one operation, if the CPU kernels can run them all."""
+    layers: list[Layer] = []
+    for module in modules:
+        known = type(module) in (ConvNorm, Block) and is_stock(module)
+        if not (known and module.add_to_chain(layers, len(layers))):
+            break
+    else:
+        if is_plain_call(x):
+            return run_chain(x, layers, sizes)
+    for module in modules:
+        x = module(x, sizes)
+    return x
 
 
 stock(ConvNorm, Block, ResNet)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone
 from replaybench.models.kernels.convolution import convolve
 from replaybench.models.kernels.dropout import KEEP, LEAST, norm_drop
@@ -32,6 +33,11 @@ class DropoutSeeds:
 
     def draw(self, like: Tensor) -> Tensor:
         """Uniform int16 in the shape of a batch of images, channels last."""
+        if torch._C._current_graph_task_id() != -1:
+            raise ReplaybenchError(
+                "slim_resnet cannot be checkpointed in training, since its dropout masks would be "
+                "drawn anew. Call it without torch.utils.checkpoint."
+            )
         self.seed += 1
         if like.is_cuda:
             rng = torch.Generator(like.device).manual_seed(self.seed)
@@ -48,7 +54,7 @@ class Conv(nn.Conv2d):
         super().__init__(inputs, outputs, size, stride, padding=size // 2, bias=False)
 
     def forward(self, input: Tensor) -> Tensor:
-        if self.compiled and is_plain_call(input) and is_plain_convolution(self):
+        if self.compiled and is_stock(self) and is_plain_call(input) and is_plain_convolution(self):
             return convolve(input, self.weight, self.stride[0])
         return super().forward(input)
 

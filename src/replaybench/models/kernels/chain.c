@@ -9,7 +9,7 @@ typedef struct {
     idx is_prepared;
     /* Only the backward pass reads the rest. It skips a layer without g, and a gradient without room. */
     float *g, *dz, *dgain, *dbias, *dweight, *dx; /* g is the gradient at y */
-    const float *addends[2];                      /* what other layers contribute to dx */
+    const float *addend;                          /* what other layers contribute to dx */
     idx completes_below;                          /* dx is the whole gradient of the layer before */
 } Step;
 
@@ -37,7 +37,7 @@ void chain_backward(const Step *steps, idx count, float *scratch) {
         norm_backward(*s->conv, &s->norm, s->g, s->dz, s->dgain, s->dbias, scratch);
         if (s->dweight) weight_gradient(s->conv, s->x, s->dz, s->dweight, scratch);
         if (!s->dx) continue;
-        Epilogue then = {NOTHING, NULL, {s->addends[0], s->addends[1]}};
+        Epilogue then = {NOTHING, NULL, s->addend};
         if (s->completes_below) then.job = GRADIENT, then.norm = &s[-1].norm;
         prepare(s->conv, 1, s->weight, s->prepared, scratch);
         convolve(s->conv, 1, s->dz, s->prepared, s->dx, &then, scratch);

@@ -17,6 +17,7 @@ from replaybench.models.kernels import native
 from replaybench.models.kernels.library import threaded
 from replaybench.models.kernels.native import floats
 from replaybench.models.kernels.pointers import LAST, at
+from replaybench.models.kernels.untouched import is_batched
 
 
 class Layer(NamedTuple):
@@ -29,23 +30,21 @@ class Layer(NamedTuple):
     shortcut: int | None = None
 
 
-def run_chain(
-    x: Tensor, layers: Sequence[Layer], sizes: Sequence[int], outputs: Sequence[int]
-) -> tuple[Tensor, ...]:
-    """Compute the layers in order, and return the activations numbered in `outputs`.
+def run_chain(x: Tensor, layers: Sequence[Layer], sizes: Sequence[int]) -> Tensor:
+    """Compute the layers in order, and return the last one's output.
 
     Args:
         x: Float32 images, [n, channels, height, width].
-        layers: Unchanged PyTorch layers: see `untouched.py`. The last one must be an output.
+        layers: Unchanged PyTorch layers: see `untouched.py`. No later layer reads what a
+            layer adds as its shortcut.
         sizes: The batch is cut into runs of these sizes, and each has its own statistics.
-        outputs: The numbers of the activations that are wanted.
     """
     if sum(sizes) != len(x):
         raise ValueError(f"groups of {sizes} do not make {len(x)} images")
     parameters: list[Tensor] = []
     for conv, norm, *_ in layers:
         parameters += conv.weight.contiguous(memory_format=LAST), norm.weight, norm.bias
-    work = _Pass(x, layers, sizes, outputs, parameters)
+    work = _Pass(x, layers, sizes, parameters)
     with uncounted():  # the pass has counted its own cost
         return _Chain.apply(work, x, *parameters)
 
@@ -91,10 +90,9 @@ class _Pass:
         x: Tensor,
         layers: Sequence[Layer],
         sizes: Sequence[int],
-        outputs: Sequence[int],
         parameters: Sequence[Tensor],
     ):
-        self.layers, self.sizes, self.outputs = layers, list(sizes), outputs
+        self.layers, self.sizes = layers, list(sizes)
         self.group_sizes = (ctypes.c_ssize_t * len(sizes))(*sizes)
         self.training = [layer.norm.training for layer in layers]
         weights = [weight.shape for weight in parameters[::3]]
@@ -151,7 +149,7 @@ class _Pass:
             else:
                 z = y = pool.take()
                 for read in {layer.source, layer.shortcut}:
-                    if read and last_reader[read] == number and read not in self.outputs:
+                    if read and last_reader[read] == number:
                         pool.give_back(maps[read])
             maps.append(y)
             weight, gain, bias = parameters[3 * number : 3 * number + 3]
@@ -159,10 +157,8 @@ class _Pass:
             saved.append(_Saved(weight, gain, bias, maps[layer.source], z, y, factors))
         return saved
 
-    def forward(
-        self, x: Tensor, parameters: Sequence[Tensor]
-    ) -> tuple[tuple[Tensor, ...], list[_Saved]]:
-        """The outputs, and what each layer saves for a backward pass."""
+    def forward(self, x: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, list[_Saved]]:
+        """The output, and what each layer saves for a backward pass."""
         saved, sums = self._place_activations(x, parameters), self._new_sums()
         maps = [saved[0].x, *(own.y for own in saved)]
         prepared, scratch = native.workspace(self.convolutions)
@@ -180,26 +176,23 @@ class _Pass:
             if kept := convolution.kept_weights(own.weight):
                 step.prepared, step.is_prepared = kept, True
         self.kernels.chain_forward(steps, len(steps), scratch)
-        outputs = (native.from_map(self.kernels, maps[i], self.shapes[i]) for i in self.outputs)
-        return tuple(outputs), saved
+        return native.from_map(self.kernels, maps[-1], self.shapes[-1]), saved
 
     def backward(
-        self, saved: Sequence[_Saved], upstream: Sequence[Tensor], wanted: Sequence[bool]
+        self, saved: Sequence[_Saved], dy: Tensor, wanted: Sequence[bool]
     ) -> list[Tensor | None]:
-        """The gradients at the input and at each parameter, from those at the outputs."""
+        """The gradients at the input and at each parameter, from that at the output."""
         threaded(*self.channels)
         pool, sums = _Pool(self.convolutions), self._new_sums()
         prepared, scratch = native.workspace(self.convolutions)
         steps, dz = self._steps(saved, prepared, sums), pool.take()
-        terms: list[list[Tensor]] = [[] for _ in self.shapes]  # of each gradient, so far
-        for number, gradient in zip(self.outputs, upstream, strict=True):
-            terms[number].append(native.to_map(self.kernels, gradient, pool.take()))
+        gradients = {len(steps): native.to_map(self.kernels, dy, pool.take())}  # so far
         found: list[Tensor | None] = [None] * len(wanted)
         for number in reversed(range(len(steps))):
             if not self.needs_gradient[number + 1]:
                 continue
             step, layer, own = steps[number], self.layers[number], saved[number]
-            (g,) = terms[number + 1]
+            g = gradients[number + 1]
             dweight = torch.empty_like(own.weight) if wanted[3 * number + 1] else None
             dgain, dbias = torch.empty_like(own.gain), torch.empty_like(own.bias)
             found[3 * number + 1 : 3 * number + 4] = dweight, dgain, dbias
@@ -208,21 +201,21 @@ class _Pass:
             if self.needs_gradient[layer.source]:
                 dx = pool.take()
                 step.dx, step.completes_below = dx.data_ptr(), layer.source == number > 0
-                for place, addend in enumerate(terms[layer.source]):
-                    step.addends[place] = addend.data_ptr()
+                if (addend := gradients.get(layer.source)) is not None:
+                    step.addend = addend.data_ptr()
                     pool.give_back(addend)
-                terms[layer.source] = [dx]
+                gradients[layer.source] = dx
             if layer.shortcut is None:
                 pool.give_back(g)
             else:
-                terms[layer.shortcut].append(g)
+                gradients[layer.shortcut] = g
         self.kernels.chain_backward(steps, len(steps), scratch)
         if wanted[0]:
-            found[0] = native.from_map(self.kernels, terms[0][0], self.shapes[0])
+            found[0] = native.from_map(self.kernels, gradients[0], self.shapes[0])
         return found
 
-    def by_pytorch(self, x: Tensor, saved: Sequence[_Saved]) -> list[Tensor]:
-        """The outputs again, by operators that can be differentiated any number of times."""
+    def by_pytorch(self, x: Tensor, saved: Sequence[_Saved]) -> Tensor:
+        """The output again, by operators that can be differentiated any number of times."""
         activations = [x]
         for layer, own, training in zip(self.layers, saved, self.training, strict=True):
             padding = own.weight.shape[-1] // 2
@@ -244,29 +237,33 @@ class _Pass:
             if layer.shortcut is not None:
                 y = y + activations[layer.shortcut]
             activations.append(y.relu() if layer.relu else y)
-        return [activations[number] for number in self.outputs]
+        return activations[-1]
 
 
 class _Chain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, work: _Pass, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
-        outputs, saved = work.forward(x, parameters)
+    def forward(ctx: Any, work: _Pass, x: Tensor, *parameters: Tensor) -> Tensor:
+        y, saved = work.forward(x, parameters)
         ctx.work = work
         ctx.save_for_backward(x, *(tensor for layer in saved for tensor in layer))
-        return outputs
+        return y
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        tensors, differentiable = ctx.saved_tensors, torch.is_grad_enabled()
-        if differentiable:  # views keep apart the gradients of a tensor that is used twice
-            tensors = [tensor.view_as(tensor) for tensor in tensors]
-        x, each, wanted = tensors[0], len(_Saved._fields), ctx.needs_input_grad[1:]
-        saved = [_Saved(*tensors[start : start + each]) for start in range(1, len(tensors), each)]
-        if not differentiable:
-            return None, *ctx.work.backward(saved, upstream, wanted)
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        wanted, differentiable = ctx.needs_input_grad[1:], torch.is_grad_enabled()
+        if not differentiable and not is_batched(dy):
+            return None, *ctx.work.backward(_by_layer(ctx.saved_tensors[1:]), dy, wanted)
+        with torch.enable_grad():
+            # Views keep apart the gradients of a tensor that is used twice.
+            x, *tensors = (tensor.view_as(tensor) for tensor in ctx.saved_tensors)
+            saved = _by_layer(tensors)
+            y = ctx.work.by_pytorch(x, saved)
         inputs = [x, *(tensor for layer in saved for tensor in layer[:3])]
-        pairs = zip(ctx.work.by_pytorch(x, saved), upstream, strict=True)
-        outputs, given = zip(*(pair for pair in pairs if pair[0].requires_grad), strict=True)
         asked = [tensor for tensor, wants in zip(inputs, wanted, strict=True) if wants]
-        found = iter(torch.autograd.grad(outputs, asked, given, create_graph=True))
+        found = iter(torch.autograd.grad(y, asked, dy, create_graph=differentiable))
         return None, *(next(found) if wants else None for wants in wanted)
+
+
+def _by_layer(tensors: Sequence[Tensor]) -> list[_Saved]:
+    each = len(_Saved._fields)
+    return [_Saved(*tensors[start : start + each]) for start in range(0, len(tensors), each)]

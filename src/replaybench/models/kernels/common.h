@@ -84,7 +84,7 @@ enum { MEAN, INVERSE, SCALE, SHIFT, FACTORS };
 typedef struct {
     enum { NOTHING, MOMENTS, NORMALISE, GRADIENT } job;
     const Norm *norm;
-    const float *addends[2]; /* added to it first; either may be null */
+    const float *addend; /* added to it first; may be null */
 } Epilogue;
 void finish(Epilogue e, const Tile *tile, idx row, idx start, idx floats, float *out);
 void finish_all(Conv c, Epilogue e, float *out);

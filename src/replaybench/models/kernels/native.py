@@ -44,8 +44,7 @@ class Step(ctypes.Structure):
         *_fields(ctypes.c_void_p, "gain bias running_mean running_variance batches shortcut"),
         *_fields(ctypes.c_void_p, "x weight prepared"),
         ("is_prepared", ctypes.c_ssize_t),
-        *_fields(ctypes.c_void_p, "g dz dgain dbias dweight dx"),
-        ("addends", ctypes.c_void_p * 2),
+        *_fields(ctypes.c_void_p, "g dz dgain dbias dweight dx addend"),
         ("completes_below", ctypes.c_ssize_t),
     ]
 

@@ -62,8 +62,7 @@ static void gather(const Norm *n, const Tile *tile, idx row, idx start, idx floa
 /* Work on `floats` of each of the tile's rows, from `start`. */
 void finish(Epilogue e, const Tile *tile, idx row, idx start, idx floats, float *out) {
     if (e.job == NORMALISE) normalise(e.norm, tile, row, start, floats, out);
-    for (idx i = 0; i < 2; i++)
-        if (e.addends[i]) add(e.addends[i], tile, row, start, floats, out);
+    if (e.addend) add(e.addend, tile, row, start, floats, out);
     for (idx done = 0; done < floats; done += PIECE) {
         if (e.job == MOMENTS) add_moments(e.norm, tile, row, start + done, MIN(PIECE, floats - done), out);
         if (e.job == GRADIENT) gather(e.norm, tile, row, start + done, MIN(PIECE, floats - done), out);

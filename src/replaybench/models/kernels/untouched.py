@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd import forward_ad
 from torch.nn import functional
 from torch.nn.modules import module as modules
 
@@ -64,12 +65,21 @@ def is_plain_call(x: Tensor) -> bool:
 
 
 def are_plain_operators() -> bool:
-    """Nothing else has asked to see the operators, or to change their types."""
+    """Nothing else has asked to see the operators, or to change their types or what they save."""
     return (
         not torch.is_autocast_enabled("cpu")
         and torch._C._len_torch_dispatch_stack() <= bool(Counter.active)
         and torch._C._functorch.peek_interpreter_stack() is None
+        and torch._C._autograd._top_saved_tensors_default_hooks(True) is None
+        and forward_ad._current_level < 0
+        and not torch.jit.is_tracing()
     )
+
+
+def is_batched(gradient: Tensor) -> bool:
+    """It stands for several gradients at once, as with `is_grads_batched`."""
+    functorch = torch._C._functorch
+    return functorch.is_legacy_batchedtensor(gradient) or functorch.is_batchedtensor(gradient)
 
 
 def is_stock_torch() -> bool:
