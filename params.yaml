@@ -80,8 +80,8 @@ suites:
   efc:
     title: EFC, exemplar-free learning
     on_code_change: keep
-    studies: [efc_main, efc_pass, efc_warm_5, efc_imagenet_1k, efc_ablations, efc_linear_probe,
-              efc_perturbation, efc_pretrained]
+    studies: [efc_main, efc_pass, efc_ssre, efc_warm_5, efc_imagenet_1k, efc_ablations,
+              efc_linear_probe, efc_perturbation, efc_pretrained]
   dietcl:
     title: DietCL, sparse labels on a compute budget
     on_code_change: keep
@@ -97,6 +97,10 @@ suites:
     studies: [modern_cifar10, modern_rar, modern_rar_readings, modern_rar_two, modern_scr,
               modern_small, modern_wide, modern_mose, modern_frozen, modern_randumb, modern_prompts,
               modern_domains, mnist_split, mnist_permuted, mnist_rotated]
+  multi_epoch:
+    title: Mammoth's and PyCIL's protocols
+    on_code_change: keep
+    studies: [seq_cifar10, seq_cifar100, seq_tiny_imagenet, pycil_cifar100_b10, pycil_cifar100_b50]
 
 # Your own studies go here. The papers' are in workflow/studies.
 studies: {}

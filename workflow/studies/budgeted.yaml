@@ -22,11 +22,12 @@ studies:
     grid:
       dataset: [imagenet_10k, cloc, cglm]
       method: &all [diet_joint, diet_finetune, diet_ewc, diet_gdumb, diet_two_stage, diet_er_uniform,
-                    diet_er, diet_er_ace, dietcl]
+                    diet_er, diet_er_ace, cassle, dietcl]
     cells:
       - {where: {dataset: cloc}, settings: {scenario: timed, label_rate: 0.005, budget_steps: 1000}}
       - {where: {dataset: cglm}, settings: {scenario: timed, label_rate: 0.05, budget_steps: 600}}
       - {where: {dataset: [cloc, cglm]}, settings: {budget.whole_head: true}}
+      - {where: {method: cassle}, settings: {budget.micro_batch: 128}}  # each image has two views
       - {where: {method: diet_joint}, settings: {scenario: mixed, budget_steps: 10000}}
       - {where: {method: diet_joint, dataset: cloc}, settings: {budget_steps: 20000}}
       - {where: {method: diet_joint, dataset: cglm}, settings: {budget_steps: 12000}}

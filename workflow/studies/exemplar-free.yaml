@@ -126,3 +126,13 @@ studies:
     tables: [{columns: [tasks], metrics: [final_acc_per_image, incremental_acc_per_image]}]
     figures: []
     published: [{source: exemplar-free, table: EFC Table 1}]
+
+  efc_ssre:  # likewise
+    title: SSRE on CIFAR-100
+    settings: {dataset: cifar100, method: ssre}
+    grid: {tasks: [10, 20]}
+    include: *warm
+    seeds: 5
+    tables: [{columns: [first_classes, tasks], metrics: *two}]
+    figures: []
+    published: [{source: exemplar-free, table: EFC Table 1}]

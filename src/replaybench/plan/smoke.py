@@ -26,6 +26,7 @@ TRAIN_PER_CLASS, CLASSES_PER_TASK = 4, 2
 LIMITS = {"batch_size": 4, "replay_batch_size": 4, "epochs": 2, "repeats": 2, "budget_steps": 3}
 LARGE_NETWORK = 3e9  # multiply-adds per image
 LARGE_LIMITS = {"epochs": 1, "budget_steps": 1}
+BUDGETED_LIMITS = {"batch_size": 6}  # such a batch also pays for second views and a teacher
 SCORING_BUDGET = 6e9  # multiply-adds per image, times the square of the number of tasks
 MOST_CELLS = 100
 COMBINED = {"method", "selector", "adapter", "scenario", "backbone", "augment"} | affecting(
@@ -160,6 +161,8 @@ def _small_settings(run: Run) -> tuple[Values, Cut]:
     settings, per_image = run.settings, estimate.multiply_adds(run)
     values, cut = _small_stream(run, max(2, math.isqrt(int(SCORING_BUDGET / per_image))))
     limits = LIMITS | {"buffer": 2 * cut.classes, "pool": 4 * cut.classes, "anytime_every": 1}
+    if parts.method_of(settings).about.schedule == "budgeted":
+        limits |= BUDGETED_LIMITS
     if per_image > LARGE_NETWORK:
         limits |= LARGE_LIMITS
         if not cut.periods:
