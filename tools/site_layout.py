@@ -31,4 +31,4 @@ def on_files(files, config):
 
 def on_page_markdown(markdown, page, config, files):
     if page.file.src_uri == REPORT:  # or its hundred tables would lead every search
-        page.meta["search"] = {"boost": 0.05}
+        page.meta["search"] = {"exclude": True}

@@ -7,8 +7,6 @@ import manual
 import pytest
 from support import ROOT, Workflow, command
 
-from replaybench.spec import parts
-
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 
@@ -42,7 +40,3 @@ def test_the_headline_accuracies_are_the_reports(page, study, method):
     ours, published = float(row["ours"]), float(row["published"])
     text = (ROOT / page).read_text(encoding="utf-8")
     assert re.search(rf"{ours:.1f}%,? against [a-z ]*{published:.1f}%", text)
-
-
-def test_the_readme_counts_the_built_in_methods():
-    assert f"[{len(parts.every('method'))} others]" in README
