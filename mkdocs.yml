@@ -66,6 +66,7 @@ nav:
       - Exemplar-free learning (EFC): docs/exemplar-free.md
       - Budgeted learning (DietCL): docs/budgeted.md
       - Test-time adaptation (ARC): docs/test-time.md
+      - Multi-epoch benchmarks: docs/multi-epoch.md
       - Pretrained models: docs/pretrained.md
       - How results are judged: docs/verdicts.md
       - Full report: reports/cpu/report.md

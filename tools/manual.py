@@ -22,7 +22,7 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*
 DISTANCES = "Mean distance", "From seed noise alone"
 FAMILIES = {
     "online": "[Online](methods.md)",
-    "multi_epoch": "[Several epochs](methods.md#several-epochs)",
+    "multi_epoch": "[Multi-epoch](multi-epoch.md)",
     "task_incremental": "[Selection](selection.md#protocols)",
     "exemplar_free": "[Exemplar-free](exemplar-free.md)",
     "budgeted": "[Budgeted](budgeted.md)",
