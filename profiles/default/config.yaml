@@ -6,3 +6,5 @@ keep-going: true
 rerun-triggers: [mtime]
 rerun-incomplete: true
 nolock: true
+# A job's inputs differ once it has finished, which `--summary` would call a change.
+drop-metadata: true

@@ -23,3 +23,4 @@ keep-going: true
 rerun-triggers: [mtime]
 rerun-incomplete: true
 nolock: true
+drop-metadata: true

@@ -1,7 +1,6 @@
 """One call of the workflow: what it was asked, and what it sets out to do."""
 
 import atexit
-import contextlib
 import logging
 import os
 import re
@@ -190,15 +189,6 @@ class Call:
             seconds, queue = max(0, work.deadline - time.time()), work.jobs[WHOLE_QUEUE]
             log.info(summary.forecast(work.plan, queue, self.speed, seconds, self.time_box_jobs))
 
-    def _forget_inputs(self) -> None:
-        """A job's inputs differ once it has finished, which `--summary` would call a change."""
-        notes = self.workflow.persistence
-        with contextlib.suppress(AttributeError):  # Snakemake has no public way to do this
-            for file in (file for job in self.workflow.dag.finished_jobs for file in job.output):
-                if note := notes.metadata(file):
-                    note.input = None
-                    notes._write_record(notes._get_key(file), note)
-
     def _report_despite(self, setbacks: Setbacks) -> None:
         """Snakemake runs nothing that depends on a failed job, so the report is written here."""
         wanted = any(job.rule.name == "page" for job in self.workflow.dag.jobs)
@@ -212,7 +202,6 @@ class Call:
         if not jobs_succeeded:
             self._report_despite(setbacks)
         manifest.remove_empty_outputs(self.records)
-        self._forget_inputs()
         if work.deadline is not None:
             records = Records(self.project, self.plan, work.again - setbacks.read(REDONE).keys())
             lines += [summary.progress(records, work.jobs[WHOLE_QUEUE]), *not_run(self.plan)]
