@@ -8,8 +8,10 @@ from support import ROOT, TINY, Workflow, command, noise, trained_in, write_imag
 
 from replaybench.cli.scaffold import TEMPLATE
 from replaybench.errors import ReplaybenchError
+from replaybench.plan.checks import checked_plan
+from replaybench.plan.records import Records
 from replaybench.spec.project import Project
-from replaybench.tracking.versions import run_stage
+from replaybench.tracking.versions import hand_over, run_stage
 
 OWN = "methods/margin_replay.py"
 
@@ -60,7 +62,7 @@ def test_an_outdated_dvc_yaml_gets_its_upgrade_step(tmp_path, stage):
 
 
 def test_a_temporary_experiment_has_the_local_settings_and_all_images_or_stops(
-    tmp_path, monkeypatch
+    tmp_path, monkeypatch, caplog
 ):
     root = photo_project(tmp_path / "project")
     add_lines(root, refusal("plan", root))
@@ -76,6 +78,9 @@ def test_a_temporary_experiment_has_the_local_settings_and_all_images_or_stops(
     assert "my photos/a/0.bmp is missing" in refusal("plan", copy)
     shutil.rmtree(copy / "my photos")
     assert "my photos/a/0.bmp is missing" in refusal("plan", copy)
+    (copy / "local.yaml").unlink()
+    run_stage("local", Project(copy))
+    assert "my photos is missing" in caplog.text
     shutil.rmtree(copy / "reports")
     assert "'-C PATH'" in refusal("plan", copy)
 
@@ -88,7 +93,7 @@ def test_init_adds_its_rules_to_a_gitignore_that_is_there(tmp_path):
 
 
 @pytest.mark.slow
-def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
+def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path, monkeypatch):
     root = photo_project(tmp_path / "my project")
     project = Workflow(root, copy=False)
     if zsh := shutil.which("zsh"):
@@ -108,12 +113,16 @@ def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
             name for change in status.get("plan", ()) for name in change["changed deps"]
         }, status
 
-    output = project.call("dvc", "repro", fails=True)
-    assert trained_in(output) == [("er", 0), ("margin_replay", 0)]
-    assert add_lines(root, output) == ["prior.txt"]
-    pipeline = (root / "dvc.yaml").read_bytes()
-    assert trained_in(project.call("dvc", "repro")) == []
-    assert (root / "dvc.yaml").read_bytes() == pipeline
+    pipeline = (root / "dvc.yaml").read_text()
+    project.edit("dvc.yaml", "- methods", "- methods\n      - prior.txt")
+    edited = (root / "dvc.yaml").read_text()
+    assert trained_in(project.call("dvc", "repro")) == [("er", 0), ("margin_replay", 0)]
+    assert (root / "dvc.yaml").read_text() == edited
+    (root / "dvc.yaml").write_text(pipeline)
+    with monkeypatch.context() as patch, pytest.raises(ReplaybenchError) as error:
+        patch.setenv("DVC_STAGE", "train")
+        hand_over("runs", Records(Project(root), checked_plan(Project(root), None)))
+    assert add_lines(root, str(error.value)) == ["prior.txt"]
     assert changed() == (set(), {})
     project.edit(OWN, "old - handicap", "old - 2 * handicap")
     (root / "prior.txt").write_text("2")

@@ -119,6 +119,13 @@ def original_project(root: Path) -> Path | None:
     return None if top == original else original / root.relative_to(top)
 
 
+def warn_of_missing_deps(root: Path, original: Path) -> None:
+    """Name the `deps` that an experiment's copy lacks. DVC stops at them, but does not say why."""
+    for dep in map(str, plan_stage(root).get("deps") or ()):
+        if dep != "local.yaml" and (original / dep).exists() and not (root / dep).exists():
+            log.warning("%s is missing. %s", dep, COPY_HINT)
+
+
 def check_copy(records: Records) -> None:
     """Raise if an experiment's temporary copy lacks any of the suite's files.
 

@@ -36,6 +36,7 @@ def provide_local_settings(project: Project) -> None:
         if (original / file.name).exists():
             text = (original / file.name).read_bytes()
         text += b"\n# Copied for an experiment.\n"  # a change, so that DVC does not skip `plan`
+        dependencies.warn_of_missing_deps(project.root, original)
     write_bytes(file, text)
 
 
