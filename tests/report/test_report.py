@@ -182,9 +182,10 @@ def paper(tmp_path_factory):
     return project, make_plan(load_config(root), Sources(project), "paper")
 
 
-def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
+def test_a_shipped_suite_has_a_cell_for_every_published_figure(paper):
     project, plan = paper
-    found = [match for study in plan.studies for match in matches(project, plan, study)]
+    plans = plan, make_plan(load_config(project.root), Sources(project), "multi_epoch")
+    found = [m for each in plans for study in each.studies for m in matches(project, each, study)]
     for table in (ROOT / "workflow" / "published").glob("*.csv"):
         rows = csv.DictReader(table.read_text().splitlines())
         assert [row for row in rows if row not in [m.row for m in found]] == []
@@ -194,6 +195,8 @@ def test_the_paper_suite_has_a_cell_for_every_published_figure(paper):
             assert (len(match.obstacles), match.notes) == (misplaced, [])
         if match.row["table"] in ("RAR Table 1", "RanDumb Table 6", "RanDumb rerun"):
             assert match.obstacles == []
+        if match.row["table"] == "Mammoth README":
+            assert match.cell is not None and match.obstacles == []
         if match.row["table"] in ("CARES Table 2", "CARES Table 3"):
             assert not match.obstacles and all("stands for" in note for note in match.notes)
 
@@ -210,7 +213,7 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
         if study.study.search:
             tune(Records(report.project, report.plan), study)
     compile_in_both_geometries(report.build().folder)
-    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 41
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 42
 
 
 def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):

@@ -160,4 +160,4 @@ def test_the_papers_suites_make_up_paper_with_each_study_once(project):
     suites = load_config(project).suites
     papers = "er_ace", "cares", "efc", "dietcl", "arc", "baselines"
     assert [study for name in papers for study in suites[name].studies] == suites["paper"].studies
-    assert len(suites["paper"].studies) == 65
+    assert len(suites["paper"].studies) == 66
