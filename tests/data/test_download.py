@@ -20,6 +20,7 @@ from replaybench.data.download import download
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.sources import missing_copy
 from replaybench.spec.catalog import DATASETS, Dataset
+from replaybench.spec.machine import read_machine
 
 
 def archive():
@@ -127,6 +128,38 @@ def test_a_cut_transfer_goes_on_from_where_it_was_and_shows_its_progress(
 def test_the_users_mirror_is_tried_first(server, tmp_path):
     download("pets", server.dataset("gone"), tmp_path, server.dataset("whole").mirrors)
     assert server.asked == ["/whole/pets.zip"]
+
+
+@pytest.mark.parametrize(
+    ("mirror", "advice"),
+    [
+        ("/mnt/datasets", "file://"),
+        ("127.0.0.1:9/datasets", "http://"),
+        ("http://me:secret@127.0.0.1:9/datasets", "password"),
+    ],
+)
+def test_a_mirror_that_could_never_be_read_is_refused(tmp_path, mirror, advice):
+    (tmp_path / "local.yaml").write_text(f"mirrors: ['{mirror}']")
+    with pytest.raises(ReplaybenchError, match=advice) as error:
+        read_machine(tmp_path / "local.yaml")
+    assert "secret" not in str(error.value)
+
+
+def test_a_mirror_may_be_a_shared_folder(server, tmp_path):
+    (tmp_path / "pets.zip").write_bytes(CONTENT)
+    (tmp_path / "local.yaml").write_text(f"mirrors: ['{tmp_path.as_uri()}']")
+    mirrors = read_machine(tmp_path / "local.yaml").mirrors
+    download("pets", server.dataset("gone"), tmp_path / "here", mirrors)
+    assert (tmp_path / "here/pets.zip").read_bytes() == CONTENT and not server.asked
+
+
+def test_why_a_mirror_was_left_is_logged_though_another_has_the_file(
+    server, tmp_path, monkeypatch, caplog
+):
+    monkeypatch.setattr(logging.getLogger("replaybench"), "propagate", True)
+    with caplog.at_level(logging.INFO, "replaybench"):
+        download("pets", server.dataset("gone", "whole"), tmp_path)
+    assert "/gone/pets.zip failed: HTTP Error 404" in caplog.text
 
 
 def test_a_damaged_file_is_replaced(server, tmp_path):

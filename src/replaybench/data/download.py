@@ -94,6 +94,7 @@ def _fetch_from_any(urls: list[str], target: Path, is_right: Check, faults: list
             rates[url] = slow.rate
             return False
         if fault:
+            log.info("%s %s", url, fault)
             faults.append(f"{url} {fault}")
         return not fault
 

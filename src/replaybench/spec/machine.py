@@ -3,6 +3,7 @@
 import functools
 import os
 import platform
+import re
 import subprocess
 from pathlib import Path
 from typing import Any, Literal
@@ -71,11 +72,27 @@ def read_machine(file: Path) -> Machine:
         for name in machine.sources:
             if name not in DATASETS:
                 raise unknown("dataset", name, DATASETS)
+        for mirror in machine.mirrors:
+            _check_mirror(mirror)
     except ReplaybenchError as error:
         raise ReplaybenchError(f"local.yaml or a REPLAYBENCH_ variable: {error}") from None
     given = {name: os.environ.get(f"REPLAYBENCH_SOURCE_{name.upper()}") for name in DATASETS}
     sources = machine.sources | {name: path for name, path in given.items() if path}
     return machine.model_copy(update={"sources": sources})
+
+
+def _check_mirror(mirror: str) -> None:
+    """Refuse an address that a download could only fail on. A password is never repeated."""
+    if re.match(r"(\w+://)?[^/]*@", mirror):
+        raise ReplaybenchError(
+            "'mirrors' cannot hold a user name or a password. Download the files yourself, and "
+            "name them under 'sources'."
+        )
+    if not mirror.lower().startswith(("http://", "https://", "ftp://", "file://")):
+        raise ReplaybenchError(
+            f"'mirrors' cannot hold '{mirror}'. Start it with http:// or https://, or with "
+            "file:// for a folder's absolute path."
+        )
 
 
 def given_values(file: Path) -> dict[str, Any]:
