@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import command, write_study
 
-from replaybench.cli.progress import latest_news
+from replaybench.cli.progress import follow, latest_news
 from replaybench.jobs.workflow import stages
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
@@ -61,3 +61,14 @@ def test_a_large_suite_goes_to_mlflow_in_the_background(project, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", lambda words, **_: started.append(words[-2:]))
     stages.track(records)
     assert started == [["track", "mine"]] and not (project / "mlflow.db").exists()
+
+
+def test_a_notebooks_forced_colours_put_no_animation_in_a_log(project, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as Jupyter's kernel sets it
+    monkeypatch.setenv("TERM", "xterm-color")
+    monkeypatch.setattr("rich._console", None)
+    write_study(project)
+    (ended := subprocess.Popen(["true"])).wait()
+    follow(ended, Records(Project(project), checked_plan(Project(project), None)))
+    shown = capsys.readouterr().out
+    assert "Done" in shown and "\x1b" not in shown

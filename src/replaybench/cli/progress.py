@@ -2,9 +2,11 @@
 
 import contextlib
 import subprocess
+import sys
 import time
 from pathlib import Path
 
+from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 
 from replaybench.plan.pending import runs_left
@@ -22,7 +24,9 @@ def follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
     columns = "{task.description}", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn()
     news_column = TextColumn("{task.fields[news]}", markup=False)
     started, printed, printed_at = time.time(), "", 0.0
-    with Progress(*columns, news_column, speed_estimate_period=3600) as progress:
+    # Rich takes a notebook's FORCE_COLOR to mean a terminal, and would animate into a log.
+    console = Console(force_terminal=sys.stdout.isatty())
+    with Progress(*columns, news_column, console=console, speed_estimate_period=3600) as progress:
         task, done, counted_at = progress.add_task("Starting", total=total + 1, news=""), 0, None
         while workflow.poll() is None:
             # Counting reads every suite's records, and would take a share of a core from the runs.
