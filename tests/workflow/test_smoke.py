@@ -5,9 +5,11 @@ import json
 import shutil
 
 import paper_stand_ins as stand_ins
+import pytest
 from hub_files import local_hub
 from support import ROOT, write_study
 
+from replaybench.errors import ReplaybenchError
 from replaybench.plan.cells import variant_of
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.studies import load_config
@@ -23,6 +25,14 @@ class Late(ER):
         if self.segment.index == 4:
             raise ValueError("only in the last task")
         return super().learn(batch)
+"""
+NOT_FINITE = """
+from replaybench.declare import About
+from replaybench.methods.online.er import ER
+ABOUT = About("Not finite")
+class NotFinite(ER):
+    def extra_loss(self, batches):
+        return self.model(batches[0].x).sum() * float("nan")
 """
 
 
@@ -123,20 +133,25 @@ def test_all_that_the_paper_suite_uses_works_from_empty_caches(workflow, tmp_pat
     assert not (root / "reports/mine").exists() and not (root / "results").exists()
 
 
-def test_a_fault_in_the_last_task_is_named_and_marked_from_a_notebook_too(workflow):
-    workflow.study(grid={"method": ["late", "er"]}, seeds=10, figures=[{"kind": "bars"}])
+def test_a_nan_loss_and_a_fault_in_the_last_task_are_named_and_marked_from_a_notebook_too(workflow):
+    workflow.study(
+        grid={"method": ["late", "er", "not_finite"]}, seeds=10, figures=[{"kind": "bars"}]
+    )
     params = json.loads((workflow.root / "params.yaml").read_text())
     (workflow.root / "late.py").write_text(LATE)
+    (workflow.root / "not_finite.py").write_text(NOT_FINITE)
     (workflow.root / "params.yaml").write_text(
-        json.dumps(params | {"own": {"methods": ["late.py"]}})
+        json.dumps(params | {"own": {"methods": ["late.py", "not_finite.py"]}})
     )
     notebook = {"MPLBACKEND": "module://only_in_the_kernel", "PYTHONIOENCODING": "ascii"}
     output = workflow.call(
         "replaybench", "build", "--smoke", "--cores", "1", fails=True, **notebook
     )
-    assert (
-        "ValueError: only in the last task, at line 8 of late.py" in output.strip().splitlines()[-1]
-    )
+    advice, late, not_finite = output.strip().splitlines()[-3:]
+    assert "the smoke test failed" in advice and "batches of 4" in advice
+    assert "ValueError: only in the last task, at line 8 of late.py" in late
+    assert "not_finite" in not_finite and "failed: training diverged" in not_finite
+    assert not list(workflow.root.glob(".work/smoke/reports/mine/diverged/*"))  # so it fails again
     report = workflow.root / ".work/smoke/reports/mine"
     assert "failed" in (report / "tables/tiny-results.tex").read_text()
     assert (report / "figures/tiny-bars.pdf").stat().st_size
@@ -161,3 +176,10 @@ def test_the_papers_suites_make_up_paper_with_each_study_once(project):
     papers = "er_ace", "cares", "efc", "dietcl", "arc", "baselines"
     assert [study for name in papers for study in suites[name].studies] == suites["paper"].studies
     assert len(suites["paper"].studies) == 66
+
+
+def test_a_smoke_test_that_could_try_nothing_does_not_pass(project, monkeypatch):
+    monkeypatch.delenv("REPLAYBENCH_SOURCE_IMAGENET_SUBSET", raising=False)
+    write_study(project, settings={"dataset": "imagenet_subset"})
+    with pytest.raises(ReplaybenchError, match=r"nothing to try.*sources: \{imagenet_subset: PATH"):
+        checked_plan(Project(project).for_smoke(), None)

@@ -20,6 +20,7 @@ from replaybench.jobs.workflow.call import LAST_WORDS_VARIABLE, Request
 from replaybench.jobs.workflow.stages import track
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
+from replaybench.plan.smoke import LIMITS
 from replaybench.plan.status import not_run
 from replaybench.plan.why import why_again
 from replaybench.report import manifest
@@ -58,6 +59,10 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
             _show_first_table(records)
     if plan.smoke and not failure:
         print(f"The smoke test passed, on {len(plan.runs)} small runs. They are not results.")
+        if plan.skipped:
+            print(f"It did not try the cells that need {', '.join(plan.skipped)}.")
+        if diverged := [name for name in plan.runs if records.divergence(name)]:
+            print(f"These diverged, so check their learning rates: {', '.join(diverged)}.")
     print(f"The report is {page}", flush=True)
     if project.machine.mlflow and "track" in stale and not plan.smoke:
         track(records)
@@ -107,6 +112,11 @@ def _run_workflow(records: Records, cores: str, request: Request) -> Replaybench
         _require_disk_space(root)
         lines = _end_of_log(root / LOG, workflow.returncode)
     advice = f"the build failed. Finished runs are kept, and {LOG} has all that was said."
+    if request.smoke:
+        advice = (
+            "the smoke test failed. Its runs have a few images, batches "
+            f"of {LIMITS['batch_size']} and a small buffer. Snakemake's log is {LOG}."
+        )
     return ReplaybenchError("\n  ".join([advice, *lines]))
 
 

@@ -33,7 +33,14 @@ def checked_plan(project: Project, suite: str | None) -> Plan:
             log.warning("Study %s: %s", study.name, notice)
     _warn_of_unused_figures(plan, project)
     _skip_runs_without_data(plan, project)
-    return smoke_plan(plan, sources) if project.is_smoke else plan
+    if not project.is_smoke:
+        return plan
+    small = smoke_plan(plan, sources)
+    if not small.runs:
+        raise ReplaybenchError(
+            " ".join(["a smoke test has nothing to try.", *plan.skipped.values()])
+        )
+    return small
 
 
 def _skip_runs_without_data(plan: Plan, project: Project) -> None:

@@ -1,5 +1,6 @@
 """What each rule's job does. Each imports only what it uses."""
 
+import contextlib
 import logging
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from replaybench.jobs.runner.workplan import WorkPlan
 from replaybench.jobs.workflow.failures import failed_runs
 from replaybench.plan.freeze import without_code_copy
 from replaybench.plan.pending import runs_left
-from replaybench.plan.records import Records
+from replaybench.plan.records import DIVERGENCE_FORMAT, Records
 from replaybench.plan.smoke import TRAIN_PER_CLASS
 from replaybench.plan.tuning import tune, tune_finished_searches
 from replaybench.plan.why import why_again
@@ -23,7 +24,7 @@ from replaybench.spec.catalog import Source
 from replaybench.spec.machine import core_count
 from replaybench.spec.project import Project
 from replaybench.util.console import stop_request
-from replaybench.util.files import replacing
+from replaybench.util.files import read_json, replacing
 
 log = logging.getLogger(__name__)
 MOST_RUNS_AWAITED = 100  # MLflow takes a few seconds for these
@@ -40,10 +41,22 @@ def train(project: Project, work: WorkPlan, folder: Path, job: str) -> None:
             workers = workers_for(project.machine, [] if gpu is None else [gpu], cores)
             supervise(workers[: len(queue.left)], folder, job, work.deadline, stop)
     if work.plan.smoke:
+        _fail_diverged_plugins(project, work, job, Setbacks(folder))
         _delete_spare_weights(project, work, job)
     queue.read_setbacks()
     if (run := work.plan.runs.get(job)) and (cause := queue.why_hopeless(run)):
         raise SystemExit(f"Error: {job}: {cause}")
+
+
+def _fail_diverged_plugins(project: Project, work: WorkPlan, job: str, setbacks: Setbacks) -> None:
+    """A user's plugin that diverges in a smoke test's few steps has a fault, such as a NaN loss."""
+    records = work.records(project)
+    for name in {name for queued in work.queued(job) for name in queued.options}:
+        if work.plan.runs[name].own_parts and (note := records.divergence(name)):
+            with contextlib.suppress(FileNotFoundError):  # a parent's note, taken for another child
+                cause = read_json(note, "file", DIVERGENCE_FORMAT, "Delete it.")["message"]
+                setbacks.note(FAILED, name, cause)
+                note.unlink()
 
 
 def _delete_spare_weights(project: Project, work: WorkPlan, job: str) -> None:
