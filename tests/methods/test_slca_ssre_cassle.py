@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+import timm
 import torch
 from pytest import approx
 from support import METHODS, flat_weights
@@ -81,6 +82,13 @@ def test_after_its_first_task_ssre_changes_only_the_centres_of_the_blocks_kernel
             assert changed.any((0, 1)).flatten().nonzero().tolist() == [[4]]
         else:
             assert not changed.any(), name
+
+
+def test_ssre_finds_the_sixteen_convolutions_of_timms_resnet18():
+    found = ssre.expandable(timm.create_model("resnet18"))
+    shapes = [(getattr(owner, name).weight.shape, norm.num_features) for owner, name, norm in found]
+    assert [width for _, width in shapes] == [64] * 4 + [128] * 4 + [256] * 4 + [512] * 4
+    assert all((shape[0], *shape[2:]) == (width, 3, 3) for shape, width in shapes)
 
 
 def test_barlow_twins():

@@ -127,12 +127,21 @@ studies:
     figures: []
     published: [{source: exemplar-free, table: EFC Table 1}]
 
-  efc_ssre:  # likewise
-    title: SSRE on CIFAR-100
-    settings: {dataset: cifar100, method: ssre}
-    grid: {tasks: [10, 20]}
-    include: *warm
+  efc_ssre:  # likewise, on each dataset's network and inputs
+    title: SSRE, from a cold and a warm start
+    settings: {method: ssre}
+    grid: {dataset: *datasets, tasks: [10, 20]}
+    include:
+      - {dataset: cifar100, tasks: 6, first_classes: 50}
+      - {dataset: cifar100, tasks: 11, first_classes: 50}
+      - {dataset: cifar100, tasks: 21, first_classes: 40}
+    cells:
+      - {where: {dataset: tiny_imagenet}, settings: {crop_padding: 8, normalize: imagenet}}
+      - where: {dataset: imagenet_subset}
+        settings:
+          {backbone: timm/resnet18, pretrained: false, input_size: 224, center_crop: 0.875,
+           crop_area: 0.08, crop_padding: 0, normalize: imagenet}
     seeds: 5
-    tables: [{columns: [first_classes, tasks], metrics: *two}]
+    tables: *per_dataset
     figures: []
-    published: [{source: exemplar-free, table: EFC Table 1}]
+    published: [{source: exemplar-free, table: EFC Table 1}, {source: exemplar-free, table: EFC Table A1}]

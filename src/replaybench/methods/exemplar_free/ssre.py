@@ -20,11 +20,11 @@ from torch.nn import functional
 from replaybench.declare import GROWING, NO_BUFFER, About, BaseOptions, Settings
 from replaybench.extend import Batch, Examples, Growing, cross_entropy
 
-RESNETS = "resnet18", "reduced_resnet18", "tiny_resnet18", "narrow_resnet10"
+RESNETS = "resnet18", "reduced_resnet18", "tiny_resnet18", "narrow_resnet10", "timm/resnet18"
 
 
 def refuse(s: Settings, classes: int) -> str | None:
-    if s.backbone not in RESNETS:
+    if s.backbone.partition(".")[0] not in RESNETS:
         return f"{s.method} cannot expand 'backbone: {s.backbone}'. Use {', '.join(RESNETS)}."
     return None
 
@@ -93,6 +93,18 @@ def fold_scale(conv: nn.Conv2d, norm: Any) -> None:
     norm.running_var.fill_(1 - norm.eps)
 
 
+def expandable(backbone: nn.Module) -> list[tuple[nn.Module, str, nn.Module]]:
+    """Each 3x3 convolution of a ResNet's blocks: its owner, its name there, and its BatchNorm."""
+    found = []
+    modules: Any = backbone.modules()
+    for block in modules:
+        if hasattr(block, "second"):
+            found += [(layer, "conv", layer.norm) for layer in (block.first, block.second)]
+        elif hasattr(block, "bn2"):  # timm's
+            found += [(block, "conv1", block.bn1), (block, "conv2", block.bn2)]
+    return found
+
+
 def resemblance(features: Tensor, prototypes: Tensor) -> Tensor:
     """[n]: the cosine between each of features [n, d] and the nearest of prototypes [m, d]."""
     return (functional.normalize(features) @ functional.normalize(prototypes).T).amax(1)
@@ -107,21 +119,16 @@ class SSRE(Growing):
         super().setup()
         self.prototypes = torch.zeros_like(self.model.head.weight)
 
-    def expandable(self) -> list[Any]:
-        """The blocks' 3x3 layers, each with its `conv` and `norm`."""
-        blocks: Any = self.model.backbone.blocks
-        return [layer for block in blocks for layer in (block.first, block.second)]
-
     def begin_segment(self) -> None:
         super().begin_segment()
         if self.segment.index == 1:
             self.model.eval().backbone.requires_grad_(False)
-            for layer in self.expandable():
-                fold_scale(layer.conv, layer.norm)
+            for owner, name, norm in expandable(self.model.backbone):
+                fold_scale(getattr(owner, name), norm)
         if self.segment.index:
             self.teacher = self.frozen_copy()
-            for layer in self.expandable():
-                layer.conv = Expanded(layer.conv)
+            for owner, name, _ in expandable(self.model.backbone):
+                setattr(owner, name, Expanded(getattr(owner, name)))
 
     def learn(self, batch: Batch) -> Tensor | None:
         own, old = self.options, int(self.earlier.sum())
@@ -149,8 +156,8 @@ class SSRE(Growing):
     @torch.no_grad()
     def end_segment(self) -> None:
         if self.segment.index:
-            for layer in self.expandable():
-                layer.conv = layer.conv.merged()
+            for owner, name, _ in expandable(self.model.backbone):
+                setattr(owner, name, getattr(owner, name).merged())
         self.model.eval()
         for label in np.unique(self.samples.labels):
             chunks = self.chunks(self.samples[self.samples.labels == label], augmented=True)
