@@ -99,5 +99,13 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
             )
         if s.backbone_weights:
             yield "stored features have no weights. Use 'encoder_weights', not 'backbone_weights'."
+    is_loaded = s.is_pretrained or s.backbone_weights or s.pretrain_dataset
+    trained_first = any(each.parent and each.parent.segments for each in chosen.all)
+    is_asked = s.freeze_backbone and "freeze_backbone" not in chosen.method.fixed
+    if is_asked and is_loaded and trained_first:
+        yield (
+            f"{s.method} trains the backbone on the first task, so 'freeze_backbone' would not "
+            "keep its pretrained weights. Remove it, or use a method such as linear_host."
+        )
     if s.backbone_weights and not s.pretrained:
         yield "'pretrained: false' would ignore 'backbone_weights'. Remove one."
