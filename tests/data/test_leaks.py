@@ -167,7 +167,9 @@ def test_an_array_whose_cells_name_splits_is_the_split_and_any_other_is_a_questi
         sides(project, "data.npz")
 
 
-@pytest.mark.parametrize("label", ["-1", "-1.0", "NaN", "NA", "None"])
+@pytest.mark.parametrize(
+    "label", ["-1", "-1.0", "NaN", "NA", "None", "-100", "no label", "_unlabeled", "undefined"]
+)
 def test_no_label_is_not_a_class_in_any_form(project, label):
     labels = ["a", "b", label] * 5
     write_images(project / "photos", noise(15, 12), range(15), labels)
@@ -179,6 +181,25 @@ def test_no_label_is_not_a_class_in_any_form(project, label):
             sides(project, dataset)
     answer(project, photos={"labels": "exact"})
     assert Lab(project).run(dataset="photos", **SMALL).source.classes == 3
+
+
+def test_no_label_is_not_a_class_where_a_number_stands_for_it(project):
+    x, y = noise(15, 12), np.arange(15) % 3
+    np.savez(project / "named.npz", x=x, y=y, classes=["cat", "dog", "unlabeled"])
+    np.savez(project / "bytes.npz", x=x, y=np.where(y == 2, -1, y).astype(np.uint8))
+    for dataset, label in ("named.npz", "unlabeled"), ("bytes.npz", "255"):
+        with pytest.raises(ReplaybenchError, match=rf"y\[2\]: '{label}' stands for no label"):
+            sides(project, dataset)
+    np.savez(project / "subset.npz", x=x, y=np.array([17, 255, 900])[y])
+    assert Lab(project).run(dataset="subset.npz", **SMALL).source.classes == 3
+
+
+def test_the_thumbnails_of_a_synology_drive_are_neither_a_class_nor_images(project):
+    write_images(project / "photos", noise(20, 12), range(20), "ab" * 10)
+    for folder in "@eaDir", "a/@eaDir/0.png":
+        (project / "photos" / folder).mkdir(parents=True)
+        Image.fromarray(noise(1, 12, 1)[0]).save(project / "photos" / folder / "THUMB.jpg")
+    assert [len(each) for each in sides(project, "photos")] == [16, 4]
 
 
 def write_patients(project, table, heading="group", name="{label}/{n}.png"):

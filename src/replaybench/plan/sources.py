@@ -31,7 +31,7 @@ from replaybench.util.files import (
 )
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 10  # raise it when some copy would be read differently
+READERS_REVISION = 11  # raise it when some copy would be read differently
 REMEMBERED = (
     "fingerprint",
     "classes",

@@ -23,7 +23,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.spec.catalog import Source
 from replaybench.util.files import walk
 
-CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store")
+CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store", "@eaDir")
 Steps = tuple[str, ...]
 """An image's path below its split's folder."""
 

@@ -17,7 +17,13 @@ from replaybench.data.readers.splits import SPLIT_NAMES, TEST_NAMES, TRAIN_NAMES
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec.catalog import Source
 
-NO_LABEL = re.compile(r"|-1(\.0*)?|nan|<?na>?|#?n/a|null|none|unlabell?ed|[-?]", re.IGNORECASE)
+NO_LABEL = re.compile(
+    r"|-(1|100|99+)(\.0*)?|nan|<?na>?|#?n/a|null|none|undefined|\\N|[-?]"
+    r"|[\W_]*(un|not?)[ _-]?label(l?ed|s)?([\W_].*)?",
+    re.IGNORECASE,
+)
+WRAPPED = "255"
+"""What -1 becomes in an array of bytes."""
 GROUP_HEADINGS = "group", "groups"
 INNER_FOLDER = "folder"
 """The column that gives each image's folder inside its class's."""
@@ -154,7 +160,7 @@ def _roles(
     table: ImageTable, splits: Sequence[str], source: Source
 ) -> tuple[dict[str, str | None], list[str]]:
     """Return what each split serves as, and notes. One with no labels at all is left out."""
-    missing = {label for label in set(table.labels) if NO_LABEL.fullmatch(label)}
+    missing = _stand_for_no_label(table)
     if source.exact_labels:
         missing &= {""}
     pairs = zip(splits, table.labels, strict=True)
@@ -168,11 +174,21 @@ def _roles(
             fault = "the label is empty. Label or remove that image"
             if label:
                 fault = (
-                    f"'{label}' stands for no label. Label or remove such images; or, if it is a "
-                    "class, put 'reading: {DATASET: {labels: exact}}' in local.yaml"
+                    f"'{table.class_names.get(label, label)}' stands for no label. Label or remove "
+                    "such images; or, if it is a class, put "
+                    "'reading: {DATASET: {labels: exact}}' in local.yaml"
                 )
             raise ReplaybenchError(f"{table.place(row)}: {fault}.")
     return roles, notes
+
+
+def _stand_for_no_label(table: ImageTable) -> set[str]:
+    """Return the labels that mark an image as unlabelled, themselves or by their class's name."""
+    labels = set(table.labels)
+    found = {each for each in labels if NO_LABEL.fullmatch(table.class_names.get(each, each))}
+    if labels - set(map(str, range(len(labels)))) == {WRAPPED}:
+        found.add(WRAPPED)
+    return found
 
 
 def _group_column(columns: Columns, chosen: str | None) -> str | None:
