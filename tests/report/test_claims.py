@@ -163,3 +163,11 @@ def test_a_smoke_test_is_marked_and_judges_nothing(tmp_path):
     assert {row["verdict"] for row in judged} == {"no verdict"} and "mathbf" not in report.table()
     assert {row["smoke"] for row in report.rows("results")} == {"True"}
     assert not (report.folder / "scoreboard.csv").exists()
+
+
+def test_a_claim_on_a_metric_that_finished_runs_lack_is_not_called_missing(tmp_path):
+    claim = {"method": "er_ace", "beats": "er", "metric": "forgetting"}
+    report = Report(tmp_path, claims=[claim]).file(lambda s: 70.0, forgetting=None)
+    assert report.build().rows("claims")[0]["verdict"] == "not measured"
+    (line,) = unsettled_claims(report.records())
+    assert line.endswith("on forgetting is not measured: the runs of ER-ACE have no such value.")

@@ -112,7 +112,8 @@ def unsettled_claims(records: Records) -> Iterator[str]:
         return
     for study in gather(records):
         for row in claims(study):
-            if row["verdict"] != "supported" and row["p"] is not None:
+            is_tested = row["p"] is not None
+            if row["verdict"] == "not measured" or (is_tested and row["verdict"] != "supported"):
                 cell = f" ({row['cell']})" if row["cell"] else ""
                 yield (
                     f"{row['study']}: '{row['method']} beats {row['beats']}'{cell} on "
@@ -121,6 +122,8 @@ def unsettled_claims(records: Records) -> Iterator[str]:
 
 
 def _standing(claim: Row) -> str:
+    if claim["verdict"] == "not measured":
+        return f"is not measured: {claim['note']}."
     gap, verdict = f"{abs(claim['advantage']):.3g}", claim["verdict"]
     if verdict == "collapsed":
         return "has no verdict: the side that leads has runs at chance level."

@@ -92,6 +92,9 @@ def _outcome(pairs: list[tuple[Result, Result]], lead: Scores, metric: str, note
     for record in (record for result in cells for record in result.records[:1]):
         if reason := fixed_by_protocol(record, metric):
             return {"verdict": "not measured", "note": reason}
+    if lacking := [r for r in cells if r.counted and not r.by_seed(metric)]:
+        note = f"the runs of {lacking[0].cell.label} have no such value"
+        return {"verdict": "not measured", "note": note}
     if not (test := statistics.paired(lead)):
         return {}
     found: Row = {"advantage": test.mean, "low": test.low, "high": test.high, "p": test.p}
