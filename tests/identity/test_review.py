@@ -136,3 +136,13 @@ def test_a_pdfs_own_keys_are_not_taken_for_a_home_folder(tmp_path, monkeypatch):
     refuse_telltales({"figure.pdf": b"trailer << /Size 9 /Root 1 0 R >>"}, tmp_path)
     with pytest.raises(ReplaybenchError, match="has '/root'"):
         refuse_telltales({"mine.py": b"open('/root/w.json')"}, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["first_last", "First.Last", "FirstLast", "First\n  Last"])
+def test_a_name_is_found_however_its_words_are_joined(tmp_path, monkeypatch, name):
+    (tmp_path / "gitconfig").write_text("[user]\nname = First Last")
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    with pytest.raises(
+        ReplaybenchError, match=r"(?s)at line 2, has 'first.*last', which is a name"
+    ):
+        refuse_telltales({"mine.py": f"\n# by {name}".encode()}, tmp_path)

@@ -42,11 +42,7 @@ def telltales(root: Path) -> dict[str, str]:
 def refuse_telltales(files: dict[str, bytes], root: Path) -> None:
     """The user's own text is theirs to change."""
     told = telltales(root)
-    known = {word.lower(): what for word, what in told.items()}
-    forms = {  # a path has one spelling, and every PDF has a key called /Root
-        word: re.escape(word) if word[0] == "/" else f"(?i:{re.escape(word)})"
-        for word in sorted(told, key=len, reverse=True)
-    }
+    forms = {word: _spellings(word) for word in sorted(told, key=len, reverse=True)}
     pattern = re.compile(f"(?<![A-Za-z0-9])({'|'.join(forms.values())})(?![A-Za-z0-9])".encode())
     long = (form for word, form in forms.items() if len(word) >= SHORTEST_IN_BINARY)
     anywhere = re.compile(f"({'|'.join(long)})".encode())
@@ -54,12 +50,20 @@ def refuse_telltales(files: dict[str, bytes], root: Path) -> None:
         whole = name.encode() + b" " + _unpacked(content)
         is_binary = b"\0" in whole  # where a word has no edges
         if found := pattern.search(whole) or (is_binary and anywhere.search(whole)):
-            line, word = whole.count(b"\n", 0, found.start()) + 1, found[1].decode().lower()
+            line, text = whole.count(b"\n", 0, found.start()) + 1, found[1].decode()
+            what = next(told[word] for word, form in forms.items() if re.fullmatch(form, text))
             raise ReplaybenchError(
-                f"{name if is_binary else f'{name}, at line {line},'} has '{word}', which is "
-                f"{known[word]}. Remove it, and write the supplement again. Comments and labels "
+                f"{name if is_binary else f'{name}, at line {line},'} has '{text.lower()}', "
+                f"which is {what}. Remove it, and write the supplement again. Comments and labels "
                 "can be changed without retraining."
             )
+
+
+def _spellings(word: str) -> str:
+    """A pattern for a name in any case, with its words joined as in a file's or an account's."""
+    if word[0] == "/":  # a path has one spelling, and every PDF has a key called /Root
+        return re.escape(word)
+    return "(?i:" + r"[\s._-]*".join(map(re.escape, word.split())) + ")"
 
 
 def _unpacked(content: bytes) -> bytes:
