@@ -75,14 +75,15 @@ class OwnProject:
         return Records(project := Project(self.root), checked_plan(project, None))
 
     def build(self, meanwhile=None):
-        """Each cell's W, by seed. `meanwhile` is called once, when the first run has begun."""
+        """Each cell's W, by seed. `meanwhile` is called once, between the first two runs."""
         records = self.records()
         queue = Queue(records, runs_left(records), setbacks := Setbacks())
         self.trained = [records.plan.runs[queued.options[0]] for queued in queue.left]
         with frozen(records, self.root / ".work" / "copy"):
             worker = Worker(queue)
             if meanwhile:
-                worker.turn()
+                while worker.turn() and worker.active:
+                    pass
                 meanwhile()
             worker.run(threading.Event())
             self.failures = setbacks.read(FAILED)

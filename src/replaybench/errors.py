@@ -29,12 +29,18 @@ class DivergedError(ReplaybenchError):
     """As a record would have it."""
 
 
+class RestartError(ReplaybenchError):
+    """A run must be opened again, in a new process if it has one of its own."""
+
+
 def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def explain(error: BaseException) -> str:
     """In one line. An error that is not ours is given with its kind, and its place in the part."""
+    if hasattr(error, "explanation"):  # from the process that raised it, which had its traceback
+        return str(error.explanation)
     if is_disk_full(error):
         return "the disk is full. Free some space and run again; finished work is kept."
     if isinstance(error, ReplaybenchError | OSError):

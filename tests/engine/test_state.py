@@ -1,4 +1,4 @@
-"""A checkpoint holds all of a method's state, or the run is refused."""
+"""A checkpoint holds all of a method's state, or the run has no checkpoints."""
 
 import json
 
@@ -6,14 +6,16 @@ import pytest
 import torch
 from own_project import FAST
 from support import finish, outcome
+from typer.testing import CliRunner
 
 import replaybench
+from replaybench.cli import app
 from replaybench.core import state
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.studies import adopt_own_parts
 
 SOURCE = """
-import collections, copy, dataclasses, enum, itertools, random, threading
+import collections, copy, dataclasses, enum, itertools, random, signal, threading, time
 import numpy as np, torch
 from torch import nn
 from replaybench.declare import About
@@ -141,16 +143,45 @@ def test_a_run_that_is_resumed_at_every_step_ends_as_an_unbroken_one(own, lab, k
 @pytest.mark.parametrize(
     ("setup", "begin", "named"),
     [
-        ("self.ids = itertools.count()", "", "method.ids, a count"),
         ("self._ids = [iter(range(9))]", "", "method._ids.0, a range_iterator"),
-        ("self.ids = dict(a=(n for n in 'ab'))", "", "method.ids.a, a generator"),
-        ("", "self.lock = threading.Lock()", "method.lock, a lock"),
+        (
+            "self.m = Scaled(); self.ids = dict(a=(n for n in 'ab'))",
+            "",
+            "method.ids.a, a generator",
+        ),
+        ("self.m = Scaled()", "self.file = open('log.txt', 'w')", "method.file, a TextIOWrapper"),
     ],
 )
-def test_what_cannot_be_saved_is_refused_before_any_step(own, setup, begin, named):
-    write(own, setup, begin, "w = 1 / 0")
-    with pytest.raises(ReplaybenchError, match=f"{named}, cannot be saved"):
-        replaybench.run(**FAST, method="mine")
+def test_a_run_whose_state_cannot_be_saved_says_so_once_and_ends(
+    own, monkeypatch, setup, begin, named
+):
+    monkeypatch.setenv("REPLAYBENCH_CHECKPOINT_SECONDS", "0")
+    write(own, setup, begin, "w = 1")
+    record = replaybench.run(out="out", **FAST, method="mine")
+    assert (own.root / "out/run.log").read_text().count(f"{named}, cannot be saved") == 1
+    assert record["steps"] == 6
+    assert replaybench.load_model("out")(torch.zeros(1, 3, 12, 12)).shape == (1, 10)
+
+
+@pytest.mark.parametrize(
+    ("begin", "step", "afresh"),
+    [
+        ("", "w = random.SystemRandom().random()", 0),
+        ("", "w = torch.hidden = getattr(torch, 'hidden', 0) + 1", 1),
+    ],
+    ids=["steps that never repeat", "state in a library"],
+)
+def test_a_run_that_does_not_repeat_its_steps_ends_though_it_is_stopped_again_and_again(
+    own, begin, step, afresh
+):
+    write(own, "", begin, f"{step}; signal.raise_signal(signal.SIGTERM); time.sleep(0.05)")
+    pairs = [f"{key}={value}" for key, value in FAST.items()]
+    for _ in range(8):
+        if not (own.root / "out/result.json").exists():
+            CliRunner().invoke(app, ["run", *pairs, "method=mine", "--out", "out"])
+    record = json.loads((own.root / "out/result.json").read_text())
+    assert record["provenance"]["resumed"][-1]["exact"] is False
+    assert (own.root / "out/run.log").read_text().count("starting afresh") == afresh
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,10 @@
 """A record counts while all that its run used is unchanged, wherever the method keeps a value."""
 
+import contextlib
 import io
 import json
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -57,6 +59,28 @@ HIDING_PLACES = {
         "from safetensors.torch import load_file", "int(load_file(HERE / 'w.st')['w'])", {},
         "methods/w.st", lambda w: safetensors.numpy.save({"w": np.array([w])}),
     ),
+    "a relative import": (
+        "from .w import W\nclass Options(BaseOptions):\n    w: int = W", "W", {}, "methods/w.py",
+        assigned,
+    ),
+    "a vendored library": ("import yaml", "yaml.W", {}, "yaml/__init__.py", assigned),
+    "a folder of ours": (
+        "import numpy", "int(numpy.load('data/features/' + 'w'.lower() + '.npy'))", {},
+        "data/features/w.npy", array,
+    ),
+    "a file that compiled code opens": (
+        "import pyarrow", "int(pyarrow.OSFile('masks/w.bin').read())", {},
+        "masks/w.bin", str,
+    ),
+    "a script": (
+        "import subprocess, sys", "int(subprocess.check_output([sys.executable, 'tool.py']))",
+        {"tool.py": "print(open('w' + str(1)).read())"}, "w1", str,
+    ),
+    "a spawned worker": (
+        "import multiprocessing, reads",
+        "multiprocessing.get_context('spawn').Pool(1).apply(reads.read, [1])",
+        {"reads.py": "def read(n): return int(open(f'w{n}').read())"}, "w1", str,
+    ),
     "a title": (
         "from w import W", "W", {}, "methods/w.py",
         lambda w: f"W = int(dict(title='{w}')['title'])",
@@ -65,14 +89,14 @@ HIDING_PLACES = {
 
 
 @pytest.mark.parametrize("place", HIDING_PLACES)
-def test_an_edit_retrains_and_its_undoing_does_not_and_one_during_a_build_waits(own, place):
+def test_an_edit_retrains_and_its_undoing_does_not(own, place):
     top, w, others, name, content = HIDING_PLACES[place]
-    own.study(seeds=2)
     own.write({MINE: method(w, top), name: content(1), "methods/unread.json": "1", **others})
-    assert own.build(meanwhile=lambda: own.write({name: content(2)})) == [[1, 1]]
+    assert own.build() == [[1]]
+    own.write({name: content(2)})
     assert name in command("explain", "--study", "one").splitlines()[-1]
-    assert own.build() == [[2, 2]]
-    assert own.write({name: content(1), "methods/unread.json": "2"}).build() == [[1, 1]]
+    assert own.build() == [[2]]
+    assert own.write({name: content(1), "methods/unread.json": "2"}).build() == [[1]]
     assert own.trained == []
 
 
@@ -135,9 +159,8 @@ def test_an_options_default_from_a_file_is_shown_beside_its_own_result(own):
         assert replaybench.load_results("s")["mine.w"].tolist() == [w]
 
 
-def test_each_part_has_its_own_helpers_also_within_one_run(own):
+def test_two_plugins_of_a_run_cannot_silently_share_a_helpers_name(own):
     net = """
-import importlib
 from replaybench.declare import About
 from replaybench.extend import Backbone
 ABOUT = About("Net")
@@ -147,7 +170,7 @@ class Net(Backbone):
         self.dimension = 3 * side**2
     def forward(self, x):
         import common
-        assert common.W == importlib.import_module("common").W == 7
+        assert common.W == 7
         return x.flatten(1)
 """
     for name, w in ("a/m_a.py", 1), ("b/m_b.py", 2), ("c/net.py", 7):
@@ -155,6 +178,8 @@ class Net(Backbone):
         own.write({name: source, f"{name[0]}/common.py": assigned(w)})
     parts = {"methods": ["a/m_a.py", "b/m_b.py"], "backbones": ["c/net.py"]}
     own.study(parts, grid={"method": ["m_a", "m_b"]}, settings={"backbone": "net"})
+    assert own.build() == [[], []] and "both be the module 'common'" in str(own.failures)
+    own.write({"c/net.py": net.replace("import common", "from . import common")})
     assert own.build() == [[1], [2]]
 
 
@@ -178,11 +203,17 @@ def test_a_notebook_runs_the_edited_package_and_loads_the_weights_of_the_present
         record_file(Project(own.root), records[0]["run_id"])
 
 
-def test_a_large_file_that_changes_under_a_run_gives_no_record(own):
-    own.write({MINE: method("len(open('big.bin').read()) >> 20"), "big.bin": "x" * 2**21})
-    assert own.build(meanwhile=lambda: own.write({"big.bin": "x" * 2**22})) == [[]]
-    assert "big.bin changed while the run used it" in str(own.failures)
-    assert own.build() == [[4]]
+def test_a_database_that_is_edited_during_a_build_is_filed_under_what_each_run_read(own):
+    def store(w):
+        with contextlib.closing(sqlite3.connect(own.root / "w.db")) as database:
+            database.execute(f"pragma user_version = {w}")
+
+    w = "sqlite3.connect('w.db').execute('pragma user_version').fetchone()[0]"
+    own.write({MINE: method(w, "import sqlite3")}).study(seeds=2)
+    store(1)
+    assert set(*own.build(meanwhile=lambda: store(2))) <= {2}
+    store(1)
+    assert own.build() == [[1, 1]]
 
 
 def test_a_cell_is_of_one_version_and_its_claims_are_marked(own):
@@ -293,7 +324,7 @@ def test_a_hub_model_stays_at_its_first_revision_until_its_pin_is_changed(
 
 @pytest.mark.slow
 def test_a_real_build_trains_from_its_copy_and_an_export_carries_what_it_reads(own, tmp_path):
-    """The first run edits the method, its file and the core, as a user might."""
+    """The first run edits the method and the core, as a user might."""
     project = Workflow(own.root)
     top = """
 import subprocess
@@ -301,7 +332,7 @@ def w():
     subprocess.run(["sh", "-c", "[ ! -e edit.sh ] || sh edit.sh"])
     return 1 + (int((HERE / "w").read_text()) if (HERE / "w").exists() else 0)
 """
-    edits = "sed -i 's/return 1 +/return 9 +/' methods/mine.py; echo 5 > methods/w; "
+    edits = "sed -i 's/return 1 +/return 9 +/' methods/mine.py; "
     edits += "echo 'raise SystemExit' >> src/replaybench/core/losses.py"
     top = top.replace("[ ! -e edit.sh ] || sh edit.sh", "sh ed*.sh")
     own.study(seeds=2)

@@ -61,7 +61,12 @@ def test_each_table_equals_a_fresh_projects(store, steps):
                 if during_build:
                     lay_out(project, before := before | {"seeds": 4 + number % 2})
                     found = project.build(meanwhile=lambda now=state: lay_out(project, now))
-                    assert found == expected(before)
+                    if key in ("own", "near", "deep", "far", "folder", "seeds"):  # code is copied
+                        assert found == expected(before)
+                    else:  # a file is read where it lies, and only records of the present one count
+                        files = {name: state[name] for name in ("cfg", "top")}
+                        possible = {*expected(before)[0], *expected(before | files)[0]}
+                        assert len(set(found[0])) <= 1 and set(found[0]) <= possible
                 lay_out(project, state)
                 assert project.build() == expected(state)
             lay_out(fresh := OwnProject(Path(scratch, str(number)), store), state)

@@ -1,4 +1,4 @@
-"""What a part does beside computing cannot reach another run, or go unrecorded."""
+"""What a plugin does beside computing cannot reach another run, or go unrecorded."""
 
 import pytest
 import torch
@@ -9,7 +9,7 @@ from replaybench.errors import ReplaybenchError
 
 MINE = "methods/mine.py"
 PATCHES = [
-    "import torch; torch.optim.SGD.step = lambda self: None",
+    "from unittest import mock; mock.patch('torch.optim.SGD.step', lambda self: None).start()",
     "import torch; torch.nn.modules.module.register_module_forward_hook(lambda m, i, o: o * 2)",
 ]
 FORKED = """
@@ -24,7 +24,7 @@ def forked():
 
 
 @pytest.mark.parametrize("patch", PATCHES)
-def test_a_patched_library_is_put_back_for_the_baseline(own, patch):
+def test_a_patch_does_not_reach_the_baseline(own, patch):
     own.write({MINE: method("1")})
     before = [replaybench.run(**FAST, method=name)["weights_sha256"] for name in ("mine", "er")]
     own.write({MINE: method("1", patch)})

@@ -164,7 +164,11 @@ class CapturingStepper(Stepper):
         meter = self.model.meter
         moving = self._changing
         snapshot = partial(state.snapshot, moving, self._baseline, on_device=True)
-        before, reading = snapshot(), replace(meter)
+        try:
+            before, reading = snapshot(), replace(meter)
+        except state.UnsaveableError as error:
+            self._fall_back(error)
+            return self._finish(work(vector))
         with attributes_read(moving["method"]) as names:
             outcome, obstacle = (
                 (work(vector), None) if key in self._graphs else rehearse(work, vector)
@@ -173,7 +177,11 @@ class CapturingStepper(Stepper):
         if obstacle:
             self._fall_back(obstacle)
             return result
-        after, cost = snapshot(), meter.since(reading)
+        try:
+            after, cost = snapshot(), meter.since(reading)
+        except state.UnsaveableError as error:
+            self._fall_back(error)
+            return result
         try:
             if key not in self._graphs:
                 state.restore(moving, before, vector.device)

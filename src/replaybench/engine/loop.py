@@ -39,7 +39,7 @@ from replaybench.engine.start import AlreadyTrained, StartingWeights
 from replaybench.errors import DivergedError, ReplaybenchError
 from replaybench.models.classifier import Classifier
 from replaybench.spec import parts
-from replaybench.spec.own.observer import Observer
+from replaybench.spec.own.loader import PluginModules
 from replaybench.spec.settings import Settings
 from replaybench.spec.settings.stream import REPEATS
 from replaybench.streams.stream import Stream
@@ -50,14 +50,14 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def observed(
+def with_plugins(
     function: Callable[Concatenate["Training", P], R],
 ) -> Callable[Concatenate["Training", P], R]:
-    """For each way into the parts' code."""
+    """Decorate a function of `Training` that calls plugins, so that the user's can be imported."""
 
     @functools.wraps(function)
     def entering(self: "Training", /, *arguments: P.args, **named: P.kwargs) -> R:
-        with self.observer.entered():
+        with self.modules.entered():
             return function(self, *arguments, **named)
 
     return entering
@@ -80,9 +80,9 @@ class Training:
         features: Features | None = None,
         parent: Path | None = None,
         sharing: bool = False,
-        observer: Observer | None = None,
+        modules: PluginModules | None = None,
     ):
-        self.observer = observer or parts.observer_for(parts.of_run(settings))
+        self.modules = modules or parts.modules_for(parts.of_run(settings))
         self.settings, self.stream, self.device = with_own_input(settings), stream, device
         self._features, self._sharing, labels = features, sharing, store.labels["train"]
         repeats = REPEATS in parts.find("scenario", settings.scenario).about.provides
@@ -94,12 +94,12 @@ class Training:
         self._baseline = state.Baseline()
         self._set_up(store, execution, parent)
 
-    @observed
+    @with_plugins
     def _set_up(self, store: Store, execution: str, parent: Path | None) -> None:
         settings, stream, device, features = self.settings, self.stream, self.device, self._features
         self._reseed("setup")
-        for scope in list(self.observer.scopes.values()):
-            scope.load()
+        for plugin in list(self.modules.plugins):
+            self.modules.load(plugin)
         part = parts.method_of(settings)
         self.start = StartingWeights(settings, parent, len(stream.segment_ends))
         if self.start.inherited and not self.start.from_host:
@@ -120,7 +120,6 @@ class Training:
                 f"an adapter works on the head, and {settings.method} has its own `predict`. "
                 "Put its layers into the model, or remove 'adapter'."
             )
-        own_checks.refuse_foreign_hooks(kind, part)
         self._is_users_method = any(each.is_own for each in part.lineage)
         probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
         limits = kind, model.backbone, *probe_kinds.values()
@@ -152,8 +151,9 @@ class Training:
         self.curves = Curves(self.stepper, sum(self.schedule.steps))
         view = View(self.method, stream, train, self._held_out, self._truth)
         self.probes: dict[str, Probe] = {name: probe(view) for name, probe in probe_kinds.items()}
-        self._namespaces = state.namespaces_of(self.observer)
-        self.snapshot()  # state that cannot be saved is refused before any training
+        self._namespaces = state.namespaces_of(self.modules)
+        with contextlib.suppress(state.UnsaveableError):
+            self.snapshot()  # the first notes what any run has once it is set up
         if isinstance(self.stepper, CapturingStepper):
             changing = {"method": self.method, "stepper": self.stepper, **self._namespaces}
             self.stepper.serve(changing, self._baseline)
@@ -179,7 +179,7 @@ class Training:
         while self._advance(steps):
             yield
 
-    @observed
+    @with_plugins
     def _advance(self, steps: Iterator[None]) -> bool:
         return next(steps, False) is None
 
@@ -192,8 +192,6 @@ class Training:
                 self._begin_segment()
             while now.segment_steps < schedule.steps[now.segment]:
                 self._step()
-                if now.segment_steps == 1:
-                    self._try_saving()
                 if schedule.is_anytime_point(now.segment, now.segment_steps):
                     self._evaluate(task_end=False)
                 yield
@@ -210,7 +208,6 @@ class Training:
         with self._counted():
             self.method.begin_segment()
         self.progress.begun = True
-        self._try_saving()
 
     @contextlib.contextmanager
     def _in_method(self) -> Iterator[None]:
@@ -228,12 +225,6 @@ class Training:
         with self._in_method():
             yield
         self.method.adopt_modules()
-
-    def _try_saving(self) -> None:
-        """A user's part that has made what cannot be saved is stopped now, and on every machine."""
-        if self.observer.scopes:
-            self.snapshot()
-            self.observer.entries()
 
     def _step(self) -> None:
         now, schedule, buffer = self.progress, self.schedule, self.method.buffer
@@ -278,7 +269,7 @@ class Training:
         self.schedule.check_spending(self.model.meter, now.segment)
         self.check_finite()
         self.allowance.end_task(self.method.segment.last)
-        if self.observer.scopes and not self.start.from_host:
+        if self.modules.plugins and not self.start.from_host:
             own_checks.check_task(self.method, self.curves, self.schedule.steps[now.segment])
         self.ledger.weigh(self._namespaces)
         with self.method.buffer.selecting() as selector:
@@ -316,7 +307,7 @@ class Training:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        if self.observer.scopes:  # our own parts use neither
+        if self.modules.plugins:  # our own parts use neither
             random.seed(seed)
             np.random.seed(seed)
 
@@ -327,7 +318,7 @@ class Training:
         self.evaluator.score(self.method, arrived, task_end, step=now.steps, samples=now.samples)
         now.eval_seconds += self._clock() - start
 
-    @observed
+    @with_plugins
     def weights_digest(self) -> str:
         return weights.digest_of(self.method, True)
 
@@ -353,13 +344,13 @@ class Training:
             **self._namespaces,
         }
 
-    @observed
+    @with_plugins
     def snapshot(self) -> state.State:
         self.evaluator.settle()
         self.curves.settle()
-        return state.snapshot(self._remembered(), self._baseline, bool(self.observer.scopes))
+        return state.snapshot(self._remembered(), self._baseline, bool(self.modules.plugins))
 
-    @observed
+    @with_plugins
     def restore(self, saved: state.State) -> None:
         """The run may have begun on another device, or with other kernels."""
         flags = {
@@ -370,9 +361,13 @@ class Training:
         state.restore(self._remembered(), saved, self.device, without)
         self.method.adopt_modules()
 
-    @observed
+    @with_plugins
     def save_weights(self, file: Path, settings: Settings, run_id: str | None = None) -> None:
-        """For `load_model`, and for runs that start from this one. `settings` are as given."""
+        """Save the model for `load_model`, and for runs that start from this one.
+
+        `settings` are as the user gave them. Loading the model back imports the user's plugins a
+        second time, so that test is made only once it can no longer disturb the training.
+        """
         looked_up = {key: getattr(self.settings, key) for key in ("input_size", "resize")}
         about = {
             "run_id": run_id,
@@ -384,8 +379,9 @@ class Training:
         }
         sample = self._held_out.gather(torch.from_numpy(self.stream.scored_ids[:8]).to(self.device))
         held = {"method": self.method, **self._namespaces} if self._needs_its_method else {}
-        attributes = state.snapshot(held, self._baseline)
-        weights.save(self.method, attributes, about, sample, file, self.start.pretrained)
+        attributes = state.snapshot(held, self._baseline, partial=bool(self.modules.plugins))
+        test = not self.modules.plugins or self.progress.segment == len(self.schedule.steps)
+        weights.save(self.method, attributes, about, sample, file, self.start.pretrained, test)
 
     @property
     def _needs_its_method(self) -> bool:
@@ -403,7 +399,7 @@ class Training:
         with replacing(file) as partial, partial.open("wb") as opened:
             np.savez(opened, **kept)
 
-    @observed
+    @with_plugins
     def results(self) -> dict[str, Any]:
         points = self.evaluator.settle()
         found = results_of(self.method, self.schedule, self.progress, points, self._truth)

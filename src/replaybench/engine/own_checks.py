@@ -1,27 +1,10 @@
 """Stop a user's method that does not do what its code or its settings say."""
 
-import inspect
-import re
-
 from replaybench.core import own_modules
 from replaybench.core.method import Method
 from replaybench.engine.curves import Curves
 from replaybench.errors import ReplaybenchError
 from replaybench.spec import parts
-from replaybench.spec.codehash import files_used
-from replaybench.spec.imports import source_of
-from replaybench.spec.other_names import HOOKS
-
-
-def refuse_foreign_hooks(kind: type[Method], part: parts.Part) -> None:
-    """Refuse a hook that has another library's name, unless the method calls it itself."""
-    for theirs, ours in HOOKS.items():
-        if inspect.isfunction(getattr(kind, theirs, None)):
-            files = files_used(*(each.path for each in part.lineage))
-            if not any(re.search(rf"\.{theirs}\b".encode(), source_of(file)) for file in files):
-                raise ReplaybenchError(
-                    f"{part.name}'s `{theirs}` would never be called. Do that work in `{ours}`."
-                )
 
 
 def check_task(method: Method, curves: Curves, steps: int) -> None:

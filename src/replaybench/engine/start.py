@@ -11,7 +11,7 @@ from replaybench.engine.unchanged import Pretrained, read_weights
 from replaybench.engine.weights import model_part, rebuilt
 from replaybench.models.classifier import Classifier
 from replaybench.spec import parts, sizes
-from replaybench.spec.own.observer import Observer
+from replaybench.spec.own.loader import PluginModules
 from replaybench.spec.parents import has_host, inherited_segments
 from replaybench.spec.project import WEIGHTS, task_file
 from replaybench.spec.settings import Settings
@@ -63,6 +63,6 @@ class StartingWeights:
                 model.load_state_dict(model_part(weights))
                 return
             device, meter = model.head.weight.device, model.meter  # its layers may be others now
-            changed = rebuilt(weights, about, Observer.active).export()
+            changed = rebuilt(weights, about, PluginModules.active).export()
             vars(model).update(vars(changed.to(device)))
             model.backbone.meter = meter

@@ -31,15 +31,15 @@ from replaybench.engine.unchanged import Pretrained, read_weights
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
 from replaybench.spec import parts
-from replaybench.spec.own.observer import Observer
+from replaybench.spec.own.loader import PluginModules
 from replaybench.spec.settings import Settings, as_stored
 
 log = logging.getLogger(__name__)
 MODES = "training", "compiled", "resting", "watcher"
 PLAIN = int, float, str, types.FunctionType, types.MethodType
 METHOD, MODEL = "method/", "method/model/"  # how a snapshot's keys start
-_observers = weakref.WeakKeyDictionary[Method, Observer]()
-"""Within which a loaded method has its own modules and patches."""
+_modules = weakref.WeakKeyDictionary[Method, PluginModules]()
+"""The import of the user's plugins that each loaded method was made from."""
 
 
 def outline_of(model: nn.Module) -> list[Any]:
@@ -109,9 +109,11 @@ def save(
     x: Tensor,
     file: Path,
     pretrained: Pretrained | None,
+    test: bool = True,
 ) -> None:
-    """`attributes` is a snapshot of the method, if loading needs it. It is tried on `x`, a few
-    held-out inputs. The head's rows are in the stream's class order."""
+    """`attributes` is a snapshot of the method, if loading needs it. With `test`, the model is
+    loaded back and tried on `x`, a few held-out inputs. The head's rows are in the stream's class
+    order."""
     weights = _tensors(method.model if attributes else method.export())
     about = about | {"shape": method.model.shape, "seen": method.seen.tolist()}
     if attributes:
@@ -119,10 +121,11 @@ def save(
         weights |= {key: value for key, value in attributes.items() if key not in twice}
         segment = method.segment
         about["segment"] = {"index": segment.index, "classes": segment.classes.tolist()}
-        if fault := _fault_in_loading(method, weights, about, x):
+        if test and (fault := _fault_in_loading(method, weights, about, x)):
             log.warning("%s cannot be loaded back: %s", method.settings.method, fault)
             about["fault"] = fault
-    if "fault" not in about and any(part.is_own for part in parts.of_run(method.settings)):
+    is_users = any(part.is_own for part in parts.of_run(method.settings))
+    if test and is_users and "fault" not in about:
         about["witness"] = {"shape": x.shape[1:]}
         about["witness"]["scores"] = _on_noise(_scorer(file, weights, about), about).tolist()
     if pretrained and (left_out := pretrained.take_out(weights)):
@@ -146,7 +149,7 @@ def _fault_in_loading(
         scored = method.predict(x).float().cpu().nan_to_num()
     try:
         loaded = rebuilt(weights, about)
-        with _observers[loaded].entered(), loaded.observed():
+        with _modules[loaded].entered(), loaded.observed():
             found = loaded.predict(x.cpu()).float().nan_to_num()
     except Exception as error:  # it is the method's own code that ran
         return f"without its run, `predict` fails ({error}). {cure}"
@@ -169,13 +172,13 @@ def _plain_model(about: dict[str, Any]) -> Classifier:
 
 
 def rebuilt(
-    weights: state.State, about: dict[str, Any], observer: Observer | None = None
+    weights: state.State, about: dict[str, Any], modules: PluginModules | None = None
 ) -> Method:
     settings, of_model = (
         Settings.from_flat(as_stored(about["settings"])),
         model_part(weights).items(),
     )
-    with (observer := observer or parts.observer_for(parts.of_run(settings))).entered():
+    with (modules := modules or parts.modules_for(parts.of_run(settings))).entered():
         kind = parts.method_of(settings).load(Method)
         method = make_method(kind, Stepper(_plain_model(about), _NoImages(), settings))
         method.buffer.selector.model_view = None  # type: ignore[assignment]
@@ -183,10 +186,10 @@ def rebuilt(
             format2.restored("method", method, weights | {MODEL + k: v for k, v in of_model})
         else:
             whole = {_in_snapshot(key): value for key, value in of_model} | weights
-            held = {"method": method, **state.namespaces_of(observer)}
+            held = {"method": method, **state.namespaces_of(modules)}
             state.restore(held, whole, _NoImages.device, without=["compiled", "capturable"])
         method.adopt_modules()
-    _observers[method] = observer
+    _modules[method] = modules
     index, classes = about["segment"]["index"], np.array(about["segment"]["classes"])
     method.segment = Segment(index, classes, last=True, given=None)
     return method
@@ -280,8 +283,8 @@ class Predictor(nn.Module):
         return self.model.features(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        observer = _observers.get(self._method) if self._method else None
-        with observer.entered() if observer else contextlib.nullcontext():
+        modules = _modules.get(self._method) if self._method else None
+        with modules.entered() if modules else contextlib.nullcontext():
             by_rank = self._method.predict(x) if self._method else self.model(x)
         scores = by_rank.new_full((len(x), self._classes), -torch.inf)
         return scores.index_copy(1, self.labels, by_rank.masked_fill(self.barred, -torch.inf))

@@ -51,6 +51,8 @@ class Origin:
     """The hash of the weights that it ended with."""
     parent_weights: str | None = None
     """The hash of the weights that it started from."""
+    lists_declarations: bool = True
+    """Earlier records do not say what a plugin's ABOUT declared."""
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "Origin":
@@ -71,6 +73,7 @@ class Origin:
             complete="made_from" in record,
             weights=record.get("weights_sha256"),
             parent_weights=parent.get("weights_sha256"),
+            lists_declarations="own_process" in made or "finished" not in made,
         )
 
     @property
@@ -98,6 +101,9 @@ class Origin:
         now, files = dict(run.made_from), parts.user_files()
         if not self.complete:
             now = {e: value for e, value in now.items() if e in then or kind_of(e) == "core"}
+        for part in () if self.lists_declarations else run.own_parts:
+            if not part.about.inputs:
+                now.pop(f"part {part.name}/{parts.DECLARED}", None)
         now |= {entry: files.state(entry) for entry in self.entries(*OBSERVED)}
         now |= {entry: now[entry] or made for entry, made in self.entries("cache").items()}
         for entry, revision in self.entries("model").items():

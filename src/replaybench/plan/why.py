@@ -9,6 +9,7 @@ from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run, kind_of
 from replaybench.spec import parts
 from replaybench.spec.explain import spelt
+from replaybench.spec.own.files import WITHOUT
 from replaybench.spec.project import RESULT
 from replaybench.spec.settings import as_stored, is_path
 
@@ -56,6 +57,10 @@ def _described(entry: str, origin: Origin, run: Run) -> str:
     files = parts.user_files()
     if kind == "part":
         owner, _, inside = name.partition("/")
+        if inside == parts.DECLARED:
+            return f"the scratch or inputs in the ABOUT of {owner} have changed"
+        if inside == parts.VENDORED:
+            return f"the project's own copy of a library that {owner} imports has come or gone"
         name = files.name_of(files.parts[owner].parent / inside) if owner in files.parts else inside
     if kind == "parts":
         names = ", ".join(part.name for part in parts.of_run(run.settings))
@@ -64,6 +69,7 @@ def _described(entry: str, origin: Origin, run: Run) -> str:
         return f"the default of {name} has changed"
     if kind in ("code", "file", "cache", "path", "link", "folder") and entry in origin.made_from:
         then, now = origin.made_from[entry], files.state(entry)
+        name = name.partition(WITHOUT)[0]
         return f"{name} has {'appeared' if then is None else 'changed' if now else 'gone'}"
     return {
         "part": f"{name} has changed",

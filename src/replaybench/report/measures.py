@@ -40,20 +40,20 @@ def state_of(records: Records) -> str:
 def add_measures(records: Records, loaded: dict[str, dict[str, Any]]) -> None:
     """To each record, by its run's name, under the key `measures`."""
     for part in parts.every("metric").values():
-        kept, observer, values = _kept(records, part), parts.observer_for([part]), {}
+        kept, recorder, values = _kept(records, part), parts.recorder_for([part]), {}
         for name, record in loaded.items():
             key = f"{record['run_id']}-{record['code_hash']}-{record['provenance']['finished']}"
             if key in kept["values"]:
                 values[key] = kept["values"][key]
             elif file := records.find(name):
                 try:
-                    with observer.entered():
+                    with recorder.recording():
                         values[key] = measured(part, FinishedRun.at(records.project, file, record))
                 except NotKeptError as error:
                     log.debug("%s: %s", part.name, error)
             record.setdefault("measures", {})[part.name] = values.get(key)
         if values != kept["values"]:
-            used = {k: v for k, v in observer.entries().items() if "results/runs/" not in k}
+            used = {k: v for k, v in recorder.entries().items() if "results/runs/" not in k}
             made_from = kept["made_from"] | used
             write_json(
                 file_of(records, part.name), kept | {"made_from": made_from, "values": values}

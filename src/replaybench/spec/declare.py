@@ -105,6 +105,9 @@ class About:
     """It predicts by its exemplars' class means, so never a class that has no exemplar."""
     scratch: tuple[str, ...] = ()
     """Attributes that each step overwrites. Like gradients, they are no part of its memory."""
+    inputs: tuple[str, ...] = ()
+    """Files, folders, patterns and "$VARIABLES" that it reads in a way that cannot be seen, such
+    as by a computed path that compiled code opens. A change in one trains its runs again."""
     lower_is_better: bool = False
     decimals: int = 1
     """These two are a metric's."""
@@ -125,6 +128,9 @@ class About:
     network and buffer. A cluster job asks for that much more memory."""
 
     def __post_init__(self) -> None:
+        if isinstance(self.inputs, str):
+            object.__setattr__(self, "inputs", (self.inputs,))
+        object.__setattr__(self, "inputs", tuple(map(str, self.inputs)))
         if self.staged and not self.pool:
             object.__setattr__(self, "pool", 2)
 

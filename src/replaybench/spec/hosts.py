@@ -8,11 +8,12 @@ import itertools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any
 
+from replaybench.spec.codehash import files_used
 from replaybench.spec.declare import About, BaseOptions
-from replaybench.spec.imports import bound_name, file_of, module_of, parse, source_of
-from replaybench.spec.own.importing import MARK
+from replaybench.spec.imports import PACKAGE, bound_name, file_of, module_of, parse, source_of
 
 NOT_INHERITED = "label", "colour", "passes", "parent", "stage", "host", "refuse", "holds"
 """The last two are asked of the host itself."""
@@ -93,7 +94,18 @@ class JoinedOptions:
         having = [each for each in vars(self).get("_layers", ()) if hasattr(each[1], name)]
         if not having:
             raise AttributeError(f"there is no option '{name}'")
-        frame = sys._getframe(1)
-        asker = str(getattr(frame.f_builtins.get(MARK), "part", frame.f_code.co_filename))
-        meant = (options for file, options, wraps in having if str(file) == asker or not wraps)
+        asker = self._plugin_running(sys._getframe(1)) if len(having) > 1 else None
+        meant = (options for file, options, wraps in having if file == asker or not wraps)
         return getattr(next(meant, having[0][1]), name)
+
+    def _plugin_running(self, frame: FrameType | None) -> Path | None:
+        """The plugin whose code this frame runs, or that has called the helper which it runs."""
+        while frame:
+            running = Path(frame.f_code.co_filename)
+            if running.is_relative_to(PACKAGE) or any(running == each[0] for each in self._layers):
+                return running
+            for file, _, _ in self._layers:
+                if running in files_used(file):
+                    return file
+            frame = frame.f_back
+        return None

@@ -15,12 +15,14 @@ from pydantic import create_model
 
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.spec import hosts, imports
-from replaybench.spec.codehash import code_hash, files_used, forget_helpers
+from replaybench.spec.codehash import code_hash, files_used, forget_helpers, modules_imported
 from replaybench.spec.declare import About, BaseOptions
 from replaybench.spec.imports import FOLDERS, PACKAGE, source_of
 from replaybench.spec.other_names import unknown_name
+from replaybench.spec.own import classes
 from replaybench.spec.own.files import Copy, UserFiles
-from replaybench.spec.own.observer import Observer
+from replaybench.spec.own.inputs import InputRecorder
+from replaybench.spec.own.loader import PluginModules
 from replaybench.spec.own.stricthash import strict_hash
 from replaybench.spec.reader import read_names
 from replaybench.spec.settings import Settings
@@ -33,6 +35,8 @@ ADDED_TO = (
 )
 """The hooks in which a wrapper must call its host's."""
 PUBLIC = b"from replaybench.extend import"
+DECLARED, VENDORED = "ABOUT", "vendored"
+"""In an entry of `made_from`, these stand where a plugin's file would."""
 _own: dict[str, dict[str, "Part"]] = {}
 imports.users_disk = UserFiles(Path(os.sep), {})
 
@@ -56,24 +60,22 @@ class Part:
             steps = self.path.relative_to(PACKAGE.parent).with_suffix("").parts
             module = importlib.import_module(".".join(steps))
         else:
-            serving = Observer.active if Observer.active else observer_for([self])
-            with serving.entered():
-                module = serving.scope_of(self.path).load()
+            module = (PluginModules.active or modules_for([self])).load(self.path)
         self._check_declarations(module)
         return module
 
     def load(self, base: type) -> Any:
-        """The last subclass of `base` that its file defines; for a wrapper, over its host's."""
+        """The subclass of `base` that its file defines; for a wrapper, over its host's."""
         module = self.module()
-        defined = (
-            value
-            for value in reversed(vars(module).values())
-            if isinstance(value, type) and issubclass(value, base)
-        )
-        if not (
-            kind := next((each for each in defined if each.__module__ == module.__name__), None)
-        ):
+        found = (v for v in vars(module).values() if isinstance(v, type) and issubclass(v, base))
+        defined = list(dict.fromkeys(each for each in found if each.__module__ == module.__name__))
+        if not defined:
             raise ReplaybenchError(f"{self.path} defines no subclass of {base.__name__}. Add one.")
+        kind = defined[-1]
+        if self.is_own:
+            kind = classes.chosen_class(defined, self.path, self.about.label)
+            sources = files_used(*(part.path for part in self.lineage)) | {*user_files().sources}
+            classes.refuse_uncalled_hooks(kind, map(source_of, sources))
         if self.host and self.about.host and not issubclass(kind, host := self.host.load(base)):
             return _wrapped(module, kind, host)
         if self.is_own and not self.host:
@@ -164,14 +166,21 @@ def user_files() -> UserFiles:
     return imports.users_disk
 
 
-def observer_for(parts: Iterable[Part]) -> Observer:
-    return Observer(user_files(), [part.path for part in parts if part.is_own])
+def modules_for(parts: Iterable[Part]) -> PluginModules:
+    """A fresh import of those of these plugins that are the user's."""
+    return PluginModules(user_files(), [part.path for part in parts if part.is_own])
+
+
+def recorder_for(parts: Sequence[Part]) -> InputRecorder:
+    """A recorder of what the user's code reads, for a run or metric made of these plugins."""
+    declared = {part.path: part.about.inputs for part in parts if part.is_own}
+    return InputRecorder(modules_for(parts), declared, [part.path for part in parts])
 
 
 def adopt(root: Path, own: Mapping[str, Sequence[str]], copy: Copy | None = None) -> None:
     """Make a project's files, listed by kind, known beside our parts or in their place. They are
     read once, from `copy` if there is one."""
-    if Observer.active:  # a part is using our functions, and its run keeps its files
+    if PluginModules.active:  # a part is using our functions, and its run keeps its files
         return
     paths = (locate(file, root) for files in own.values() for file in files)
     disk = imports.users_disk = UserFiles(root, {path.stem: path for path in paths}, copy)
@@ -192,8 +201,9 @@ def adopt(root: Path, own: Mapping[str, Sequence[str]], copy: Copy | None = None
                     f"{path} would be named '{path.stem}'. Give the file a name that no other part "
                     "has, of letters, digits and '_', ending in .py."
                 )
-            with Observer(disk, [path]).entered():
+            with (modules := PluginModules(disk, [path])).entered():
                 part = _read(kinds.removesuffix("s"), path)
+            disk.has_imported_helpers |= bool(modules.imported)
             if not part or not part.listed:
                 raise ReplaybenchError(f'{path} sets no ABOUT. Add: ABOUT = About("Its name")')
             found.setdefault(kinds.removesuffix("s"), {})[part.name] = part
@@ -326,16 +336,29 @@ def code_of(parts: tuple[Part, ...]) -> str:
 
 @functools.cache
 def own_code_of(parts: tuple[Part, ...]) -> dict[str, str]:
-    """For each of the user's: its file and the helpers that it names, as entries of `made_from`."""
-    return {
-        f"part {part.name}/{file.relative_to(part.path.parent).as_posix()}": strict_hash(
-            file, source_of(file)
-        )
-        for part in parts
-        if part.is_own
-        for file in sorted(files_used(part.path))
-        if not file.is_relative_to(PACKAGE)
-    }
+    """What planning knows of the user's plugins among these, as entries of `made_from`: each
+    one's file, the helpers that it names, and the declarations that can change a record."""
+    found = {}
+    for part in (each for each in parts if each.is_own):
+        for file in sorted(files_used(part.path)):
+            if not file.is_relative_to(PACKAGE):
+                inside = file.relative_to(part.path.parent).as_posix()
+                found[f"part {part.name}/{inside}"] = strict_hash(file, source_of(file))
+        if vendored := _vendored_for(part.path):
+            found[f"part {part.name}/{VENDORED}"] = digest(vendored, 16)
+        if part.about.scratch or part.about.inputs:
+            found[f"part {part.name}/{DECLARED}"] = digest([part.about.scratch, part.about.inputs])
+    return found
+
+
+def _vendored_for(plugin: Path) -> list[str]:
+    """The libraries that a plugin imports, and of which the project's root has its own copy."""
+    root, places = user_files().root, user_files().places
+    names = {module.partition(".")[0] for module in modules_imported(plugin)} - {""}
+    at_root = [
+        n for n in names if (root / n / "__init__.py").exists() or (root / f"{n}.py").exists()
+    ]
+    return sorted(name for name in at_root if name in places.library_names())
 
 
 def as_shipped(part: Part) -> Part:

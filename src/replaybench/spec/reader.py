@@ -20,7 +20,6 @@ from replaybench.spec.imports import (
     parse,
     source_of,
 )
-from replaybench.spec.own.importing import Scope
 
 LIGHT_MODULES = ("typing", "pydantic", "replaybench.declare")  # whose `import *` is followed
 
@@ -33,8 +32,6 @@ def read_names(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
 def _read(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
     statements, needed = _statements_for(parse(path, source_of(path)).body, wanted)
     namespace: dict[str, Any] = {"__name__": __name__, "__file__": str(path)}
-    if Scope.active and not path.is_relative_to(PACKAGE):
-        namespace["__builtins__"] = Scope.active.builtins
     for statement in statements:
         if isinstance(statement, ast.Import | ast.ImportFrom):
             for alias in statement.names:
@@ -100,6 +97,15 @@ def _import(
             return
         if alias.name == "*" and package not in LIGHT_MODULES:
             return
+        if statement.level and not importer.is_relative_to(PACKAGE):  # beyond the file's folder
+            above = importer.parents[statement.level - 1].joinpath(*package.split("."))
+            files = [above / f"{alias.name}.py", above.with_suffix(".py"), above / "__init__.py"]
+            if files[0].is_file():
+                module, importer = alias.name, files[0]
+            else:
+                file = files[1] if package and files[1].is_file() else files[2]
+                namespace[name] = read_names(file, frozenset([alias.name]))[alias.name]
+                return
         single: ast.stmt = ast.ImportFrom(package, [alias], 0)
     else:
         single = ast.Import([alias])

@@ -9,10 +9,11 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from typing import TextIO
+from typing import Any, TextIO
 
 from replaybench.errors import ReplaybenchError, explain
 
+STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 SAVING_SECONDS = 15  # that a process gets to save its runs, once it is asked to stop
 
 
@@ -53,6 +54,34 @@ def short_errors() -> Iterator[None]:
         raise SystemExit(2) from None
 
 
+def _block_stop_signals() -> None:
+    if _handlers_before:
+        signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+
+
+def _unblock_stop_signals() -> None:
+    if _handlers_before:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
+
+
+def _give_signals_back() -> None:
+    """A forked child, such as a pool's worker, must end on SIGTERM as it does in any script."""
+    if _handlers_before:
+        signal.set_wakeup_fd(-1)
+        for number, handler in zip(STOP_SIGNALS, _handlers_before[0], strict=True):
+            signal.signal(number, handler)
+        _unblock_stop_signals()
+        _handlers_before.clear()
+
+
+_handlers_before: list[list[Any]] = []
+os.register_at_fork(
+    before=_block_stop_signals,
+    after_in_parent=_unblock_stop_signals,
+    after_in_child=_give_signals_back,
+)
+
+
 @contextlib.contextmanager
 def stop_request(when_closed: int | None = None) -> Iterator[threading.Event]:
     """An event that SIGTERM and Ctrl-C set, and so does the end of the pipe `when_closed`.
@@ -73,7 +102,7 @@ def stop_request(when_closed: int | None = None) -> Iterator[threading.Event]:
                 return os.close(signals)
             elif number[0] == signal.SIGINT and signal.SIGINT in received:
                 break
-            elif number[0] in numbers:
+            elif number[0] in STOP_SIGNALS:
                 received.append(number[0])
             else:
                 continue
@@ -81,15 +110,14 @@ def stop_request(when_closed: int | None = None) -> Iterator[threading.Event]:
             deadline = deadline or time.time() + 2 * SAVING_SECONDS
         os._exit(128 + [*received, signal.SIGTERM][0])
 
-    numbers = signal.SIGTERM, signal.SIGINT
-    before = [signal.signal(number, lambda *_: None) for number in numbers]
+    _handlers_before.append([signal.signal(number, lambda *_: None) for number in STOP_SIGNALS])
     earlier_wakeup = signal.set_wakeup_fd(wakeup)
     (watcher := threading.Thread(target=watch, daemon=True)).start()
     try:
         yield stop
     finally:
         signal.set_wakeup_fd(earlier_wakeup)
-        for number, handler in zip(numbers, before, strict=True):
+        for number, handler in zip(STOP_SIGNALS, _handlers_before.pop(), strict=True):
             signal.signal(number, handler)
         os.close(wakeup)
         watcher.join(1)

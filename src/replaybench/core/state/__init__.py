@@ -2,12 +2,13 @@
 
 from replaybench.core.state.files import DAMAGE, load, load_weights, save
 from replaybench.core.state.restoring import restore
-from replaybench.core.state.saving import Baseline, State, namespaces_of, snapshot
+from replaybench.core.state.saving import Baseline, State, UnsaveableError, namespaces_of, snapshot
 
 __all__ = [
     "DAMAGE",
     "Baseline",
     "State",
+    "UnsaveableError",
     "load",
     "load_weights",
     "namespaces_of",

@@ -19,8 +19,7 @@ import numpy as np
 import torch
 
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.own.importing import MARK, Scope
-from replaybench.spec.own.observer import Observer
+from replaybench.spec.own.loader import PlannedLoader, PluginModules
 
 FUNCTIONS_FROM = r"replaybench\.|timm\.layers|torch\.nn\.|torch\._C\._nn$|math$|_operator$"
 CLASSES_FROM = r"(replaybench|torch|torchvision|timm|kornia|sklearn|scipy|collections|types)\b"
@@ -98,14 +97,14 @@ BUILT_IN = {
 }
 
 
-def scope_of(value: Any) -> Scope | None:
-    """That of the user's module which defined this class or function."""
+def loader_of(value: Any) -> PlannedLoader | None:
+    """The loader of the user's module that defined this class or function, if any did."""
     if isinstance(value, types.FunctionType):
-        return value.__builtins__.get(MARK)
-    for scope in Observer.active_scopes():
-        if (module := scope.modules.get(value.__module__)) and _find(module, value) is value:
-            return scope
-    return None
+        loader = value.__globals__.get("__loader__")
+    else:
+        module = sys.modules.get(value.__module__)
+        loader = getattr(module, "__loader__", None) if _find(module, value) is value else None
+    return loader if isinstance(loader, PlannedLoader) else None
 
 
 def is_ours(kind: type) -> bool:
@@ -116,9 +115,10 @@ def name_of(value: Any) -> list[str] | None:
     """Of a class, a function or one of torch's constants, if `named` would find it again."""
     if isinstance(value, torch.dtype | torch.memory_format):
         return ["", "torch", str(value).removeprefix("torch.")]
-    scope = scope_of(value) if isinstance(value, type | types.FunctionType) else None
+    loader = loader_of(value) if isinstance(value, type | types.FunctionType) else None
     for key in ("__qualname__", "__name__") if getattr(value, "__module__", None) else ():
-        name = [scope.part.stem if scope else "", value.__module__, getattr(value, key, "")]
+        module = [loader.plugin.stem, loader.saved_name] if loader else ["", value.__module__]
+        name = [*module, getattr(value, key, "")]
         try:
             if named(name) is value:
                 return name
@@ -144,11 +144,16 @@ def named(name: list[str]) -> Any:
     return found
 
 
-def own_module(part: str, module: str) -> types.ModuleType:
-    scope = next((each for each in Observer.active_scopes() if each.part.stem == part), None)
-    if scope is None:
-        raise ReplaybenchError(f"the part {part} is needed. List its file in params.yaml.")
-    return scope.module(module)
+def own_module(plugin: str, module: str) -> types.ModuleType:
+    """The user's module that a snapshot knows by its plugin's name and its own."""
+    modules = PluginModules.active
+    file = modules.files.parts.get(plugin) if modules else None
+    if modules is None or file is None:
+        raise ReplaybenchError(f"the plugin {plugin} is needed. List its file in params.yaml.")
+    if module in modules.imported:
+        return modules.imported[module]
+    loaded = modules.load(file)
+    return loaded if module == f"own_{plugin}" else importlib.import_module(module)
 
 
 def _find(module: Any, name: Any) -> Any:

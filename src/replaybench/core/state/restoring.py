@@ -144,8 +144,7 @@ class Restorer:
     def _as_function(self, path: str, node: Node, live: Any) -> Any:
         part, module, qualname, number = node["name"]
         names = vars(kinds.own_module(part, module))
-        scope = names["__builtins__"][kinds.MARK]
-        code = list(kinds.codes_named(qualname, scope.codes[module]))[number]
+        code = list(kinds.codes_named(qualname, names["__loader__"].code))[number]
         live = self._take(live, getattr(live, "__code__", None) is code)
         cells = []
         for index, each in enumerate(node["cells"]):
@@ -189,7 +188,7 @@ class Restorer:
             before = kinds.attributes(live if was is kind else made)
             for name in node["names"]:
                 _set(made, name, self.get(f"{path}/{name}", before.get(name, ABSENT)))
-            if "state_dict" not in node and kinds.scope_of(type(made)):
+            if "state_dict" not in node and kinds.loader_of(type(made)):
                 for name in kinds.attributes(made).keys() - node["names"]:
                     if not is_skipped(made, name):
                         object.__delattr__(made, name)

@@ -5,6 +5,7 @@ as JSON. What JSON has no form for is a dictionary whose key "#" says what it st
 """
 
 import collections
+import contextlib
 import enum
 import io
 import json
@@ -24,7 +25,7 @@ from torch.nn.utils import parametrize
 from replaybench.core.state import kinds
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.declare import About
-from replaybench.spec.own.observer import Observer
+from replaybench.spec.own.loader import PlannedLoader, PluginModules
 
 State = dict[str, Any]
 """Each value is a tensor or a JSON string."""
@@ -59,12 +60,12 @@ class Namespace:
         return {key: value for key, value in names if not key.startswith(("__", "_abc_"))}
 
 
-def namespaces_of(observer: Observer) -> dict[str, Namespace]:
-    """The user's modules and classes, where a part may keep a counter."""
+def namespaces_of(modules: PluginModules) -> dict[str, Namespace]:
+    """The user's modules and classes, where a plugin may keep a counter."""
     found = {}
-    for scope in observer.scopes.values():
-        for name, module in scope.modules.items():
-            found[prefix := f"{scope.part.stem}:{name}"] = Namespace(module)
+    for name, module in modules.imported.items():
+        if isinstance(loader := module.__loader__, PlannedLoader):
+            found[prefix := f"{loader.plugin.stem}:{loader.saved_name}"] = Namespace(module)
             for key, value in vars(module).items():
                 if isinstance(value, type) and value.__module__ == name:
                     if not issubclass(value, BaseModel | enum.Enum):
@@ -73,12 +74,14 @@ def namespaces_of(observer: Observer) -> dict[str, Namespace]:
 
 
 class UnsaveableError(ReplaybenchError):
+    """A snapshot met a value that it cannot hold."""
+
     def __init__(self, path: str, value: Any):
         super().__init__(
             f"{path.replace('/', '.')}, a {type(value).__name__}, cannot be saved in a checkpoint. "
-            "Keep its state in tensors, arrays, numbers and containers of those, or give it "
-            "`state_dict` and `load_state_dict`. If it never changes, make it in `setup`, under "
-            "a name that starts with an underscore."
+            "To have checkpoints, keep its state in tensors, arrays, numbers and containers of "
+            "those, or give it `state_dict` and `load_state_dict`. If it never changes, make it in "
+            "`setup`, under a name that starts with an underscore."
         )
         self.advances = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
 
@@ -88,13 +91,22 @@ def snapshot(
     baseline: Baseline | None = None,
     gradients: bool = False,
     on_device: bool = False,
+    partial: bool = False,
 ) -> State:
-    """`on_device` leaves each copy where its tensor is, and so never waits for a GPU."""
+    """Copy the state of these objects, or raise `UnsaveableError`.
+
+    `on_device` leaves each copy where its tensor is, and so never waits for a GPU. `partial` leaves
+    out the attributes that cannot be saved, instead of raising.
+    """
     saver = Saver(baseline or Baseline(), gradients, objects)
-    saver.on_device = on_device
-    for name, value in objects.items():
-        saver.put(name, value)
-    saver.baseline.taken = True
+    saver.on_device, saver.partial = on_device, partial
+    try:
+        for name, value in objects.items():
+            saver.put(name, value)
+    except RecursionError as error:
+        raise UnsaveableError(name, value) from error
+    finally:
+        saver.baseline.taken = True
     return saver.state
 
 
@@ -118,7 +130,7 @@ def is_skipped(owner: Any, name: str) -> bool:
 
 
 class Saver:
-    on_device = False
+    on_device = partial = False
 
     def __init__(self, baseline: Baseline, gradients: bool, roots: Mapping[str, Any]):
         self.baseline, self.gradients, self.roots = baseline, gradients, roots
@@ -139,7 +151,7 @@ class Saver:
             return {"#": "same", "as": self._met[id(value)][0]}
         if isinstance(value, enum.Enum) and (name := kinds.name_of(type(value))):
             return {"#": "member", "of": name, "name": value.name}
-        is_own_function = isinstance(value, types.FunctionType) and kinds.scope_of(value)
+        is_own_function = isinstance(value, types.FunctionType) and kinds.loader_of(value)
         if isinstance(value, NAMED) and not is_own_function and (name := kinds.name_of(value)):
             return {"#": "named", "name": name}
         if not isinstance(value, tuple | frozenset | np.generic):
@@ -186,7 +198,7 @@ class Saver:
             node = json.dumps(trial.node(path, value))
             digest: object = checksum(trial.state | {"": node})
         except (UnsaveableError, RecursionError) as error:
-            holds_ours = isinstance(value, kinds.CONTAINERS) or kinds.scope_of(type(value))
+            holds_ours = isinstance(value, kinds.CONTAINERS) or kinds.loader_of(type(value))
             if getattr(error, "advances", False) and (holds_ours or isinstance(value, Iterator)):
                 raise
             digest = [id(each) for each in _contents(value)] if holds_ours else id(value)
@@ -229,9 +241,9 @@ class Saver:
 
     def _function(self, path: str, value: Any) -> Node:
         """One of the user's, with the variables that it has captured."""
-        scope, module, code = kinds.scope_of(value), value.__globals__["__name__"], value.__code__
-        assert scope
-        alike = kinds.codes_named(code.co_qualname, scope.codes[module])
+        loader, code = kinds.loader_of(value), value.__code__
+        assert loader
+        alike = kinds.codes_named(code.co_qualname, loader.code)
         if (number := next((n for n, each in enumerate(alike) if each is code), None)) is None:
             return self._kept(path, value)
         cells: list[Node] = []
@@ -243,7 +255,7 @@ class Saver:
                 held = [self.node(f"{inner}/0", each) for each in kinds.held_by(cell)]
                 cells.append({"#": "cell", "held": held})
         more = self.node(f"{path}/_", [value.__defaults__, value.__kwdefaults__, vars(value)])
-        name = [scope.part.stem, module, code.co_qualname, number]
+        name = [loader.plugin.stem, loader.saved_name, code.co_qualname, number]
         return {"#": "function", "name": name, "cells": cells, "more": more}
 
     def _namespace(self, path: str, value: Namespace) -> Node:
@@ -252,8 +264,9 @@ class Saver:
             if not isinstance(
                 inner, types.ModuleType | type | property | classmethod | staticmethod
             ):
-                if (node := self._if_changed(f"{path}/{name}", inner)) != KEPT:
-                    changed[name] = node
+                with self._leaving_out(self.partial):
+                    if (node := self._if_changed(f"{path}/{name}", inner)) != KEPT:
+                        changed[name] = node
         return {"#": "namespace", "changed": changed}
 
     def _object(self, path: str, value: Any) -> Node:
@@ -278,19 +291,25 @@ class Saver:
 
     def _attribute(self, path: str, owner: Any, name: str, optional: bool) -> bool:
         """What cannot be saved is `optional` if its owner says itself what its state is."""
+        with self._leaving_out(optional or self.partial):
+            quiet = name[0] == "_" and path in (*self.roots, "method/buffer/selector")
+            self.put(f"{path}/{name}", getattr(owner, name), quiet)
+            return True
+        return False
+
+    @contextlib.contextmanager
+    def _leaving_out(self, allowed: bool) -> Iterator[None]:
+        """If that is `allowed`, forget what was saved within this once a value cannot be."""
         tables: list[Any] = [self.state, self._met.maps[0]]
         earlier = list(map(len, tables))
         try:
-            quiet = name[0] == "_" and path in (*self.roots, "method/buffer/selector")
-            self.put(f"{path}/{name}", getattr(owner, name), quiet)
-        except UnsaveableError:
-            if not optional:
+            yield
+        except (UnsaveableError, RecursionError):
+            if not allowed:
                 raise
             for table, size in zip(tables, earlier, strict=True):
                 while len(table) > size:
                     table.popitem()
-            return False
-        return True
 
     def _module(self, path: str, names: dict[str, Any]) -> dict[str, Node]:
         """Its tensors' paths follow the names in its `state_dict`."""

@@ -72,6 +72,11 @@ class RunPaths:
         return self.checkpoint.with_suffix(".hung")
 
     @property
+    def resume_check(self) -> Path:
+        """Holds the outcome of a resumption that did not repeat the steps after its checkpoint."""
+        return self.checkpoint.with_suffix(".resumed")
+
+    @property
     def _is_projects(self) -> bool:
         return self.folder.parent == self.project.runs
 
@@ -149,6 +154,7 @@ class RunPaths:
                 self.project.divergence(self.suite, home.folder.name).unlink(missing_ok=True)
         self.checkpoint.unlink(missing_ok=True)
         self.hung.unlink(missing_ok=True)
+        self.resume_check.unlink(missing_ok=True)
 
     def deliver(self) -> bool:
         """If the run has finished earlier, file its record and say so."""

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import json
 import logging
 import time
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,7 +16,7 @@ from replaybench.core import state
 from replaybench.data.features import Features
 from replaybench.data.store import Store
 from replaybench.engine.loop import Training
-from replaybench.errors import DivergedError, ReplaybenchError
+from replaybench.errors import DivergedError, ReplaybenchError, RestartError, explain
 from replaybench.jobs.machine.devices import DeviceSlot, Mode, choose_mode
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.prepare import (
@@ -31,6 +33,7 @@ from replaybench.plan.runs import MadeFrom, hash_of, kind_of, planned_origin
 from replaybench.plan.why import in_words
 from replaybench.spec import parts
 from replaybench.spec.own.files import OBSERVED
+from replaybench.spec.own.inputs import InputRecorder
 from replaybench.spec.project import PREDICTIONS, RESULT, WEIGHTS, task_file
 from replaybench.streams.stream import Stream
 from replaybench.util.console import duration
@@ -39,34 +42,45 @@ from replaybench.util.files import write_json
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 30
 FEWEST_TIMED_STEPS = 50
-WITNESSED_STEPS = 3
+CHECKED_STEPS = 3  # after a checkpoint, which a resumed run should repeat bit for bit
 
 
 class RunSession:
-    def __init__(self, paths: RunPaths, sharing: bool = False, eager: bool = False):
-        """`sharing` says that other runs use the GPU, if there is one."""
-        self.paths, self.project, self._eager = paths, paths.project, eager
-        while not self._open(sharing):
-            self.close()
-            paths.checkpoint.unlink()
+    """A run that is being trained in this process.
 
-    def _open(self, sharing: bool) -> bool:
-        """Return False if its checkpoint proves not to hold all of its state."""
+    `sharing` says that other runs use the GPU, if there is one. A run that has the process to
+    itself is given a `recorder` that is recording already. Raises `RestartError` if the run must be
+    opened again.
+    """
+
+    def __init__(
+        self,
+        paths: RunPaths,
+        sharing: bool = False,
+        eager: bool = False,
+        recorder: InputRecorder | None = None,
+    ):
+        self.paths, self.project, self._eager = paths, paths.project, eager
+        self._has_own_process, self._has_warned = recorder is not None, False
+        self.recorder = recorder or parts.recorder_for(parts.of_run(paths.run.settings))
+        with self.recorder.recording():
+            self._open(sharing)
+
+    def _open(self, sharing: bool) -> None:
         paths, run, project = self.paths, self.paths.run, self.project
         self.folder, self.ended = paths.training_folder, False
         if planned_origin(run.settings, run.parent) != run.made_from:
             raise ReplaybenchError("the code changed after this run was planned. Run again.")
-        self.observer = parts.observer_for(run.own_parts)
         store = Store(ensure_store(project, run.source))
         if any(part.kind == "scenario" for part in run.own_parts):
-            with self.observer.entered():  # a stored stream would not say what it was made from
-                stream = stream_for(run, store)
+            stream = stream_for(run, store)  # a stored one would not say what it was made from
         else:
             stream = Stream.load(ensure_stream(project, run))
         features = Features(ensure_features(project, run)) if run.features else None
         parent = paths.parent.folder if paths.parent else None
         saved, about = self._read_checkpoint()
         self._inherited = about.get("made_from", {})
+        self.recorder.written.update(map(Path, about.get("written", ())))
         if parent:
             self._inherited |= origin_of(parent / RESULT).entries("model", *OBSERVED)
         earlier = Mode(**about["mode"]) if saved else None
@@ -85,16 +99,18 @@ class RunSession:
                     features=features,
                     parent=parent,
                     sharing=sharing and mode.device == "cuda",
-                    observer=self.observer,
+                    modules=self.recorder.modules,
                 )
                 if saved:
-                    self.training.restore(saved)
+                    self._restore(saved)
         except BaseException:
             self.slot.release()
             raise
         used = [run.encoder_model, run.backbone_model if run.settings.pretrained else None]
         self._inherited |= {f"model {m}": project.pinned_revision(m) for m in used if m}
         self.provenance = provenance(run, self.mode, store.content)
+        if run.own_parts:
+            self.provenance["own_process"] = self._has_own_process
         if project.is_smoke:
             self.provenance["smoke"] = True
         if features:
@@ -125,19 +141,52 @@ class RunSession:
         alike = earlier == self.mode and all(
             about["provenance"][key] == self.provenance[key] for key in ("processor", "versions")
         )
-        if alike and "witness" in about and self._witness() != about["witness"]:
+        if alike and "witness" in about:
+            self._check_resumption(about["witness"])
+
+    def _restore(self, saved: state.State) -> None:
+        try:
+            self.training.restore(saved)
+        except (ReplaybenchError, AttributeError, LookupError, TypeError, ValueError) as error:
+            if not self.paths.run.own_parts:
+                raise
+            log.warning("Its checkpoint cannot be restored (%s); starting afresh", explain(error))
+            self.paths.checkpoint.unlink()
+            raise RestartError from error
+
+    def _check_resumption(self, expected: str) -> None:
+        """Compare the first steps after a resumption with those that followed the checkpoint.
+
+        If they differ, the run is resumed a second time. If that differs again, its steps do not
+        repeat bit for bit, and it goes on. If it gives the same, the checkpoint lacks some state,
+        and the run starts afresh; but only once, so that it ends under any time limit.
+        """
+        found, file = self._digest_after_steps(), self.paths.resume_check
+        if found == expected:
+            return
+        earlier = json.loads(file.read_bytes()) if file.exists() else {}
+        if not earlier.get("settled") and earlier.get("expected") != expected:
+            write_json(file, {"expected": expected, "found": found})
+        elif earlier.get("found") == found:
             log.warning(
                 "%s: it goes on otherwise than it did after its checkpoint, so some of its state "
                 "is in no attribute, as in a file or a tensor's hook; starting afresh",
-                run.name,
+                self.paths.run.name,
             )
-            return False
-        return True
+            write_json(file, {"settled": True})
+            self.paths.checkpoint.unlink()
+        else:
+            log.warning("%s: its steps do not repeat bit for bit; it goes on", self.paths.run.name)
+            write_json(file, {"settled": True})
+            self.provenance["resumed"][-1]["exact"] = False
+            return
+        self.close()
+        raise RestartError
 
-    def _witness(self) -> str:
-        """Take a few steps. A resumed run must come to the same weights by them."""
+    def _digest_after_steps(self) -> str:
+        """Take a few steps, and return the hash of the weights."""
         with self._entered():
-            list(itertools.islice(self._steps, WITNESSED_STEPS))
+            list(itertools.islice(self._steps, CHECKED_STEPS))
             return self.training.weights_digest()
 
     @property
@@ -146,10 +195,10 @@ class RunSession:
 
     @property
     def made_from(self) -> MadeFrom:
-        """So far."""
-        found = self._inherited | self.observer.entries()
+        """The inputs that this run has read so far, each with its hash."""
+        found = self._inherited | self.recorder.entries()
         if any(kind_of(entry) in OBSERVED for entry in found):
-            found |= self.observer.places_of_parts()
+            found |= self.recorder.places_of_plugins()
         return self.paths.run.made_from | dict(sorted(found.items()))
 
     @property
@@ -192,24 +241,44 @@ class RunSession:
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
         try:
-            with self.slot.entered():
+            with self.slot.entered(), self.recorder.recording():
                 yield
         except DivergedError as error:
             error.made_from = self.made_from
             raise
 
-    def save(self, last: bool = False) -> None:
-        """If it is the `last`, the process may be killed at any moment."""
+    def save(self, last: bool = False) -> bool:
+        """Write a checkpoint, and return whether the run's state could be saved.
+
+        If it is the `last`, the process may be killed at any moment.
+        """
+        self._saved, is_users = time.monotonic(), bool(self.paths.run.own_parts)
         with self._entered():
             self.training.check_finite()
-            snapshot = self.training.snapshot()
-        about = {"run_id": self.paths.run.run_id, "made_from": self.made_from}
+            try:
+                snapshot = self.training.snapshot()
+            except state.UnsaveableError as error:
+                if not self._has_warned:
+                    name = self.paths.run.name
+                    log.warning("%s: it will start again if it is interrupted: %s", name, error)
+                self._has_warned = True
+                return False
+        about: dict[str, Any] = {"run_id": self.paths.run.run_id, "made_from": self.made_from}
         about |= {"mode": asdict(self.mode), "provenance": self.provenance}
-        if last or not self.observer.scopes:
+        about["written"] = sorted(map(str, self.recorder.written))
+        if last or not is_users:
             state.save(snapshot, about, self.paths.checkpoint)
-        if self.observer.scopes:
-            state.save(snapshot, about | {"witness": self._witness()}, self.paths.checkpoint)
+        if is_users:
+            about["witness"] = self._digest_after_steps()
+            state.save(snapshot, about, self.paths.checkpoint)
         self._saved = time.monotonic()
+        return True
+
+    def stop(self) -> None:
+        """Save the run, which is about to be interrupted, and say where it stands."""
+        place = self.place[:2]
+        if self.save(last=True):
+            log.info("%s: saved at %s %d; run again to resume", self.paths.run.name, *place)
 
     def close(self) -> None:
         """Free the run's graphs now, and not whenever the collector finds them."""

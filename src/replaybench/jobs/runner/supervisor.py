@@ -15,6 +15,7 @@ from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
 from replaybench.jobs.machine.gpus import is_exclusive
+from replaybench.jobs.runner import fork_server
 from replaybench.jobs.runner.queue import Queue
 from replaybench.jobs.runner.setbacks import FAILED, Setbacks
 from replaybench.jobs.runner.watch import NAME_BYTES, Watchdog
@@ -144,11 +145,11 @@ def _keep_going(
 
 def serve(in_hand: Path, job: str, workers_on_gpu: int) -> None:
     """What a worker's process runs."""
-    work, setbacks = WorkPlan.load(in_hand.parent), Setbacks(in_hand.parent)
-    project = Project(Path.cwd(), work.apart)
     with stop_request(when_closed=sys.stdin.fileno()) as stop:
         from replaybench.jobs.runner.worker import Worker  # only a worker loads torch
 
+        work = WorkPlan.load(in_hand.parent, before_plugins=fork_server.start_by_forking)
+        project, setbacks = Project(Path.cwd(), work.apart), Setbacks(in_hand.parent)
         queue = Queue(work.records(project), work.queued(job), setbacks)
         watchdog = Watchdog(in_hand, setbacks, project.machine.hang_minutes, work.deadline)
         Worker(queue, work.deadline, workers_on_gpu, watchdog).run(stop)

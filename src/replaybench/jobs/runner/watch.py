@@ -54,12 +54,16 @@ class Watchdog(Watch):
     """For a worker that nobody sits at. The log takes a method's prints and the place of a crash,
     the file `in_hand` tells the supervisor whose crash it was, and a hang ends the process."""
 
-    def __init__(self, in_hand: Path, setbacks: Setbacks, minutes: float, deadline: float | None):
+    def __init__(
+        self, in_hand: Path | None, setbacks: Setbacks, minutes: float, deadline: float | None
+    ):
         """One step may take `minutes`, and half of a time box."""
         super().__init__()
         show_messages(sys.stderr)
-        with in_hand.open("r+b") as file:
-            self._in_hand = mmap.mmap(file.fileno(), NAME_BYTES)
+        self._in_hand = mmap.mmap(-1, NAME_BYTES)
+        if in_hand:
+            with in_hand.open("r+b") as file:
+                self._in_hand = mmap.mmap(file.fileno(), NAME_BYTES)
         self._turn: tuple[RunPaths, float] | None = None
         share = max(LEAST_SECONDS, (deadline - time.time()) / 2) if deadline else math.inf
         limits = setbacks, min(60 * minutes, share), max(2, 60 * minutes * ASLEEP_SHARE)
@@ -76,6 +80,10 @@ class Watchdog(Watch):
                 yield
             faulthandler.disable()
             self._in_hand[:], self._turn = b" " * NAME_BYTES, None
+
+    def begin_step(self, paths: RunPaths) -> None:
+        """Within `on`: time a new step of the run from now."""
+        self._turn = paths, time.monotonic()
 
     def _patrol(self, setbacks: Setbacks, most_stuck: float, most_asleep: float) -> None:
         """It counts its own rounds, and not the clock, which goes on while a laptop sleeps."""

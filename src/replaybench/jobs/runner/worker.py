@@ -4,7 +4,10 @@ import contextlib
 import gc
 import logging
 import math
+import os
 import random
+import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -13,25 +16,33 @@ import numpy as np
 import torch
 
 from replaybench.core.inputs import Images
-from replaybench.errors import ReplaybenchError, explain
+from replaybench.errors import ReplaybenchError, RestartError, explain
 from replaybench.jobs.machine.devices import choose_device, keep_freed_memory
-from replaybench.jobs.machine.gpus import is_out_of_memory
+from replaybench.jobs.machine.gpus import is_exclusive, is_out_of_memory
 from replaybench.jobs.runner.card import Card
 from replaybench.jobs.runner.paths import RunPaths
 from replaybench.jobs.runner.queue import Queue
+from replaybench.jobs.runner.run_process import ProcessDiedError, RunProcess, StoppedError
 from replaybench.jobs.runner.session import RunSession
+from replaybench.jobs.runner.setbacks import FAILED
 from replaybench.jobs.runner.watch import Watch, Watchdog
 from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
+from replaybench.spec import parts
 from replaybench.spec.machine import MOST_STREAMS
 from replaybench.util.processes import refusing_silent_exit
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.5  # before a queue that had nothing ready is asked again
+WAIT_SECONDS = 0.1  # for a run's own process, before the worker looks whether it should stop
 
 
 class Worker:
-    """Runs share the data and nothing else. One that fails does not stop the others."""
+    """Trains a queue's runs. One that fails does not stop the others.
+
+    Built-in plugins are trained in this process. A run that uses a user's plugin gets a process of
+    its own, and a worker has one such run at a time.
+    """
 
     def __init__(
         self,
@@ -47,9 +58,16 @@ class Worker:
         self.width = min(math.ceil(at_once / workers_on_gpu), MOST_STREAMS)
         self.sharing = at_once > 1 and (len(queue.left) > 1 or workers_on_gpu > 1)
         self.speed = Speed(machine, "cuda" if self.on_gpu else "cpu")
+        has_plugins = any(run.own_parts for run in queue.records.plan.runs.values())
+        gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        leaves_gpu_alone = has_plugins and self.on_gpu and is_exclusive(gpu)
+        self._isolates_all = leaves_gpu_alone or parts.user_files().has_imported_helpers
+        self.on_gpu = self.on_gpu and not leaves_gpu_alone
         self.card = Card(queue.project, queue.setbacks) if self.on_gpu else None
         Images.processes = workers_on_gpu
-        self.active: dict[str, RunSession] = {}
+        self.active: dict[str, RunSession | RunProcess] = {}
+        self._died_once: set[str] = set()
+        self._stop = threading.Event()
         self._postponed: set[str] = set()
         self._asked_in_vain, self._holds_garbage = -math.inf, False
 
@@ -57,17 +75,16 @@ class Worker:
     def run(self, stop: threading.Event) -> None:
         """Until nothing is left to do; or until `stop` is set, and then save what is under way."""
         keep_freed_memory()
+        self._stop = stop
         threads, random_state = torch.get_num_threads(), torch.get_rng_state()
         others = random.getstate(), np.random.get_state()
         try:
             while (self.active or self.queue.left) and not stop.is_set():
                 if not self.turn() and self.queue.left:
                     stop.wait(RETRY_SECONDS)
-            for name, session in list(self.active.items()):
+            for session in list(self.active.values()):
                 with self._guarded(session.paths):
-                    place = session.place[:2]
-                    session.save(last=True)
-                    log.info("%s: saved at %s %d; run again to resume", name, *place)
+                    session.stop()
         finally:
             for name in list(self.active):
                 self._close(name)
@@ -89,22 +106,42 @@ class Worker:
             torch.cuda.empty_cache()
         if paths := self._take():
             with self._guarded(paths, watched=False):  # it may wait for data
-                eager = bool(self.card and self.card.must_be_eager(paths.run))
-                self.active[paths.run.name] = RunSession(paths, self.sharing, eager)
+                self.active[paths.run.name] = self._open(paths)
         sessions = list(self.active.items())
         for name, session in sessions:
             with self._guarded(session.paths):
+                if isinstance(session, RunProcess) and len(sessions) == 1:
+                    session.wait(WAIT_SECONDS)
                 if session.advance():  # longer turns would fill the GPU's queue with one run
                     self._close(name)
                     self.queue.finish(name)
         return bool(paths or sessions)
+
+    def _open(self, paths: RunPaths) -> RunSession | RunProcess:
+        eager = bool(self.card and self.card.must_be_eager(paths.run))
+        if not self._needs_own_process(paths.run):
+            return RunSession(paths, self.sharing, eager)
+        return RunProcess(
+            paths,
+            self.sharing,
+            eager or (self.speed.device == "cuda" and paths.run.name in self._died_once),
+            self.queue.setbacks if isinstance(self.watch, Watchdog) else None,
+            self.deadline,
+        )
+
+    def _needs_own_process(self, run: Run) -> bool:
+        """Under a debugger, whose breakpoints a new process would not have, no run does."""
+        is_debugged = "pydevd" in sys.modules or "Bdb." in repr(sys.gettrace())
+        return not is_debugged and bool(self._isolates_all or run.own_parts)
 
     def _take(self) -> RunPaths | None:
         asked_lately = time.monotonic() - self._asked_in_vain < RETRY_SECONDS
         if len(self.active) >= self.width or (self.active and asked_lately):
             return None
         if paths := self.queue.claim_next():
-            if self._has_time_for(self.speed.seconds(paths.run)):
+            is_busy = any(isinstance(each, RunProcess) for each in self.active.values())
+            must_wait = is_busy and self._needs_own_process(paths.run)
+            if not must_wait and self._has_time_for(self.speed.seconds(paths.run)):
                 if not self.card or self.card.admits(paths.run):
                     return paths
             self.queue.release(paths.run.name)
@@ -122,6 +159,8 @@ class Worker:
     def _close(self, name: str) -> None:
         if session := self.active.pop(name, None):
             session.close()
+            if session.paths.run.own_parts:  # it may have made or changed a file that it reads
+                parts.user_files().state.cache_clear()
             seconds = session.busy_seconds / self.workers_on_gpu
             self.speed.add(session.paths.run, session.share_timed, seconds)
         if self.card:
@@ -138,6 +177,20 @@ class Worker:
         self.queue.left.sort(key=lambda queued: run.name in queued.options)
         return None
 
+    def _gets_another_try(self, name: str, error: BaseException) -> bool:
+        """Whether a run that ended early goes back to the queue, which drops one that has hung."""
+        if isinstance(error, StoppedError) and not self._stop.wait(0.2):
+            signal.raise_signal(error.signal)  # it was meant for the whole command
+        if isinstance(error, ProcessDiedError):
+            may_recur = error.status != -signal.SIGKILL and self.speed.device != "cuda"
+            if name in self.queue.setbacks.read(FAILED):
+                return True
+            if may_recur or name in self._died_once:
+                return False
+            self._died_once.add(name)
+            log.warning("%s: %s. It resumes once.", name, error)
+        return isinstance(error, ProcessDiedError | RestartError | StoppedError)
+
     @contextlib.contextmanager
     def _guarded(self, paths: RunPaths, watched: bool = True) -> Iterator[None]:
         """Keep a run's failure from the others."""
@@ -153,6 +206,8 @@ class Worker:
                 if self.on_gpu:
                     torch.cuda.synchronize()  # raises if the fault has ruined the whole process
                 self._close(name)
+                if self._gets_another_try(name, error):
+                    return self.queue.release(name)
                 if is_out_of_memory(error):
                     if not (hopeless := self._make_room(paths.run, error)):
                         log.warning("%s: out of memory; it waits for more room", name)

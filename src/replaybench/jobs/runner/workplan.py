@@ -1,5 +1,6 @@
 """What one call sets out to do, as its jobs and workers read it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -59,7 +60,10 @@ class WorkPlan:
         return TypeAdapter(WorkPlan).dump_json(self)
 
     @classmethod
-    def load(cls, folder: Path) -> "WorkPlan":
+    def load(cls, folder: Path, before_plugins: Callable[[], None] | None = None) -> "WorkPlan":
+        """Read a saved plan. If it has plugins, call `before_plugins` before any is read."""
         work = TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
+        if before_plugins and work.plan.own:
+            before_plugins()
         parts.adopt(Path.cwd(), work.plan.own, work.copy)
         return work

@@ -1,4 +1,4 @@
-"""Copy what a project's parts may read, before anyone knows what they will read."""
+"""Find the files near a project's plugins, and copy the code among them for a build."""
 
 import collections
 import contextlib
@@ -8,7 +8,8 @@ from pathlib import Path
 
 from replaybench.spec.codehash import files_used, modules_imported
 from replaybench.spec.imports import PACKAGE
-from replaybench.spec.own.files import SMALL, Copy, UserFiles
+from replaybench.spec.own.files import SET_FOR_JOBS, SMALL, Copy, UserFiles
+from replaybench.util.files import digest
 
 MOST_FILES, MOST_BYTES = 2000, 50 * SMALL
 MOST_NAMES = 300  # a folder with more is taken for a dataset
@@ -57,12 +58,13 @@ def small_ones(paths: Iterable[Path]) -> Iterator[Path]:
 def take_copy(
     files: UserFiles, folder: Path, known: Iterable[Path] = (), datasets: Iterable[Path] = ()
 ) -> Copy:
-    """A file that is too large to copy fails any run during which it changes."""
+    """Copy the user's modules into `folder`, so that an edit during the build changes no run."""
     if not files.parts:
         return Copy()
-    paths, folders = nearby(files, known, datasets)
-    copy = Copy(folders=folders)
-    for number, path in enumerate(dict.fromkeys([*files.sources, *small_ones(paths)])):
+    modules = [path for path in nearby(files, known, datasets)[0] if path.suffix == ".py"]
+    variables = filter(SET_FOR_JOBS.match, files.environment)
+    copy = Copy(variables={name: digest(files.environment[name], 16) for name in variables})
+    for number, path in enumerate(dict.fromkeys([*files.sources, *small_ones(modules)])):
         with contextlib.suppress(FileNotFoundError):  # an editor's passing file
             content = files.sources[path] if path in files.sources else path.read_bytes()
             (target := folder / str(number) / path.name).parent.mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""The user's files by the names that records give them, as they are or as they were copied.
+"""The user's files by the names that records give them, and the hash of each input.
 
 An entry of a record's `made_from` is a kind and a name, such as "file methods/cfg.json". A name
 is relative to the project; or to a package or part that lies elsewhere, as in "<mylib>/w.py".
@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -27,14 +28,23 @@ OUTPUTS = "data", "results", "reports", "logs", "mlartifacts", "mlruns", "mlflow
 SMALL = 2**20  # bytes
 
 
+WITHOUT = " // "
+"""In a folder's entry, this comes before each pattern of names that the run wrote there."""
+SET_FOR_JOBS = re.compile(
+    r"REPLAYBENCH_|SLURM|CUDA_VISIBLE_DEVICES$|PYTHONPATH$|TMPDIR$|.*_THREADS$"
+)
+"""Variables that we, Snakemake or Slurm set for each job. A record has the values that the user's
+own command saw."""
+
+
 @dataclass
 class Copy:
-    """By absolute paths. What is in neither was not copied, and is read where it lies."""
+    """The user's code as it was when a build began."""
 
     files: dict[str, str] = field(default_factory=dict)
-    """Where each one's copy is."""
-    folders: dict[str, list[str]] = field(default_factory=dict)
-    """The names that each one held."""
+    """By absolute path, where each file's copy is. Any other file is read where it lies."""
+    variables: dict[str, str] | None = None
+    """The hashes of the variables in `SET_FOR_JOBS`."""
     place: str | None = None
     """For an export: that of the project at home."""
     commit: dict[str, Any] = field(
@@ -43,6 +53,8 @@ class Copy:
 
 
 class UserFiles(Disk):
+    """A project's files. `parts` has the file of each of its plugins, by name."""
+
     def __init__(self, root: Path, parts: dict[str, Path], copy: Copy | None = None):
         self.root, self.parts, self.copy = root, parts, copy or Copy()
         self.anchors: dict[str, Path | None] = {
@@ -50,6 +62,10 @@ class UserFiles(Disk):
         }
         self.sources: dict[Path, bytes] = {}
         """Each module as it was first read, so that a plan sees one version."""
+        self.environment = dict(os.environ)
+        """As it was before any plugin could change it."""
+        self.has_imported_helpers = False
+        """Whether reading the plugins' declarations ran whole modules of the user's."""
         self.state = functools.cache(self.look_at)
 
     @functools.cached_property
@@ -57,26 +73,20 @@ class UserFiles(Disk):
         return Places(self.root)
 
     def where(self, path: Path) -> Path:
-        """What to read in its place. A file that has appeared since the copy is not there."""
-        if copied := self.copy.files.get(str(path)):
-            return self.root / copied
-        if self._is_new(path) and not path.is_dir():
-            return path.with_name(f"{path.name} (which appeared after the build began)")
-        return path
-
-    def _is_new(self, path: Path) -> bool:
-        for step in path, *path.parents:
-            if (names := self.copy.folders.get(str(step.parent))) is not None:
-                return step.name not in names and self._is_listed(step)
-        return False
+        """The file's copy if it has one, or else the file itself."""
+        return self.root / self.copy.files.get(str(path), path)
 
     def _is_listed(self, path: Path) -> bool:
         ours = path.parent == self.root and path.name in OUTPUTS
         return not (ours or re.match(r"\.|__pycache__$|.*~$", path.name))
 
+    def listed(self, folder: Path, names: Iterable[str]) -> list[str]:
+        """Of a folder's names, those that count: no hidden files, backups or outputs of ours."""
+        return sorted(name for name in names if self._is_listed(folder / name))
+
     def names_in(self, folder: Path) -> list[str]:
-        """As it is now."""
-        return sorted(name for name in os.listdir(folder) if self._is_listed(folder / name))
+        """The names in a folder that count, as they are now."""
+        return self.listed(folder, os.listdir(folder))
 
     def source(self, path: Path) -> bytes:
         if path not in self.sources:
@@ -84,7 +94,7 @@ class UserFiles(Disk):
         return self.sources[path]
 
     def kind_of(self, path: Path) -> str | None:
-        if str(path) in self.copy.folders or (path.is_dir() and not self._is_new(path)):
+        if path.is_dir():
             return "folder"
         return "file" if self.where(path).is_file() else None
 
@@ -98,6 +108,8 @@ class UserFiles(Disk):
         return Path("~", path.relative_to(Path.home())).as_posix() if at_home else str(path)
 
     def path_of(self, name: str) -> Path | None:
+        """The path that a name in a record stands for; None if its package cannot be found."""
+        name = name.partition(WITHOUT)[0]
         if not (anchored := re.fullmatch(r"<(\w+)>/?(.*)", name)):
             return self.root / os.path.expanduser(name)
         top = self.anchor(anchored[1])
@@ -113,10 +125,14 @@ class UserFiles(Disk):
         """An entry's value. None stands for something that is not there."""
         kind, _, name = entry.partition(" ")
         if kind == "variable" and name.endswith("*"):
-            alike = sorted(pair for pair in os.environ.items() if pair[0].startswith(name[:-1]))
+            alike = sorted(
+                pair for pair in self.environment.items() if pair[0].startswith(name[:-1])
+            )
             return digest(alike, 16) if alike else None
         if kind == "variable":
-            return digest(os.environ[name], 16) if name in os.environ else None
+            if self.copy.variables is not None and SET_FOR_JOBS.match(name):
+                return self.copy.variables.get(name)
+            return digest(self.environment[name], 16) if name in self.environment else None
         if kind == "place":
             return self.copy.place or digest(str(self.root), 16)
         if kind == "package":
@@ -128,14 +144,24 @@ class UserFiles(Disk):
         if kind == "path" or (kind == "folder") != (found == "folder"):
             return found
         if kind == "folder":
-            names = self.copy.folders.get(str(path))
-            return digest(self.names_in(path) if names is None else names, 16)
+            return listing_hash(self.names_in(path), name.split(WITHOUT)[1:])
         if kind == "code":
             return strict_hash(path, self.source(path))
-        return content_hash(self.where(path))
+        return content_hash(path if path.is_file() else self.where(path))
+
+
+def name_pattern(name: str) -> str:
+    """A file's name with "#" for each number, so that it also fits another seed's or day's."""
+    return re.sub(r"\d+", "#", name)
+
+
+def listing_hash(names: list[str], left_out: list[str]) -> str:
+    """The hash of a folder's sorted names, less those that fit these patterns."""
+    return digest([name for name in names if name_pattern(name) not in left_out], 16)
 
 
 def content_hash(file: Path) -> str:
+    """The hash of a file's bytes. That of a large file is remembered until the file changes."""
     state = file.stat()
     version = state.st_size, state.st_mtime_ns, state.st_ctime_ns
     return (_large_hash if state.st_size > SMALL else _hash)(file, version)

@@ -1,0 +1,97 @@
+"""In a plugin's run Python behaves as in any script, and no read is missed."""
+
+import pytest
+from own_project import FAST, method
+from support import command
+
+import replaybench
+from replaybench.errors import ReplaybenchError
+
+MINE = "methods/mine.py"
+ORDINARY = """
+import multiprocessing, torch
+from .helper import W
+def double(n):
+    return 2 * n
+def w():
+    os.environ["WANDB_MODE"] = "offline"
+    assert os.environ["WANDB_MODE"] == os.environ.setdefault("WANDB_DIR", "offline")
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        doubled = pool.apply(double, [W])
+    os.system(f"echo {doubled} $$ > made.txt")
+    torch.save([int(open("made.txt").read().split()[0]), os.getpid()], "made.pt")
+    return torch.load("made.pt")[0]
+"""
+
+
+def test_a_relative_import_a_pool_a_variable_and_files_that_the_run_makes_all_work(own):
+    own.write({MINE: method("w()", ORDINARY), "methods/helper.py": "W = 3"}).study(seeds=2)
+    assert own.build() == [[6, 6]], own.failures
+    assert own.build() == [[6, 6]] and own.trained == []
+
+
+def test_a_new_process_can_import_a_function_of_the_plugins_file(own):
+    """The file's heavy imports are not needed for that, so the new process skips them."""
+    source = method("joblib.Parallel(2)([joblib.delayed(two)()])[0] + spawned()", "import joblib")
+    top = "import multiprocessing\ndef two(): return 2\n"
+    top += "def spawned(): return multiprocessing.get_context('spawn').Pool(1).apply(two)\n"
+    light = "Method = object\nif not multiprocessing.parent_process():\n    from replaybench.extend"
+    own.write({MINE: top + source.replace("from replaybench.extend", light)})
+    assert own.build() == [[4]], own.failures
+
+
+def test_a_file_among_caches_and_an_installed_package_of_the_users_count(
+    own, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    w = f"W + int(numpy.loadtxt({str(tmp_path / 'cache')!r} + '/w%d' % 1))"
+    own.write({MINE: method(w, "import numpy\nfrom mylib import W"), "../cache/w1": "1"})
+    assert own.write({"../site-packages/mylib/__init__.py": "W = 10"}).build() == [[11]]
+    assert own.write({"../cache/w1": "2"}).build() == [[12]]
+    assert own.write({"../site-packages/mylib/__init__.py": "W = 20"}).build() == [[22]]
+
+
+def test_a_variable_counts_whatever_its_name_and_whichever_library_reads_it(own, monkeypatch):
+    w = "int(os.environ['SLURM_ARRAY_TASK_ID']) + int(string.Template('$W').substitute(os.environ))"
+    own.write({MINE: method(w, "import string")})
+    for task, weight in (1, 10), (2, 10), (2, 20):
+        monkeypatch.setenv("SLURM_ARRAY_TASK_ID", str(task))
+        monkeypatch.setenv("W", str(weight))
+        assert own.build() == [[task + weight]]
+
+
+def test_a_listing_counts_without_the_logs_that_the_runs_write_there(own):
+    top = "def w():\n    open(f'parts/log{os.getpid()}.log', 'w').close()\n"
+    top += "    return len(list(Path('parts').glob('*.txt')))"
+    own.write({MINE: method("w()", top), "parts/a.txt": ""}).study(seeds=2)
+    assert own.build() == [[1, 1]]
+    assert own.write({"parts/b.txt": ""}).build() == [[2, 2]]
+
+
+def test_declared_inputs_and_scratch_attributes_count(own):
+    source = method("int(pyarrow.OSFile(f'masks/{1}.bin').read())", "import pyarrow, torch")
+    source = source.replace('"Mine")', '"Mine", inputs=("masks",))')
+    source += "\n    def begin_segment(self):\n        self.big = torch.zeros(250_000)\n"
+    assert own.write({MINE: source, "masks/1.bin": "1"}).build() == [[1]]
+    assert own.write({"masks/1.bin": "2"}).build() == [[2]]
+    before = own.results[0].records[0]["memory_mb"]
+    own.write({MINE: source.replace("inputs=", 'scratch=("big",), inputs=')})
+    assert "the ABOUT of mine" in command("explain")
+    own.build()
+    assert own.results[0].records[0]["memory_mb"] == pytest.approx(before - 1)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        ("class NoReplay(Mine): pass", "defines both Mine and NoReplay"),
+        ("    def end_segmnet(self): pass", "never be called.*`end_segment`"),
+        ("    def on_task_start(self): pass", "never be called.*`begin_segment`"),
+        ("    def begin_segment(self): os._exit(0)", r"its process died \(exit status 0\)"),
+    ],
+)
+def test_a_second_method_a_misspelt_hook_and_an_early_exit_are_errors(own, more, message):
+    own.write({MINE: method("1") + more})
+    with pytest.raises(ReplaybenchError, match=message):
+        replaybench.run(**FAST, method="mine")
