@@ -43,7 +43,7 @@ def test_a_new_process_can_import_a_function_of_the_plugins_file(own):
 def test_a_file_among_caches_and_an_installed_package_of_the_users_count(
     own, tmp_path, monkeypatch
 ):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
     monkeypatch.syspath_prepend(tmp_path / "site-packages")
     w = f"W + int(numpy.loadtxt({str(tmp_path / 'cache')!r} + '/w%d' % 1))"
     own.write({MINE: method(w, "import numpy\nfrom mylib import W"), "../cache/w1": "1"})

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from support import ROOT, Workflow, trained_in
+from support import ROOT, Workflow, command, trained_in
 
 import replaybench
 from replaybench.data.features import Features
@@ -58,3 +58,14 @@ def test_its_own_parts_train_as_they_did(released):
             assert again[key] == record[key]
     for run_id, weights in before.items():
         torch.testing.assert_close(replaybench.load_model(run_id).state_dict(), weights)
+
+
+def test_a_later_project_whose_method_reads_helpers_and_a_file_trains_nothing_again(project):
+    shutil.copytree(ROOT / "tests" / "released_project_b483919", project, dirs_exist_ok=True)
+    shutil.copy(RELEASED / "shapes.npz", project)
+    assert command("explain").endswith("Nothing of mine is left to train.\n")
+    ((run_id, expected),) = json.loads((project / "outputs.json").read_text()).items()
+    found = replaybench.load_model(run_id)(torch.linspace(-1, 1, 243).view(1, 3, 9, 9))
+    assert found.flatten().tolist() == pytest.approx(expected, abs=1e-4)
+    (project / "methods" / "weighted.json").write_text('{"weight": 3}')
+    assert "methods/weighted.json has changed" in command("explain")

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from replaybench.core.state.kinds import scope_of
+from replaybench.core.state.kinds import loader_of
 from replaybench.models.backbone import Backbone, Meter
 from replaybench.models.classifier import Classifier
 
@@ -34,7 +34,7 @@ def _networks_in(name: str, value: Any, depth: int) -> Iterator[tuple[str, Netwo
             inner = value.items()
         elif isinstance(value, list | tuple):
             inner = enumerate(value) if value and not isinstance(value[-1], int | float) else ()
-        elif scope_of(type(value)):
+        elif loader_of(type(value)):
             inner = getattr(value, "__dict__", {}).items()
         for key, each in inner:
             yield from _networks_in(f"{name}.{key}", each, depth - 1)
