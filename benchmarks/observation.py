@@ -54,13 +54,17 @@ def main() -> None:
             settings, start = resolve(given, DATASETS["cifar10"]), time.perf_counter()
             stream = build_stream(settings, store.labels["train"], store.labels["test"])
             execution = choose_mode(Machine(device="cpu"), settings).execution
-            runs[name] = iter(Training(settings, store, stream, torch.device("cpu"), execution))
+            recorder = parts.recorder_for(parts.of_run(settings))
+            with recorder.recording():
+                arguments = settings, store, stream, torch.device("cpu"), execution
+                runs[name] = recorder, iter(Training(*arguments, modules=recorder.modules))
             seconds[name] = [time.perf_counter() - start]
         for _ in range(500):
-            for name, steps in runs.items():
-                start = time.perf_counter()
-                next(steps)
-                seconds[name].append(time.perf_counter() - start)
+            for name, (recorder, steps) in runs.items():
+                with recorder.recording():  # which a run's own process enters only once
+                    start = time.perf_counter()
+                    next(steps)
+                    seconds[name].append(time.perf_counter() - start)
     whole = {}
     for name, (setup, *steps) in seconds.items():  # a longer run has the same five task changes
         whole[name] = setup + sum(steps) + (STEPS - len(steps)) * statistics.median(steps)

@@ -115,6 +115,8 @@ class Contents:
             return Path(top, inside).as_posix()
         if name.startswith(("/", "~")):
             self.copy.files[str(path)] = f"../elsewhere/{digest(name)}/{path.name}"
+            carried = self.copy.files[str(path)].removeprefix("../")
+            log.warning("On the other machine, copy %s to %s, where runs read it.", carried, path)
         return os.path.normpath(f"project/{self.copy.files.get(str(path), name)}")
 
     def _is_new(self, key: object) -> bool:

@@ -196,7 +196,8 @@ class RunSession:
     @property
     def made_from(self) -> MadeFrom:
         """The inputs that this run has read so far, each with its hash."""
-        found = self._inherited | self.recorder.entries()
+        read = self.recorder.entries(final=self.share_done == 1)
+        found = self.recorder.without_output(self._inherited) | read
         if any(kind_of(entry) in OBSERVED for entry in found):
             found |= self.recorder.places_of_plugins()
         return self.paths.run.made_from | dict(sorted(found.items()))

@@ -6,6 +6,7 @@ import logging
 import math
 import os
 import random
+import re
 import signal
 import sys
 import threading
@@ -29,11 +30,14 @@ from replaybench.jobs.runner.watch import Watch, Watchdog
 from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
 from replaybench.spec import parts
+from replaybench.spec.codehash import files_used
+from replaybench.spec.imports import source_of
 from replaybench.spec.machine import MOST_STREAMS
 from replaybench.util.processes import refusing_silent_exit
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 0.5  # before a queue that had nothing ready is asked again
+BREAKPOINT = re.compile(rb"(?m)^[^#\n]*\b(breakpoint|set_trace)\(")
 WAIT_SECONDS = 0.1  # for a run's own process, before the worker looks whether it should stop
 
 
@@ -60,6 +64,7 @@ class Worker:
         self.speed = Speed(machine, "cuda" if self.on_gpu else "cpu")
         has_plugins = any(run.own_parts for run in queue.records.plan.runs.values())
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
+        # A GPU in exclusive mode takes one process at a time, so then this one must not use it.
         leaves_gpu_alone = has_plugins and self.on_gpu and is_exclusive(gpu)
         self._isolates_all = leaves_gpu_alone or parts.user_files().has_imported_helpers
         self.on_gpu = self.on_gpu and not leaves_gpu_alone
@@ -130,9 +135,14 @@ class Worker:
         )
 
     def _needs_own_process(self, run: Run) -> bool:
-        """Under a debugger, whose breakpoints a new process would not have, no run does."""
-        is_debugged = "pydevd" in sys.modules or "Bdb." in repr(sys.gettrace())
-        return not is_debugged and bool(self._isolates_all or run.own_parts)
+        """Not while somebody debugs it, since a new process would not stop at breakpoints."""
+        if not (self._isolates_all or run.own_parts):
+            return False
+        if isinstance(self.watch, Watchdog):
+            return True
+        sources = map(source_of, files_used(*(part.path for part in run.own_parts)))
+        has_breakpoint = any(BREAKPOINT.search(source) for source in sources)
+        return not (has_breakpoint or "pydevd" in sys.modules or "Bdb." in repr(sys.gettrace()))
 
     def _take(self) -> RunPaths | None:
         asked_lately = time.monotonic() - self._asked_in_vain < RETRY_SECONDS

@@ -94,7 +94,7 @@ class Listener:
         elif (libraries := self._libraries_between(frame)) is None:
             return
         elif event == "exec":
-            self._note_module(arguments[0])
+            self._note_module(arguments[0], libraries)
         elif event in ("os.system", "subprocess.Popen"):
             words = arguments[1] if event == "subprocess.Popen" else arguments[:1]
             self._note_command(" ".join(map(os.fsdecode, words)), [*map(os.fsdecode, words)])
@@ -126,22 +126,28 @@ class Listener:
                 os.write(journal, f"{json.dumps([kind, name, detail])}\n".encode())
                 os.close(journal)
 
-    def _note_module(self, code: Any) -> None:
+    def _note_module(self, code: Any, libraries: list[FrameType]) -> None:
         file = getattr(code, "co_filename", "")
         if file.endswith(".py") and os.path.isfile(file := os.path.abspath(file)):
             if Path(file).is_relative_to(PACKAGE):
                 self._note("package", file)
             elif self._is_users_code(file):
-                self._note("code", file, version_of(file))
+                others = [frame for frame in libraries if not _is_importing(frame)]
+                if not self._is_librarys_own(file, others):
+                    self._note("code", file, version_of(file))
 
     def _note_command(self, command: str, words: list[str]) -> None:
         """No hook sees into another program, so the files that its command names count."""
         self._note("command", command)
         for word in {*words, *re.findall(r"[^\s=<>|;&'\"()]+", command)}:
-            if os.path.isfile(word) and self._places.is_users(path := os.path.abspath(word)):
+            path = os.path.abspath(os.path.expanduser(word))
+            is_tool = os.access(path, os.X_OK) and not self._places.is_users(path)
+            if os.path.isfile(path) and not is_tool and not path.startswith(KERNELS_FILES):
                 self._note("argument", path, version_of(path))
 
-    def _note_path(self, event: str, arguments: tuple[Any, ...], libraries: list[Any]) -> None:
+    def _note_path(
+        self, event: str, arguments: tuple[Any, ...], libraries: list[FrameType]
+    ) -> None:
         given = arguments[1] if event == "os.rename" else arguments[0] or "."
         if not isinstance(given, str | bytes | os.PathLike):
             return

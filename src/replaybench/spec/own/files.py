@@ -125,9 +125,8 @@ class UserFiles(Disk):
         """An entry's value. None stands for something that is not there."""
         kind, _, name = entry.partition(" ")
         if kind == "variable" and name.endswith("*"):
-            alike = sorted(
-                pair for pair in self.environment.items() if pair[0].startswith(name[:-1])
-            )
+            names = (each for each in self.environment if each.startswith(name[:-1]))
+            alike = sorted((n, self.environment[n]) for n in names if not SET_FOR_JOBS.match(n))
             return digest(alike, 16) if alike else None
         if kind == "variable":
             if self.copy.variables is not None and SET_FOR_JOBS.match(name):

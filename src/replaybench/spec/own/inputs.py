@@ -24,7 +24,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.spec.codehash import files_used
 from replaybench.spec.imports import PACKAGE, file_of
 from replaybench.spec.own import named
-from replaybench.spec.own.audit import Listener, Version, version_of
+from replaybench.spec.own.audit import KERNELS_FILES, Listener, Version, version_of
 from replaybench.spec.own.files import SMALL, WITHOUT, content_hash, listing_hash, name_pattern
 from replaybench.spec.own.loader import PluginModules
 from replaybench.spec.own.stricthash import strict_hash
@@ -70,19 +70,27 @@ class InputRecorder:
         if self._listener:
             self._journal.close()
 
-    def entries(self) -> Entries:
-        """The inputs so far that planning did not know, each with its hash, or None if absent."""
+    def entries(self, final: bool = True) -> Entries:
+        """The inputs so far that planning did not know, each with its hash, or None if absent.
+
+        Until they are `final`, a file that the source names may yet prove to be the run's output.
+        """
         if self._listener is None:
             return {}
         with self._listener.paused():
             self._read_journal()
             sources = self._sources()
             found = self._code_entries(sources) | self._missed_imports()
-            found |= self._file_entries(sources)
+            found |= self._file_entries(sources, final)
             found |= self._folder_entries() | self._variable_entries(sources)
             if any(entry.partition(" ")[2].startswith(("/", "~")) for entry in found):
                 found["place"] = self._files.look_at("place")
             return found
+
+    def without_output(self, entries: Entries) -> Entries:
+        """Entries from before a resumption, less the files that the run has written since."""
+        own = {f"file {self._files.name_of(path)}" for path in self.written}
+        return {entry: value for entry, value in entries.items() if entry not in own}
 
     def places_of_plugins(self) -> Entries:
         """Where each plugin lies, since that may decide what a name in its code leads to."""
@@ -147,7 +155,7 @@ class InputRecorder:
                 found |= {f"path {self._files.name_of(path)}": None for path in tried}
         return found
 
-    def _file_entries(self, sources: dict[Path, bytes]) -> Entries:
+    def _file_entries(self, sources: dict[Path, bytes], final: bool) -> Entries:
         """A file that was written after the run began, by no call that Python saw, is the run's
         own if the run can write unseen: through another program, or a call like `torch.save`."""
         said = [named.in_source(path, source) for path, source in sources.items()]
@@ -160,12 +168,14 @@ class InputRecorder:
             now, name = version_of(path), self._files.name_of(path)
             first: Version = opened.get(path, now)
             is_own = self._is_output(path) or (writes_unseen and self._is_new(first or now))
-            if first is None and now and is_own:
-                found[f"cache {name}"] = content_hash(path)  # looked for, and then made
-            elif first != now or (path not in opened and self._is_new(now) and not is_own):
-                raise self._changed(path)
-            elif is_own and (path not in opened or self._is_new(first)):
+            if is_own and (path not in opened or self._is_new(first)):
                 self.written.add(path)
+            elif is_own and first is None and now:
+                found[f"cache {name}"] = content_hash(path)  # looked for, and then made
+            elif first != now or (final and path not in opened and self._is_new(now)):
+                raise self._changed(path)
+            elif path.is_dir():
+                found[f"path {name}"] = "folder"
             else:
                 found[f"file {name}"] = content_hash(path) if now else None
         return found
@@ -174,17 +184,21 @@ class InputRecorder:
         return version is not None and version[-1] > self._began
 
     def _named_files(self, sources: dict[Path, bytes]) -> Iterator[Path]:
-        """Those that exist; and those that do not, if the source tests whether they do."""
+        """The files that the sources name; and other paths, if the source tests for them."""
         for source_file, source in sources.items():
             said = named.in_source(source_file, source)
             folders = dict.fromkeys([source_file.parent, self._files.root, Path.cwd()])
             for text in said.strings:
                 for folder in folders:
                     path = Path(os.path.normpath(folder / os.path.expanduser(text)))
-                    if os.path.isfile(path) and self._files.places.is_users(path):
-                        yield path
-                    elif text in said.looked_for and not os.path.exists(path):
-                        yield path
+                    if str(path).startswith(KERNELS_FILES):
+                        continue
+                    if os.path.isfile(path):
+                        if self._files.places.is_users_code(path):
+                            yield path
+                    elif text in said.looked_for:
+                        if not (os.path.exists(path) and said.makes_folders):
+                            yield path
         for script in self._scripts():
             words = re.findall(r"[\w./-]+", _text(script))
             yield from (Path(os.path.abspath(word)) for word in words if os.path.isfile(word))

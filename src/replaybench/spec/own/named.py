@@ -26,6 +26,7 @@ class Named:
     """Its strings that could be paths, also as joined by `/` or `os.path.join`."""
     looked_for: set[str]
     """Those whose existence it may test."""
+    makes_folders: bool
     saves: bool
     """Whether it calls a function that may write a file from compiled code."""
     built_in_plugins: list[Path]
@@ -50,8 +51,9 @@ def in_source(path: Path, source: bytes) -> Named:
         elif isinstance(node, ast.ImportFrom):
             modules.update([str(node.module), *(f"{node.module}.{a.name}" for a in node.names)])
     plugins = [file for module in modules if (file := file_of(module, PACKAGE))]
+    makes_folders = any(_name_called(call) in ("mkdir", "makedirs") for call in calls)
     saves = any(SAVES.match(_name_called(call)) for call in calls)
-    return Named(strings, looked_for, saves, plugins)
+    return Named(strings, looked_for, makes_folders, saves, plugins)
 
 
 def _name_called(call: ast.Call) -> str:

@@ -6,12 +6,13 @@ import re
 import site
 import sys
 import sysconfig
+import tempfile
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
 from replaybench.spec.imports import PACKAGE
 
-SYSTEM = "/dev /etc /usr/lib /usr/share /usr/bin /lib /bin /System ~/.cache ~/.config"
+SYSTEM = "/dev /etc /usr /lib /bin /System ~/.cache ~/.config ~/.local ~/.nv ~/.triton"
 CACHES = "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "MPLCONFIGDIR"
 SCRATCH = ".work", "data/stores", "data/streams", "data/features"
 NEVER_RELOADED = "replaybench torch torchvision numpy pydantic safetensors".split()
@@ -26,7 +27,7 @@ class Places:
         python = [paths[key] for key in ("stdlib", "platstdlib", "scripts")]
         python += [entry for entry in sys.path if entry.endswith(".zip")]
         storage = [*map(os.path.expanduser, SYSTEM.split()), *map(os.environ.get, CACHES)]
-        storage += [str(root / name) for name in SCRATCH]
+        storage += [tempfile.gettempdir(), *(str(root / name) for name in SCRATCH)]
         self._installed = _prefixes(package_folders(), root)
         self._python = _prefixes([*python, str(PACKAGE)], root)
         self._storage = _prefixes([folder for folder in storage if folder], root)
