@@ -166,6 +166,7 @@ def train_one(
     again: bool = False,
 ) -> dict[str, Any]:
     """What `run` and the command of that name share. Empty if `stop` ended the run early."""
+    from replaybench.jobs.runner import fork_server
     from replaybench.jobs.runner.queue import Queue
     from replaybench.plan.records import read_record
     from replaybench.plan.runs import make_run
@@ -190,6 +191,8 @@ def train_one(
     result = paths.result
     if not paths.deliver() or again:
         queue.records.again.update([planned.name] * again)
+        if planned.own_parts:
+            fork_server.start_early()
         from replaybench.jobs.runner.worker import Worker
         from replaybench.plan.freeze import frozen
 

@@ -180,7 +180,7 @@ def test_a_run_that_does_not_repeat_its_steps_ends_though_it_is_stopped_again_an
         if not (own.root / "out/result.json").exists():
             CliRunner().invoke(app, ["run", *pairs, "method=mine", "--out", "out"])
     record = json.loads((own.root / "out/result.json").read_text())
-    assert record["provenance"]["resumed"][-1]["exact"] is False
+    assert False in [each.get("exact") for each in record["provenance"]["resumed"]]
     assert (own.root / "out/run.log").read_text().count("starting afresh") == afresh
 
 

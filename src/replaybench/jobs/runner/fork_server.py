@@ -7,6 +7,7 @@ and a plugin's own pools would be served by it too.
 """
 
 import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -42,6 +43,12 @@ def fork() -> tuple[Connection, Connection]:
     return Connection(ours.detach()), Connection(status.detach())
 
 
+def start_early() -> None:
+    """Start the server if there is none, so that it imports torch while this process does."""
+    if _server is None:
+        _start_new_python()
+
+
 def start_by_forking() -> None:
     """Make the server from this process, which has imported torch and has not used it yet."""
     global _server
@@ -49,7 +56,7 @@ def start_by_forking() -> None:
     sys.stdout.flush()
     if os.fork() == 0:
         ours.close()
-        serve(theirs.detach())
+        serve(theirs.detach(), is_needed=False)
     theirs.close()
     _server = ours
 
@@ -65,16 +72,19 @@ def _start_new_python() -> socket.socket:
     return _server
 
 
-def serve(descriptor: int) -> NoReturn:
-    """Be the server, until the socket with this descriptor is closed."""
+def serve(descriptor: int, is_needed: bool = True) -> NoReturn:
+    """Be the server, until the socket with this descriptor is closed.
+
+    Unless it surely `is_needed`, it warms up only at the first request.
+    """
     for number in (*STOP_SIGNALS, signal.SIGCHLD):
         signal.signal(number, signal.SIG_IGN)
-    requests, is_warm = socket.socket(fileno=descriptor), False
+    requests = socket.socket(fileno=descriptor)
     try:
+        if is_needed:
+            _warm_up()
         while descriptors := socket.recv_fds(requests, 1, 5)[1]:
-            if not is_warm:
-                _warm_up()
-                is_warm = True
+            _warm_up()
             if os.fork() == 0:
                 requests.close()
                 _monitor(*descriptors)
@@ -85,6 +95,7 @@ def serve(descriptor: int) -> NoReturn:
     os._exit(0)
 
 
+@functools.cache
 def _warm_up() -> None:
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # the usual check starts CUDA's driver
     importlib.import_module("replaybench.jobs.runner.run_process").warm_up()

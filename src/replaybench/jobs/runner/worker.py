@@ -191,6 +191,7 @@ class Worker:
         """Whether a run that ended early goes back to the queue, which drops one that has hung."""
         if isinstance(error, StoppedError) and not self._stop.wait(0.2):
             signal.raise_signal(error.signal)  # it was meant for the whole command
+            self._stop.wait(1)
         if isinstance(error, ProcessDiedError):
             may_recur = error.status != -signal.SIGKILL and self.speed.device != "cuda"
             if name in self.queue.setbacks.read(FAILED):

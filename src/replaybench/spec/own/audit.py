@@ -22,6 +22,8 @@ from replaybench.spec.imports import PACKAGE
 from replaybench.spec.own.places import Places
 
 JOURNAL, ROOT = "REPLAYBENCH_JOURNAL", "REPLAYBENCH_JOURNAL_ROOT"
+SEARCH = "replaybench.find_module"
+"""An audit event of our own, since `importlib.import_module` raises none."""
 STARTUP = Path(__file__).with_name("startup")
 WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
 KERNELS_FILES = "/proc/", "/sys/"  # which describe the machine, and differ at each read
@@ -86,8 +88,9 @@ class Listener:
 
     def hear(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         """Record one of Python's audit events, which `frame` has caused."""
-        if event == "import":
-            if "." not in arguments[0] and self._is_users(self._caller(frame, "importlib")):
+        if event in ("import", SEARCH):
+            asker = self._caller(frame, "importlib", "replaybench.spec.own.loader")
+            if "." not in arguments[0] and self._is_users(asker):
                 self._note("import", arguments[0])
         elif event in ("os.putenv", "os.unsetenv"):
             self._note("set", os.fsdecode(arguments[0]))
@@ -247,7 +250,7 @@ class RecordingEnviron(os._Environ):  # type: ignore[type-arg]
 EVENTS = frozenset(
     """open os.listdir os.scandir sqlite3.connect ctypes.dlopen os.mkdir os.rename os.remove
     os.system subprocess.Popen os.putenv os.unsetenv import exec""".split()
-)
+) | {SEARCH}
 
 
 @functools.cache

@@ -161,7 +161,7 @@ class InputRecorder:
         said = [named.in_source(path, source) for path, source in sources.items()]
         writes_unseen = bool(self._heard("command")) or any(each.saves for each in said)
         opened = {Path(name): version for name, version in self._heard("file").items()}
-        others = {Path(name) for name in self._heard("argument")}
+        others = {Path(name) for name in self._heard("argument")} | self.modules.compiled
         others |= {*self._named_files(sources), *self._declared_files()}
         found: Entries = {}
         for path in sorted({*opened, *others} - {*sources}):

@@ -11,7 +11,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -20,6 +20,7 @@ from typing import Any
 from replaybench.errors import ReplaybenchError
 from replaybench.spec.codehash import files_used
 from replaybench.spec.imports import PACKAGE, file_of, parse, source_of
+from replaybench.spec.own.audit import SEARCH
 from replaybench.spec.own.files import UserFiles
 from replaybench.spec.own.places import NEVER_RELOADED, find_elsewhere
 
@@ -59,10 +60,13 @@ class PluginModules:
         """The name under which each plugin was imported."""
         self.imported: dict[str, ModuleType] = {}
         """The user's modules that have been imported from source so far."""
+        self.compiled: set[Path] = set()
+        """The files of the user's extension modules that have been imported."""
         self._top_names: set[str] = set()
         self._modules: dict[str, ModuleType] = {}
         self._path: list[str] | None = None
-        self._callers_path = sys.path[:]
+        outer = PluginModules.active
+        self._callers_path: list[str] = outer._callers_path if outer else sys.path[:]
         _refuse_helpers_of_one_name(self.plugins)
 
     @contextlib.contextmanager
@@ -108,6 +112,7 @@ class PluginModules:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Find a module as Python would, and have one of the user's loaded as it was planned."""
+        sys.audit(SEARCH, name)
         spec = find_elsewhere(name) if path is None else PathFinder.find_spec(name, path)
         if spec is None or not (location := self.files.places.location(spec)):
             return spec
@@ -117,6 +122,8 @@ class PluginModules:
                 self.files.anchors[name] = location
         if type(spec.loader) is SourceFileLoader:
             spec.loader = PlannedLoader(name, os.path.abspath(str(spec.origin)), self)
+        elif spec.has_location and not isinstance(spec.loader, SourceFileLoader):
+            self.compiled.add(Path(os.path.abspath(str(spec.origin))))
         return spec
 
     def _added_to_path(self) -> set[str]:
@@ -170,7 +177,7 @@ class PluginModules:
         """The caller's own modules, and libraries of which the project has its own copy."""
         names = set()
         for name, module in list(sys.modules.items()):
-            if "." not in name and name not in sys.stdlib_module_names:
+            if "." not in name and name[0] != "_" and name not in sys.stdlib_module_names:
                 if self.files.places.location(getattr(module, "__dict__", {}).get("__spec__")):
                     names.add(name)
         for folder in self.folders:
@@ -181,8 +188,12 @@ class PluginModules:
 
 
 def _take_modules(top_names: set[str]) -> dict[str, ModuleType]:
-    names = [name for name in sys.modules if name.partition(".")[0] in top_names]
-    return {name: sys.modules.pop(name) for name in names}
+    """Remove these packages from `sys.modules`, but for compiled modules, which load only once."""
+    taken = {}
+    for name in [name for name in sys.modules if name.partition(".")[0] in top_names]:
+        if not isinstance(getattr(sys.modules[name], "__loader__", None), ExtensionFileLoader):
+            taken[name] = sys.modules.pop(name)
+    return taken
 
 
 def _refuse_helpers_of_one_name(plugins: list[Path]) -> None:
