@@ -48,12 +48,15 @@ def explain(error: BaseException) -> str:
     if isinstance(error.__cause__, StopIteration):  # which the loop's generators turn into this
         error = error.__cause__
     words = str(error).strip().partition("\n")[0][:300]
+    if words.endswith(":"):  # the cause is on the following lines
+        words = " ".join(str(error).split())[:300]
     if isinstance(error, SystemExit):
         said = f"it called sys.exit({words})"
     else:
         said = f"{type(error).__name__}: {words}" if words else type(error).__name__
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if "-packages" not in frame.filename]
+    own = [frame for frame in frames if frame.filename.endswith(".py")]
+    own = [frame for frame in own if "-packages" not in frame.filename]
     own = [frame for frame in own if not frame.filename.startswith((STANDARD, PACKAGE))]
     places = (
         f", at line {frame.lineno} of {Path(frame.filename).name}" for frame in (own or frames)[-1:]

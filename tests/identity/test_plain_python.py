@@ -1,11 +1,13 @@
 """In a plugin's run Python behaves as in any script, and no read is missed."""
 
+import re
+
 import pytest
 from own_project import FAST, method
 from support import command
 
 import replaybench
-from replaybench.errors import ReplaybenchError
+from replaybench.errors import ReplaybenchError, explain
 
 MINE = "methods/mine.py"
 ORDINARY = """
@@ -95,3 +97,17 @@ def test_a_second_method_a_misspelt_hook_and_an_early_exit_are_errors(own, more,
     own.write({MINE: method("1") + more})
     with pytest.raises(ReplaybenchError, match=message):
         replaybench.run(**FAST, method="mine")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("self.rng.choice(4, 8, replace=False)", r"at line \d+ of mine\.py"),
+        ("raise ValueError('shapes differ:\\n  got 3')", "ValueError: shapes differ: got 3, at"),
+    ],
+)
+def test_an_error_keeps_its_type_and_names_its_cause_and_the_users_line(own, line, words):
+    own.write({MINE: method("1") + f"    def begin_segment(self): {line}"})
+    with pytest.raises(ValueError) as raised:
+        replaybench.run(**FAST, method="mine")
+    assert re.search(words, explain(raised.value))

@@ -1,3 +1,4 @@
+# ruff: noqa: I001
 import json
 import os
 from pathlib import Path

@@ -186,10 +186,15 @@ class Restorer:
             self._fill_module(path, node["module"], made)
         else:
             before = kinds.attributes(live if was is kind else made)
+            # Other versions of our base classes have other private attributes.
+            private = {n for n in (*before, *node["names"]) if n[0] == "_" and path in self.roots}
             for name in node["names"]:
+                if name in private and name not in before:
+                    if str(self.state.get(f"{path}/{name}")) == json.dumps(KEPT):
+                        continue
                 _set(made, name, self.get(f"{path}/{name}", before.get(name, ABSENT)))
             if "state_dict" not in node and kinds.loader_of(type(made)):
-                for name in kinds.attributes(made).keys() - node["names"]:
+                for name in kinds.attributes(made).keys() - node["names"] - private:
                     if not is_skipped(made, name):
                         object.__delattr__(made, name)
         if "state_dict" in node:

@@ -216,6 +216,7 @@ def _train(request: Request, stop: threading.Event, send: Send) -> None:
         minutes = paths.project.machine.hang_minutes
         watchdog = Watchdog(None, request.setbacks, minutes, request.deadline)
         watchdog.setLevel(logging.CRITICAL)  # the worker writes our messages to the log
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that `input()` fails, and does not hang
     else:
         for name in request.redirected:
             setattr(sys, name, _ForwardedStream(name, send))

@@ -101,6 +101,10 @@ class Listener:
         elif event in ("os.system", "subprocess.Popen"):
             words = arguments[1] if event == "subprocess.Popen" else arguments[:1]
             self._note_command(" ".join(map(os.fsdecode, words)), [*map(os.fsdecode, words)])
+        elif event.startswith("pathlib."):  # which does not try to list a folder that is absent
+            folder = arguments[0] / os.path.dirname(re.split(r"[*?[]", str(arguments[1]))[0])
+            if not os.path.isdir(folder):
+                self._note_path("os.listdir", (folder,), libraries)
         else:
             self._note_path(event, arguments, libraries)
 
@@ -249,7 +253,8 @@ class RecordingEnviron(os._Environ):  # type: ignore[type-arg]
 
 EVENTS = frozenset(
     """open os.listdir os.scandir sqlite3.connect ctypes.dlopen os.mkdir os.rename os.remove
-    os.system subprocess.Popen os.putenv os.unsetenv import exec""".split()
+    os.system subprocess.Popen os.putenv os.unsetenv import exec
+    pathlib.Path.glob pathlib.Path.rglob""".split()
 ) | {SEARCH}
 
 
