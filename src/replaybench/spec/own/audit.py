@@ -235,7 +235,7 @@ def _is_importing(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith("<frozen importlib")
 
 
-class RecordingEnviron(os._Environ):  # type: ignore[type-arg]
+class RecordingEnviron(os._Environ):
     """`os.environ`, which also tells the active listener what is read."""
 
     def __getitem__(self, name: str) -> Any:
