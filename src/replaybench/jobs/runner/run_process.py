@@ -119,7 +119,8 @@ class RunProcess:
             while self._run.poll():
                 kind, content = self._run.recv()
                 if kind == "log":
-                    logging.getLogger(content["name"]).handle(logging.makeLogRecord(content))
+                    name, level, message = content
+                    logging.getLogger(name).log(level, "%s", message)
                 elif kind in ("stdout", "stderr"):
                     getattr(sys, kind).write(content)
                 elif kind == "progress":
@@ -254,8 +255,7 @@ class _ForwardingHandler(logging.Handler):
         self._send = send
 
     def emit(self, record: logging.LogRecord) -> None:
-        level = {"levelno": record.levelno, "levelname": record.levelname}
-        self._send("log", {"name": record.name, "msg": self.format(record), **level})
+        self._send("log", (record.name, record.levelno, self.format(record)))
 
 
 class _ForwardedStream(io.TextIOBase):
