@@ -133,8 +133,9 @@ static void transform_inputs(Conv c, idx tile, idx tiles, idx images, const floa
     }
 }
 
-/* A narrow layer waits on its activations, and a wide one on its weights. Those are what it prefetches. */
-INLINE int is_narrow(Conv c) { return c.in < 128; }
+/* A narrow layer waits on its activations, and a wide one on its weights. Activations are prefetched
+ * in whole rows, so only where the chunk has all the images, and no other thread is writing some. */
+INLINE int fetches_rows(Conv c, Chunk chunk) { return c.in < 128 && chunk.images == c.images; }
 
 /* One twelfth of the four lines of pixels under `tiles` tiles from `tile`, moved by `margin`. */
 INLINE Span twelfth(Conv c, const float *map, idx channels, int tile, idx tiles, int margin, int number) {
@@ -161,8 +162,8 @@ void winograd_convolve(Conv shape, idx backward, Images own, const float *x, con
             for (idx left = 0; left < c.out; left += width) {
                 Term term = {w.v + p * w.v_plane, u + p * u_plane + left * c.in};
                 product.ahead = (Span){term.b + (width == c.out ? u_plane : c.in * width), c.in * width};
-                if (is_narrow(c) && p < 12) product.ahead = twelfth(c, x, c.in, tile + tiles, tiles, 1, p);
-                else if (is_narrow(c) && touched[p / 24])
+                if (fetches_rows(c, chunk) && p < 12) product.ahead = twelfth(c, x, c.in, tile + tiles, tiles, 1, p);
+                else if (fetches_rows(c, chunk) && touched[p / 24])
                     product.ahead = twelfth(c, touched[p / 24], c.out, tile, tiles, 0, p % 12);
                 multiply(product, &term, 1, w.m + p * w.m_plane + left);
             }
@@ -195,7 +196,7 @@ void winograd_weight_gradient(Conv c, Images own, const float *x, const float *d
                            .out_row = c.in, .a_next = w.m_plane,
                            .accumulate = tile || image > own.first};
         for (idx p = 0; p < 36; p++) {
-            if (!is_narrow(c) || p < 12) product.ahead = (Span){w.v + (p + 1) * w.v_plane, product.k * c.in};
+            if (!fetches_rows(c, chunk) || p < 12) product.ahead = (Span){w.v + (p + 1) * w.v_plane, product.k * c.in};
             else if (p < 24) product.ahead = twelfth(c, dy, c.out, tile + tiles, tiles, 0, p % 12);
             else product.ahead = twelfth(c, x, c.in, tile + tiles, tiles, 1, p % 12);
             multiply(product, &(Term){w.m + p * w.m_plane, w.v + p * w.v_plane}, 1, du + p * u_plane);
