@@ -14,6 +14,7 @@ from support import TINY, command, plan_row, write_study
 import replaybench
 from replaybench.data.store import Store
 from replaybench.jobs.runner import session
+from replaybench.plan.records import checksum
 from replaybench.plan.studies import Study
 from replaybench.spec import parts
 from replaybench.spec.machine import Machine
@@ -84,7 +85,10 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
     (records := project / "reports" / "mine" / "records").mkdir(parents=True)
     for seed, code in enumerate((None, "00000000")):
         record = replaybench.run(**TINY, seed=seed)
-        name = f"digits-{record['run_id']}-{code or record['code_hash']}.json"
+        if code:
+            record |= {"code_hash": code, "made_from": {"parts": code}}
+            record["checksum"] = checksum(record)
+        name = f"digits-{record['run_id']}-{record['code_hash']}.json"
         (records / name).write_text(json.dumps(record))
     assert plan_row("tiny")[:4] == ["4", "1", "1", "2"]
     write_study(project, search={"grid": {"buffer": [30, 10]}, "seeds": 1})

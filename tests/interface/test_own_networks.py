@@ -84,7 +84,7 @@ def test_an_own_module_is_clipped_with_the_model(project):
 
 def test_a_loaded_model_scores_as_the_record_says_on_the_datasets_labels(project):
     lab = own(project, **OWN_HEAD)
-    given = MINE | {"classes": 4, "class_order": "shuffled", "train_per_class": 60}
+    given = MINE | {"classes": 4, "class_order": "shuffled", "train_per_class": 120}
     record = replaybench.run(**TINY | given)
     store = lab.inputs(run := lab.run(**given))[0]
     met = np.isin(store.labels["test"], np.concatenate(record["task_classes"]))

@@ -234,7 +234,8 @@ def save(
     for words in figure.findobj(Text):
         words.set_parse_math(_has_maths(words.get_text()))
     if warning:
-        _fit(figure.suptitle(warning, fontsize="medium", color="#b2182b"), figure.bbox.width)
+        title = figure.suptitle(warning, fontsize="medium", color="#b2182b", parse_math=False)
+        _fit(title, figure.bbox.width)
     for axes in figure.axes:
         _fit(axes.title, 0.9 * figure.bbox.width / _grid(axes)[1])
         _fit(axes.xaxis.label, 0.9 * figure.bbox.width / _grid(axes)[1])
