@@ -30,7 +30,7 @@ suites:
               cpu_arc_diagnostic, cpu_arc_parts, cpu_adapters, mnist_split, mnist_permuted,
               mnist_rotated, full_frozen, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
               cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short, cpu_prompts_short,
-              cpu_expanding_short, cpu_si_blurry]
+              cpu_expanding_short, cpu_si_blurry, short_multi_epoch, short_ssre, short_slca, short_cassle]
     findings:
       ER-ACE: >-
         Our accuracies match Tables 1 and 2 to within 2 points on average, in nearly the same order. ER-ACE

@@ -4,7 +4,7 @@
 studies:
   full_cares:  # the cells of Table 3 whose figures we have, and their controls
     extends: cares_stream
-    title: Selectors for DER++ on streams in chunks, with 2,000 slots
+    title: Selectors for DER++ on streams in chunks, with 2,000 exemplars
     group: CARES
     note: >-
       Every row learns with DER++'s loss, and the row DER++ keeps a plain reservoir. On CIFAR-100 CARES is far below its
@@ -35,13 +35,13 @@ studies:
     extends: full_cares
     title: CARES's memory and pool, on CIFAR-100 in chunks, with 20 tasks and with 5
     note: >-
-      The paper's Table 12 does not state its protocol, and no reading of ours fits all of it. With 200 slots and 5 tasks we
+      The paper's Table 12 does not state its protocol, and no reading of ours fits all of it. With 200 exemplars and 5 tasks we
       match its 9.83 over all classes, and are far below its 63.6 within tasks. With 20 tasks, our accuracy within tasks is 3 to
       4 points below it in all four cells, and over all classes we reach 55 to 62% of it. We take 20 tasks, since the table's
-      accuracy within tasks is far above what even 2,000 slots give us with 5. The figures that made that choice get no verdict.
+      accuracy within tasks is far above what even 2,000 exemplars give us with 5. The figures that made that choice get no verdict.
 
       If that reading is right, our learner falls short mainly in telling the tasks apart. As in the paper, a smaller pool costs little. Unlike
-      there, going from 200 slots to 1,000 gains 5 points and not 10, and 2,000 slots gain no more. So 20 tasks do not explain the miss in
+      there, going from 200 exemplars to 1,000 gains 5 points and not 10, and 2,000 exemplars gain no more. So 20 tasks do not explain the miss in
       Table 3, which they make worse.
     grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000], tasks: [20]}
     include: [{buffer: 500, pool: 200}, {buffer: 200, tasks: 5}, {buffer: 2000, tasks: 5}]

@@ -24,7 +24,9 @@ studies:
   short_ssre:
     title: SSRE on a twentieth of CIFAR-10, after a first task of six classes
     group: Newer baselines
-    note: *short
+    note: >-
+      A short, untuned run on real images. SSRE keeps its first task but does not learn the later ones, and ends below
+      fine-tuning. The likely cause, which we have not tested, is four epochs at its low learning rate.
     settings: {<<: *part, tasks: 3, first_classes: 6, class_order: sorted, normalize: dataset}
     grid: {method: [finetune, ssre]}
     overrides: {finetune: {lr: 0.03}}
