@@ -76,13 +76,15 @@ def time_a_suite(timer: Timer, suite: str, study: str, scratch: Path) -> None:
     verify = "replaybench", "verify", suite, "--minutes", 0.01
     timer.time("`verify`'s start-up", *verify, allowed=(0, 2))
     records = sorted((timer.project / "reports" / suite / "records").glob("*.json"))
+    records = [file for file in records if '"checksum"' in file.read_text()]  # as `work` makes them
     write_archive(archive := scratch / f"{suite}.zip", suite, records)
     for record in records if timer.wants("`import`") else ():
         record.unlink()
-    timer.time("`import` of all its records", "replaybench", "import", archive)
+    timer.time("`import` of its records", "replaybench", "import", archive)
 
 
 def time_dvc(timer: Timer) -> None:
+    """On the small project only: DVC versions the datasets, which `cpu` would download."""
     if timer.wants("dvc repro"):
         timer.run("git", "init")
         timer.run("dvc", "init", "--force")
@@ -128,7 +130,6 @@ def main() -> None:
         params = clone / "params.yaml"
         params.write_text(params.read_text().replace("suite: quick", "suite: cpu"))
         time_a_suite(large, "cpu", "cpu_table1", scratch)
-        time_dvc(large)
         large.label = "MOSE"
         large.time("`check`", "replaybench", "check", "mose")
         large.label = "The `paper` suite"
