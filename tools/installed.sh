@@ -31,7 +31,7 @@ sed -n '/^```sh/,/^```$/p' "$checkout/docs/own-method.md" | grep -E '^(replayben
 MLFLOW_DISABLE_TELEMETRY=true PATH="$bin:$PATH" bash -e commands >output.txt
 grep -q "My photos" reports/first/tables/digits-results.tex
 grep -q "Margin replay beats ER-ACE" reports/first/index.html
-grep -Eq '^cifar10 .* 3 +[0-9.]+ +[0-9.]+ *$' output.txt
+grep -Eq '^cifar10 +35 +32 +0 +3 ' output.txt  # runs, done, stale and to do
 
 cd "$scratch"
 "$bin/replaybench" init examples
