@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from replaybench.offline.archive import write_archive
+from replaybench.bundle.records_archive import write_archive
 
 ROOT = Path(__file__).resolve().parents[1]
 VIT_TINY = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"

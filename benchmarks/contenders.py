@@ -53,21 +53,21 @@ class Replaybench(Contender):
         plugin: str | None = None,
         **settings: Any,
     ) -> None:
+        from replaybench.config.machine import Machine
+        from replaybench.config.resolve import resolve
         from replaybench.core.batches import Batch
-        from replaybench.data.store import Store
+        from replaybench.data.cache import DatasetCache
         from replaybench.engine.loop import Training
-        from replaybench.jobs.machine.devices import DeviceSlot, choose_mode, keep_freed_memory
-        from replaybench.spec import parts
-        from replaybench.spec.catalog import DATASETS
-        from replaybench.spec.machine import Machine
-        from replaybench.spec.resolve import resolve
+        from replaybench.plugins import registry
+        from replaybench.runner.devices import DeviceSlot, choose_mode, keep_freed_memory
+        from replaybench.settings.datasets import DATASETS
         from replaybench.streams.build import build_stream
 
         keep_freed_memory()
         if plugin:
-            parts.adopt(Path(plugin).parent, {"methods": [Path(plugin).name]})
+            registry.adopt(Path(plugin).parent, {"methods": [Path(plugin).name]})
             settings["method"] = Path(plugin).stem
-        store, self.runs, self.members = Store(self.store), runs, []
+        store, self.runs, self.members = DatasetCache(self.store), runs, []
         machine = Machine(device=self.device.type, execution=execution, threads=threads)
         for seed in range(runs):
             given = {"method": "er_ace", "anytime": "none", "tasks": 1, "seed": seed, **settings}

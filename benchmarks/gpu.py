@@ -25,7 +25,7 @@ from torch.nn import functional
 from replaybench.core.graphs import cuda_graph
 from replaybench.models.classifier import Classifier
 from replaybench.models.precision import gpu_arithmetic
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 BATCHES = {"reduced_resnet18": 10, "narrow_resnet10": 64, "resnet18": 64, "slim_resnet": 10}
 LAYOUTS = {"channels last": torch.channels_last, "channels first": torch.contiguous_format}

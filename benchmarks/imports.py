@@ -54,14 +54,14 @@ def write(form: str, root: Path, count: int) -> None:
 
 
 def import_here(dataset: str, side: int) -> None:
-    from replaybench.jobs.runner.prepare import ensure_store
+    from replaybench.config.project import Project
     from replaybench.plan.sources import Sources
-    from replaybench.spec.project import Project
+    from replaybench.runner.prepare import ensure_cache
 
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as root:
         source = Sources(project := Project(Path(root))).source(dataset, side)
-        ensure_store(project, source)
+        ensure_cache(project, source)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6 * 1.024
     print(
         f"{Path(dataset).name}: {source.train_images:,} training images, {peak:.2f} GB, "

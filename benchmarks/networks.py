@@ -13,11 +13,11 @@ from contenders import product_rate
 from threadpoolctl import threadpool_limits
 from torch import Tensor
 
-from replaybench.jobs.machine.devices import keep_freed_memory
 from replaybench.models.classifier import Classifier
 from replaybench.models.encoders import Encoder
 from replaybench.models.kernels.native import constant_weights
-from replaybench.spec.settings import Settings
+from replaybench.runner.devices import keep_freed_memory
+from replaybench.settings import Settings
 
 BATCH = 64
 VIT_TINY = "timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k"

@@ -12,13 +12,13 @@ from pathlib import Path
 
 import torch
 
-from replaybench.data.store import write_noise
+from replaybench.config.machine import Machine
+from replaybench.config.resolve import resolve
+from replaybench.data.cache import write_noise
 from replaybench.engine.loop import Training
-from replaybench.jobs.machine.devices import choose_mode, keep_freed_memory
-from replaybench.spec import parts
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.machine import Machine
-from replaybench.spec.resolve import resolve
+from replaybench.plugins import registry
+from replaybench.runner.devices import choose_mode, keep_freed_memory
+from replaybench.settings.datasets import DATASETS
 from replaybench.streams.build import build_stream
 
 STEPS = 5000  # of a CIFAR-10 run
@@ -44,7 +44,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         (root := Path(folder).resolve()).joinpath("mine.py").write_text(OWN)
         (root / "logs_too.py").write_text(LOGGING)
-        parts.adopt(root, {"methods": ["mine.py", "logs_too.py"]})
+        registry.adopt(root, {"methods": ["mine.py", "logs_too.py"]})
         store = write_noise(root, train_images=5000, test_images=100)
         seconds: dict[str, list[float]] = {"er_ace": [], "er_ace, again": []}
         seconds |= {"mine": [], "logs_too": []}
@@ -54,7 +54,7 @@ def main() -> None:
             settings, start = resolve(given, DATASETS["cifar10"]), time.perf_counter()
             stream = build_stream(settings, store.labels["train"], store.labels["test"])
             execution = choose_mode(Machine(device="cpu"), settings).execution
-            recorder = parts.recorder_for(parts.of_run(settings))
+            recorder = registry.recorder_for(registry.of_run(settings))
             with recorder.recording():
                 arguments = settings, store, stream, torch.device("cpu"), execution
                 runs[name] = recorder, iter(Training(*arguments, modules=recorder.modules))

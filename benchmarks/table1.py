@@ -16,19 +16,19 @@ from pathlib import Path
 
 import numpy as np
 
-from replaybench.jobs.machine.gpus import usable_gpus
-from replaybench.jobs.runner.prepare import ensure_stream
-from replaybench.jobs.runner.priority import cheapest_verdict_first
-from replaybench.jobs.runner.supervisor import supervise, workers_for
-from replaybench.jobs.runner.workplan import WHOLE_QUEUE, WorkPlan
+from replaybench.config.machine import core_count
+from replaybench.config.project import Project
 from replaybench.plan import estimate
 from replaybench.plan.grid import make_plan
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import load_config
-from replaybench.spec.machine import core_count
-from replaybench.spec.project import Project
+from replaybench.runner.gpus import usable_gpus
+from replaybench.runner.prepare import ensure_stream
+from replaybench.runner.priority import cheapest_verdict_first
+from replaybench.runner.supervisor import supervise, workers_for
+from replaybench.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.util.console import show_messages
 
 

@@ -17,8 +17,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from replaybench.data.store import write_noise
-from replaybench.jobs.machine.gpus import visible_gpus
+from replaybench.data.cache import write_noise
+from replaybench.runner.gpus import visible_gpus
 
 STEP_FLOP = 2 * 3 * 20 * 54_621_760  # of the direct algorithm, whatever a contender uses
 AVX2_ALONE = {

@@ -13,9 +13,9 @@ import torch
 from own_project import OwnProject
 from support import WARM, Lab, Workflow
 
-from replaybench.jobs.runner.prepare import ensure_store
 from replaybench.models.resnet import ResNet
-from replaybench.spec import parts
+from replaybench.plugins import registry
+from replaybench.runner.prepare import ensure_cache
 
 
 def pytest_collection_modifyitems(items):
@@ -73,7 +73,7 @@ def start_server(listening, address, servers):
 @pytest.fixture(autouse=True)
 def no_own_parts():
     yield
-    parts.adopt(Path(), {})
+    registry.adopt(Path(), {})
 
 
 @pytest.fixture(scope="session")
@@ -103,7 +103,7 @@ def project(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def store(lab):
-    return ensure_store(lab.project, lab.run().source)
+    return ensure_cache(lab.project, lab.run().source)
 
 
 @pytest.fixture

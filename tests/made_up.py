@@ -9,12 +9,12 @@ import subprocess
 import pytest
 from support import ROOT
 
+from replaybench.config.project import Project
 from replaybench.plan.grid import make_plan
 from replaybench.plan.records import Records, checksum
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.report import stages
-from replaybench.spec.project import Project
 from replaybench.util.files import write_json
 
 FINAL = {"er": [21.0, 23.0, 22.0], "er_ace": [41.0, 44.0, 42.5]}

@@ -7,9 +7,7 @@ import threading
 
 from support import TINY
 
-from replaybench.jobs.runner.queue import Queue
-from replaybench.jobs.runner.setbacks import FAILED, Setbacks
-from replaybench.jobs.runner.worker import Worker
+from replaybench.config.project import Project
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.freeze import frozen
 from replaybench.plan.pending import runs_left
@@ -17,7 +15,9 @@ from replaybench.plan.records import Records
 from replaybench.plan.tuning import tune_finished_searches
 from replaybench.report import stages
 from replaybench.report.stats.results import gather
-from replaybench.spec.project import Project
+from replaybench.runner.failures import FAILED, FailureLog
+from replaybench.runner.queue import Queue
+from replaybench.runner.worker import Worker
 
 FAST = TINY | {"backbone": "flatten", "classes": 4, "tasks": 2, "test_per_class": 10, "lr": 0.01}
 METHOD = """
@@ -77,7 +77,7 @@ class OwnProject:
     def build(self, meanwhile=None):
         """Each cell's W, by seed. `meanwhile` is called once, between the first two runs."""
         records = self.records()
-        queue = Queue(records, runs_left(records), setbacks := Setbacks())
+        queue = Queue(records, runs_left(records), setbacks := FailureLog())
         self.trained = [records.plan.runs[queued.options[0]] for queued in queue.left]
         with frozen(records, self.root / ".work" / "copy"):
             worker = Worker(queue)

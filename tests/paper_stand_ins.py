@@ -18,7 +18,7 @@ from hub_files import write_checkpoint
 from PIL import Image
 from support import noise, write_images
 
-from replaybench.spec.catalog import DATASETS
+from replaybench.settings.datasets import DATASETS
 
 NAMES = [f"n0{number}" for number in range(4)]
 TRAIN, TEST = [0, 1, 2, 3] * 4, [0, 1, 2, 3]

@@ -16,9 +16,9 @@ from PIL import Image
 from typer.testing import CliRunner
 
 from replaybench.cli import app
-from replaybench.jobs.runner.queue import Queue
-from replaybench.jobs.runner.worker import Worker
-from replaybench.spec import parts
+from replaybench.plugins import registry
+from replaybench.runner.queue import Queue
+from replaybench.runner.worker import Worker
 from replaybench.testing.contract import TINY, Lab, finish, miniature, outcome
 
 __all__ = ["THINNED", "TINY", "Lab", "finish", "outcome"]
@@ -37,7 +37,7 @@ ALSO = {
 }
 
 # Every registered method, then the options that take other paths through one.
-METHODS = {name: miniature("method", name) for name in parts.every("method")}
+METHODS = {name: miniature("method", name) for name in registry.every("method")}
 METHODS |= {
     "mkd_der_pp": {"method": "mkd", "mkd.host": "der_pp"},
     "er_balanced": {"method": "er", "er.balanced": True},
@@ -49,12 +49,12 @@ METHODS |= {
 }
 SELECTORS = {
     name: miniature("selector", name) | ALSO.get(name, {})
-    for name in parts.every("selector")
+    for name in registry.every("selector")
     if name not in ("reservoir", "first_per_class")
 }
 SELECTORS["gcr_tasks"] = SELECTORS["gcr"] | THINNED | {"scenario": "disjoint"}
 ADAPTERS = {
-    name: miniature("adapter", name) | {"method": "er_ace"} for name in parts.every("adapter")
+    name: miniature("adapter", name) | {"method": "er_ace"} for name in registry.every("adapter")
 }
 ADAPTERS["arc_carried"] = ADAPTERS["arc"] | {"test_mode": "carry_over"}
 CONTRACTS = METHODS | SELECTORS | ADAPTERS

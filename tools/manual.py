@@ -7,15 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
+from replaybench.config import metrics
+from replaybench.config.resolve import resolve
+from replaybench.config.setting_sources import spelt
+from replaybench.plugins import registry
 from replaybench.report.for_papers import bibliography
 from replaybench.report.stats.statistics import equivalent, estimate
 from replaybench.report.stats.verdicts import WORDS, disfavour, word
 from replaybench.report.summary import SCOREBOARD_COLUMNS
-from replaybench.spec import metrics, parts
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.explain import spelt
-from replaybench.spec.resolve import resolve
-from replaybench.spec.settings import TOPICS
+from replaybench.settings import TOPICS
+from replaybench.settings.datasets import DATASETS
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -120,7 +121,7 @@ def methods():
         if first not in of_selectors or runs[first] != "der_pp":  # that verdict is the selector's
             outcomes.setdefault(runs[first], []).append(word(max(judged, key=disfavour)))
     rows = []
-    for name, part in parts.every("method").items():
+    for name, part in registry.every("method").items():
         own = outcomes.get(name, [])
         evidence = ", ".join(f"{own.count(each)} {each}" for each in WORDS if each in own)
         evidence = evidence or ("small study" if name in runs.values() else "none")

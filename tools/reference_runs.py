@@ -18,7 +18,7 @@ from pytest import approx
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from replaybench.core.capture import CapturingStepper
-from replaybench.spec import revision
+from replaybench.provenance import revision
 from replaybench.util.files import write_json
 
 TESTS = Path(__file__).resolve().parents[1] / "tests"

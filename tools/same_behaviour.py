@@ -18,8 +18,8 @@ from pathlib import Path
 
 import torch
 
-from replaybench.spec.machine import machine_folder
-from replaybench.spec.revision import SAME_BEHAVIOUR
+from replaybench.config.machine import machine_folder
+from replaybench.provenance.revision import SAME_BEHAVIOUR
 from replaybench.util.files import digest, write_json
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
@@ -102,7 +102,7 @@ def trained_earlier(commit, miniatures):
     return [json.loads(file.read_text()) for file in files]
 
 
-def parts_hash(record):
+def plugins_hash(record):
     return record.get("made_from", {}).get("parts", record["code_hash"])
 
 
@@ -127,7 +127,7 @@ def main():
         record = json.loads(file.read_text())
         small = miniature(record["settings"])
         path = json.dumps({key: value for key, value in small.items() if key not in SEARCHED})
-        cases[record["provenance"]["commit"]].setdefault((parts_hash(record), path), small)
+        cases[record["provenance"]["commit"]].setdefault((plugins_hash(record), path), small)
 
     def compare(commit):
         miniatures = list(cases[commit].values())
@@ -143,7 +143,9 @@ def main():
     }
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         for (code_hash, _), old, new in (each for own in pool.map(compare, cases) for each in own):
-            faults = differences(old, new) if parts_hash(old) == code_hash else ["its code's hash"]
+            faults = (
+                differences(old, new) if plugins_hash(old) == code_hash else ["its code's hash"]
+            )
             if faults:
                 print(
                     code_hash,
@@ -153,8 +155,8 @@ def main():
                     old.get("error", ""),
                 )
                 refused.add(code_hash)
-            elif code_hash != parts_hash(new):
-                same[code_hash] = parts_hash(new)
+            elif code_hash != plugins_hash(new):
+                same[code_hash] = plugins_hash(new)
     write_json(SAME_BEHAVIOUR, {old: same[old] for old in sorted(same.keys() - refused)})
     print(f"{len(same.keys() - refused)} hashes behave as today's code, and {len(refused)} do not.")
 

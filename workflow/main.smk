@@ -4,12 +4,12 @@ import inspect
 import shlex
 import sys
 
-from replaybench.spec.project import SMOKE
+from replaybench.config.project import SMOKE
 from replaybench.util.console import short_errors
 from replaybench.util.environment import settle_environment
-from replaybench.jobs.workflow import resources as asks
-from replaybench.jobs.workflow.call import Call
-from replaybench.jobs.workflow.rules import RuleInputs
+from replaybench.workflow import resources as asks
+from replaybench.workflow.call import Call
+from replaybench.workflow.rules import RuleInputs
 
 settle_environment()
 with short_errors():
@@ -18,7 +18,7 @@ with short_errors():
 
 SUITE = call.plan.name
 CALL = str(call.folder)
-JOB = f"{shlex.quote(sys.executable)} -P -m replaybench.jobs"
+JOB = f"{shlex.quote(sys.executable)} -P -m replaybench.workflow"
 HOME = needs.home
 LOGS = call.project.logs.relative_to(call.project.root)
 RESULTS = f"{HOME}reports/{SUITE}"

@@ -41,7 +41,7 @@ def load_results(suite: str) -> pd.DataFrame:
     """A suite's results.csv: one row per study and run."""
     import pandas as pd
 
-    from replaybench.spec.project import Project
+    from replaybench.config.project import Project
 
     file = Project.here().report(suite) / "results.csv"
     if not file.exists():
@@ -62,9 +62,9 @@ def load_model(run_id: Asked) -> nn.Module:
     (pixel / 255 - model.mean) / model.std. Its outputs follow the dataset's labels, whatever the
     class order was. A class that the run could not predict scores minus infinity.
     """
+    from replaybench.config.project import WEIGHTS, Project
     from replaybench.engine import weights
     from replaybench.plan.lookup import folder_of
-    from replaybench.spec.project import WEIGHTS, Project
 
     return weights.load(folder_of(Project.here(), run_id) / WEIGHTS)
 
@@ -97,9 +97,9 @@ def load_log(run_id: Asked) -> pd.DataFrame:
 
 
 def _finished(run_id: Asked) -> FinishedRun:
+    from replaybench.config.project import Project
     from replaybench.plan.lookup import record_file
     from replaybench.report.finished import FinishedRun
-    from replaybench.spec.project import Project
 
     return FinishedRun.at(project := Project.here(), record_file(project, run_id))
 
@@ -145,7 +145,7 @@ def select_exemplars(features: Any, labels: Any, budget: int, gamma: float = 0.4
 
 def workflow_file() -> Path:
     """The rules, for a project's Snakefile to include."""
-    from replaybench.spec.project import SHIPPED
+    from replaybench.config.project import SHIPPED
 
     return SHIPPED / "workflow" / "main.smk"
 
@@ -166,19 +166,19 @@ def train_one(
     again: bool = False,
 ) -> dict[str, Any]:
     """What `run` and the command of that name share. Empty if `stop` ended the run early."""
-    from replaybench.jobs.runner import fork_server
-    from replaybench.jobs.runner.queue import Queue
+    from replaybench.config.project import Project
+    from replaybench.config.resolve import resolve_unchecked
+    from replaybench.config.setting_sources import unheeded
     from replaybench.plan.records import read_record
     from replaybench.plan.runs import make_run
     from replaybench.plan.sources import Sources
-    from replaybench.plan.studies import adopt_own_parts
-    from replaybench.spec.explain import unheeded
-    from replaybench.spec.project import Project
-    from replaybench.spec.resolve import resolve_unchecked
-    from replaybench.spec.revision import warn_of_core_edits
+    from replaybench.plan.studies import adopt_user_plugins
+    from replaybench.provenance.revision import warn_of_core_edits
+    from replaybench.runner import fork_server
+    from replaybench.runner.queue import Queue
 
     project = Project.here()
-    adopt_own_parts(project.root)
+    adopt_user_plugins(project.root)
     sources = Sources(project)
     planned = make_run(settings, sources)
     warn_of_core_edits(project.machine.core_edits)
@@ -191,10 +191,10 @@ def train_one(
     result = paths.result
     if not paths.deliver() or again:
         queue.records.again.update([planned.name] * again)
-        if planned.own_parts:
+        if planned.user_plugins:
             fork_server.start_early()
-        from replaybench.jobs.runner.worker import Worker
         from replaybench.plan.freeze import frozen
+        from replaybench.runner.worker import Worker
 
         with frozen(queue.records, project.work / "calls" / uuid.uuid4().hex[:8]):
             Worker(queue).run(stop or threading.Event())

@@ -15,12 +15,12 @@ import pytest
 from PIL import Image
 from support import Lab, noise, write_images
 
+from replaybench.config.machine import read_machine
 from replaybench.data import download as downloads
 from replaybench.data.download import download
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.sources import missing_copy
-from replaybench.spec.catalog import DATASETS, Dataset
-from replaybench.spec.machine import read_machine
+from replaybench.settings.datasets import DATASETS, Dataset
 
 
 def archive():

@@ -10,12 +10,12 @@ from support import ROOT, noise
 
 import replaybench
 from replaybench.core import state
+from replaybench.data.cache import DatasetCache
 from replaybench.data.features import Features
-from replaybench.data.store import Store
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run
-from replaybench.spec.settings import as_stored
+from replaybench.settings import as_stored
 from replaybench.streams.stream import Stream
 
 
@@ -25,7 +25,7 @@ def write_store(folder, version):
         np.save(folder / f"{split}_labels.npy", np.arange(2))
     about = {"format": version, "fingerprint": "f", "content": "c", "class_names": ["a", "b"]}
     (folder / "store.json").write_text(json.dumps(about | {"mean": [0.5] * 3, "std": [0.2] * 3}))
-    return Store(folder)
+    return DatasetCache(folder)
 
 
 def write_stream(folder, version, **more):

@@ -11,13 +11,13 @@ from PIL import Image
 from support import Lab, noise, write_images
 
 from replaybench.data import ingest
+from replaybench.data.cache import DatasetCache
 from replaybench.data.readers.layouts import read_file
 from replaybench.data.readers.pictures import DatasetCopy, square
-from replaybench.data.store import Store
 from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.runner.prepare import ensure_store
-from replaybench.spec.catalog import DATASETS, Source
+from replaybench.runner.prepare import ensure_cache
+from replaybench.settings.datasets import DATASETS, Source
 
 NAMES = ["bus", "car", "train", "truck"]
 IMAGES, LABELS = noise(40, 12), np.arange(4).repeat(10)
@@ -42,7 +42,7 @@ def told(caplog, monkeypatch):
 
 def stored(path, root=None, **settings):
     lab = Lab(root or next(p for p in path.parents if (p / "params.yaml").exists()))
-    return Store(ensure_store(lab.project, lab.run(dataset=str(path), **settings).source))
+    return DatasetCache(ensure_cache(lab.project, lab.run(dataset=str(path), **settings).source))
 
 
 def write(file, lines, encoding="utf-8"):
@@ -266,7 +266,7 @@ def test_an_encoding_is_never_guessed(data, labels, encoding):
 def test_a_clone_with_the_store_needs_no_raw_data(data):
     facil(data)
     run = Lab(data.parent).run(dataset="data set")
-    ensure_store(Lab(data.parent).project, run.source)
+    ensure_cache(Lab(data.parent).project, run.source)
     for folder in data, data.parent / ".work":
         shutil.rmtree(folder)
     assert Lab(data.parent).run(dataset="data set").run_id == run.run_id

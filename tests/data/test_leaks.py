@@ -9,10 +9,10 @@ from PIL import Image
 from support import TINY, Lab, noise, write_images
 
 import replaybench
+from replaybench.config.project import Project
 from replaybench.data.integrity import is_whole
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.checks import checked_plan
-from replaybench.spec.project import Project
 
 SMALL = {"tasks": 1, "train_per_class": None}
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 from torchvision.transforms.functional import rotate
 
+from replaybench.config.resolve import resolve
 from replaybench.core.inputs import Images
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.resolve import resolve
+from replaybench.settings.datasets import DATASETS
 from replaybench.streams.build import build_stream
 from replaybench.util.randomness import generator
 

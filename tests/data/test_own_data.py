@@ -15,9 +15,9 @@ from PIL import Image
 from pyarrow import parquet
 from support import METHODS, Lab, noise, write_images
 
-from replaybench.data.store import Store
+from replaybench.data.cache import DatasetCache
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.runner.prepare import ensure_store
+from replaybench.runner.prepare import ensure_cache
 
 NAMES = ["=cat", "chien é", "鳥, 50%"]
 LABELS = {"train": [0] * 6 + [1] * 3 + [2] * 2, "test": [0, 1, 2, 2]}
@@ -49,7 +49,7 @@ def planned(path, **settings):
 
 
 def stored(path):
-    return Store(ensure_store(Lab(path.parent / "project").project, planned(path).source))
+    return DatasetCache(ensure_cache(Lab(path.parent / "project").project, planned(path).source))
 
 
 def png(image):

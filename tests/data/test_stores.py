@@ -10,10 +10,10 @@ import pytest
 from PIL import Image
 from support import Lab, noise, write_images
 
-from replaybench.data.store import Store
+from replaybench.data.cache import DatasetCache
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.runner.prepare import ensure_store
-from replaybench.spec.catalog import DATASETS, Dataset
+from replaybench.runner.prepare import ensure_cache
+from replaybench.settings.datasets import DATASETS, Dataset
 
 NAMES = "airplane automobile bird cat deer dog frog horse ship truck".split()
 TRAIN, TEST = noise(30), noise(10, seed=1)
@@ -26,7 +26,7 @@ def opened(root, dataset, source=None, side=32):
         (root / "local.yaml").write_text(f"sources: {{{dataset}: '{source}'}}")
     lab = Lab(root)
     run = lab.run(dataset=str(dataset), image_size=side, tasks=2)
-    return run, Store(ensure_store(lab.project, run.source))
+    return run, DatasetCache(ensure_cache(lab.project, run.source))
 
 
 def pairs(images, labels):

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from pytest import approx
 
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.resolve import resolve
+from replaybench.config.resolve import resolve
+from replaybench.settings.datasets import DATASETS
 from replaybench.streams.build import build_stream
 
 

@@ -10,7 +10,7 @@ from replaybench.core import capture
 from replaybench.core.capture import CapturingStepper
 from replaybench.core.method import Method
 from replaybench.methods.online.er import ER
-from replaybench.spec import parts
+from replaybench.plugins import registry
 
 # Two tasks of ten steps: each has eager steps, checked replays and plain replays.
 LONGER = {
@@ -25,8 +25,8 @@ LONGER = {
 CAPTURABLE = [
     name
     for name, settings in METHODS.items()
-    if "captured" in parts.find("method", settings["method"]).load(Method).executions
-    and parts.find("method", settings["method"]).about.schedule != "per_task"
+    if "captured" in registry.find("method", settings["method"]).load(Method).executions
+    and registry.find("method", settings["method"]).about.schedule != "per_task"
     and name not in ("rar", "er_adam_epochs", "task_replay", "fetril")  # the last takes no steps
 ]
 # A CPU's Adam reads its step count back. A shared first task leaves one task to train.

@@ -16,7 +16,7 @@ from replaybench.engine.cost import multiply_adds
 from replaybench.engine.loop import Training
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier, CosineHead
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.selectors.first_per_class import FirstPerClass
 from replaybench.selectors.reservoir import Reservoir
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 
 def empty(capacity, seed=0, selector=Reservoir):

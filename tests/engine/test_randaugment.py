@@ -8,7 +8,7 @@ from support import noise
 
 from replaybench.core.augment import policy_of
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 PIXELS = noise(1) // 2 + 90  # short of the full range, so that there is contrast to stretch
 STILL = {"image_size": 32, "augmentation": "randaugment", "crop_padding": 0, "flip": False}

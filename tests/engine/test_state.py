@@ -12,7 +12,7 @@ import replaybench
 from replaybench.cli import app
 from replaybench.core import state
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.studies import adopt_own_parts
+from replaybench.plan.studies import adopt_user_plugins
 
 SOURCE = """
 import collections, copy, dataclasses, enum, itertools, random, signal, threading, time
@@ -124,7 +124,7 @@ KINDS = {
 def write(own, setup, begin, step):
     source = SOURCE.format(setup=setup or "pass", begin=begin or "pass", step=step)
     own.write({"methods/mine.py": source})
-    adopt_own_parts(own.root)
+    adopt_user_plugins(own.root)
 
 
 @pytest.mark.filterwarnings("ignore:Seems like `optimizer.step")

@@ -11,7 +11,7 @@ from pytest import approx
 from support import command
 
 import replaybench
-from replaybench.data.store import Store
+from replaybench.data.cache import DatasetCache
 
 LOGGING = method("1").replace(
     "        return cross_entropy(a",
@@ -39,7 +39,7 @@ def test_logging_gives_curves_and_changes_no_weight(own):
 def test_predictions_are_the_loaded_models_and_the_buffer_is_the_datasets(own, store):
     own.write({"methods/mine.py": method("1")})
     record = replaybench.run(**FAST | {"class_order": [7, 2, 9, 0, 1, 3, 4, 5, 6, 8]})
-    rows, data = replaybench.load_predictions(record["run_id"]), Store(store)
+    rows, data = replaybench.load_predictions(record["run_id"]), DatasetCache(store)
     model = replaybench.load_model(record["run_id"])
     x = torch.from_numpy(data.images["test"][rows.image]).permute(0, 3, 1, 2) / 255
     sure, guess = model((x - model.mean) / model.std).detach().softmax(1).max(1)

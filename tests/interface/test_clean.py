@@ -8,7 +8,7 @@ from support import command, noise, write_images, write_study
 
 import replaybench
 from replaybench.cli import clean
-from replaybench.spec.project import Project
+from replaybench.config.project import Project
 
 QUICK = FAST | {"max_steps": 1}
 

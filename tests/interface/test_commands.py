@@ -12,13 +12,13 @@ import torch
 from support import TINY, command, plan_row, write_study
 
 import replaybench
-from replaybench.data.store import Store
-from replaybench.jobs.runner import session
+from replaybench.config.machine import Machine
+from replaybench.data.cache import DatasetCache
 from replaybench.plan.records import checksum
 from replaybench.plan.studies import Study
-from replaybench.spec import parts
-from replaybench.spec.machine import Machine
-from replaybench.spec.settings import DEFAULTS
+from replaybench.plugins import registry
+from replaybench.runner import session
+from replaybench.settings import DEFAULTS
 
 PAIRS = [f"{key}={value}" for key, value in TINY.items() if key != "lr"]
 
@@ -60,7 +60,7 @@ def test_bad_arguments_get_one_line(project, arguments, message):
 @pytest.mark.parametrize("method", ["er_ace", "icarl"])
 def test_a_loaded_model_scores_as_recorded_in_the_datasets_labels(project, method):
     record = replaybench.run(**TINY, method=method, class_order="shuffled")
-    store = Store(next((project / "data" / "stores").iterdir()))
+    store = DatasetCache(next((project / "data" / "stores").iterdir()))
     x = (2 * torch.from_numpy(store.images["test"]).float() / 255 - 1).permute(0, 3, 1, 2)
     right = replaybench.load_model(record["run_id"])(x).argmax(1).numpy() == store.labels["test"]
     assert 100 * right.mean() == pytest.approx(record["final_acc_per_image"], abs=0.3)
@@ -99,11 +99,11 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
     ("modules", "absent"),
     [
         (
-            "jobs.__main__, replaybench.jobs.runner.worker",
+            "workflow.__main__, replaybench.runner.worker",
             "snakemake dvc mlflow pandas seaborn",
         ),
-        ("cli, replaybench.jobs.workflow.rules", "torch numpy pandas"),
-        ("jobs.__main__", "torch numpy"),
+        ("cli, replaybench.workflow.rules", "torch numpy pandas"),
+        ("workflow.__main__", "torch numpy"),
         (
             "report.stages, replaybench.report.figures.summaries",
             "torch",
@@ -118,14 +118,14 @@ def test_each_process_imports_only_what_it_needs(modules, absent):
 
 def test_the_manual_names_every_setting():
     text = "".join(page.read_text() for page in manual.PAGES)
-    names = [*DEFAULTS, *parts.option_fields(), *Study.model_fields, *Machine.model_fields]
+    names = [*DEFAULTS, *registry.option_fields(), *Study.model_fields, *Machine.model_fields]
     assert [
         name
         for name in [
             *names,
-            *parts.every("method"),
-            *parts.every("selector"),
-            *parts.every("adapter"),
+            *registry.every("method"),
+            *registry.every("selector"),
+            *registry.every("adapter"),
         ]
         if f"`{name}`" not in text
     ] == []

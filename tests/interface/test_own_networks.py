@@ -11,8 +11,8 @@ from torchvision.transforms.v2 import functional as tv
 import replaybench
 from replaybench.core.augment import policy_of
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.studies import adopt_own_parts
-from replaybench.spec.settings import Settings
+from replaybench.plan.studies import adopt_user_plugins
+from replaybench.settings import Settings
 from replaybench.testing import contract, soundness
 
 TEMPLATE = """
@@ -55,7 +55,7 @@ MINE = {"method": "mine"}
 def own(project, kind="methods", source=None, **pieces):
     (project / "mine.py").write_text(source or TEMPLATE.format(**PLAIN | pieces))
     (project / "params.yaml").write_text(f"own: {{{kind}: [mine.py]}}")
-    adopt_own_parts(project)
+    adopt_user_plugins(project)
     return Lab(project)
 
 

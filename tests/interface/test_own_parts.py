@@ -11,7 +11,7 @@ from support import ROOT, TINY, Workflow, command, plan_row, trained_in
 
 import replaybench
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.studies import adopt_own_parts
+from replaybench.plan.studies import adopt_user_plugins
 from replaybench.testing.contract import Lab
 
 (METHOD,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)
@@ -100,7 +100,7 @@ def test_a_bad_part_is_refused_by_name(project, own, source, message):
     (project / "mine.py").write_text(source)
     (project / "params.yaml").write_text(json.dumps({"own": own}))
     with pytest.raises(ReplaybenchError, match=message):
-        adopt_own_parts(project)
+        adopt_user_plugins(project)
 
 
 def test_a_params_file_from_windows_finds_its_files(mine):

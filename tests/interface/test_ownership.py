@@ -9,8 +9,8 @@ from own_project import FAST
 from support import command, noise, write_images, write_study
 
 import replaybench
+from replaybench.bundle.records_archive import write_archive
 from replaybench.errors import ReplaybenchError
-from replaybench.offline.archive import write_archive
 from replaybench.report import stages
 
 

@@ -11,7 +11,7 @@ from support import ROOT, Lab, command, finish, flat_weights
 
 from replaybench.core.batches import Batch
 from replaybench.errors import ReplaybenchError
-from replaybench.spec import parts
+from replaybench.plugins import registry
 from replaybench.testing import contract
 
 PAGE = (ROOT / "docs" / "porting.md").read_text(encoding="utf-8")
@@ -37,7 +37,7 @@ MINE = FAST | {"method": "mine"}
 
 def lab_with(own, more="", source=METHOD):
     own.write({"methods/mine.py": source + more})
-    parts.adopt(own.root, {"methods": ["methods/mine.py"]})
+    registry.adopt(own.root, {"methods": ["methods/mine.py"]})
     return Lab(own.root)
 
 

@@ -15,7 +15,7 @@ from replaybench.adapters import arc, cotta
 from replaybench.core.adapter import Adapter, Arrival
 from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.errors import ReplaybenchError
-from replaybench.spec import parts
+from replaybench.plugins import registry
 
 Z = tensor([[2, 0, 1, 0.5, 2.2, 1.5], [1, 1, 3, 0, 3.2, 2], [1, 0, 1.5, 0, 2, -1]])
 ENDS = [2, 4, 6]
@@ -63,7 +63,7 @@ def test_cotta_averages_both_directions():
 
 def adapter_on(lab, name, **given):
     training = lab.training(**METHODS["l2p"] | given | {"adapter": name, "test_mode": "carry_over"})
-    part, s = parts.find("adapter", name), training.settings
+    part, s = registry.find("adapter", name), training.settings
     made = part.load(Adapter)(
         training.model, ENDS, s, s.of(name, part.options), np.random.default_rng(0)
     )

@@ -8,14 +8,14 @@ from pytest import approx
 from support import METHODS, SELECTORS, finish
 
 import replaybench
+from replaybench.config.resolve import resolve
 from replaybench.core.augment import policy_of
 from replaybench.core.batches import Batch
 from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError
-from replaybench.spec import parts
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.corrections import corrections_of
-from replaybench.spec.resolve import resolve
+from replaybench.plan.corrections import corrections_of
+from replaybench.plugins import registry
+from replaybench.settings.datasets import DATASETS
 from replaybench.streams.build import pixel_sources
 
 TOP = """
@@ -121,7 +121,7 @@ def test_pixels_that_are_stored_permuted_are_never_augmented():
         resolve({"dataset": "permuted_mnist", "method": "der_pp"}, DATASETS["permuted_mnist"])
 
 
-@pytest.mark.parametrize("name", parts.every("selector"))
+@pytest.mark.parametrize("name", registry.every("selector"))
 def test_no_buffer_holds_an_image_twice(shallow_lab, name):
     given = SELECTORS.get(name, {"selector": name}) | {"epochs": 3, "buffer": 20, "imbalance": 1.0}
     given |= {"classes": 4, "tasks": 2, "stop_after_task": None, "train_per_class": 4}
@@ -149,7 +149,7 @@ def test_stored_logits_come_from_every_epoch_alike(lab):
 
 CAN_FREEZE = [
     name
-    for name, part in parts.every("method").items()
+    for name, part in registry.every("method").items()
     if part.about.fixed.get("freeze_backbone", True)
 ]
 
@@ -185,4 +185,4 @@ def test_a_frozen_backbone_keeps_its_weights_and_statistics(shallow_lab, monkeyp
 )
 def test_only_the_runs_that_a_correction_changes_get_a_new_hash(lab, given, corrected):
     run = lab.run(**given)
-    assert bool(corrections_of(run.settings, tuple(parts.of_run(run.settings)))) == corrected
+    assert bool(corrections_of(run.settings, tuple(registry.of_run(run.settings)))) == corrected

@@ -7,6 +7,7 @@ from pytest import approx
 from support import METHODS, flat_weights
 from torch import tensor
 
+from replaybench.config.resolve import resolve
 from replaybench.core import state
 from replaybench.core.batches import Batch
 from replaybench.errors import ReplaybenchError
@@ -14,15 +15,14 @@ from replaybench.methods.budgeted import budget, mae
 from replaybench.methods.budgeted.diet_er import BalancedReplay
 from replaybench.methods.budgeted.dietcl import joint_steps, shares
 from replaybench.methods.budgeted.reconstruction import reconstruction_loss, standardised
-from replaybench.spec import parts
-from replaybench.spec.catalog import DATASETS, Dataset
-from replaybench.spec.resolve import resolve
+from replaybench.plugins import registry
+from replaybench.settings.datasets import DATASETS, Dataset
 from replaybench.streams.build import build_stream
 
 LOGITS, SEEN = tensor([[2.0, 1, 0, -1]]), torch.ones(4, dtype=bool)
 CURRENT = torch.arange(4) > 1
 DIET = METHODS["dietcl"]
-BUDGETED = [n for n, part in parts.every("method").items() if part.about.schedule == "budgeted"]
+BUDGETED = [n for n, part in registry.every("method").items() if part.about.schedule == "budgeted"]
 
 
 def classified(label, classes, smoothing, logits=LOGITS):

@@ -13,7 +13,7 @@ from replaybench.core.batches import Examples
 from replaybench.errors import ReplaybenchError
 from replaybench.extend import NearestMean, supcon
 from replaybench.methods.online import dual_view, gsa, mose, pcr
-from replaybench.spec.imports import PACKAGE
+from replaybench.provenance.imports import PACKAGE
 from replaybench.testing import soundness
 
 NEW = "scr pcr rar dual_view gsa mose simple_cil slda ranpac fecam randumb dual_prompt coda_prompt"

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from replaybench.models.classifier import Classifier
 from replaybench.models.slim import DropoutSeeds, NormDrop
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 
 def spied(training):

@@ -18,7 +18,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.models import zoo
 from replaybench.models.classifier import Classifier
 from replaybench.models.resnet import by_running_statistics
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 from replaybench.testing.contract import resumable
 
 

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 from support import ROOT, Lab, noise, trained_in
 
+from replaybench.config.project import Project
 from replaybench.data.features import Features
 from replaybench.errors import ReplaybenchError
 from replaybench.models import extract
@@ -18,7 +19,6 @@ from replaybench.models.encoders import Encoder
 from replaybench.models.products import WideProducts
 from replaybench.plan.runs import make_run
 from replaybench.plan.sources import Sources
-from replaybench.spec.project import Project
 
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 

@@ -10,14 +10,14 @@ from hub_files import local_hub, write_checkpoint
 from huggingface_hub import constants
 from support import ROOT, TINY, Lab
 
+from replaybench.config import model_inputs
+from replaybench.config.model_inputs import SHIPPED_REVISIONS, checkpoint_name, model_input
+from replaybench.config.resolve import resolve_unchecked
+from replaybench.config.setting_sources import unheeded
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.runner.prepare import ensure_pretrained
 from replaybench.models import pretrained
-from replaybench.spec import model_inputs
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.explain import unheeded
-from replaybench.spec.model_inputs import SHIPPED_REVISIONS, checkpoint_name, model_input
-from replaybench.spec.resolve import resolve_unchecked
+from replaybench.runner.prepare import ensure_pretrained
+from replaybench.settings.datasets import DATASETS
 
 VIT, RESNET = "someone/vit", "timm/test_resnet.r160_in1k"
 

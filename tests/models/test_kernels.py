@@ -7,14 +7,14 @@ import pytest
 import torch
 from support import flat_weights
 
-from replaybench.jobs.machine.devices import Mode, choose_mode
+from replaybench.config.machine import Machine
 from replaybench.models.kernels import library
 from replaybench.models.kernels.native import constant_weights
 from replaybench.models.resnet import ConvNorm, ResNet
 from replaybench.models.slim import Conv, DropoutSeeds, NormDrop, SlimResNet
-from replaybench.spec.machine import Machine
-from replaybench.spec.settings import Settings
-from replaybench.spec.sizes import ResNetSize
+from replaybench.runner.devices import Mode, choose_mode
+from replaybench.settings import Settings
+from replaybench.settings.sizes import ResNetSize
 
 pytestmark = pytest.mark.skipif(
     torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2"

@@ -17,7 +17,7 @@ from replaybench.core.inputs import Images, with_own_input
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
 from replaybench.models.encoders import Encoder
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 CPU = torch.device("cpu")
 MEAN, STD = np.array([0.1, 0.5, 0.9]), np.array([0.2, 0.3, 0.4])

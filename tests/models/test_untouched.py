@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from replaybench.core.batches import Examples
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 
 class ContinualNorm(nn.BatchNorm2d):

@@ -12,6 +12,7 @@ from pytest import approx
 from scipy import stats
 from support import ROOT, compile_tables, with_three_seeds
 
+from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan import estimate
 from replaybench.plan.grid import make_plan
@@ -27,7 +28,6 @@ from replaybench.report.stats.published import matches
 from replaybench.report.stats.results import gather
 from replaybench.report.summary import scoreboard
 from replaybench.report.tables import layout as sheets
-from replaybench.spec.project import Project
 from replaybench.util.files import write_json
 
 

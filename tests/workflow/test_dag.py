@@ -52,7 +52,7 @@ def test_the_graph_has_every_step_and_forcing_really_trains_and_loses_nothing(wo
     )
 
     kept = {f: f.read_bytes() for top in ("reports", "results") for f in files(workflow, top)}
-    workflow.edit("src/replaybench/jobs/runner/provenance.py", "platform.python_version()", "1 / 0")
+    workflow.edit("src/replaybench/runner/record_metadata.py", "platform.python_version()", "1 / 0")
     assert "train_until" in workflow.snakemake("-n", "--config", "minutes=9", "--forcerun", "train")
     output = workflow.snakemake("--forcerun", "train", fails=True)
     assert "ZeroDivisionError" in "".join(output.splitlines()[-10:])

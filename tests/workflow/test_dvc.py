@@ -7,10 +7,10 @@ import pytest
 from support import ROOT, TINY, Workflow, command, noise, trained_in, write_images
 
 from replaybench.cli.scaffold import TEMPLATE
+from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
-from replaybench.spec.project import Project
 from replaybench.tracking.versions import hand_over, run_stage
 
 OWN = "methods/margin_replay.py"

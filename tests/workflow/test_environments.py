@@ -10,11 +10,11 @@ from pathlib import Path
 from support import command, write_study
 
 from replaybench.cli.progress import follow, latest_news
-from replaybench.jobs.workflow import stages
+from replaybench.config.project import Project
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
-from replaybench.spec.project import Project
 from replaybench.util.environment import settle_environment
+from replaybench.workflow import stages
 
 
 def test_a_fault_of_snakemake_itself_is_shown(workflow):

@@ -10,9 +10,9 @@ import psutil
 import pytest
 from support import TINY, wait_for
 
-from replaybench.jobs.machine.devices import choose_mode
-from replaybench.spec.machine import Machine
-from replaybench.spec.settings import Settings
+from replaybench.config.machine import Machine
+from replaybench.runner.devices import choose_mode
+from replaybench.settings import Settings
 
 METHOD = """
 import os, sys, time
@@ -80,8 +80,8 @@ def test_a_failed_run_fails_the_call(workflow, limit):
 
 def test_a_busy_hang_gets_half_a_time_box_and_its_children_end_with_it(workflow):
     with_methods(workflow, ["spin"])
-    workflow.edit("src/replaybench/jobs/runner/watch.py", "time.time()) / 2", "time.time()) / 1000")
-    workflow.edit("src/replaybench/jobs/runner/watch.py", "SECONDS = 10", "SECONDS = 6")
+    workflow.edit("src/replaybench/runner/watch.py", "time.time()) / 2", "time.time()) / 1000")
+    workflow.edit("src/replaybench/runner/watch.py", "SECONDS = 10", "SECONDS = 6")
     output = workflow.snakemake("--config", "minutes=9", fails=True)
     assert re.search(r"-spin-\S+ failed: it hung", output) and len(workflow.records()) == 1
     assert not [

@@ -9,16 +9,16 @@ import pytest
 from made_up import Report
 from support import ROOT, Workflow, command, wait_for, write_study
 
+from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.runner.paths import RunPaths
-from replaybench.jobs.runner.session import RunSession
-from replaybench.jobs.workflow import stages
 from replaybench.plan.grid import make_plan
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
-from replaybench.spec.project import Project
+from replaybench.runner.paths import RunPaths
+from replaybench.runner.session import RunSession
 from replaybench.tracking.view import connected, sync
+from replaybench.workflow import stages
 
 
 @pytest.fixture(scope="module")

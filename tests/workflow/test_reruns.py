@@ -72,7 +72,7 @@ def test_only_what_changed_is_trained(workflow):
     workflow.edit("src/replaybench/methods/online/er.py", "class ER(", "# A comment.\nclass ER(")
     workflow.edit("src/replaybench/engine/loop.py", "The one training loop.", "Reworded.")
     workflow.edit("src/replaybench/methods/online/er_ace.py", "#d55e00", "#000000")
-    workflow.edit("src/replaybench/spec/metrics.py", '"Acc."', '"Accuracy"')
+    workflow.edit("src/replaybench/config/metrics.py", '"Acc."', '"Accuracy"')
     assert trained("all") == [] and results() == first
     assert "Accuracy" in (workflow.root / "reports/mine/tables/tiny-results.tex").read_text()
 

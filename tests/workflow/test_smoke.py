@@ -9,12 +9,12 @@ import pytest
 from hub_files import local_hub
 from support import ROOT, write_study
 
+from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.cells import variant_of
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.studies import load_config
-from replaybench.spec import parts
-from replaybench.spec.project import Project
+from replaybench.plugins import registry
 
 LATE = """
 from replaybench.declare import About
@@ -55,7 +55,7 @@ def used_by_paper():
 
 def on_a_tiny_network(method):
     """Settings that put a tiny network of the same kind in place of the method's own."""
-    usual = parts.find("method", method).about.defaults.get("backbone", "")
+    usual = registry.find("method", method).about.defaults.get("backbone", "")
     if method == "l2p":
         return {"backbone": stand_ins.HUB_VIT}
     if usual == "vit_mini":
@@ -108,7 +108,7 @@ def test_all_that_the_paper_suite_uses_works_from_empty_caches(workflow, tmp_pat
     assert len(used["method"]) >= 40 and len(used["dataset"]) >= 13
     copies = stand_ins.write_datasets(tmp_path / "data")
     stand_ins.write_models(tmp_path / "hub")
-    with (root / "src/replaybench/spec/catalog.py").open("a") as catalog:
+    with (root / "src/replaybench/settings/datasets.py").open("a") as catalog:
         catalog.write(stand_ins.catalog_patch(tmp_path / "data/mirror"))
     (root / "params.yaml").write_text(json.dumps(tiny_paper(used)))
     with (

@@ -14,9 +14,8 @@ from torch.nn import functional
 
 from replaybench.core.adapter import Adapter, Arrival, Outcome
 from replaybench.core.losses import entropy
-from replaybench.spec.declare import About, BaseOptions, OnlyIf
-from replaybench.spec.parts import method_of
-from replaybench.spec.settings import Settings
+from replaybench.declare import About, BaseOptions, OnlyIf, Settings
+from replaybench.plugins.registry import method_of
 
 
 def refuse(settings: Settings, classes: int) -> str | None:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from replaybench.adapters.tent import normalise_by_batch
 from replaybench.core.adapter import Adapter, Arrival, Outcome
-from replaybench.spec.declare import About, BaseOptions
+from replaybench.declare import About, BaseOptions
 
 ABOUT = About(
     "CoTTA",

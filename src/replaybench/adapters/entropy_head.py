@@ -2,7 +2,7 @@
 
 from replaybench.core.adapter import Adapter, Arrival, Outcome
 from replaybench.core.losses import entropy
-from replaybench.spec.declare import About
+from replaybench.declare import About
 
 ABOUT = About("entropy-head")
 

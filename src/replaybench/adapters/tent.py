@@ -3,9 +3,9 @@
 from torch import nn
 
 from replaybench.adapters.entropy_head import EntropyHead
+from replaybench.declare import About
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
-from replaybench.spec.declare import About
 
 ABOUT = About("TENT", needs_images=True, passes=2)
 NORMS = nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm

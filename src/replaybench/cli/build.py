@@ -14,19 +14,19 @@ from rich.console import Console
 from rich.table import Table
 
 from replaybench.cli.progress import follow
+from replaybench.config.machine import core_count
 from replaybench.errors import ReplaybenchError
-from replaybench.jobs.machine.gpus import visible_gpus, why_plain
-from replaybench.jobs.workflow.call import LAST_WORDS_VARIABLE, Request
-from replaybench.jobs.workflow.stages import track
+from replaybench.plan.explain import why_again
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.smoke import LIMITS
 from replaybench.plan.status import not_run
-from replaybench.plan.why import why_again
 from replaybench.report import manifest
-from replaybench.spec.machine import core_count
+from replaybench.runner.gpus import visible_gpus, why_plain
 from replaybench.util.console import SAVING_SECONDS
 from replaybench.util.files import cache_folder, stamp
+from replaybench.workflow.call import LAST_WORDS_VARIABLE, Request
+from replaybench.workflow.stages import track
 
 LOG = "logs/snakemake.log"
 LAST_LINES = 15

@@ -10,20 +10,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from replaybench.jobs.runner.paths import RunPaths
-from replaybench.jobs.runner.sharing import other_project_in
+from replaybench.config.project import RESULT, Project
 from replaybench.plan.freeze import observed_files
 from replaybench.plan.grid import make_plan
-from replaybench.plan.origin import Origin
-from replaybench.plan.raw import raw_data
+from replaybench.plan.local_data import raw_data
+from replaybench.plan.made_from import Origin
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run, kind_of, split_name
 from replaybench.plan.sources import Sources
 from replaybench.plan.status import runs_of
 from replaybench.plan.studies import Suite, load_config
-from replaybench.spec import marks, parts
-from replaybench.spec.project import RESULT, Project
-from replaybench.spec.settings import as_stored
+from replaybench.plugins import registry
+from replaybench.runner.paths import RunPaths
+from replaybench.runner.sharing import other_project_in
+from replaybench.settings import as_stored
+from replaybench.util import marks
 
 RUN_PLACES = "results/runs .work/checkpoints .work/training reports/*/records reports/*/diverged"
 LEFTOVER_SECONDS = 30 * 86400  # longer than a cluster job waits for its plan
@@ -155,7 +156,7 @@ class Usage:
         for entry in changes:
             if kind_of(entry) in ("parts", "part", "core", "option"):
                 return True
-            if kind_of(entry) in ("code", "file") and parts.user_files().state(entry):
+            if kind_of(entry) in ("code", "file") and registry.user_files().state(entry):
                 return True
         return not changes
 

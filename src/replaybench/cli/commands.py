@@ -12,18 +12,18 @@ from typing import Annotated, Any
 import typer
 
 from replaybench.api import check_selection, train_one
+from replaybench.bundle import launcher, wheels
 from replaybench.cli import clean as upkeep
 from replaybench.cli.scaffold import write_project
+from replaybench.config.project import Project
+from replaybench.config.setting_sources import spelt
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.offline import launcher, wheels
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
-from replaybench.plan.studies import adopt_own_parts, load_config
-from replaybench.spec import parts, sizes
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.explain import spelt
-from replaybench.spec.project import Project
-from replaybench.spec.settings import DEFAULTS, is_path
+from replaybench.plan.studies import adopt_user_plugins, load_config
+from replaybench.plugins import registry
+from replaybench.settings import DEFAULTS, is_path, sizes
+from replaybench.settings.datasets import DATASETS
 from replaybench.tracking import versions
 from replaybench.util.console import short_errors, stop_request
 from replaybench.util.environment import settle_environment
@@ -111,8 +111,8 @@ def list_(
 ) -> None:
     """List methods, selectors and other parts, datasets, settings, suites and studies."""
     with short_errors():
-        adopt_own_parts(Project.here().root)
-        lists = {f"{kind}s": _describe(kind) for kind in parts.FOLDERS}
+        adopt_user_plugins(Project.here().root)
+        lists = {f"{kind}s": _describe(kind) for kind in registry.FOLDERS}
         lists["backbones"] = dict.fromkeys(sizes.BUILT_IN, "") | lists["backbones"]
         lists["datasets"] = {
             name: f"{d.title}: {d.classes} classes, {d.side} px" for name, d in DATASETS.items()
@@ -164,7 +164,7 @@ def report(suite: SuiteName = None) -> None:
 @app.command()
 def doctor() -> None:
     """Try this machine's devices for a minute, and settle how training will use them."""
-    from replaybench.jobs.machine.doctor import examine
+    from replaybench.runner.doctor import examine
 
     with short_errors():
         for line in examine(Project.here()):
@@ -185,7 +185,7 @@ def export(
     """Write a suite's unfinished runs, with their code and data, for a machine with no network."""
     with short_errors():
         records = _records(suite)
-        from replaybench.offline.export import export
+        from replaybench.bundle.export import export
 
         pythons = () if no_wheels else python or wheels.PYTHONS
         print(*export(records, out, part_size, study or (), pythons), sep="\n")
@@ -209,7 +209,7 @@ def work(
 @app.command("import")
 def import_(archive: Annotated[Path, typer.Argument(help="What 'work' wrote.")]) -> None:
     """Check an archive's records against the plan, and file them."""
-    from replaybench.offline.archive import import_archive, suite_of
+    from replaybench.bundle.records_archive import import_archive, suite_of
 
     with short_errors():
         records = _records(suite := suite_of(archive))
@@ -235,8 +235,8 @@ def verify(
     minutes: Annotated[float | None, typer.Option(help="Stop within this time.")] = None,
 ) -> None:
     """Train finished runs again, cheapest first, and compare them with their records."""
-    from replaybench.review.comparison import Outcome
-    from replaybench.review.verify import verify
+    from replaybench.bundle.comparison import Outcome
+    from replaybench.bundle.verify import verify
 
     with short_errors():
         if minutes is not None and not 0 < minutes < math.inf:
@@ -261,7 +261,7 @@ def supplement(
     out: Annotated[Path, typer.Option(help="The zip file to write.")], suite: SuiteName = None
 ) -> None:
     """Write an anonymous archive from which reviewers can rebuild the tables and verify runs."""
-    from replaybench.review.supplement import write_supplement
+    from replaybench.bundle.supplement import write_supplement
 
     with short_errors():
         print(write_supplement(_records(suite), out.expanduser()))
@@ -274,8 +274,8 @@ def check(
 ) -> None:
     """Try a part on tiny runs: it must learn, repeat, resume and be blind to test data."""
     with short_errors():
-        adopt_own_parts(Project.here().root)
-        kinds = {each: kind for kind in reversed(parts.FOLDERS) for each in parts.every(kind)}
+        adopt_user_plugins(Project.here().root)
+        kinds = {each: kind for kind in reversed(registry.FOLDERS) for each in registry.every(kind)}
         if name not in kinds:
             raise unknown("part", name, kinds)
         from replaybench.testing.examine import examine
@@ -350,8 +350,8 @@ def select(
         if out.resolve().is_relative_to(folder.resolve()):
             raise ReplaybenchError(f"{out} would become a class of {folder}. Choose another --out.")
         from replaybench.cli.select import select_folder
-        from replaybench.jobs.machine.devices import choose_device
         from replaybench.models.encoders import Encoder
+        from replaybench.runner.devices import choose_device
 
         model = Encoder(
             encoder, encoder_size, encoder_weights, choose_device(Project.here().machine)
@@ -379,7 +379,7 @@ def _parse(pairs: list[str]) -> dict[str, Any]:
 
 def _describe(kind: str) -> dict[str, str]:
     described = {}
-    for name, part in parts.every(kind).items():
+    for name, part in registry.every(kind).items():
         values = part.about.defaults | {f"{name}.{k}": v for k, v in part.options()}
         described[name] = "  ".join(
             [part.about.label, *(f"{k}={spelt(v)}" for k, v in values.items())]

@@ -5,23 +5,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from replaybench.config.project import RESULT, Project
+from replaybench.config.resolve import check_keys, refuse_conflicts, resolve_unchecked
+from replaybench.config.setting_sources import origins, spelt, unheeded, without_effect
 from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan.explain import why_again
 from replaybench.plan.grid import Plan, make_plan
-from replaybench.plan.origin import counted_in
+from replaybench.plan.made_from import counted_in
 from replaybench.plan.records import Records
 from replaybench.plan.runs import identify
 from replaybench.plan.sources import Sources
 from replaybench.plan.status import runs_of
-from replaybench.plan.studies import Suite, adopt_own_parts, load_config
-from replaybench.plan.why import why_again
-from replaybench.spec.explain import origins, spelt, unheeded, without_effect
-from replaybench.spec.project import RESULT, Project
-from replaybench.spec.resolve import check_keys, refuse_conflicts, resolve_unchecked
-from replaybench.spec.settings import DEFAULTS, Settings
+from replaybench.plan.studies import Suite, adopt_user_plugins, load_config
+from replaybench.settings import DEFAULTS, Settings
 
 
 def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
-    adopt_own_parts(project.root)
+    adopt_user_plugins(project.root)
     sources = Sources(project)
     if not given and (project.root / "params.yaml").exists():
         if (config := load_config(project.root)).suite in config.suites:

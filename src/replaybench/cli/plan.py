@@ -5,14 +5,14 @@ import functools
 from rich.console import Console
 from rich.table import Table
 
-from replaybench.jobs.machine.trials import measured_speed
+from replaybench.config.machine import core_count
 from replaybench.plan.grid import Plan, StudyPlan
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
 from replaybench.plan.status import not_run, study_status
 from replaybench.report.summary import unsettled_claims
-from replaybench.spec.machine import core_count
+from replaybench.runner.trials import measured_speed
 from replaybench.util.console import disk_size, duration
 
 MOST_STUDIES, MOST_CLAIMS = 20, 5

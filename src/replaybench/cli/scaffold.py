@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from replaybench.config.project import SHIPPED
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.imports import PACKAGE
-from replaybench.spec.project import SHIPPED
+from replaybench.provenance.imports import PACKAGE
 from replaybench.tracking.versions import add_rules
 from replaybench.util.files import write_bytes
 

@@ -15,7 +15,7 @@ from replaybench.data.readers.folders import read_folder
 from replaybench.data.readers.pictures import square
 from replaybench.errors import ReplaybenchError
 from replaybench.models.encoders import Encoder
-from replaybench.spec.catalog import Source
+from replaybench.settings.datasets import Source
 from replaybench.util.files import inert
 from replaybench.util.owned import replace_files, require_free
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from replaybench.models.classifier import Classifier
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 
 class Arrival(NamedTuple):

@@ -16,9 +16,9 @@ from torch import Tensor
 from replaybench.core import randaugment
 from replaybench.core.resampling import SAMPLED, resample
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.spec import parts
-from replaybench.spec.settings import Settings
-from replaybench.spec.settings.stream import REPEATS
+from replaybench.plugins import registry
+from replaybench.settings import Settings
+from replaybench.settings.stream import REPEATS
 
 CROP_TRIES = 10
 
@@ -203,8 +203,8 @@ POLICIES: dict[str, tuple[type[CropFlip], dict[str, Any]]] = {
 def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = False) -> Policy:
     """The run's policy, or the one that `Batch.view` named."""
     name, options = json.loads(view) if view else (settings.augmentation, {})
-    if name not in POLICIES and name not in parts.every("augmentation"):
-        raise unknown("augmentation", name, [*POLICIES, *parts.every("augmentation")])
+    if name not in POLICIES and name not in registry.every("augmentation"):
+        raise unknown("augmentation", name, [*POLICIES, *registry.every("augmentation")])
     kind, usual = POLICIES.get(name, POLICIES["crop_flip"])
     values: dict[str, Any] = {
         "flip": settings.flip,
@@ -218,14 +218,14 @@ def policy_of(settings: Settings, view: str | None = None, unlabelled: bool = Fa
     if odd := sorted(options.keys() - values.keys()):
         raise ReplaybenchError(f"{name} has no option '{odd[0]}'. Use {', '.join(values)}.")
     # Pixels that a task permutes are scaled for the model only after that.
-    permutes = REPEATS in parts.find("scenario", settings.scenario).about.provides
+    permutes = REPEATS in registry.find("scenario", settings.scenario).about.provides
     side = settings.image_size if permutes else settings.side
     shared: dict[str, Any] = {"stored": settings.image_size, "side": side}
     policy = kind(kernel=settings.resize, **shared | values | options)
     own = settings.augmentation if name in POLICIES and settings.augment else name
     if own in POLICIES:
         return policy
-    part = parts.find("augmentation", own)  # it follows a method's own views too
+    part = registry.find("augmentation", own)  # it follows a method's own views too
     augmentation = part.load(Augmentation)(settings, part.options_for(settings))
     return Own(**shared, flip=policy.flip, first=policy, augmentation=augmentation)
 

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from replaybench.config.model_inputs import model_input
 from replaybench.core.augment import Policy
 from replaybench.core.resampling import unaugmented
+from replaybench.data.cache import DatasetCache
 from replaybench.data.features import Features
-from replaybench.data.store import Store
 from replaybench.models.zoo import loading
-from replaybench.spec.catalog import IMAGENET_MEAN, IMAGENET_STD
-from replaybench.spec.model_inputs import model_input
-from replaybench.spec.settings import Settings
-from replaybench.spec.settings.inputs import OWN
-from replaybench.spec.sizes import CACHED
+from replaybench.settings import Settings
+from replaybench.settings.datasets import IMAGENET_MEAN, IMAGENET_STD
+from replaybench.settings.inputs import OWN
+from replaybench.settings.sizes import CACHED
 from replaybench.streams.build import pixel_sources
 
 GPU_SHARE = 0.25  # for all stores together; beyond it, each batch is read from disk
@@ -34,13 +34,13 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 _shared: weakref.WeakValueDictionary[tuple[Path, str], Tensor] = weakref.WeakValueDictionary()
 
 
-def _fits(store: Store, room: float) -> bool:
+def _fits(store: DatasetCache, room: float) -> bool:
     """Both of its splits, beside the other stores that this process holds."""
     others = [pixels for (folder, _), pixels in _shared.items() if folder != store.folder]
     return sum(each.nbytes for each in (*store.images.values(), *others)) < room
 
 
-def _on_gpu(store: Store, split: str, device: torch.device) -> Tensor:
+def _on_gpu(store: DatasetCache, split: str, device: torch.device) -> Tensor:
     """One copy per process, for as long as some run uses it."""
     pixels = _shared.get((store.folder, split))
     if pixels is None:
@@ -80,7 +80,7 @@ class Images(Inputs):
     processes = 1
     """That share the GPU. Each holds its own copy of the stores that it uses."""
 
-    def __init__(self, store: Store, split: str, settings: Settings, device: torch.device):
+    def __init__(self, store: DatasetCache, split: str, settings: Settings, device: torch.device):
         self.device, self.settings = device, settings
         self.pixels = torch.from_numpy(store.images[split])
         self.chunk = 40
@@ -121,7 +121,7 @@ def _rearranged(pixels: Tensor, sources: Tensor) -> Tensor:
     return padded.flatten(0, 1).index_select(0, places.flatten()).view(pixels.shape)
 
 
-def _moments(s: Settings, store: Store) -> tuple[Sequence[float], Sequence[float]]:
+def _moments(s: Settings, store: DatasetCache) -> tuple[Sequence[float], Sequence[float]]:
     if s.normalize == OWN:
         with loading("backbone", s.backbone, s.backbone_weights):
             return (own := model_input(s.backbone, s.backbone_weights)).mean, own.std
@@ -145,7 +145,11 @@ def with_own_input(s: Settings) -> Settings:
 
 
 def inputs(
-    store: Store, features: Features | None, split: str, settings: Settings, device: torch.device
+    store: DatasetCache,
+    features: Features | None,
+    split: str,
+    settings: Settings,
+    device: torch.device,
 ) -> Inputs:
     if settings.backbone != CACHED:
         return Images(store, split, settings, device)

@@ -29,9 +29,9 @@ from replaybench.core.stepper import (
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone, Meter, seeded
 from replaybench.models.classifier import Classifier
-from replaybench.spec import parts
-from replaybench.spec.declare import About
-from replaybench.spec.settings import Settings
+from replaybench.plugins import registry
+from replaybench.plugins.declarations import About
+from replaybench.settings import Settings
 from replaybench.util.randomness import generator
 
 
@@ -71,7 +71,7 @@ class Method:
         self._adopted: list[tuple[nn.Parameter, bool]] = []
         self._left_out: list[Tensor] = []
         self._held: dict[Tensor, tuple[Tensor, Tensor]] = {}
-        self._is_users = parts.method_of(self.settings).is_open
+        self._is_users = registry.method_of(self.settings).is_open
         if (self.settings.repeats > 1 or self.settings.compute) and type(
             self
         ).step is not Method.step:

@@ -14,7 +14,7 @@ from replaybench.core.batches import Batch
 from replaybench.core.inputs import Inputs, upload
 from replaybench.models.backbone import Meter
 from replaybench.models.classifier import Classifier
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 from replaybench.util.randomness import generator
 
 

@@ -3,7 +3,7 @@
 import math
 
 from replaybench.core.batches import Position
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 
 def scheduled_share(s: Settings, position: Position, steps_per_epoch: int) -> float:

@@ -11,8 +11,8 @@ import numpy as np
 from replaybench.core.batches import NOTHING, Batch, Position, Segment
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Meter
-from replaybench.spec.declare import About
-from replaybench.spec.settings import Settings
+from replaybench.plugins.declarations import About
+from replaybench.settings import Settings
 from replaybench.streams.stream import Stream
 from replaybench.util.randomness import generator
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from replaybench.core.batches import Batch, Position
 from replaybench.core.model_view import ModelView
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 if TYPE_CHECKING:
     from replaybench.core.buffer import Buffer

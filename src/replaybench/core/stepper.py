@@ -15,7 +15,7 @@ from replaybench.core.batches import Batch, Examples
 from replaybench.core.inputs import Inputs, upload
 from replaybench.models.classifier import Classifier
 from replaybench.models.counting import uncounted
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 from replaybench.util.randomness import generator
 
 Loss = Callable[..., Tensor | tuple[Tensor, Tensor]]

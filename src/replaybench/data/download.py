@@ -15,7 +15,7 @@ from pathlib import Path
 
 from replaybench.data.readers.pickles import is_whole_mini_imagenet
 from replaybench.errors import UnavailableError, is_disk_full
-from replaybench.spec.catalog import Dataset
+from replaybench.settings.datasets import Dataset
 from replaybench.util.files import read_json, write_json
 
 log = logging.getLogger(__name__)

@@ -17,18 +17,18 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from replaybench.data import near_copies
+from replaybench.data.cache import FORMAT, HELD, SPLITS
 from replaybench.data.download import passes_checksum
 from replaybench.data.drawing import Row, Splitter, last_tenth
+from replaybench.data.image_hashes import trace
 from replaybench.data.integrity import fingerprint, moments, with_held
 from replaybench.data.readers.archives import unpacked
 from replaybench.data.readers.groups import open_question
 from replaybench.data.readers.layouts import SINGLE_FILES, read_digits, read_file, read_layout
 from replaybench.data.readers.pictures import BadPictureError, DatasetCopy, place_of, squares
-from replaybench.data.store import FORMAT, HELD, SPLITS
-from replaybench.data.traces import trace
 from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError, is_disk_full
-from replaybench.spec.catalog import DATASETS, MOST_CLASSES, Source
+from replaybench.settings.datasets import DATASETS, MOST_CLASSES, Source
 from replaybench.util.files import replacing, write_json
 
 log = logging.getLogger(__name__)
@@ -94,8 +94,8 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
     variant = None
     if source.dataset in DATASETS and index.fingerprint != source.fingerprint:
         variant = f"{index.layout}-{index.fingerprint[:8]}"
-    is_own = variant or source.dataset not in DATASETS
-    twins = index.twins if is_own else []
+    is_users = variant or source.dataset not in DATASETS
+    twins = index.twins if is_users else []
     surveyed = replace(
         source,
         fingerprint=index.fingerprint,
@@ -105,7 +105,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
         timed=bool(index.times),
         domains=len(set(index.times.get("train", ()))),
         twins=len(twins),
-        suspect=index.suspect if is_own else None,
+        suspect=index.suspect if is_users else None,
         largest_side=index.largest_side,
         scaling=index.scaling,
         drawn=index.drawn,
@@ -113,7 +113,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
     return surveyed, index.notes, twins
 
 
-def build_store(source: Source, path: Path, target: Path, staging: Path) -> None:
+def build_cache(source: Source, path: Path, target: Path, staging: Path) -> None:
     with replacing(target, staging) as folder:
         folder.mkdir()
         with tempfile.TemporaryFile(dir=folder) as unsorted:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from replaybench.data.store import SPLITS, Store
+from replaybench.data.cache import SPLITS, DatasetCache
 from replaybench.errors import ReplaybenchError
 from replaybench.util.files import digest
 
@@ -32,7 +32,7 @@ def with_held(fingerprint: str, held: list[int] | None) -> str:
 
 def is_whole(folder: Path) -> bool:
     try:
-        store = Store(folder)
+        store = DatasetCache(folder)
     except ReplaybenchError as error:
         if error.__cause__ is None:  # a newer format, which is no damage
             raise

@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
+from replaybench.data.cache import FORMAT, HELD, SPLITS, DatasetCache, by_label
 from replaybench.data.integrity import fingerprint, moments, with_held
-from replaybench.data.store import FORMAT, HELD, SPLITS, Store, by_label
 from replaybench.util.files import write_json
 
 
-def write_sample(full: Store, folder: Path, classes: int, periods: int, per_class: int) -> None:
+def write_sample(
+    full: DatasetCache, folder: Path, classes: int, periods: int, per_class: int
+) -> None:
     """Write `per_class` training images and one test image of each of the largest classes.
 
     With `periods`, time is cut into that many spans, each span gets as many images, and an image's
@@ -51,7 +53,7 @@ def write_sample(full: Store, folder: Path, classes: int, periods: int, per_clas
     write_json(folder / "store.json", about | {"mean": mean, "std": std, "timed": bool(periods)})
 
 
-def _spans(full: Store, split: str, periods: int) -> np.ndarray:
+def _spans(full: DatasetCache, split: str, periods: int) -> np.ndarray:
     """Each row's span. The spans share the distinct times of the training images equally."""
     if not periods:
         return np.zeros(len(full.labels[split]), int)

@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from replaybench.data.readers.pictures import DatasetCopy, Item, square
-from replaybench.spec.catalog import Dataset
+from replaybench.settings.datasets import Dataset
 
 
 def with_domains(copy: DatasetCopy, dataset: Dataset) -> DatasetCopy:

@@ -17,7 +17,7 @@ from replaybench.core.stepper import autocast, repeatable_attention
 from replaybench.engine.evaluate import Evaluator
 from replaybench.errors import DivergedError
 from replaybench.models.backbone import Meter
-from replaybench.spec import parts
+from replaybench.plugins import registry
 from replaybench.util.randomness import generator
 
 
@@ -28,7 +28,7 @@ class AdaptedEvaluator(Evaluator):
         ends = np.bincount(stream.class_tasks)[begun].cumsum().tolist()
         model = copy.deepcopy(method.model)
         model.backbone.meter, model.watcher = Meter(), None
-        part = parts.find("adapter", s.adapter)
+        part = registry.find("adapter", s.adapter)
         rng = generator(s.seed, "adapter", len(ends))
         kind = part.load(Adapter)
         adapter = kind(model, ends, s, part.options_for(s), rng)

@@ -9,7 +9,7 @@ from replaybench.core.method import Method
 from replaybench.core.selector import Selector
 from replaybench.core.stepper import Stepper
 from replaybench.models.backbone import seeded
-from replaybench.spec import parts
+from replaybench.plugins import registry
 from replaybench.util.randomness import generator
 
 
@@ -18,7 +18,7 @@ def make_method(
 ) -> Method:
     """With its buffer and selector. `clock` times the selection."""
     settings, classes = stepper.settings, stepper.model.head.out_features
-    chooser, part = parts.find("selector", settings.selector), parts.method_of(settings)
+    chooser, part = registry.find("selector", settings.selector), registry.method_of(settings)
     chooser_kind: Any = chooser.load(Selector)
     options, rng = chooser.options_for(settings), generator(settings.seed, "memory")
     with seeded(settings.seed, "method's layers"):

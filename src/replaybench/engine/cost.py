@@ -21,9 +21,9 @@ from replaybench.models.backbone import Meter
 from replaybench.models.build import Shape
 from replaybench.models.classifier import Classifier
 from replaybench.models.counting import Counter
-from replaybench.spec import parts
-from replaybench.spec.settings import Settings
-from replaybench.spec.sizes import CACHED
+from replaybench.plugins import registry
+from replaybench.settings import Settings
+from replaybench.settings.sizes import CACHED
 
 STATISTICS = "running_mean", "running_var", "num_batches_tracked"
 BARE = nn.Conv2d, nn.BatchNorm2d, nn.Linear, nn.LayerNorm
@@ -33,9 +33,9 @@ def multiply_adds(
     settings: Settings, classes: int, shape: Shape | None = None, masked: bool = False
 ) -> int:
     """Of one image's forward pass through the plain model, in products and convolutions."""
-    own = parts.every("backbone").get(settings.backbone)  # which may be edited in a notebook
+    own = registry.every("backbone").get(settings.backbone)  # which may be edited in a notebook
     unseeded = settings.model_copy(update={"seed": 0}).model_dump_json()
-    return _count(unseeded, classes, json.dumps(shape), masked, own and parts.user_files())
+    return _count(unseeded, classes, json.dumps(shape), masked, own and registry.user_files())
 
 
 @functools.cache
@@ -59,8 +59,8 @@ class Ledger:
     """A run's cost. The meter counts images, as if each went through the plain model. A user's
     method may run any layers, so all of its products and convolutions are counted as well."""
 
-    def __init__(self, method: Method, is_own: bool):
-        self._method, self._is_own = method, is_own
+    def __init__(self, method: Method, is_users: bool):
+        self._method, self._is_own = method, is_users
         self.excess = 0.0
         """Multiply-adds beyond the meter's."""
         self._settled: Meter | None = None
@@ -109,7 +109,7 @@ class Ledger:
 
     def weigh(self, namespaces: Mapping[str, Any]) -> None:
         scale, method = Scale(Baseline(), False, {}), self._method
-        for name in parts.method_of(method.settings).about.scratch:
+        for name in registry.method_of(method.settings).about.scratch:
             scale.leave_out(getattr(method, name, None))
         unsaved = {k: v for k, v in vars(method).items() if isinstance(v, nn.Module)}
         for name, value in {"method": method, **unsaved, **namespaces}.items():
@@ -123,7 +123,7 @@ class Ledger:
         meter, measured = method.model.meter, self.passes * self._whole
         slot_bytes = 3 * s.image_size**2 + 4 * len(method.seen) * (method.buffer.logits is not None)
         nominal = method.nominal_passes(samples, evaluations)
-        undeclared = self._is_own and parts.method_of(s).about.passes is None
+        undeclared = self._is_own and registry.method_of(s).about.passes is None
         if s.breaks_convention or undeclared:
             nominal = meter.passes
         return {

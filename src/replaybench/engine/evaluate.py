@@ -13,7 +13,7 @@ from replaybench.core.method import Method
 from replaybench.core.stepper import Stepper, autocast
 from replaybench.engine.predictions import predictions
 from replaybench.models.kernels.native import constant_weights
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 from replaybench.streams.stream import Stream
 from replaybench.util.randomness import generator
 

@@ -23,13 +23,13 @@ from replaybench.core.probe import Probe, View
 from replaybench.core.rates import scheduled_share
 from replaybench.core.schedules import SCHEDULES
 from replaybench.core.stepper import Stepper
+from replaybench.data.cache import DatasetCache
 from replaybench.data.features import Features
-from replaybench.data.store import Store
-from replaybench.data.traces import traces_of
-from replaybench.engine import own_checks, weights
+from replaybench.data.image_hashes import traces_of
+from replaybench.engine import method_checks, weights
 from replaybench.engine.adapted import AdaptedEvaluator
-from replaybench.engine.allowance import Allowance
 from replaybench.engine.assemble import make_method
+from replaybench.engine.compute_limit import Allowance
 from replaybench.engine.cost import Ledger
 from replaybench.engine.curves import Curves
 from replaybench.engine.evaluate import Evaluator
@@ -38,10 +38,10 @@ from replaybench.engine.record import Progress, as_plain, results_of
 from replaybench.engine.start import AlreadyTrained, StartingWeights
 from replaybench.errors import DivergedError, ReplaybenchError
 from replaybench.models.classifier import Classifier
-from replaybench.spec import parts
-from replaybench.spec.own.loader import PluginModules
-from replaybench.spec.settings import Settings
-from replaybench.spec.settings.stream import REPEATS
+from replaybench.plugins import registry
+from replaybench.plugins.loader import PluginModules
+from replaybench.settings import Settings
+from replaybench.settings.stream import REPEATS
 from replaybench.streams.stream import Stream
 from replaybench.util.files import replacing
 
@@ -73,7 +73,7 @@ class Training:
     def __init__(
         self,
         settings: Settings,
-        store: Store,
+        store: DatasetCache,
         stream: Stream,
         device: torch.device,
         execution: str,
@@ -82,10 +82,10 @@ class Training:
         sharing: bool = False,
         modules: PluginModules | None = None,
     ):
-        self.modules = modules or parts.modules_for(parts.of_run(settings))
+        self.modules = modules or registry.modules_for(registry.of_run(settings))
         self.settings, self.stream, self.device = with_own_input(settings), stream, device
         self._features, self._sharing, labels = features, sharing, store.labels["train"]
-        repeats = REPEATS in parts.find("scenario", settings.scenario).about.provides
+        repeats = REPEATS in registry.find("scenario", settings.scenario).about.provides
         self._truth = np.tile(labels, settings.tasks) if repeats else labels
         alone_on_gpu = device.type == "cuda" and not sharing
         self._clock = _after_queued_work if alone_on_gpu else time.perf_counter
@@ -95,12 +95,12 @@ class Training:
         self._set_up(store, execution, parent)
 
     @with_plugins
-    def _set_up(self, store: Store, execution: str, parent: Path | None) -> None:
+    def _set_up(self, store: DatasetCache, execution: str, parent: Path | None) -> None:
         settings, stream, device, features = self.settings, self.stream, self.device, self._features
         self._reseed("setup")
         for plugin in list(self.modules.plugins):
             self.modules.load(plugin)
-        part = parts.method_of(settings)
+        part = registry.method_of(settings)
         self.start = StartingWeights(settings, parent, len(stream.segment_ends))
         if self.start.inherited and not self.start.from_host:
             stream.require_every_class(settings.method)
@@ -120,8 +120,8 @@ class Training:
                 f"an adapter works on the head, and {settings.method} has its own `predict`. "
                 "Put its layers into the model, or remove 'adapter'."
             )
-        self._is_users_method = any(each.is_own for each in part.lineage)
-        probe_kinds = {name: parts.find("probe", name).load(Probe) for name in settings.probes}
+        self._is_users_method = any(each.is_users for each in part.lineage)
+        probe_kinds = {name: registry.find("probe", name).load(Probe) for name in settings.probes}
         limits = kind, model.backbone, *probe_kinds.values()
         if not train.resident or not all(execution in each.executions for each in limits):
             execution = "eager"
@@ -270,7 +270,7 @@ class Training:
         self.check_finite()
         self.allowance.end_task(self.method.segment.last)
         if self.modules.plugins and not self.start.from_host:
-            own_checks.check_task(self.method, self.curves, self.schedule.steps[now.segment])
+            method_checks.check_task(self.method, self.curves, self.schedule.steps[now.segment])
         self.ledger.weigh(self._namespaces)
         with self.method.buffer.selecting() as selector:
             selector.end_segment(self.method.buffer, now.segment)
@@ -285,8 +285,8 @@ class Training:
         """A user's probe can neither change the model's statistics nor add to its cost."""
         found = {}
         for name, probe in self.probes.items():
-            is_own = parts.find("probe", name).is_own
-            with self.method.observed() if is_own else contextlib.nullcontext():
+            is_users = registry.find("probe", name).is_users
+            with self.method.observed() if is_users else contextlib.nullcontext():
                 found[name] = hook(probe)
         return found
 

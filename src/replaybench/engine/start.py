@@ -4,17 +4,17 @@ from pathlib import Path
 
 import torch
 
+from replaybench.config.parents import has_host, inherited_segments
+from replaybench.config.project import WEIGHTS, task_file
 from replaybench.core.method import Method
 from replaybench.data.features import Features
-from replaybench.data.traces import Traces
-from replaybench.engine.unchanged import Pretrained, read_weights
+from replaybench.data.image_hashes import Traces
+from replaybench.engine.pretrained_tensors import Pretrained, read_weights
 from replaybench.engine.weights import model_part, rebuilt
 from replaybench.models.classifier import Classifier
-from replaybench.spec import parts, sizes
-from replaybench.spec.own.loader import PluginModules
-from replaybench.spec.parents import has_host, inherited_segments
-from replaybench.spec.project import WEIGHTS, task_file
-from replaybench.spec.settings import Settings
+from replaybench.plugins import registry
+from replaybench.plugins.loader import PluginModules
+from replaybench.settings import Settings, sizes
 
 
 class AlreadyTrained(Method):
@@ -59,7 +59,7 @@ class StartingWeights:
     def begin_segment(self, model: Classifier, segment: int) -> None:
         if self.from_host and self.parent:
             weights, about = read_weights(self.parent / task_file(segment))
-            if "segment" not in about or not parts.method_of(self.settings).is_open:
+            if "segment" not in about or not registry.method_of(self.settings).is_open:
                 model.load_state_dict(model_part(weights))
                 return
             device, meter = model.head.weight.device, model.meter  # its layers may be others now

@@ -27,12 +27,12 @@ from replaybench.core.resampling import unaugmented
 from replaybench.core.state import format2
 from replaybench.core.stepper import Stepper
 from replaybench.engine.assemble import make_method
-from replaybench.engine.unchanged import Pretrained, read_weights
+from replaybench.engine.pretrained_tensors import Pretrained, read_weights
 from replaybench.errors import ReplaybenchError
 from replaybench.models.classifier import Classifier
-from replaybench.spec import parts
-from replaybench.spec.own.loader import PluginModules
-from replaybench.spec.settings import Settings, as_stored
+from replaybench.plugins import registry
+from replaybench.plugins.loader import PluginModules
+from replaybench.settings import Settings, as_stored
 
 log = logging.getLogger(__name__)
 MODES = "training", "compiled", "resting", "watcher"
@@ -124,7 +124,7 @@ def save(
         if test and (fault := _fault_in_loading(method, weights, about, x)):
             log.warning("%s cannot be loaded back: %s", method.settings.method, fault)
             about["fault"] = fault
-    is_users = any(part.is_own for part in parts.of_run(method.settings))
+    is_users = any(part.is_users for part in registry.of_run(method.settings))
     if test and is_users and "fault" not in about:
         about["witness"] = {"shape": x.shape[1:]}
         about["witness"]["scores"] = _on_noise(_scorer(file, weights, about), about).tolist()
@@ -178,8 +178,8 @@ def rebuilt(
         Settings.from_flat(as_stored(about["settings"])),
         model_part(weights).items(),
     )
-    with (modules := modules or parts.modules_for(parts.of_run(settings))).entered():
-        kind = parts.method_of(settings).load(Method)
+    with (modules := modules or registry.modules_for(registry.of_run(settings))).entered():
+        kind = registry.method_of(settings).load(Method)
         method = make_method(kind, Stepper(_plain_model(about), _NoImages(), settings))
         method.buffer.selector.model_view = None  # type: ignore[assignment]
         if about.get("format") == 2:

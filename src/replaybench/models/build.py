@@ -6,8 +6,8 @@ from replaybench.models.backbone import Backbone, Cached, Flatten, allow_single_
 from replaybench.models.resnet import ResNet
 from replaybench.models.slim import DropoutSeeds, SlimResNet
 from replaybench.models.zoo import Timm, loading, timm_model
-from replaybench.spec import parts, sizes
-from replaybench.spec.settings import Settings
+from replaybench.plugins import registry
+from replaybench.settings import Settings, sizes
 
 Shape = dict[str, Any]
 """What the settings do not say of a backbone. With it, one is rebuilt with nothing fetched."""
@@ -25,7 +25,7 @@ def build_backbone(
     if name == sizes.CACHED:
         assert shape is not None
         return Cached(shape["dimension"]), shape
-    if part := parts.every("backbone").get(name):
+    if part := registry.every("backbone").get(name):
         own = part.load(Backbone)(side, part.options_for(settings))
         allow_single_values(own)
         return own, {}

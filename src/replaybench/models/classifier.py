@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Meter, seeded, unit
 from replaybench.models.build import Shape, build_backbone
-from replaybench.models.kernels.untouched import is_all_stock
+from replaybench.models.kernels.eligibility import is_all_stock
 from replaybench.models.slim import DropoutSeeds
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 from replaybench.util.randomness import generator
 
 

@@ -5,14 +5,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from replaybench.config.model_inputs import TORCHVISION_ENCODER, model_input
 from replaybench.errors import ReplaybenchError
 from replaybench.models.precision import chosen_precision, gpu_arithmetic
 from replaybench.models.pretrained import revision
 from replaybench.models.products import WideProducts
 from replaybench.models.weights_file import matching, read_tensors, without_prefix
 from replaybench.models.zoo import loading, require_whole_patches, timm_model
-from replaybench.spec.model_inputs import TORCHVISION_ENCODER, model_input
-from replaybench.spec.sizes import from_hub
+from replaybench.settings.sizes import from_hub
 
 PIXELS_PER_BATCH = 64 * 128**2
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from replaybench.data.cache import DatasetCache, by_label, held_out
 from replaybench.data.features import FORMAT
-from replaybench.data.store import Store, by_label, held_out
 from replaybench.models.encoders import Encoder
 from replaybench.util.files import read_json, replacing, write_json
 
@@ -22,7 +22,9 @@ SAVE_SECONDS = 30
 class Chosen:
     """Some rows of a store's training images followed by its test images."""
 
-    def __init__(self, store: Store, train_per_class: int | None, test_per_class: int | None):
+    def __init__(
+        self, store: DatasetCache, train_per_class: int | None, test_per_class: int | None
+    ):
         self.train, self.test = store.images["train"], store.images["test"]
         labels = np.arange(len(store.class_names))
         rows = [
@@ -44,7 +46,7 @@ class Chosen:
         )
 
 
-def _for_validation(rows: np.ndarray, store: Store, most: int | None) -> np.ndarray:
+def _for_validation(rows: np.ndarray, store: DatasetCache, most: int | None) -> np.ndarray:
     held = held_out(rows, store.held)
     return np.union1d(held, np.setdiff1d(rows, held)[:most])
 

@@ -11,10 +11,10 @@ from huggingface_hub.errors import EntryNotFoundError
 from torch import Tensor
 from torch.nn import functional
 
+from replaybench.config.model_inputs import hub_file
 from replaybench.models.vit import ViT
 from replaybench.models.weights_file import read_tensors, require_match
-from replaybench.spec.model_inputs import hub_file
-from replaybench.spec.sizes import VITS, ViTSize
+from replaybench.settings.sizes import VITS, ViTSize
 
 log = logging.getLogger(__name__)
 KINDS = ("vit", "vit_mae", "dinov2")

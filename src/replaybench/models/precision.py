@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from replaybench.spec import sizes
+from replaybench.settings import sizes
 
 
 def has_bf16_units(device: str) -> bool:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from replaybench.spec import sizes
-from replaybench.spec.model_inputs import TORCHVISION_ENCODER, repository, wanted_revision
+from replaybench.config.model_inputs import TORCHVISION_ENCODER, repository, wanted_revision
+from replaybench.settings import sizes
 
 
 def snapshot(name: str) -> Path | None:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from replaybench.models.counting import Counter, uncounted
-from replaybench.models.kernels.untouched import are_plain_operators
+from replaybench.models.kernels.eligibility import are_plain_operators
 
 NARROWEST = 128
 """Below this many features, intercepting every operator costs more than oneDNN gains."""

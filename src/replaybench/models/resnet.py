@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from replaybench.models.backbone import Backbone
 from replaybench.models.kernels.chain import Layer, run_chain
-from replaybench.models.kernels.untouched import (
+from replaybench.models.kernels.eligibility import (
     is_plain_call,
     is_plain_convolution,
     is_plain_norm,
@@ -17,7 +17,7 @@ from replaybench.models.kernels.untouched import (
     is_stock_torch,
     stock,
 )
-from replaybench.spec.sizes import ResNetSize
+from replaybench.settings.sizes import ResNetSize
 
 
 class ConvNorm(nn.Module):

@@ -13,7 +13,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone
 from replaybench.models.kernels.convolution import convolve
 from replaybench.models.kernels.dropout import KEEP, LEAST, norm_drop
-from replaybench.models.kernels.untouched import (
+from replaybench.models.kernels.eligibility import (
     is_plain_call,
     is_plain_convolution,
     is_plain_norm,

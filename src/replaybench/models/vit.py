@@ -10,7 +10,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from replaybench.models.backbone import Backbone
 from replaybench.models.products import wide_products
 from replaybench.models.zoo import require_whole_patches
-from replaybench.spec.sizes import ViTSize
+from replaybench.settings.sizes import ViTSize
 
 
 def sine_positions(across: int, width: int) -> Tensor:

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from replaybench.config.model_inputs import repository, timm_name, wanted_revision
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
 from replaybench.models.backbone import Backbone, allow_single_values
 from replaybench.models.pretrained import offline_if_cached
 from replaybench.models.products import wide_products
 from replaybench.models.weights_file import matching, read_tensors, without_prefix
-from replaybench.spec.model_inputs import repository, timm_name, wanted_revision
 
 
 @contextlib.contextmanager

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from replaybench.config.resolve import resolve_unchecked
+from replaybench.config.setting_sources import spelt
 from replaybench.errors import unknown
 from replaybench.plan.studies import Study, Values
-from replaybench.spec import parts
-from replaybench.spec.catalog import Dataset
-from replaybench.spec.explain import spelt
-from replaybench.spec.resolve import resolve_unchecked
-from replaybench.spec.settings import DEFAULTS
+from replaybench.plugins import registry
+from replaybench.settings import DEFAULTS
+from replaybench.settings.datasets import Dataset
 from replaybench.util.files import digest
 
 SETTINGS, GRID, OVERRIDES = "the study's settings", "the study's grid", "the study's overrides"
@@ -30,11 +30,11 @@ def product(grid: Mapping[str, list[Any]]) -> Iterator[Values]:
 
 def variant_of(name: Any, variants: dict[str, Values]) -> Values:
     """What a name on the method axis stands for."""
-    if not isinstance(name, str) or (name not in variants and name not in parts.every("method")):
-        raise unknown("method", name, [*variants, *parts.every("method")])
+    if not isinstance(name, str) or (name not in variants and name not in registry.every("method")):
+        raise unknown("method", name, [*variants, *registry.every("method")])
     if name in variants:
         return {"method": DEFAULTS["method"], "label": name} | variants[name]
-    about = parts.find("method", name).about
+    about = registry.find("method", name).about
     return {"method": name, "label": about.label, "colour": about.colour}
 
 

@@ -5,6 +5,9 @@ import itertools
 import logging
 from dataclasses import replace
 
+from replaybench.config import metrics
+from replaybench.config.figures import KINDS
+from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.grid import Plan, StudyPlan, make_plan
 from replaybench.plan.published import rows_of
@@ -13,10 +16,7 @@ from replaybench.plan.records import Records
 from replaybench.plan.smoke import smoke_plan
 from replaybench.plan.sources import Sources, missing_copy
 from replaybench.plan.studies import load_config
-from replaybench.spec import metrics
-from replaybench.spec.figures import KINDS
-from replaybench.spec.project import Project
-from replaybench.spec.revision import warn_of_core_edits
+from replaybench.provenance.revision import warn_of_core_edits
 from replaybench.util.files import locate
 
 log = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from replaybench.plan.values import NAME, Given, Metric
-from replaybench.spec.declare import BaseOptions
+from replaybench.settings.options import BaseOptions
 
 Inches = Annotated[float, Field(ge=1, le=20)]
 Limits = Annotated[list[float | None], Field(min_length=2, max_length=2)]
@@ -29,7 +29,7 @@ class Table(BaseOptions):
 
 
 class Figure(BaseOptions):
-    """A figure of one of the kinds in `spec/figures.py`."""
+    """A figure of one of the kinds in `config/figures.py`."""
 
     kind: str
     name: str | None = Field(default=None, pattern=NAME)

@@ -9,7 +9,7 @@ from safetensors import SafetensorError, safe_open
 
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.sources import Sources, Weights
-from replaybench.spec.catalog import Source
+from replaybench.settings.datasets import Source
 
 
 def refuse_other_split(weights: Weights, source: Source, split: str, sources: Sources) -> None:

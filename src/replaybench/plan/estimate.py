@@ -3,11 +3,11 @@
 from math import inf
 from statistics import fmean
 
+from replaybench.config.parents import inherited_segments
 from replaybench.plan.runs import Run
-from replaybench.spec import parts, sizes
-from replaybench.spec.declare import About
-from replaybench.spec.parents import inherited_segments
-from replaybench.spec.settings import Settings
+from replaybench.plugins import registry
+from replaybench.plugins.declarations import About
+from replaybench.settings import Settings, sizes
 
 # Multiply-adds per pixel of a forward pass, and parameters.
 BACKBONES = {
@@ -72,7 +72,7 @@ def _work(run: Run) -> tuple[float, float]:
 
     test = test_per_class * classes
     per_point = {"sampled": min(test, s.anytime_images), "exact": 0.6 * test}.get(s.anytime, 0)
-    method, *others = parts.of_run(s)
+    method, *others = registry.of_run(s)
     scored = test if s.anytime == "final" or method.about.final_only else tasks * test
     passes = steps / s.anytime_every * per_point + scored
     passes += _passes(method.about, s, samples, USUAL_PASSES) * s.repeats
@@ -138,7 +138,7 @@ def run_bytes(run: Run) -> float:
 
 def held_bytes(run: Run) -> float:
     s, classes = run.settings, run.settings.classes or run.source.classes
-    return sum(part.about.holds(s, classes) for part in parts.of_run(s) if part.about.holds)
+    return sum(part.about.holds(s, classes) for part in registry.of_run(s) if part.about.holds)
 
 
 def device_bytes(run: Run) -> float:

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from replaybench.plan.raw import raw_data
+from replaybench.config.project import SHIPPED
+from replaybench.plan.local_data import raw_data
 from replaybench.plan.records import Records
-from replaybench.spec import parts
-from replaybench.spec.imports import PACKAGE
-from replaybench.spec.own.copying import code_files, take_copy
-from replaybench.spec.own.files import Copy
-from replaybench.spec.project import SHIPPED
+from replaybench.plugins import registry
+from replaybench.provenance.imports import PACKAGE
+from replaybench.provenance.snapshot import code_files, take_copy
+from replaybench.provenance.user_files import Copy
 
 
 def observed_files(records: Records) -> list[Path]:
     """The user's files that earlier runs of this plan used, or looked for."""
-    files = parts.user_files()
+    files = registry.user_files()
     names = (entry.partition(" ") for entry in records.observed())
     kinds = "code", "file", "path", "folder"
     paths = (files.path_of(name) for kind, _, name in names if kind in kinds)
@@ -28,8 +28,10 @@ def observed_files(records: Records) -> list[Path]:
 
 def copy_user_files(records: Records, folder: Path) -> Copy:
     root = records.project.root
-    datasets = raw_data(records.plan.runs.values(), root) if parts.own_files() else ()
-    copy = take_copy(parts.user_files(), root / folder / "own", observed_files(records), datasets)
+    datasets = raw_data(records.plan.runs.values(), root) if registry.own_files() else ()
+    copy = take_copy(
+        registry.user_files(), root / folder / "own", observed_files(records), datasets
+    )
     copy.commit = commit_of(root)
     return copy
 
@@ -37,7 +39,7 @@ def copy_user_files(records: Records, folder: Path) -> Copy:
 @contextlib.contextmanager
 def frozen(records: Records, folder: Path) -> Iterator[None]:
     """For runs that are trained in this very process."""
-    files = parts.user_files()
+    files = registry.user_files()
     before, files.copy = files.copy, copy_user_files(records, folder)
     try:
         yield
@@ -67,7 +69,7 @@ def commit_of(root: Path) -> dict[str, Any]:
         command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
 
-    own = [str(file) for file in code_files(parts.user_files()) if file.is_relative_to(root)]
+    own = [str(file) for file in code_files(registry.user_files()) if file.is_relative_to(root)]
     try:
         edits = git("status", "--porcelain", "--", "src", *own)
         return {"commit": git("rev-parse", "HEAD"), "uncommitted_code": bool(edits)}

@@ -9,6 +9,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from replaybench.config.resolve import (
+    GIVEN,
+    check_keys,
+    refuse_conflicts,
+    resolve,
+    resolve_unchecked,
+)
+from replaybench.config.setting_sources import origins, spelt, unheeded, without_effect
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.cells import (
     Point,
@@ -24,12 +32,10 @@ from replaybench.plan.rules import check_rules
 from replaybench.plan.runs import Parents, Run, identify
 from replaybench.plan.sources import NoCopyError, Sources
 from replaybench.plan.studies import Claim, Config, Figure, Own, Study, Suite, Table, Values
-from replaybench.spec import parts
-from replaybench.spec.catalog import Dataset, Source
-from replaybench.spec.explain import origins, spelt, unheeded, without_effect
-from replaybench.spec.resolve import GIVEN, check_keys, refuse_conflicts, resolve, resolve_unchecked
-from replaybench.spec.settings import DEFAULTS, Settings
-from replaybench.spec.validation import validate
+from replaybench.plugins import registry
+from replaybench.settings import DEFAULTS, Settings
+from replaybench.settings.datasets import Dataset, Source
+from replaybench.settings.validation import validate
 from replaybench.util.files import digest
 
 FIRST_TUNING_SEED = 1_000_000
@@ -68,7 +74,7 @@ class Cell:
 
     @property
     def is_ceiling(self) -> bool:
-        return parts.find("scenario", self.settings.scenario).about.ceiling
+        return registry.find("scenario", self.settings.scenario).about.ceiling
 
     @property
     def tuned(self) -> bool:
@@ -292,7 +298,7 @@ def _check_references(study: Study, variants: dict[str, Values]) -> None:
             if claim.axis == "method" and (name != "all" or name == claim.method):
                 variant_of(str(name), variants)
             elif claim.axis in ("selector", "adapter") and name != DEFAULTS[claim.axis]:
-                parts.find(claim.axis, str(name))
+                registry.find(claim.axis, str(name))
     for rule in filters:
         named = rule.get("method", [])
         names += named if isinstance(named, list) else [named]

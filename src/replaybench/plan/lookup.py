@@ -7,14 +7,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from replaybench.config.project import RESULT, WEIGHTS, Project
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.origin import counts, filed_in, last_attempt_first, origin_of
+from replaybench.plan.made_from import counts, filed_in, last_attempt_first, origin_of
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run, split_name
 from replaybench.plan.sources import Sources
-from replaybench.plan.studies import adopt_own_parts
-from replaybench.spec.project import RESULT, WEIGHTS, Project
-from replaybench.spec.settings import as_stored
+from replaybench.plan.studies import adopt_user_plugins
+from replaybench.settings import as_stored
 from replaybench.util.files import has_content
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ Asked = str | os.PathLike[str] | Mapping[str, Any]
 
 def record_file(project: Project, asked: Asked) -> Path:
     """Of several versions under one id, the one that counts now."""
-    adopt_own_parts(project.root)
+    adopt_user_plugins(project.root)
     if isinstance(asked, Mapping):
         run_id, code_hash = asked["run_id"], asked["code_hash"]
     elif (direct := Path(asked).expanduser() / RESULT).is_file():
@@ -67,7 +67,7 @@ def _counts(project: Project, file: Path) -> bool:
 def folder_of(project: Project, asked: Asked) -> Path:
     """The one that holds the very weights which that record names."""
     if not isinstance(asked, Mapping) and (Path(asked).expanduser() / WEIGHTS).is_file():
-        adopt_own_parts(project.root)
+        adopt_user_plugins(project.root)
         return Path(asked).expanduser()
     file = record_file(project, asked)
     record = asked if isinstance(asked, Mapping) else read_record(file)

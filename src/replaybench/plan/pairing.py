@@ -8,9 +8,9 @@ and ends with the same weights only under the same processor, mode and library v
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from replaybench.config.parents import has_host
 from replaybench.plan.runs import Run
-from replaybench.spec.parents import has_host
-from replaybench.spec.settings import Settings, affecting
+from replaybench.settings import Settings, affecting
 
 Finished = tuple[Run, Mapping[str, Any]]
 OTHER_HOST = (

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
+from replaybench.config.project import Project
 from replaybench.errors import unknown
 from replaybench.plan.studies import Published
-from replaybench.spec.project import Project
 from replaybench.util.yamlfile import read_yaml_kept
 
 

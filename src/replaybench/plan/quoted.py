@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from replaybench.config import metrics
+from replaybench.config.project import Project
 from replaybench.data.readers.spreadsheet import read_text
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.grid import Cell, StudyPlan
-from replaybench.spec import metrics, parts
-from replaybench.spec.project import Project
-from replaybench.spec.settings import DEFAULTS, is_path
+from replaybench.plugins import registry
+from replaybench.settings import DEFAULTS, is_path
 from replaybench.util.files import locate
 from replaybench.util.yamlfile import parse_yaml
 
@@ -99,7 +100,7 @@ def _rows(file: Path) -> Iterator[tuple[int, Cells]]:
     delimiter = max(",;\t", key=text.partition("\n")[0].count)
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     headings = [cell.strip().lower() for cell in next(reader, [])]
-    known = [*COLUMNS, *DEFAULTS, *parts.option_fields()]
+    known = [*COLUMNS, *DEFAULTS, *registry.option_fields()]
     for heading in filter(None, headings):
         if heading not in known:
             raise _fault(file, 1, unknown("column", heading, known))

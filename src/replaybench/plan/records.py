@@ -8,9 +8,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from replaybench.config.project import SHIPPED, Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
-from replaybench.plan.origin import (
+from replaybench.plan.made_from import (
     RECORD_FORMAT,
     Origin,
     counted_in,
@@ -21,9 +22,8 @@ from replaybench.plan.origin import (
     versions_in,
 )
 from replaybench.plan.runs import Run, kind_of, split_name
-from replaybench.spec.own.files import OBSERVED
-from replaybench.spec.project import SHIPPED, Project
-from replaybench.spec.revision import core_edits
+from replaybench.provenance.revision import core_edits
+from replaybench.provenance.user_files import OBSERVED
 from replaybench.util.files import digest, has_content, read_json, write_bytes
 
 TUNING_FORMAT = 1
@@ -158,7 +158,7 @@ class Records:
 
     def observed(self) -> list[str]:
         """What the plan's runs have been seen to use, beyond what planning knows."""
-        runs = [run for run in self.plan.runs.values() if run.own_parts]
+        runs = [run for run in self.plan.runs.values() if run.user_plugins]
         files = (f for run in runs for f in self.earlier(run) + self._diverged.get(run.run_id, []))
         return sorted({entry for file in files for entry in origin_of(file).entries(*OBSERVED)})
 

@@ -6,21 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from replaybench.config.parents import parent_settings
+from replaybench.config.resolve import resolve
+from replaybench.plan.corrections import corrections_of
 from replaybench.plan.earlier_split import refuse_other_split
 from replaybench.plan.sources import Sources, Weights
-from replaybench.spec import parts
-from replaybench.spec.catalog import Source
-from replaybench.spec.corrections import corrections_of
-from replaybench.spec.parents import parent_settings
-from replaybench.spec.resolve import resolve
-from replaybench.spec.revision import (
+from replaybench.plugins import registry
+from replaybench.provenance.revision import (
     CORE_REVISION,
     FEATURES_REVISION,
     core_edits,
     hashes_with_same_behaviour,
 )
-from replaybench.spec.settings import DEFAULTS, UNNAMED, Settings, affecting
-from replaybench.spec.sizes import CACHED, is_downloaded
+from replaybench.settings import DEFAULTS, UNNAMED, Settings, affecting
+from replaybench.settings.datasets import Source
+from replaybench.settings.sizes import CACHED, is_downloaded
 from replaybench.util.files import digest
 
 STREAM_KEYS = affecting("stream")
@@ -53,14 +53,16 @@ class Run:
         return tuple(dict.fromkeys([*hashes, *alike]))
 
     @functools.cached_property
-    def own_parts(self) -> list[parts.Part]:
+    def user_plugins(self) -> list[registry.Plugin]:
         has_any = any(kind_of(entry) == "part" for entry in self.made_from)
-        return [part for part in parts.of_run(self.settings) if part.is_own] if has_any else []
+        return [part for part in registry.of_run(self.settings) if part.is_users] if has_any else []
 
     @property
-    def shipped_parts_hash(self) -> str:
+    def shipped_plugins_hash(self) -> str:
         """What `parts` would be if none of the user's stood in for one of ours."""
-        return parts_hash(self.settings, tuple(map(parts.as_shipped, parts.of_run(self.settings))))
+        return plugins_hash(
+            self.settings, tuple(map(registry.as_shipped, registry.of_run(self.settings)))
+        )
 
     @functools.cached_property
     def cell(self) -> str:
@@ -173,11 +175,11 @@ def identify(settings: Settings, sources: Sources, parents: Parents | None = Non
 
 
 def _stream_name(settings: Settings, source: Source, changed: dict[str, Any], core: str) -> str:
-    scenario = parts.find("scenario", settings.scenario)
+    scenario = registry.find("scenario", settings.scenario)
     own = {
         k: v for k, v in changed.items() if k in STREAM_KEYS or k.startswith(f"{scenario.name}.")
     }
-    name = digest([source.fingerprint, own, core, parts.code_of((scenario,))])
+    name = digest([source.fingerprint, own, core, registry.code_of((scenario,))])
     return f"{source.label}-{scenario.name}-s{settings.seed}-{name}"
 
 
@@ -198,7 +200,7 @@ def _features_name(
 
 def changed_settings(settings: Settings) -> dict[str, Any]:
     """The settings that a run id names."""
-    fields = parts.option_fields()
+    fields = registry.option_fields()
     return {
         key: value
         for key, value in settings.flat().items()
@@ -207,20 +209,23 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
 
 
 def planned_origin(settings: Settings, parent: Run | None) -> MadeFrom:
-    used, ancestors = tuple(parts.of_run(settings)), [parent, *parent.ancestors] if parent else []
+    used, ancestors = (
+        tuple(registry.of_run(settings)),
+        [parent, *parent.ancestors] if parent else [],
+    )
     parents = {f"parent {number}": run.run_id for number, run in enumerate(ancestors, 1)}
     return {
-        "parts": parts_hash(settings, used),
-        **parts.own_code_of(used),
+        "parts": plugins_hash(settings, used),
+        **registry.own_code_of(used),
         **core_edits(),
         **parents,
     }
 
 
-def parts_hash(settings: Settings, used: tuple[parts.Part, ...]) -> str:
+def plugins_hash(settings: Settings, used: tuple[registry.Plugin, ...]) -> str:
     features = FEATURES_REVISION if _needs_features(settings) else None
     corrections = corrections_of(settings, used)
-    return digest([str(CORE_REVISION), features, parts.code_of(used), *corrections], 8)
+    return digest([str(CORE_REVISION), features, registry.code_of(used), *corrections], 8)
 
 
 def kind_of(entry: str) -> str:
@@ -234,5 +239,5 @@ def hash_of(made_from: MadeFrom) -> str:
 
 
 def _needs_features(settings: Settings) -> bool:
-    selector = parts.find("selector", settings.selector).about
+    selector = registry.find("selector", settings.selector).about
     return selector.needs_features or settings.backbone == CACHED

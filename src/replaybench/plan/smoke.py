@@ -14,11 +14,11 @@ from replaybench.plan.grid import Cell, Plan, StudyPlan
 from replaybench.plan.runs import Run, make_run
 from replaybench.plan.sources import Sources, Weights
 from replaybench.plan.studies import Values
-from replaybench.spec import parts
-from replaybench.spec.catalog import DATASETS, Dataset, Source
-from replaybench.spec.settings import affecting
-from replaybench.spec.settings.stream import CLASS_TASKS
-from replaybench.spec.sizes import CACHED
+from replaybench.plugins import registry
+from replaybench.settings import affecting
+from replaybench.settings.datasets import DATASETS, Dataset, Source
+from replaybench.settings.sizes import CACHED
+from replaybench.settings.stream import CLASS_TASKS
 from replaybench.util.files import digest
 
 NOTE = "Smoke test on a few images: these are not results."
@@ -112,7 +112,7 @@ class _Shrinker:
     def _small(self, run: Run) -> Run:
         """A new small run if it would try something new, and otherwise the most similar one."""
         values, cut = _small_settings(run)
-        is_users = bool(run.own_parts) or run.source.dataset not in DATASETS
+        is_users = bool(run.user_plugins) or run.source.dataset not in DATASETS
         choices = combined = _choices(run, values)
         if self._is_long and not is_users:
             combined = _only(choices, COMBINED)
@@ -145,7 +145,7 @@ def _choices(run: Run, values: Values) -> Choices:
 
     0 and 1 often switch code on or off, so they stay apart.
     """
-    users = {part.name for part in run.own_parts}
+    users = {part.name for part in run.user_plugins}
     choices = set()
     for key, value in values.items():
         is_magnitude = isinstance(value, float) and value not in (0, 1)
@@ -161,7 +161,7 @@ def _small_settings(run: Run) -> tuple[Values, Cut]:
     settings, per_image = run.settings, estimate.multiply_adds(run)
     values, cut = _small_stream(run, max(2, math.isqrt(int(SCORING_BUDGET / per_image))))
     limits = LIMITS | {"buffer": 2 * cut.classes, "pool": 4 * cut.classes, "anytime_every": 1}
-    if parts.method_of(settings).about.schedule == "budgeted":
+    if registry.method_of(settings).about.schedule == "budgeted":
         limits |= BUDGETED_LIMITS
     if per_image > LARGE_NETWORK:
         limits |= LARGE_LIMITS
@@ -180,7 +180,7 @@ def _option_limits(run: Run, limits: dict[str, int]) -> dict[str, int]:
     """For plugins' options: those named like a limited setting, and the counts in `About.tiny`."""
     options = run.settings.options
     found = {key: limits[name] for key in options if (name := key.rpartition(".")[2]) in limits}
-    for plugin in parts.of_run(run.settings):
+    for plugin in registry.of_run(run.settings):
         for key, value in plugin.about.tiny.items():
             if key in options and type(value) is int:
                 found[key] = min(value, found.get(key, value))
@@ -190,8 +190,8 @@ def _option_limits(run: Run, limits: dict[str, int]) -> dict[str, int]:
 def _small_stream(run: Run, affordable_tasks: int) -> tuple[Values, Cut]:
     """A run keeps all its tasks if they are affordable, or if it has a user plugin."""
     s = run.settings
-    scenario = parts.find("scenario", s.scenario).about
-    tasks = s.tasks if run.own_parts else min(s.tasks, affordable_tasks)
+    scenario = registry.find("scenario", s.scenario).about
+    tasks = s.tasks if run.user_plugins else min(s.tasks, affordable_tasks)
     available, first = s.classes or run.source.classes, None
     if CLASS_TASKS not in scenario.provides or s.tasks == 1:
         classes = CLASSES_PER_TASK * min(3, affordable_tasks)

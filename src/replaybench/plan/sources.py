@@ -12,13 +12,13 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from replaybench.config.model_inputs import model_input
+from replaybench.config.project import Project
 from replaybench.data.readers import spreadsheet
 from replaybench.data.readers.groups import open_question, tables_above
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
-from replaybench.spec.catalog import DATASETS, OWN_SIDE, Dataset, Source, resized_fingerprint
-from replaybench.spec.model_inputs import model_input
-from replaybench.spec.own.files import content_hash
-from replaybench.spec.project import Project
+from replaybench.provenance.user_files import content_hash
+from replaybench.settings.datasets import DATASETS, OWN_SIDE, Dataset, Source, resized_fingerprint
 from replaybench.util.files import (
     digest,
     inert,

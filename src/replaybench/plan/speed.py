@@ -3,10 +3,10 @@
 import contextlib
 import json
 
+from replaybench.config.machine import Machine, machine_folder
 from replaybench.plan import estimate
 from replaybench.plan.runs import Run
-from replaybench.spec.machine import Machine, machine_folder
-from replaybench.spec.settings import DEFAULTS
+from replaybench.settings import DEFAULTS
 from replaybench.util.files import write_json
 
 REMEMBERED_SECONDS = 3600  # older timings fade once there are more than this
@@ -17,7 +17,7 @@ class Speed:
     """Seconds of one core (or of `threads` cores, or one GPU) per second of the nominal one.
 
     A run is judged by those of its own method if any were timed, else by those of its network,
-    else by the default network, which `jobs/trials.py` times on first need.
+    else by the default network, which `runner/trials.py` times on first need.
     """
 
     def __init__(self, machine: Machine, device: str):

@@ -8,13 +8,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.displays import Figure, Table
 from replaybench.plan.values import NAME, Given, Metric, Values, dotted
-from replaybench.spec import parts
-from replaybench.spec.declare import BaseOptions
-from replaybench.spec.project import Project
-from replaybench.spec.validation import validate
+from replaybench.plugins import registry
+from replaybench.settings.options import BaseOptions
+from replaybench.settings.validation import validate
 from replaybench.util.yamlfile import read_yaml, read_yaml_kept
 
 FEWEST_SEEDS = 3
@@ -133,17 +133,17 @@ class Config:
     """For each suite: the studies of each suite that it includes."""
 
 
-def adopt_own_parts(root: Path) -> None:
+def adopt_user_plugins(root: Path) -> None:
     """For commands that need nothing else of params.yaml, and work without one."""
     params = read_yaml(file) if (file := root / "params.yaml").is_file() else {}
-    parts.adopt(root, validate(_Params, {"own": params.get("own")}).own or {})
+    registry.adopt(root, validate(_Params, {"own": params.get("own")}).own or {})
 
 
 def load_config(root: Path) -> Config:
     if not (root / "params.yaml").is_file():
         raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
     params = validate(_Params, _without_blanks(read_yaml(root / "params.yaml")))
-    parts.adopt(root, params.own or {})
+    registry.adopt(root, params.own or {})
     files = Project(root).workflow_files("studies")
     written: dict[str, Values] = {}
     variants: dict[str, Values] = {}

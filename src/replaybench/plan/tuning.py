@@ -4,7 +4,7 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.grid import StudyPlan
-from replaybench.plan.origin import origin_of
+from replaybench.plan.made_from import origin_of
 from replaybench.plan.records import TUNING_FORMAT, Records, checksum
 from replaybench.util.files import write_json
 

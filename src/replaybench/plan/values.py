@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator
 
-from replaybench.spec.settings import DEFAULTS
+from replaybench.settings import DEFAULTS
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 
@@ -26,4 +26,4 @@ Values = dict[str, Any]
 Given = Annotated[Values, BeforeValidator(dotted)]
 """Settings, as a user writes them."""
 Metric = str
-"""A name in `spec/metrics.py`, or the user's own."""
+"""A name in `config/metrics.py`, or the user's own."""

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from replaybench.core.probe import Probe
-from replaybench.spec.declare import About
-from replaybench.spec.settings import Settings
+from replaybench.declare import About, Settings
 
 
 def refuse(settings: Settings, classes: int) -> str | None:

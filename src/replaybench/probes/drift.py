@@ -7,8 +7,7 @@ import torch
 
 from replaybench.core.inputs import upload
 from replaybench.core.probe import Probe, View
-from replaybench.spec.declare import About
-from replaybench.spec.settings import Settings
+from replaybench.declare import About, Settings
 
 
 def work(settings: Settings, samples: float) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from replaybench.core.probe import Probe, View
-from replaybench.spec.declare import About, BaseOptions
+from replaybench.declare import About, BaseOptions
 from replaybench.util.randomness import generator
 
 ABOUT = About("t-SNE embedding")

@@ -9,8 +9,8 @@ import numpy as np
 from pydantic import PositiveInt
 
 from replaybench.core.probe import Probe, View
+from replaybench.declare import About, BaseOptions
 from replaybench.models.backbone import unit
-from replaybench.spec.declare import About, BaseOptions
 
 ABOUT = About("second-task features")
 

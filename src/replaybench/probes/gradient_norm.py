@@ -8,7 +8,7 @@ from torch import Tensor
 
 from replaybench.core.batches import Examples
 from replaybench.core.probe import Probe, View
-from replaybench.spec.declare import About
+from replaybench.declare import About
 
 ABOUT = About("gradient norm")
 

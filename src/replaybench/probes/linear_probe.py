@@ -9,10 +9,9 @@ from torch.nn import functional
 
 from replaybench.core.inputs import upload
 from replaybench.core.probe import Probe, View
-from replaybench.data.store import by_label
+from replaybench.data.cache import by_label
+from replaybench.declare import About, BaseOptions, Settings
 from replaybench.models.backbone import seeded
-from replaybench.spec.declare import About, BaseOptions
-from replaybench.spec.settings import Settings
 from replaybench.util.randomness import generator
 
 

@@ -12,8 +12,7 @@ from torch import Tensor
 from replaybench.core.fisher import feature_matrix
 from replaybench.core.inputs import upload
 from replaybench.core.probe import Probe, View
-from replaybench.spec.declare import About, BaseOptions
-from replaybench.spec.settings import Settings
+from replaybench.declare import About, BaseOptions, Settings
 from replaybench.util.randomness import generator
 
 

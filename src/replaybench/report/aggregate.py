@@ -8,8 +8,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from replaybench.config import metrics
+from replaybench.config.setting_sources import spelt
 from replaybench.plan.grid import Cell
 from replaybench.plan.records import Records
+from replaybench.plugins import registry
 from replaybench.report.stats.agreement import AGREEMENT_COLUMNS, agreement
 from replaybench.report.stats.claims import CLAIM_COLUMNS, claims
 from replaybench.report.stats.results import Row, StudyResults, metric_of
@@ -17,8 +20,6 @@ from replaybench.report.stats.sampling import has_collapsed
 from replaybench.report.stats.verdicts import VERDICT_COLUMNS, verdicts
 from replaybench.report.summary import SCOREBOARD_COLUMNS, scoreboard
 from replaybench.report.wording import describe
-from replaybench.spec import metrics, parts
-from replaybench.spec.explain import spelt
 from replaybench.util.files import inert, write_bytes
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
@@ -137,7 +138,9 @@ def _headline(study: StudyResults) -> dict[str, Any]:
     cells = {}
     for result in study.results:
         name = ",".join([result.cell.variant, *(f"{key}={result.cell.value(key)}" for key in axes)])
-        found = {metric: result.estimate(metric) for metric in (*HEADLINE, *parts.every("metric"))}
+        found = {
+            metric: result.estimate(metric) for metric in (*HEADLINE, *registry.every("metric"))
+        }
         cells[name] = {metric: round(value.mean, 2) for metric, value in found.items() if value}
     return cells
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from replaybench.config.project import PREDICTIONS, RESULT, Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import read_record
-from replaybench.spec.project import PREDICTIONS, RESULT, Project
 from replaybench.util.files import check_format
 
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
 
-    from replaybench.data.store import Store
+    from replaybench.data.cache import DatasetCache
 
 
 class NotKeptError(ReplaybenchError):
@@ -101,11 +101,11 @@ class FinishedRun:
             return [str(label) for label in range(self._arrays["classes"].max() + 1)]
 
     @property
-    def store(self) -> Store:
+    def store(self) -> DatasetCache:
         """The dataset, whose rows the column `image` counts."""
-        from replaybench.data.store import Store
+        from replaybench.data.cache import DatasetCache
 
         fingerprint = self.record["provenance"]["data"]["fingerprint"]
         if not (found := sorted(self.project.store("").glob(f"*-{fingerprint}"))):
             raise NotKeptError(f"the store of run {self.record['run_id']} is not here.")
-        return Store(found[0])
+        return DatasetCache(found[0])

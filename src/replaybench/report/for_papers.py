@@ -3,14 +3,14 @@
 import itertools
 import re
 
+from replaybench.config.project import SHIPPED
+from replaybench.config.setting_sources import spelt
 from replaybench.plan.grid import Plan
+from replaybench.plugins import registry
 from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.tables.layout import TableLayout, text
 from replaybench.report.wording import describe, in_prose
-from replaybench.spec import parts
-from replaybench.spec.explain import spelt
-from replaybench.spec.project import SHIPPED
-from replaybench.spec.settings import affecting
+from replaybench.settings import affecting
 
 OF_STEPS = {
     "batch_size",
@@ -33,7 +33,7 @@ def bibliography() -> list[tuple[set[str], str]]:
 def references(plan: Plan) -> str:
     used = set()
     for cell in (cell for study in plan.studies for cell in study.cells):
-        used |= {cell.settings.dataset, *(part.name for part in parts.of_run(cell.settings))}
+        used |= {cell.settings.dataset, *(part.name for part in registry.of_run(cell.settings))}
     return "\n".join(entry for names, entry in bibliography() if names & used)
 
 
@@ -85,7 +85,7 @@ def _condition(chosen: list[Result], cells: list[Result], axes: list[str]) -> st
 
 def _acting(result: Result, axes: list[str]) -> dict[str, str]:
     left_out = {"seed", *affecting("watching"), *result.cell.idle}
-    if parts.method_of(result.settings).about.schedule == "per_task":
+    if registry.method_of(result.settings).about.schedule == "per_task":
         left_out |= OF_STEPS
     flat = result.settings.flat()
     stated = (key for key in flat if flat[key] is not None or key in axes)

@@ -12,13 +12,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from replaybench.config.figures import LOOK_AT_RUNS
+from replaybench.config.project import PREDICTIONS, Project
 from replaybench.plan.grid import Plan
 from replaybench.plan.published import stem_of
 from replaybench.plan.records import Records
+from replaybench.plugins import registry
 from replaybench.report import measures
-from replaybench.spec import parts
-from replaybench.spec.figures import LOOK_AT_RUNS
-from replaybench.spec.project import PREDICTIONS, Project
 from replaybench.util.files import has_content, write_bytes
 from replaybench.util.owned import not_ours
 
@@ -193,7 +193,7 @@ def sources_digest(records: Records) -> str:
         files.append(project.root / "params.yaml")
     described = TypeAdapter(Plan).dump_json(plan, exclude={"skipped"})
     files += [project.root / each.study.quoted for each in plan.studies if each.study.quoted]
-    if parts.every("metric") or any(
+    if registry.every("metric") or any(
         f.kind in LOOK_AT_RUNS for s in plan.studies for f in s.study.figures
     ):
         kept = sorted(file.parent.name for file in project.runs.glob(f"*/{PREDICTIONS}"))

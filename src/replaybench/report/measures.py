@@ -8,8 +8,8 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan.records import Records
+from replaybench.plugins import registry
 from replaybench.report.finished import FinishedRun, NotKeptError
-from replaybench.spec import parts
 from replaybench.util.files import read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -19,13 +19,13 @@ def file_of(records: Records, metric: str) -> Path:
     return records.project.report(records.plan.name) / "measures" / f"{metric}.json"
 
 
-def _kept(records: Records, part: parts.Part) -> dict[str, Any]:
+def _kept(records: Records, part: registry.Plugin) -> dict[str, Any]:
     """Nothing, if anything that the metric was made from has changed."""
-    planned = parts.own_code_of((part,))
+    planned = registry.own_code_of((part,))
     kept: dict[str, Any] = {"made_from": {}}
     if (file := file_of(records, part.name)).exists():
         kept = read_json(file, "file", 1, "Delete it.", ["made_from", "values"])
-    state, listed = parts.user_files().state, kept["made_from"]
+    state, listed = registry.user_files().state, kept["made_from"]
     observed = {entry: state(entry) for entry in listed if not entry.startswith("part ")}
     return (
         kept if listed == planned | observed else {"format": 1, "made_from": planned, "values": {}}
@@ -34,13 +34,13 @@ def _kept(records: Records, part: parts.Part) -> dict[str, Any]:
 
 def state_of(records: Records) -> str:
     """It changes when a metric would be computed again."""
-    return repr([(part.about, _kept(records, part)) for part in parts.every("metric").values()])
+    return repr([(part.about, _kept(records, part)) for part in registry.every("metric").values()])
 
 
 def add_measures(records: Records, loaded: dict[str, dict[str, Any]]) -> None:
     """To each record, by its run's name, under the key `measures`."""
-    for part in parts.every("metric").values():
-        kept, recorder, values = _kept(records, part), parts.recorder_for([part]), {}
+    for part in registry.every("metric").values():
+        kept, recorder, values = _kept(records, part), registry.recorder_for([part]), {}
         for name, record in loaded.items():
             key = f"{record['run_id']}-{record['code_hash']}-{record['provenance']['finished']}"
             if key in kept["values"]:
@@ -60,7 +60,7 @@ def add_measures(records: Records, loaded: dict[str, dict[str, Any]]) -> None:
             )
 
 
-def measured(part: parts.Part, run: FinishedRun) -> float | None:
+def measured(part: registry.Plugin, run: FinishedRun) -> float | None:
     if not callable(measure := getattr(part.module(), "measure", None)):
         raise ReplaybenchError(f"{part.path} defines no function `measure(run)`. Add one.")
     try:

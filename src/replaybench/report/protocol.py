@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import compress
 from typing import Any
 
+from replaybench.plugins import registry
 from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.stats.treatment import compared, differences, varying_within
 from replaybench.report.wording import (
@@ -15,9 +16,8 @@ from replaybench.report.wording import (
     span,
     spell,
 )
-from replaybench.spec import parts
-from replaybench.spec.settings import DEFAULTS, Settings, affecting
-from replaybench.spec.sizes import CACHED, FLATTEN
+from replaybench.settings import DEFAULTS, Settings, affecting
+from replaybench.settings.sizes import CACHED, FLATTEN
 
 ALWAYS_SAID = "dataset", "seed", "tasks", "scenario"
 ALSO_PROTOCOL = "augment", "epochs", "max_steps", "budget_steps", "compute", "predict_over"
@@ -77,7 +77,7 @@ def departures(results: Sequence[Result], shown: Sequence[str]) -> Iterator[str]
     keys = [key for key in DEFAULTS if key in KEYS]
     keys += {k: None for s in cells for k in s.options if k.startswith(f"{s.scenario}.")}
     for key in (key for key in keys if key not in (*ALWAYS_SAID, *shown)):
-        usual = DEFAULTS[key] if key in DEFAULTS else parts.option_fields()[key].default
+        usual = DEFAULTS[key] if key in DEFAULTS else registry.option_fields()[key].default
         usual = None if key == CHUNK else usual
         departs = [flat.get(key, usual) != usual for flat in flats]
         if any(departs):
@@ -195,7 +195,7 @@ def paragraph(study: StudyResults) -> str:
     results = [result for result in study.results if not result.cell.is_ceiling] or study.results
     cells = [result.settings for result in results]
     sentences = [f"We use {data(results)}.", network(results), first_task_protocol(results)]
-    if stepped := [s for s in cells if parts.method_of(s).about.schedule != "per_task"]:
+    if stepped := [s for s in cells if registry.method_of(s).about.schedule != "per_task"]:
         once = all(
             s.epochs == (_of_first_task(s.options, "epochs") or 1) == 1 and not s.budget_steps
             for s in stepped
@@ -208,7 +208,7 @@ def paragraph(study: StudyResults) -> str:
     if sizes := _buffer_sizes(results):
         sentences.append(f"The buffer holds {sizes} samples in all.")
     sentences += search(study, results), *_treatment(study)
-    if any(s.anytime == "sampled" and not parts.method_of(s).about.final_only for s in cells):
+    if any(s.anytime == "sampled" and not registry.method_of(s).about.final_only for s in cells):
         sentences.append("Between task ends, accuracy is estimated on samples of the test set.")
     seeds = span([len(result.counted) for result in results if result.counted] or [0])
     sentences.append(

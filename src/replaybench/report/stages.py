@@ -6,8 +6,10 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
+from replaybench.config.figures import KINDS
 from replaybench.plan.displays import Figure
 from replaybench.plan.records import Records
+from replaybench.plugins import registry
 from replaybench.report import for_papers, manifest, protocol
 from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents, whole_tables
@@ -15,8 +17,6 @@ from replaybench.report.finished import NotKeptError
 from replaybench.report.stats.results import StudyResults, gather
 from replaybench.report.tables import latex
 from replaybench.report.tables.layout import escape
-from replaybench.spec import parts
-from replaybench.spec.figures import KINDS
 from replaybench.util.files import replacing, write_bytes
 
 log = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ STAGES: dict[str, Callable[[Records, Path], None]] = dict(
 
 
 def make(stage: str, records: Records) -> None:
-    if parts.every("metric"):
+    if registry.every("metric"):
         gather(records)  # which computes them, and so changes the digest
     sources = manifest.sources_digest(records)
     with tempfile.TemporaryDirectory() as draft:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from replaybench.config.metrics import kind_of
 from replaybench.plan import estimate
 from replaybench.plan.grid import make_plan
 from replaybench.plan.published import source_of
@@ -14,7 +15,6 @@ from replaybench.report.stats.claims import claims
 from replaybench.report.stats.published import SECOND_HAND, Match, marks_of, matches
 from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.verdicts import WORDS, disfavour, verdict_of, word
-from replaybench.spec.metrics import kind_of
 
 SCOREBOARD_COLUMNS = {
     "paper": "Paper",

@@ -5,9 +5,9 @@ from typing import Any
 
 from replaybench.plan.grid import TUNED
 from replaybench.plan.studies import Values
-from replaybench.spec import parts
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.settings import Settings
+from replaybench.plugins import registry
+from replaybench.settings import Settings
+from replaybench.settings.datasets import DATASETS
 
 NOUNS = {
     "lr": "learning rate",
@@ -65,7 +65,7 @@ PARTS = "selector", "adapter", "scenario", "backbone", "augmentation"
 
 def first_task_stages() -> list[str]:
     """The methods that learn the first task on behalf of others."""
-    abouts = {name: part.about for name, part in parts.every("method").items()}
+    abouts = {name: part.about for name, part in registry.every("method").items()}
     return [n for n, a in abouts.items() if a.stage and a.parent and a.parent.segments == 1]
 
 
@@ -75,7 +75,7 @@ def noun(key: str) -> str:
     words = NOUNS.get(option, option.replace("_", " "))
     if not owner:
         return words
-    field = parts.option_fields().get(key)
+    field = registry.option_fields().get(key)
     if option not in NOUNS and field and field.annotation is bool:
         words = f"{words} switch"  # its name is seldom a noun
     if owner in first_task_stages():
@@ -84,7 +84,7 @@ def noun(key: str) -> str:
 
 
 def heading(key: str) -> str:
-    field = Settings.model_fields.get(key) or parts.option_fields().get(key)
+    field = Settings.model_fields.get(key) or registry.option_fields().get(key)
     if field and field.title:
         return field.title
     return _option_name(key) or capital(noun(key))
@@ -99,7 +99,7 @@ def _option_name(key: str) -> str | None:
 
 
 def _label_of(owner: str) -> str:
-    found = (parts.every(kind).get(owner) for kind in ("method", *PARTS, "probe"))
+    found = (registry.every(kind).get(owner) for kind in ("method", *PARTS, "probe"))
     return next((part.about.label for part in found if part), owner)
 
 
@@ -133,8 +133,8 @@ def spell(key: str, value: Any) -> str:
         return "yes" if value else "no"
     if key == "dataset" and value in DATASETS:
         return DATASETS[value].title
-    if key in PARTS and value in parts.every(key):
-        return parts.find(key, value).about.label
+    if key in PARTS and value in registry.every(key):
+        return registry.find(key, value).about.label
     if key.rpartition(".")[2] in IN_WORDS and str(value) in WORDS:
         return WORDS[value]
     if key in ("test_order", "test_mode", "head", "predictor", "selection"):

@@ -15,8 +15,8 @@ from torch.autograd import grad
 from replaybench.core.batches import Batch, Position
 from replaybench.core.buffer import Buffer
 from replaybench.core.staged import Staged
+from replaybench.declare import About, BaseOptions
 from replaybench.selectors.budgets import class_fair
-from replaybench.spec.declare import About, BaseOptions
 
 ABOUT = About(
     "BCSR",

@@ -8,8 +8,9 @@ from pydantic import Field
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.staged import Staged
+from replaybench.declare import About, BaseOptions, OnlyIf
+from replaybench.plugins.declarations import POOLED
 from replaybench.selectors import coverage
-from replaybench.spec.declare import POOLED, About, BaseOptions, OnlyIf
 
 ABOUT = About("CARES", fixed=POOLED, staged=True, pool=2, needs_features=True)
 

@@ -5,8 +5,9 @@ import numpy as np
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.staged import Staged
+from replaybench.declare import About
+from replaybench.plugins.declarations import POOLED
 from replaybench.selectors.budgets import class_fair
-from replaybench.spec.declare import POOLED, About
 
 ABOUT = About("class-balanced random", fixed=POOLED, staged=True, pool=2)
 

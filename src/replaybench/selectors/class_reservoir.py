@@ -5,7 +5,7 @@ import numpy as np
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.selector import Selector, reservoir_slots
-from replaybench.spec.declare import PER_CLASS, About
+from replaybench.declare import PER_CLASS, About
 
 ABOUT = About("reservoir for each class", provides=(PER_CLASS,))
 

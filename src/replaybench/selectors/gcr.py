@@ -10,8 +10,9 @@ from pydantic import Field
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.staged import Staged
+from replaybench.declare import About, BaseOptions
+from replaybench.plugins.declarations import POOLED
 from replaybench.selectors.budgets import by_class
-from replaybench.spec.declare import POOLED, About, BaseOptions
 
 ABOUT = About(
     "GCR",

@@ -14,8 +14,8 @@ from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.model_view import Chunk
 from replaybench.core.selector import Selector
+from replaybench.declare import About, BaseOptions
 from replaybench.models.classifier import Classifier
-from replaybench.spec.declare import About, BaseOptions
 
 ABOUT = About("GSS", passes=15, tiny={"gss.references": 3})
 FIRST_SCORE = 0.1

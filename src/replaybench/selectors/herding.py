@@ -11,7 +11,7 @@ from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.herding import herd, unit_rows
 from replaybench.core.staged import Staged
-from replaybench.spec.declare import About
+from replaybench.declare import About
 
 ABOUT = About("herding", staged=True, pool=2)
 

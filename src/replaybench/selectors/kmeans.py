@@ -5,7 +5,7 @@ import numpy as np
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.staged import Staged
-from replaybench.spec.declare import About
+from replaybench.declare import About
 
 ABOUT = About("k-means embedding", staged=True, pool=2)
 

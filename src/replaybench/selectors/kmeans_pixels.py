@@ -6,9 +6,8 @@ from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.inputs import Images
 from replaybench.core.staged import Staged
+from replaybench.declare import About, Settings
 from replaybench.selectors.kmeans import seeding
-from replaybench.spec.declare import About
-from replaybench.spec.settings import Settings
 
 
 def refuse(s: Settings, classes: int) -> str | None:

@@ -16,10 +16,9 @@ from replaybench.core.batches import Batch, Position
 from replaybench.core.buffer import Buffer
 from replaybench.core.model_view import Chunk
 from replaybench.core.staged import Staged
+from replaybench.declare import About, BaseOptions, Settings
 from replaybench.models.classifier import Classifier
 from replaybench.selectors.budgets import class_fair
-from replaybench.spec.declare import About, BaseOptions
-from replaybench.spec.settings import Settings
 
 
 def work(settings: Settings, samples: float) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.selector import Selector, reservoir_slots
-from replaybench.spec.declare import About
+from replaybench.declare import About
 
 ABOUT = About("reservoir")
 

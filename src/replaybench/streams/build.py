@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from replaybench.data.store import by_label, held_out
+from replaybench.data.cache import by_label, held_out
 from replaybench.errors import ReplaybenchError
-from replaybench.spec import parts
-from replaybench.spec.settings import Settings
-from replaybench.spec.settings.stream import BOUNDARIES, REPEATS
+from replaybench.plugins import registry
+from replaybench.settings import Settings
+from replaybench.settings.stream import BOUNDARIES, REPEATS
 from replaybench.streams.stream import Arrangement, Scenario, Stream
 from replaybench.util.randomness import generator
 
@@ -38,7 +38,7 @@ def build_stream(
     classes = [ids[: settings.train_per_class] for ids in classes]
     classes = _unbalance(classes, order, settings.imbalance)[: settings.classes]
 
-    part = parts.find("scenario", settings.scenario)
+    part = registry.find("scenario", settings.scenario)
     if REPEATS in part.about.provides:
         tasks, counts = np.arange(settings.tasks), {split: len(truth), "train": len(train_labels)}
         classes = [np.add.outer(tasks * counts["train"], ids).ravel() for ids in classes]
@@ -89,7 +89,7 @@ def build_stream(
 
 def pixel_sources(settings: Settings) -> np.ndarray | None:
     """[tasks, pixels], if the scenario shows every image anew in each task."""
-    part = parts.find("scenario", settings.scenario)
+    part = registry.find("scenario", settings.scenario)
     if REPEATS not in part.about.provides:
         return None
     scenario: Scenario = part.load(Scenario)(settings, part.options_for(settings), None)
@@ -98,7 +98,7 @@ def pixel_sources(settings: Settings) -> np.ndarray | None:
 
 
 def _from_segments(
-    segments: Sequence[np.ndarray], classes: list[np.ndarray], part: parts.Part
+    segments: Sequence[np.ndarray], classes: list[np.ndarray], part: registry.Plugin
 ) -> Arrangement:
     """A class is scored with those that first come in the same segment."""
     ranks = {int(row): rank for rank, rows in enumerate(classes) for row in rows}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 from replaybench.util.files import check_format, replacing
 from replaybench.util.randomness import generator
 

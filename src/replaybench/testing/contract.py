@@ -10,24 +10,24 @@ from typing import Any
 import numpy as np
 import torch
 
+from replaybench.config.machine import Machine
+from replaybench.config.project import Project
+from replaybench.config.resolve import methods_for
 from replaybench.core import state
+from replaybench.data.cache import DatasetCache
 from replaybench.data.features import Features
-from replaybench.data.store import Store
 from replaybench.engine.loop import Training
-from replaybench.jobs.machine.devices import choose_mode
-from replaybench.jobs.runner.paths import RunPaths
-from replaybench.jobs.runner.prepare import ensure_features, ensure_store, ensure_stream
-from replaybench.jobs.runner.queue import Queue
-from replaybench.jobs.runner.worker import Worker
 from replaybench.plan.runs import Run, make_run
 from replaybench.plan.sources import Sources
-from replaybench.spec import parts, sizes
-from replaybench.spec.codehash import files_used
-from replaybench.spec.imports import source_of
-from replaybench.spec.machine import Machine
-from replaybench.spec.project import Project
-from replaybench.spec.resolve import methods_for
-from replaybench.spec.settings import DEFAULTS
+from replaybench.plugins import registry
+from replaybench.provenance.codehash import files_used
+from replaybench.provenance.imports import source_of
+from replaybench.runner.devices import choose_mode
+from replaybench.runner.paths import RunPaths
+from replaybench.runner.prepare import ensure_cache, ensure_features, ensure_stream
+from replaybench.runner.queue import Queue
+from replaybench.runner.worker import Worker
+from replaybench.settings import DEFAULTS, sizes
 from replaybench.streams.build import build_stream
 from replaybench.streams.stream import Stream
 
@@ -50,18 +50,18 @@ SHORT = {"batch_size": 10, "epochs": 1, "input_size": None, "test_per_class": 8}
 
 def miniature(kind: str, name: str) -> Values:
     """Settings, beyond TINY, that exercise a part within seconds."""
-    about, values = parts.find(kind, name).about, dict[str, Any]({kind: name})
+    about, values = registry.find(kind, name).about, dict[str, Any]({kind: name})
     if kind == "selector":
         suited = methods_for(name)
         method = DEFAULTS["method"] if DEFAULTS["method"] in suited else suited[0]
         values |= {"method": method, "encoder": "pixels", "buffer": 10}
-    elif kind != "method" or _may_augment(parts.find(kind, name)):
+    elif kind != "method" or _may_augment(registry.find(kind, name)):
         values["augment"] = True
     if kind == "probe":
         values = {"probes": [name]}
     if kind in ("metric", "scenario"):
         values = {"scenario": name} if kind == "scenario" else {}
-    if kind == "method" and parts.find(kind, name).is_own:
+    if kind == "method" and registry.find(kind, name).is_users:
         values |= _network_for(about.defaults | about.fixed)
     if kind == "backbone":
         values["image_size"] = 32
@@ -72,11 +72,11 @@ def miniature(kind: str, name: str) -> Values:
     return values | about.tiny
 
 
-def _may_augment(method: parts.Part) -> bool:
+def _may_augment(method: registry.Plugin) -> bool:
     """A user's method that takes no gradient steps may have no use for augmented images."""
     files = files_used(*(part.path for part in method.lineage))
     takes_steps = any(re.search(rb"\.(backward|update)\(", source_of(file)) for file in files)
-    return takes_steps or not method.is_own
+    return takes_steps or not method.is_users
 
 
 def _network_for(declared: Values) -> Values:
@@ -86,7 +86,9 @@ def _network_for(declared: Values) -> Values:
         return {"backbone": "vit_nano", "normalize": "symmetric", "lr": 0.003} | SHORT
     if backbone == sizes.CACHED:
         return {"backbone": backbone, "encoder": "pixels", "augment": False}
-    return {"backbone": backbone} if backbone in (sizes.FLATTEN, *parts.every("backbone")) else {}
+    return (
+        {"backbone": backbone} if backbone in (sizes.FLATTEN, *registry.every("backbone")) else {}
+    )
 
 
 class Lab:
@@ -100,8 +102,8 @@ class Lab:
     def run(self, **settings: Any) -> Run:
         return make_run(TINY | settings, self.sources)
 
-    def inputs(self, run: Run) -> tuple[Store, Stream]:
-        store = Store(ensure_store(self.project, run.source))
+    def inputs(self, run: Run) -> tuple[DatasetCache, Stream]:
+        store = DatasetCache(ensure_cache(self.project, run.source))
         return store, Stream.load(ensure_stream(self.project, run))
 
     def features(self, run: Run) -> Features | None:
@@ -118,7 +120,7 @@ class Lab:
     def assemble(
         self,
         run: Run,
-        store: Store,
+        store: DatasetCache,
         stream: Stream,
         execution: str | None = None,
         device: str = "cpu",

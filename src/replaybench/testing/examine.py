@@ -8,11 +8,11 @@ from pathlib import Path
 
 import torch
 
-from replaybench.jobs.runner.queue import Queue
-from replaybench.jobs.runner.worker import Worker
+from replaybench.plugins import registry
 from replaybench.report.finished import FinishedRun
 from replaybench.report.measures import measured
-from replaybench.spec import parts
+from replaybench.runner.queue import Queue
+from replaybench.runner.worker import Worker
 from replaybench.testing import soundness
 from replaybench.testing.contract import CHECKS, Check, Lab, Values, miniature
 from replaybench.util.processes import refusing_silent_exit
@@ -39,7 +39,7 @@ def _check_of_metric(name: str) -> Check:
         """`measure(run)` must return one number, the same each time."""
         Worker(queue := Queue.of(lab.project, [run := lab.run(**settings)])).run(threading.Event())
         finished = FinishedRun.at(lab.project, queue.paths(run).result)
-        first, second = (measured(parts.find("metric", name), finished) for _ in range(2))
+        first, second = (measured(registry.find("metric", name), finished) for _ in range(2))
         return ["no number"] if first is None else [f"{first}, then {second}"] * (first != second)
 
     return gives_a_number

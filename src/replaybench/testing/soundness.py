@@ -15,8 +15,8 @@ from replaybench.core.inputs import inputs
 from replaybench.core.selector import Selector
 from replaybench.engine import weights
 from replaybench.errors import DivergedError, ReplaybenchError
-from replaybench.spec import parts
-from replaybench.spec.settings import Settings
+from replaybench.plugins import registry
+from replaybench.settings import Settings
 from replaybench.testing.contract import Lab, Values, finish
 
 TWO_TASKS: Values = {"classes": 4, "tasks": 2, "train_per_class": 120}
@@ -33,7 +33,7 @@ def learns(lab: Lab, settings: Values) -> list[str]:
     `learn` calls `update`; if it needs other settings, give them after its name."""
     given = TWO_TASKS | settings | ITS_OWN_WORK | {"test_per_class": 30}
     planned = lab.run(**given).settings
-    if parts.method_of(planned).about.parent:
+    if registry.method_of(planned).about.parent:
         return []  # others are judged on what it learns
     if planned.budget_steps:
         given |= {"budget_steps": 60, "batch_size": 24}
@@ -53,7 +53,7 @@ def trains_every_parameter(lab: Lab, settings: Values) -> list[str]:
     """Use each layer in the loss, or freeze it with `requires_grad_(False)`. Keep modules in
     attributes. A method that has no use for the head says so in its ABOUT."""
     training = lab.training("eager", "cpu", **settings | ITS_OWN_WORK)
-    method, about = training.method, parts.method_of(training.settings).about
+    method, about = training.method, registry.method_of(training.settings).about
     first: dict[str, Tensor] = {}
     free, moved = set[str](), set[str]()
     for _ in itertools.chain([None], training, [None]):  # a layer may be merged, and start anew
@@ -147,7 +147,7 @@ def keeps_within_its_buffer(lab: Lab, settings: Values) -> list[str]:
     arrived = set(stream.ids.tolist())
     held = {*method.memory().ids.tolist(), *method.buffer.ids[: method.buffer.filled].tolist()}
     allowed, faults = handed | held, []
-    keeps_all = parts.method_of(method.settings).about.schedule == "budgeted"
+    keeps_all = registry.method_of(method.settings).about.schedule == "budgeted"
     if len(held) > method.settings.slots and not keeps_all:
         faults.append(f"{len(held)} samples in {method.settings.slots} slots")
     for holder in method, method.buffer.selector:

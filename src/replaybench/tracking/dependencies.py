@@ -12,11 +12,11 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.freeze import observed_files
-from replaybench.plan.raw import raw_data
+from replaybench.plan.local_data import raw_data
 from replaybench.plan.records import Records
-from replaybench.spec import parts
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.own.copying import code_files
+from replaybench.plugins import registry
+from replaybench.provenance.snapshot import code_files
+from replaybench.settings.datasets import DATASETS
 from replaybench.util.files import locate, walk
 from replaybench.util.yamlfile import read_yaml
 
@@ -44,7 +44,7 @@ def plan_stage(root: Path) -> dict[str, Any]:
 
 def plugin_files(records: Records) -> list[Path]:
     """Return the user's plugins, and the paths that their runs have read or looked for."""
-    return sorted({*code_files(parts.user_files()), *observed_files(records)})
+    return sorted({*code_files(registry.user_files()), *observed_files(records)})
 
 
 def quoted_files(records: Records) -> list[Path]:

@@ -5,15 +5,15 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
+from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.grid import Plan
-from replaybench.plan.raw import raw_data
+from replaybench.plan.local_data import raw_data
 from replaybench.plan.records import Records
+from replaybench.plugins import registry
+from replaybench.provenance.user_files import content_hash
 from replaybench.report import manifest
-from replaybench.spec import parts
-from replaybench.spec.own.files import content_hash
-from replaybench.spec.project import Project
 from replaybench.tracking import dependencies
 from replaybench.util.files import digest, write_bytes, write_json
 
@@ -59,7 +59,8 @@ def _write_plan(records: Records) -> None:
     """Write one file for each later stage, which changes whenever that stage has work to do."""
     project, plan = records.project, records.plan
     measured = [
-        (part.about.label, parts.own_code_of((part,))) for part in parts.every("metric").values()
+        (part.about.label, registry.own_code_of((part,)))
+        for part in registry.every("metric").values()
     ]
     quoted = [content_hash(file) for file in dependencies.quoted_files(records)]
     names = {
@@ -70,7 +71,11 @@ def _write_plan(records: Records) -> None:
             ]
             for study in plan.studies
         }
-        | {"(observed)": {entry: parts.user_files().state(entry) for entry in records.observed()}},
+        | {
+            "(observed)": {
+                entry: registry.user_files().state(entry) for entry in records.observed()
+            }
+        },
         "report": {
             "digest": digest([manifest.design_digest(project), _labels(plan), measured, quoted])
         },

@@ -12,13 +12,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from replaybench.config.project import Project
+from replaybench.config.setting_sources import spelt
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan.records import Records, read_record
 from replaybench.report.aggregate import cell_rows
 from replaybench.report.manifest import note_tracking
 from replaybench.report.stats.results import StudyResults, gather
-from replaybench.spec.explain import spelt
-from replaybench.spec.project import Project
 from replaybench.util.files import digest, read_json, replacing, write_json
 
 log = logging.getLogger(__name__)

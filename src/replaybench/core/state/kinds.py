@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.own.loader import PlannedLoader, PluginModules
+from replaybench.plugins.loader import PlannedLoader, PluginModules
 
 FUNCTIONS_FROM = r"replaybench\.|timm\.layers|torch\.nn\.|torch\._C\._nn$|math$|_operator$"
 CLASSES_FROM = r"(replaybench|torch|torchvision|timm|kornia|sklearn|scipy|collections|types)\b"

@@ -24,8 +24,8 @@ from torch.nn.utils import parametrize
 
 from replaybench.core.state import kinds
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.declare import About
-from replaybench.spec.own.loader import PlannedLoader, PluginModules
+from replaybench.plugins.declarations import About
+from replaybench.plugins.loader import PlannedLoader, PluginModules
 
 State = dict[str, Any]
 """Each value is a tensor or a JSON string."""

@@ -20,7 +20,7 @@ from replaybench.data.readers.splits import (
 )
 from replaybench.data.readers.table import INNER_FOLDER, ImageTable, interpret
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.catalog import Source
+from replaybench.settings.datasets import Source
 from replaybench.util.files import walk
 
 CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store", "@eaDir")

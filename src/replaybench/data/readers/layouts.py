@@ -23,8 +23,8 @@ from replaybench.data.readers.split_lists import CUB_FILES, read_cub, read_split
 from replaybench.data.readers.splits import TRAIN_NAMES
 from replaybench.data.readers.spreadsheet import SUFFIXES
 from replaybench.data.readers.table import ImageTable, interpret
-from replaybench.data.readers.unread import unread_among, unread_beside
-from replaybench.spec.catalog import Source
+from replaybench.data.readers.unused_tables import unread_among, unread_beside
+from replaybench.settings.datasets import Source
 from replaybench.util.files import walk
 
 SINGLE_FILES = ".parquet", ".npz", *SUFFIXES

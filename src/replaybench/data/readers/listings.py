@@ -16,7 +16,7 @@ from replaybench.data.readers.pictures import NUMBER, label_order
 from replaybench.data.readers.spreadsheet import Spreadsheet, located, others_in
 from replaybench.data.readers.table import ImageTable
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.spec.catalog import Source
+from replaybench.settings.datasets import Source
 
 WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,0)")  # as pandas writes a column that once had a gap
 

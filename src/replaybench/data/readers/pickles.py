@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from replaybench.spec.catalog import Dataset
+from replaybench.settings.datasets import Dataset
 
 MINI_IMAGENET_TEST_IMAGES = 100  # of each class
 

@@ -21,7 +21,7 @@ from replaybench.data.readers.spreadsheet import (
 )
 from replaybench.data.readers.table import ImageTable
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.catalog import Source
+from replaybench.settings.datasets import Source
 
 CUB_FILES = "images.txt", "image_class_labels.txt", "train_test_split.txt"
 PATH_AND_NUMBER = re.compile(r"(.+?)[\s,]+(-?\d+)")

@@ -15,7 +15,7 @@ from replaybench.data.readers.groups import NONE, question_of_columns, question_
 from replaybench.data.readers.pictures import DatasetCopy, Picture, label_order
 from replaybench.data.readers.splits import SPLIT_NAMES, TEST_NAMES, TRAIN_NAMES, choose_splits
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.spec.catalog import Source
+from replaybench.settings.datasets import Source
 
 NO_LABEL = re.compile(
     r"|-(1|100|99+)(\.0*)?|nan|<?na>?|#?n/a|null|none|undefined|\\N|[-?]"

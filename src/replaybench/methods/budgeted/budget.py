@@ -16,13 +16,13 @@ from torch import Tensor
 from replaybench.core.batches import NOTHING, Batch, Examples
 from replaybench.core.growing import Growing
 from replaybench.core.mixing import mixup_or_cutmix
+from replaybench.declare import BaseOptions
 from replaybench.methods.budgeted.reconstruction import (
     BETAS,
     draw_patches,
     layer_groups,
     reconstruction_loss,
 )
-from replaybench.spec.declare import BaseOptions
 
 
 class Options(BaseOptions):

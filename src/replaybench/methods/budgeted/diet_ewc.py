@@ -6,9 +6,9 @@ from torch import Tensor
 from replaybench.core.batches import Batch
 from replaybench.core.fisher import Anchor
 from replaybench.core.inputs import upload
+from replaybench.declare import BaseOptions
 from replaybench.methods.budgeted.diet_finetune import CurrentOnly
 from replaybench.methods.budgeted.protocol import on_a_budget
-from replaybench.spec.declare import BaseOptions
 
 ABOUT = on_a_budget("EWC", colour="#35978f")
 

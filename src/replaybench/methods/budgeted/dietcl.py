@@ -10,9 +10,9 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveInt
 
 from replaybench.core.batches import Batch
+from replaybench.declare import BaseOptions, OnlyIf
 from replaybench.methods.budgeted.budget import Budgeted
 from replaybench.methods.budgeted.protocol import on_a_budget
-from replaybench.spec.declare import BaseOptions, OnlyIf
 
 ABOUT = on_a_budget(
     "DietCL",

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.growing import Growing
+from replaybench.declare import NO_BUFFER, About, BaseOptions
 from replaybench.methods.budgeted.protocol import DIET_AT_32_PX
 from replaybench.methods.budgeted.reconstruction import (
     BETAS,
@@ -17,7 +18,7 @@ from replaybench.methods.budgeted.reconstruction import (
     layer_groups,
     reconstruction_loss,
 )
-from replaybench.spec.declare import NO_BUFFER, About, BaseOptions, Parent
+from replaybench.plugins.declarations import Parent
 
 ABOUT = About(
     "MAE pretraining",

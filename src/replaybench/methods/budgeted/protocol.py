@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from replaybench.spec import sizes
-from replaybench.spec.declare import GROWING, NO_BUFFER, About, with_family
-from replaybench.spec.settings import Settings
+from replaybench.declare import GROWING, NO_BUFFER, About, Settings
+from replaybench.plugins.declarations import with_family
+from replaybench.settings import sizes
 
 DIET_AT_32_PX = {
     "backbone": "vit_mini",

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from replaybench.declare import Settings
 from replaybench.models.classifier import Classifier
-from replaybench.spec.settings import Settings
 
 BETAS = (0.9, 0.95)
 

@@ -15,10 +15,10 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.fisher import feature_matrix
 from replaybench.core.losses import cross_entropy
+from replaybench.declare import BaseOptions, OnlyIf
 from replaybench.methods.exemplar_free import feature_geometry as geometry
 from replaybench.methods.exemplar_free.new_head import NewHead
 from replaybench.methods.exemplar_free.protocol import exemplar_free
-from replaybench.spec.declare import BaseOptions, OnlyIf
 
 ABOUT = exemplar_free("EFC", passes=5, colour="#c51b7d")
 

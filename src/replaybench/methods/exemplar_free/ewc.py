@@ -10,9 +10,9 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.fisher import Anchor
 from replaybench.core.inputs import upload
+from replaybench.declare import BaseOptions
 from replaybench.methods.exemplar_free.new_head import NewHead
 from replaybench.methods.exemplar_free.protocol import exemplar_free
-from replaybench.spec.declare import BaseOptions
 
 ABOUT = exemplar_free("EWC", within_task=True, colour="#35978f")
 

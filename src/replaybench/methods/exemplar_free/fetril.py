@@ -10,8 +10,8 @@ from pydantic import Field
 
 from replaybench.core.batches import Batch
 from replaybench.core.growing import Growing
+from replaybench.declare import BaseOptions
 from replaybench.methods.exemplar_free.protocol import EFC_ON_CIFAR, exemplar_free
-from replaybench.spec.declare import BaseOptions
 
 ABOUT = exemplar_free(
     "FeTrIL",

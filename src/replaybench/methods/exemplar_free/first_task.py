@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.growing import Growing
 from replaybench.core.losses import cross_entropy
+from replaybench.declare import BaseOptions, Settings
 from replaybench.methods.exemplar_free.protocol import exemplar_free
-from replaybench.spec import sizes
-from replaybench.spec.declare import BaseOptions, Parent
-from replaybench.spec.settings import Settings
+from replaybench.plugins.declarations import Parent
+from replaybench.settings import sizes
 
 
 def refuse(s: Settings, classes: int) -> str | None:

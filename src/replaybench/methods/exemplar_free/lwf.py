@@ -6,9 +6,9 @@ from torch import Tensor
 
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy, distillation
+from replaybench.declare import BaseOptions
 from replaybench.methods.exemplar_free.new_head import NewHead
 from replaybench.methods.exemplar_free.protocol import exemplar_free
-from replaybench.spec.declare import BaseOptions
 
 ABOUT = exemplar_free("LwF", passes=4, within_task=True, colour="#5e3c99")
 

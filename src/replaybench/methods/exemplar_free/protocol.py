@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from replaybench.spec.declare import GROWING, NO_BUFFER, About, with_family
+from replaybench.declare import GROWING, NO_BUFFER, About
+from replaybench.plugins.declarations import with_family
 
 EFC_ON_CIFAR = {
     "backbone": "resnet18",

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from replaybench.spec.declare import GROWING, NO_BUFFER, About, with_family
+from replaybench.declare import GROWING, NO_BUFFER, About
+from replaybench.plugins.declarations import with_family
 
 NO_STEPS = {"batch_size": 10, "epochs": 1, "max_steps": None, "anytime_every": 10}
 NO_OPTIMIZER = {"optimizer": "sgd", "lr": 0.1, "head_lr": None, "momentum": 0, "weight_decay": 0}

@@ -13,7 +13,7 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy, weighted_mean
 from replaybench.core.method import Method
-from replaybench.spec.declare import About, BaseOptions
+from replaybench.declare import About, BaseOptions
 
 ABOUT = About(
     "DER++",

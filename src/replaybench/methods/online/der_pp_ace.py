@@ -8,9 +8,9 @@ from typing import Literal
 from torch import Tensor
 
 from replaybench.core.batches import Batch
+from replaybench.declare import About
 from replaybench.methods.online import der_pp
 from replaybench.methods.online.er_ace import ace_masks
-from replaybench.spec.declare import About
 
 ABOUT = About(
     "DER++ACE",

@@ -11,9 +11,8 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
-from replaybench.spec.declare import About, BaseOptions, OnlyIf
-from replaybench.spec.settings import Settings
-from replaybench.spec.settings.stream import lacking_boundaries
+from replaybench.declare import About, BaseOptions, OnlyIf, Settings
+from replaybench.settings.stream import lacking_boundaries
 
 
 def refuse(settings: Settings, classes: int) -> str | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
-from replaybench.spec.declare import About, BaseOptions
+from replaybench.declare import About, BaseOptions
 
 ABOUT = About(
     "ER-ACE", defaults={"lr": 0.1, "head": "cosine"}, passes=6, within_batch=True, colour="#d55e00"

@@ -16,9 +16,8 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
+from replaybench.declare import About, BaseOptions, OnlyIf, Settings
 from replaybench.models.backbone import unit
-from replaybench.spec.declare import About, BaseOptions, OnlyIf
-from replaybench.spec.settings import Settings
 
 
 def refuse(settings: Settings, classes: int) -> str | None:

@@ -4,7 +4,7 @@ from torch import Tensor
 
 from replaybench.core.batches import Batch
 from replaybench.core.method import Method
-from replaybench.spec.declare import NO_BUFFER, About
+from replaybench.declare import NO_BUFFER, About
 
 ABOUT = About("Fine-tuning", defaults={"lr": 0.1}, fixed=NO_BUFFER, passes=3, colour="#b8b03a")
 

@@ -17,10 +17,9 @@ from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
 from replaybench.core.mixing import cutmix_box
+from replaybench.declare import About, BaseOptions, Settings
 from replaybench.models.backbone import allow_single_values
 from replaybench.models.classifier import Classifier
-from replaybench.spec.declare import About, BaseOptions
-from replaybench.spec.settings import Settings
 
 
 def work(settings: Settings, samples: float) -> float:

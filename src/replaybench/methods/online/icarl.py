@@ -13,8 +13,8 @@ from torch.nn import functional
 
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.method import Method
+from replaybench.declare import About
 from replaybench.models.classifier import Classifier
-from replaybench.spec.declare import About
 
 ABOUT = About(
     "iCaRL",

@@ -1,7 +1,7 @@
 """iid: one pass over all classes shuffled together. With `epochs`, it is the offline baseline."""
 
+from replaybench.declare import NO_BUFFER, About
 from replaybench.methods.online.finetune import Finetune
-from replaybench.spec.declare import NO_BUFFER, About
 
 ABOUT = About(
     "iid",

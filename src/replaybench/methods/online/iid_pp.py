@@ -8,7 +8,7 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
-from replaybench.spec.declare import NO_BUFFER, About
+from replaybench.declare import NO_BUFFER, About
 
 ABOUT = About(
     "iid++",

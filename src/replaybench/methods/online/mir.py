@@ -12,7 +12,7 @@ from torch.nn import functional
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
-from replaybench.spec.declare import About, BaseOptions
+from replaybench.declare import About, BaseOptions
 
 ABOUT = About(
     "MIR", defaults={"lr": 0.1}, needs_tasks=True, passes=15, scratch=("_ahead",), colour="#56b4e9"

@@ -14,7 +14,7 @@ from torch.nn import functional
 from replaybench.declare import BaseOptions, Settings
 from replaybench.extend import Batch, Examples, Method, NearestMean, cross_entropy, supcon
 from replaybench.methods.online.wide import CURRENT_ITEMS, wide
-from replaybench.spec.sizes import RESNETS
+from replaybench.settings.sizes import RESNETS
 
 
 def refuse(settings: Settings, classes: int) -> str | None:

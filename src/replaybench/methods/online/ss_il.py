@@ -13,7 +13,7 @@ from torch.nn import functional
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
-from replaybench.spec.declare import About, BaseOptions
+from replaybench.declare import About, BaseOptions
 
 ABOUT = About(
     "SS-IL", defaults={"lr": 0.01}, needs_tasks=True, passes=6, within_task=True, colour="#7b3294"

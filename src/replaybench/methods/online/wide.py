@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from replaybench.spec.declare import About, with_family
+from replaybench.declare import About
+from replaybench.plugins.declarations import with_family
 
 FAMILY = {
     "defaults": {

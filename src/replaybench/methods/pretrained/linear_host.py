@@ -12,9 +12,8 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.growing import Growing
 from replaybench.core.losses import cross_entropy
+from replaybench.declare import NO_BUFFER, BaseOptions, Settings
 from replaybench.methods.pretrained.protocol import host
-from replaybench.spec.declare import NO_BUFFER, BaseOptions
-from replaybench.spec.settings import Settings
 
 
 def refuse(s: Settings, classes: int) -> str | None:

@@ -12,8 +12,7 @@ from torch import Tensor
 from replaybench.core.batches import Batch, Examples
 from replaybench.core.losses import cross_entropy
 from replaybench.core.method import Method
-from replaybench.spec.declare import About, BaseOptions
-from replaybench.spec.settings import Settings
+from replaybench.declare import About, BaseOptions, Settings
 
 
 def work(settings: Settings, samples: float) -> float:

@@ -14,10 +14,10 @@ from torch.nn import functional
 
 from replaybench.models.counting import Counter, uncounted
 from replaybench.models.kernels import native
+from replaybench.models.kernels.eligibility import is_batched
 from replaybench.models.kernels.library import threaded
 from replaybench.models.kernels.native import floats
 from replaybench.models.kernels.pointers import LAST, at
-from replaybench.models.kernels.untouched import is_batched
 
 
 class Layer(NamedTuple):

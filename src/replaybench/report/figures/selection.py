@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from replaybench.config import metrics
 from replaybench.plan import displays
 from replaybench.report.figures.canvas import colour, legend_label, look, panels
 from replaybench.report.figures.curves import facets
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.wording import describe
-from replaybench.spec import metrics
 
 
 def kept_classes(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:

@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from replaybench.config import metrics
 from replaybench.plan import displays
 from replaybench.report.figures.canvas import MARKERS, colour, legend_label, look, panels
 from replaybench.report.figures.curves import facets
@@ -15,7 +16,6 @@ from replaybench.report.stats.results import Result, Row, StudyResults, group
 from replaybench.report.stats.statistics import MARGIN_POINTS
 from replaybench.report.stats.verdicts import WORDS, word
 from replaybench.report.wording import heading, spell
-from replaybench.spec import metrics
 
 LETTERS_PER_INCH = 17
 VERDICT_COLOURS = {

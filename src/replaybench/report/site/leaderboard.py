@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from replaybench.config import metrics
+from replaybench.config.setting_sources import spelt
 from replaybench.plan.runs import Run
+from replaybench.plugins import registry
 from replaybench.report import protocol
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.tables.layout import Text, marked
 from replaybench.report.tables.result_tables import entry
 from replaybench.report.wording import capital, describe, spell
-from replaybench.spec import metrics, parts
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.explain import spelt
-from replaybench.spec.settings import DEFAULTS, affecting
-from replaybench.spec.sizes import CACHED
+from replaybench.settings import DEFAULTS, affecting
+from replaybench.settings.datasets import DATASETS
+from replaybench.settings.sizes import CACHED
 
 METRICS = (
     "final_acc",
@@ -109,13 +110,13 @@ class Entry:
         return "; ".join(filter(None, words))
 
     @property
-    def plugins(self) -> list[parts.Part]:
+    def plugins(self) -> list[registry.Plugin]:
         """Its method, and the selector and test-time adaptation that were chosen for it."""
         settings = self.result.settings
-        found = [parts.method_of(settings)]
+        found = [registry.method_of(settings)]
         for kind in "selector", "adapter":
             if self.result.cell.given.get(kind, "none") != "none":
-                found.append(parts.find(kind, getattr(settings, kind)))
+                found.append(registry.find(kind, getattr(settings, kind)))
         return found
 
     @property

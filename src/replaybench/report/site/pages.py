@@ -11,9 +11,11 @@ from typing import Any
 
 import jinja2
 
+from replaybench.config import metrics
 from replaybench.plan.published import stem_of
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
+from replaybench.plugins.registry import Plugin
 from replaybench.report import manifest, protocol
 from replaybench.report.contents import Contents, whole_tables
 from replaybench.report.for_papers import bibliography
@@ -25,8 +27,6 @@ from replaybench.report.summary import SCOREBOARD_COLUMNS
 from replaybench.report.tables import latex
 from replaybench.report.tables.layout import TableLayout, text
 from replaybench.report.tables.verdict_tables import claim_table, verdict_table
-from replaybench.spec import metrics
-from replaybench.spec.parts import Part
 from replaybench.util.files import digest
 
 MOST_STUDIES_ON_ONE_PAGE = 8
@@ -158,11 +158,11 @@ def _site(
         yield "method.html", file, _about(part, own, studies)
 
 
-def _page_of(part: Part) -> str:
+def _page_of(part: Plugin) -> str:
     return f"site/{part.kind}-{part.name}.html"
 
 
-def _about(part: Part, lines: list[Entry], studies: list[Contents]) -> dict[str, Any]:
+def _about(part: Plugin, lines: list[Entry], studies: list[Contents]) -> dict[str, Any]:
     """A plugin's page: its file's docstring, which says how it departs from its paper, and the
     results, claims and verdicts that its runs are in."""
     ids = {run for line in lines for run in line.result.run_ids.split()}

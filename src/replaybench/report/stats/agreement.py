@@ -4,11 +4,11 @@ import math
 from collections.abc import Iterable
 from statistics import fmean
 
+from replaybench.config.metrics import kind_of
 from replaybench.report.stats.published import SECOND_HAND
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.statistics import rank_correlation
 from replaybench.report.stats.verdicts import BOTH_READINGS, WORDS, word
-from replaybench.spec.metrics import kind_of
 
 AGREEMENT_COLUMNS = (
     "table metric cells mean_difference mean_absolute_difference rank_correlation studies "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from replaybench.config.setting_sources import spelt
 from replaybench.plan.pairing import OTHER_HOST, has_other_host
 from replaybench.plan.studies import FEWEST_SEEDS, Claim
 from replaybench.report.stats import statistics
@@ -9,7 +10,6 @@ from replaybench.report.stats.results import Result, Row, StudyResults, fixed_by
 from replaybench.report.stats.statistics import Scores
 from replaybench.report.stats.treatment import unequal_treatment
 from replaybench.report.wording import describe
-from replaybench.spec.explain import spelt
 
 CLAIM_COLUMNS = (
     "study method beats cell metric seeds advantage low high p p_holm verdict "

@@ -4,17 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from replaybench.config.metrics import kind_of
+from replaybench.config.project import Project
+from replaybench.config.resolve import resolve
 from replaybench.plan.grid import Cell, Plan, StudyPlan
 from replaybench.plan.published import rows_of
 from replaybench.plan.studies import Published
 from replaybench.report.stats.results import StudyResults
 from replaybench.report.stats.statistics import Estimate, standard_error
 from replaybench.report.wording import noun, spell
-from replaybench.spec.catalog import DATASETS
-from replaybench.spec.metrics import kind_of
-from replaybench.spec.project import Project
-from replaybench.spec.resolve import resolve
-from replaybench.spec.settings import affecting
+from replaybench.settings import affecting
+from replaybench.settings.datasets import DATASETS
 
 SECOND_HAND = "second-hand"
 CORROBORATED = f"{SECOND_HAND}, corroborated"

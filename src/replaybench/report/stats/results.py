@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from replaybench.config import metrics
 from replaybench.plan.grid import Cell, StudyPlan
 from replaybench.plan.quoted import Quoted, quoted_by
 from replaybench.plan.records import Records, read_record
@@ -15,8 +16,7 @@ from replaybench.report.finished import FinishedRun
 from replaybench.report.measures import add_measures
 from replaybench.report.stats.sampling import EVEN_TEST_SETS, has_collapsed, metric_variance
 from replaybench.report.stats.statistics import Estimate, Scores, estimate
-from replaybench.spec import metrics
-from replaybench.spec.settings import Settings
+from replaybench.settings import Settings
 
 Record = dict[str, Any]
 Row = dict[str, Any]

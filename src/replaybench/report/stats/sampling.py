@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from replaybench.config import metrics
 from replaybench.plan.runs import Run
-from replaybench.spec import metrics, parts
-from replaybench.spec.settings.stream import REPEATS
+from replaybench.plugins import registry
+from replaybench.settings.stream import REPEATS
 
 Record = dict[str, Any]
 EVEN_TEST_SETS = "cifar10", "cifar100", "tiny_imagenet"
@@ -49,7 +50,7 @@ def effective_images(run: Run, record: Record, over: metrics.Average) -> float:
         "time": by_task / 2,  # early tasks weigh more, which at most doubles the variance
         "changes": by_task / 2 * max(1, len(per_task) - 1) / len(per_task),
     }[over]
-    if REPEATS in parts.find("scenario", run.settings.scenario).about.provides:
+    if REPEATS in registry.find("scenario", run.settings.scenario).about.provides:
         return images / len(record["task_classes"])  # every task shows the same images
     return images
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from replaybench.plan.grid import TUNED
 from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.wording import in_prose, listed, noun, spell
-from replaybench.spec.settings import affecting
+from replaybench.settings import affecting
 
 
 def unequal_treatment(

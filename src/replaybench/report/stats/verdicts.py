@@ -3,6 +3,7 @@
 from dataclasses import replace
 from statistics import fmean
 
+from replaybench.config.metrics import kind_of
 from replaybench.plan.records import Records
 from replaybench.plan.studies import Values
 from replaybench.report.stats import statistics
@@ -10,7 +11,6 @@ from replaybench.report.stats.published import Match, matches, quoted_matches
 from replaybench.report.stats.results import Result, Row, StudyResults, group
 from replaybench.report.stats.statistics import Estimate
 from replaybench.report.wording import describe
-from replaybench.spec.metrics import kind_of
 
 VERDICT_COLUMNS = (
     "study table method cell metric ours ours_se ours_runs published published_se published_runs "

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from replaybench.config import metrics as known
 from replaybench.plan.displays import Table
 from replaybench.plan.pairing import OTHER_HOST, has_other_host
 from replaybench.plan.quoted import Quoted
@@ -10,7 +11,6 @@ from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.stats.treatment import compared, differences
 from replaybench.report.tables.layout import COLLAPSED, OLDER, PLUS_MINUS, Text, joined
 from replaybench.report.wording import capital, describe, in_prose, listed, noun, span
-from replaybench.spec import metrics as known
 
 MOST_LETTERS, MOST_NAMED = 220, 4
 """Of the settings that differ between rows. Beyond these, the note names or counts them."""

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from replaybench.config import metrics
 from replaybench.plan.published import rows_of, stem_of
 from replaybench.plan.records import Records
 from replaybench.report.stats.published import SECOND_HAND, marks_of, matches
@@ -23,7 +24,6 @@ from replaybench.report.tables.layout import (
 )
 from replaybench.report.tables.result_tables import cost
 from replaybench.report.wording import capital, span
-from replaybench.spec import metrics
 
 Printed = dict[str, str]
 """A line of a file in workflow/published/."""

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 
+from replaybench.config import metrics as known
 from replaybench.plan.displays import Table
 from replaybench.plan.quoted import Quoted
 from replaybench.plan.values import Values
+from replaybench.plugins import registry
 from replaybench.report.stats.results import Result, StudyResults, fixed_by_protocol, group
 from replaybench.report.stats.statistics import best_and_tied
 from replaybench.report.tables import captions
@@ -19,9 +21,7 @@ from replaybench.report.tables.layout import (
     text,
 )
 from replaybench.report.wording import capital, describe, heading, spell
-from replaybench.spec import metrics as known
-from replaybench.spec import parts
-from replaybench.spec.settings import affecting
+from replaybench.settings import affecting
 
 ABSENT = "these runs do not measure it"
 
@@ -123,7 +123,7 @@ def _rivals(results: Sequence[Result], columns: list[str], rows: list[str]) -> l
 def _on_one_basis(spec: Table, results: Sequence[Result]) -> Table:
     """A paper's nominal count cannot be ranked against a measured one, so then all are measured."""
     nominal = {
-        parts.method_of(r.settings).about.passes is not None and not r.settings.breaks_convention
+        registry.method_of(r.settings).about.passes is not None and not r.settings.breaks_convention
         for r in results
     }
     if len(nominal) == 1:

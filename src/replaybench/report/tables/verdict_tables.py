@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from replaybench.config import metrics
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.verdicts import word
 from replaybench.report.tables.layout import (
@@ -22,7 +23,6 @@ from replaybench.report.tables.layout import (
 from replaybench.report.tables.paper_tables import own_words
 from replaybench.report.tables.result_tables import cost
 from replaybench.report.wording import capital, in_prose, listed
-from replaybench.spec import metrics
 
 P = Text("$p$", "<i>p</i>")
 

@@ -14,7 +14,7 @@ from typing import Annotated, Literal
 import numpy as np
 from pydantic import Field
 
-from replaybench.spec.declare import About, BaseOptions, OnlyIf
+from replaybench.declare import About, BaseOptions, OnlyIf
 from replaybench.streams.stream import Arrangement, Scenario
 
 ABOUT = About("blurry boundaries", fixed={"tasks": 1, "later_fraction": 1.0})

@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import PositiveInt
 
-from replaybench.spec.declare import About, BaseOptions
-from replaybench.spec.settings.stream import CLASS_TASKS, SEGMENTS
+from replaybench.declare import CLASS_TASKS, SEGMENTS, About, BaseOptions
 from replaybench.streams.scenarios.disjoint import Disjoint
 from replaybench.streams.stream import Arrangement
 

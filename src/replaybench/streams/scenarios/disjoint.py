@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from replaybench.spec.declare import About
-from replaybench.spec.settings.stream import BOUNDARIES, CLASS_TASKS, SEGMENTS
+from replaybench.declare import BOUNDARIES, CLASS_TASKS, SEGMENTS, About
 from replaybench.streams.stream import Arrangement, Scenario
 
 ABOUT = About("disjoint tasks", provides=(BOUNDARIES, SEGMENTS, CLASS_TASKS))

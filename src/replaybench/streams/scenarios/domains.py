@@ -1,7 +1,7 @@
 """A task for each domain, in order of name. Classes recur, and a test image keeps its domain."""
 
-from replaybench.spec.declare import About
-from replaybench.spec.settings.stream import DOMAINS, SEGMENTS
+from replaybench.declare import SEGMENTS, About
+from replaybench.settings.stream import DOMAINS
 from replaybench.streams.scenarios.timed import Timed
 
 ABOUT = About("domains", provides=(SEGMENTS, DOMAINS), needs_times=True)

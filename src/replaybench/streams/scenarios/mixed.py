@@ -1,7 +1,6 @@
 """All classes shuffled together, as one task: the stream of the iid baselines."""
 
-from replaybench.spec.declare import About
-from replaybench.spec.settings.stream import CLASS_TASKS
+from replaybench.declare import CLASS_TASKS, About
 from replaybench.streams.scenarios.disjoint import Disjoint
 
 ABOUT = About(

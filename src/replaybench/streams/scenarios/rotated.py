@@ -3,8 +3,8 @@
 import numpy as np
 from PIL import Image
 
-from replaybench.spec.declare import About
-from replaybench.spec.settings.stream import REPEATS, SEGMENTS
+from replaybench.declare import SEGMENTS, About
+from replaybench.settings.stream import REPEATS
 from replaybench.streams.scenarios.timed import Timed
 
 ABOUT = About(

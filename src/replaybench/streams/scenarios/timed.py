@@ -6,9 +6,8 @@ A held-out image belongs to the task whose span of time holds it.
 
 import numpy as np
 
+from replaybench.declare import SEGMENTS, About
 from replaybench.errors import ReplaybenchError
-from replaybench.spec.declare import About
-from replaybench.spec.settings.stream import SEGMENTS
 from replaybench.streams.stream import Arrangement, Scenario
 
 ABOUT = About("tasks in order of time", provides=(SEGMENTS,), needs_times=True)

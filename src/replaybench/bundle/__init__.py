@@ -1,0 +1,1 @@
+"""Copy a project for use elsewhere: an export for an offline machine, or a paper's supplement."""

@@ -1,0 +1,98 @@
+"""Write a suite's queue, with its code and data, for a machine that has no network."""
+
+import gzip
+import re
+import shlex
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from replaybench.bundle import launcher, wheels
+from replaybench.bundle.export_contents import Contents
+from replaybench.bundle.tar_parts import write_parts
+from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan.records import Records
+from replaybench.plan.status import not_run
+from replaybench.runner.priority import cheapest_verdict_first, seconds_for
+from replaybench.runner.trials import measured_speed
+from replaybench.runner.workplan import WHOLE_QUEUE, WorkPlan
+from replaybench.util.console import duration
+from replaybench.util.files import digest, replacing, write_json
+
+UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
+SMALLEST_PART = 10_000
+
+
+def export(
+    records: Records, out: Path, part_size: str, studies: Sequence[str], pythons: Sequence[str]
+) -> list[str]:
+    """Return lines for the user. With `studies`, only those of the suite are exported."""
+    size = _bytes(part_size)
+    if out.exists() and (out.is_file() or any(out.iterdir())):
+        raise ReplaybenchError(f"{out} is not an empty folder. Choose another --out.")
+    records = _narrowed(records, studies)
+    speed, contents = measured_speed(records.project.machine), Contents(records)
+    queue = [each for each in cheapest_verdict_first(records, speed) if contents.add(each)]
+    lines = not_run(records.plan, records.plan.skipped | contents.unavailable)
+    if not queue:
+        return [
+            *lines,
+            f"{records.plan.name} has no run that is left to do, so nothing was written.",
+        ]
+    work = WorkPlan(contents.portable_plan(), jobs={WHOLE_QUEUE: queue}, copy=contents.copy)
+    files = contents.files | {"project/plan.json.gz": gzip.compress(work.to_json(), mtime=0)}
+
+    required = wheels.requirements(contents.modules)
+    other_modules = sorted(contents.modules - {"torch", "numpy", *required})
+    with tempfile.TemporaryDirectory() as scratch, replacing(out.resolve()) as folder:
+        downloaded = wheels.download_wheels(required.values(), pythons, Path(scratch))
+        files |= {f"wheels/{file.name}": file for each in downloaded.values() for file in each}
+        folder.mkdir()
+        parts = write_parts(files, folder, size)
+        manifest = {
+            "format": launcher.FORMAT,
+            "id": digest(parts),
+            "suite": records.plan.name,
+            "parts": parts,
+            "wheels": {tag: [file.name for file in each] for tag, each in downloaded.items()},
+            "requirements": required,
+            "other_modules": other_modules,
+        }
+        write_json(folder / launcher.MANIFEST, manifest)
+        shutil.copy(launcher.__file__, folder / "replaybench")
+        (folder / "replaybench").chmod(0o755)
+
+    total = sum(part["bytes"] for part in parts) / 1e6
+    hours = duration(seconds_for(records, speed, queue))
+    needed = ["Python 3.11 or later", "torch 2.11 or later", "numpy", *other_modules]
+    lines.append(
+        f"Wrote {len(queue)} runs ({hours} of a core here) in {len(parts)} parts, {total:.1f} MB."
+    )
+    lines.append(f"The other machine needs {', '.join(needed)}.")
+    named = " ".join(required.values())
+    if downloaded:
+        lines.append(f"Included, for Python {', '.join(downloaded)}: {named}")
+    else:
+        lines.append(f"It also needs these, which are not included: {named}")
+    command = shlex.join([str(out / "replaybench"), "work", str(out)])
+    lines.append(f"There, run: {command} --minutes 60 --out records.zip")
+    return lines
+
+
+def _bytes(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]i?|)b?", text.strip().lower())
+    if not match or (size := int(float(match[1]) * UNITS[match[2]])) < SMALLEST_PART:
+        raise ReplaybenchError(f"--part-size cannot be {text}. Give 10kB or more, such as 60MB.")
+    return size
+
+
+def _narrowed(records: Records, names: Sequence[str]) -> Records:
+    plan = records.plan
+    known = {study.name: study for study in plan.studies}
+    for name in names:
+        if name not in known:
+            raise unknown(f"study in the suite {plan.name}:", name, known)
+    studies = [known[name] for name in dict.fromkeys(names)] or plan.studies
+    return Records(records.project, replace(plan, studies=studies))

@@ -1,0 +1,1 @@
+"""A project's configuration: its folders, machine and metrics, and each run's full settings."""

@@ -1,1 +1,0 @@
-"""This machine: its GPUs, how a run executes on it, and how fast it is."""

@@ -1,1 +1,0 @@
-"""The one queue, and the workers that train its runs."""

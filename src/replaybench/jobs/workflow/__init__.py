@@ -1,1 +1,0 @@
-"""What Snakemake and DVC are told of a suite, and the jobs that they start."""

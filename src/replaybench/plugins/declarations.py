@@ -1,0 +1,125 @@
+"""What a method, selector, scenario, probe, adapter or backbone says about itself.
+
+The planner reads a part's `ABOUT` and `Options` without importing its file, which would load
+torch. See `reader.py`.
+"""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from replaybench.settings.options import Affects
+
+
+@dataclass(frozen=True)
+class Parent:
+    """How a method's run serves as the starting point of others."""
+
+    shares: tuple[Affects, ...]
+    """It takes its child's settings of these kinds, and no others, so most children share one."""
+    segments: int = 0
+    """How many of the child's first segments it trains. If any, the child also gets its head."""
+    wanted_by: str | None = None
+    """A setting that makes any run start from it. Otherwise a method names it in `uses`."""
+    renames: dict[str, str] = field(default_factory=dict)
+    """Its settings that come from other settings of the child."""
+
+
+@dataclass(frozen=True)
+class About:
+    label: str
+    """The name in tables and figures."""
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Settings to use unless the user gives them."""
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """Settings that the part dictates. Cells that differ only in these are one run."""
+    needs_tasks: bool = False
+    """It must be told when the task changes, so it cannot learn from a blurry stream."""
+    sees_segment: bool = False
+    """It is handed the whole current segment, even on a one-pass schedule."""
+    final_only: bool = False
+    """It has no model until the stream ends, so it is scored only then."""
+    passes: float | None = None
+    """Forward passes per sample, a backward pass counting two. A method's `tflops` follows this,
+    if its paper has such a convention; otherwise it is what the run really spent."""
+    uses: tuple[str, ...] = ()
+    """Other methods' files whose options it reads."""
+    stage: bool = False
+    """Its options replace the settings of the same names, as a parent's must."""
+    predicts_with_head: bool = True
+    needs_images: bool = False
+    """It cannot work on stored features."""
+
+    staged: bool = False
+    """A selector that chooses its memory when a segment ends."""
+    pool: int = 0
+    """A selector's further slots, by default, as a multiple of the buffer. 2 if it is staged."""
+    needs_features: bool = False
+    """A selector that reads a frozen encoder's features."""
+    needs_linear_head: bool = False
+
+    _: KW_ONLY
+    schedule: Literal["streamed", "budgeted", "joined", "per_task"] = "streamed"
+    """How a segment becomes a method's batches. See `core/schedules.py`."""
+    host: str | None = None
+    """It wraps another method: this one, unless its option `host` names another."""
+    parent: Parent | None = None
+    provides: tuple[str, ...] = ()
+    """What other parts may count on. A scenario's are in `settings/stream.py`."""
+    requires: tuple[str, ...] = ()
+    """What a selector needs its method to provide."""
+    needs_times: bool = False
+    within_task: bool = False
+    """Its loss ranks only the classes of the present task, so it cannot learn a task of one."""
+    within_batch: bool = False
+    """Without replay, its loss ranks only the classes of the incoming batch."""
+    means_of_buffer: bool = False
+    """It predicts by its exemplars' class means, so never a class that has no exemplar."""
+    scratch: tuple[str, ...] = ()
+    """Attributes that each step overwrites. Like gradients, they are no part of its memory."""
+    inputs: tuple[str, ...] = ()
+    """Files, folders, patterns and "$VARIABLES" that it reads in a way that cannot be seen, such
+    as by a computed path that compiled code opens. A change in one trains its runs again."""
+    lower_is_better: bool = False
+    decimals: int = 1
+    """These two are a metric's."""
+    ceiling: bool = False
+    """A scenario whose runs are an upper bound, and no rival of the others."""
+    augments: bool = False
+    """It augments images itself, so the augmentation's settings act even without `augment`."""
+    tiny: dict[str, Any] = field(default_factory=dict)
+    """Settings with which `replaybench check` can exercise it within seconds."""
+    colour: str | None = None
+    """In figures, such as "#0072b2"."""
+    refuse: Callable[[Any, int], str | None] | None = field(default=None, compare=False)
+    """Given the settings and the number of classes: why they cannot work, and the cure."""
+    work: Callable[[Any, float], float] | None = field(default=None, compare=False)
+    """Given the settings and the number of samples: its forward passes, for estimates of time."""
+    holds: Callable[[Any, int], float] | None = field(default=None, compare=False)
+    """Given the settings and the number of classes: the most bytes that it holds beside its
+    network and buffer. A cluster job asks for that much more memory."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.inputs, str):
+            object.__setattr__(self, "inputs", (self.inputs,))
+        object.__setattr__(self, "inputs", tuple(map(str, self.inputs)))
+        if self.staged and not self.pool:
+            object.__setattr__(self, "pool", 2)
+
+    @property
+    def behaviour(self) -> list[Any]:
+        """What can change a run's record other than through its settings."""
+        inherited = self.parent.segments if self.parent else 0
+        return [self.schedule, self.sees_segment, self.final_only, self.passes, inherited]
+
+
+NO_BUFFER = {"buffer": 0, "replay_batch_size": 0, "selector": "reservoir"}
+GROWING = {"predict_over": "seen", "warm_first_task": False}
+"""What a method that derives from `Growing` fixes."""
+POOLED = {"selection": "pooled"}
+
+
+def with_family(label: str, family: dict[str, Any], own: dict[str, Any]) -> About:
+    """What a family declares, with a member's additions. Their dictionaries are merged."""
+    merged = {key: family.get(key, {}) | own.get(key, {}) for key in ("defaults", "fixed", "tiny")}
+    return About(label, **(family | own | merged))

@@ -1,0 +1,100 @@
+"""Tell the user's files from those of Python, its libraries and the system."""
+
+import functools
+import os
+import re
+import site
+import sys
+import sysconfig
+import tempfile
+from importlib.machinery import ModuleSpec
+from pathlib import Path
+
+from replaybench.provenance.imports import PACKAGE
+
+SYSTEM = "/dev /etc /usr /lib /bin /System ~/.cache ~/.config ~/.local ~/.nv ~/.triton"
+CACHES = "XDG_CACHE_HOME", "HF_HOME", "HF_HUB_CACHE", "TORCH_HOME", "MPLCONFIGDIR"
+SCRATCH = ".work", "data/stores", "data/streams", "data/features"
+NEVER_RELOADED = "replaybench torch torchvision numpy pydantic safetensors".split()
+"""These stay as this process has imported them, even if they are installed from a checkout."""
+
+
+class Places:
+    """Where libraries keep their code and their own files, as seen from one project."""
+
+    def __init__(self, root: Path):
+        paths = sysconfig.get_paths()
+        python = [paths[key] for key in ("stdlib", "platstdlib", "scripts")]
+        python += [entry for entry in sys.path if entry.endswith(".zip")]
+        storage = [*map(os.path.expanduser, SYSTEM.split()), *map(os.environ.get, CACHES)]
+        storage += [tempfile.gettempdir(), *(str(root / name) for name in SCRATCH)]
+        self._installed = _prefixes(package_folders(), root)
+        self._python = _prefixes([*python, str(PACKAGE)], root)
+        self._storage = _prefixes([folder for folder in storage if folder], root)
+
+    def is_users_code(self, path: Path | str) -> bool:
+        """Whether a module or package at this absolute path is the user's, installed or not."""
+        text = f"{path}{os.sep}"
+        for folder in self._installed:
+            if text.startswith(folder):
+                top = text.removeprefix(folder).partition(os.sep)[0].partition(".")[0]
+                return bool(top) and top not in published_packages(folder)
+        return not text.startswith(self._python) and path != PACKAGE.parent
+
+    def is_users(self, path: Path | str) -> bool:
+        """Whether this absolute path lies outside all folders that libraries keep files in."""
+        text = f"{path}{os.sep}"
+        return self.is_users_code(path) and not text.startswith(self._storage)
+
+    def library_names(self) -> set[str]:
+        """The top-level names of all libraries that were installed from a package index."""
+        return set[str]().union(*map(published_packages, self._installed))
+
+    def location(self, spec: ModuleSpec | None) -> Path | None:
+        """A package's folder or a module's file, if it is the user's."""
+        if spec is None or spec.name.partition(".")[0] in NEVER_RELOADED:
+            return None
+        file = spec.origin if spec.has_location else None
+        found = next(iter(spec.submodule_search_locations or ()), file)
+        if found and self.is_users_code(os.path.abspath(found)):
+            return Path(os.path.abspath(found))
+        return None
+
+
+def package_folders() -> list[str]:
+    """The folders that packages are installed in, such as site-packages."""
+    found = [*site.getsitepackages(), site.getusersitepackages()]
+    for entry in sys.path:
+        if entry.endswith("-packages") or any(Path(entry).glob("*.dist-info")):
+            found.append(entry)
+    return found
+
+
+def _prefixes(folders: list[str], root: Path) -> tuple[str, ...]:
+    both = {form(folder) for folder in folders for form in (os.path.abspath, os.path.realpath)}
+    return tuple(f"{each}{os.sep}" for each in both if not root.is_relative_to(each))
+
+
+@functools.cache
+def published_packages(folder: str) -> set[str]:
+    """The top-level names in a folder of installed packages that came from a package index.
+
+    Any other was installed from a local folder or a repository, or copied there, by the user.
+    """
+    names = {*NEVER_RELOADED, "__pycache__", "sitecustomize"}
+    for info in Path(folder).glob("*-info"):
+        is_local = re.search(r'"file:|"vcs_info"', _text(info / "direct_url.json"))
+        if not is_local or "conda" in _text(info / "INSTALLER"):
+            listed = _text(info / "RECORD") or _text(info / "top_level.txt")
+            names.update(re.findall(r"\n(\w+)", f"\n{listed}"), [info.name.partition("-")[0]])
+    return names
+
+
+def _text(file: Path) -> str:
+    return file.read_text("utf-8") if file.is_file() else ""
+
+
+def find_elsewhere(name: str) -> ModuleSpec | None:
+    """Find a top-level module as Python would if it had not imported it yet."""
+    finders = (finder for finder in sys.meta_path if not hasattr(finder, "serves_plugins"))
+    return next(filter(None, (finder.find_spec(name, None) for finder in finders)), None)

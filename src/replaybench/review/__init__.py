@@ -1,1 +1,0 @@
-"""What a reviewer is given, and how they check it."""

@@ -1,0 +1,297 @@
+"""Train one run in a fresh process, so that nothing that a user's plugin does reaches another run.
+
+`RunProcess` is the worker's side, and `main` is what the new process runs. That sends its log
+records and then its outcome, and stops at a checkpoint if the worker sends it anything.
+"""
+
+import atexit
+import contextlib
+import dataclasses
+import functools
+import importlib
+import io
+import logging
+import os
+import pickle
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any, NoReturn
+
+from replaybench.core.inputs import Images
+from replaybench.errors import ReplaybenchError, explain
+from replaybench.plan.runs import Run
+from replaybench.plugins import registry
+from replaybench.provenance.codehash import code_hash
+from replaybench.provenance.imports import FOLDERS
+from replaybench.provenance.revision import core_edits
+from replaybench.provenance.user_files import Copy
+from replaybench.runner import fork_server
+from replaybench.runner.devices import keep_freed_memory
+from replaybench.runner.failures import FailureLog
+from replaybench.runner.paths import RunPaths
+from replaybench.runner.session import RunSession
+from replaybench.runner.watch import Watchdog
+from replaybench.util.console import stop_request
+from replaybench.util.processes import end_now
+
+Send = Callable[[str, Any], None]
+
+
+class ProcessDiedError(ReplaybenchError):
+    """A run's process ended without saying how the run did."""
+
+    def __init__(self, status: int):
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
+        super().__init__(f"its process died ({how}){hint}")
+        self.status = status
+
+
+class StoppedError(ReplaybenchError):
+    """A signal has stopped a run's process, which has saved the run if it could."""
+
+    def __init__(self, number: int):
+        super().__init__(f"it was stopped ({signal.strsignal(number)})")
+        self.signal = number
+
+
+@dataclass
+class Request:
+    """All that the new process needs to know of its run."""
+
+    paths: RunPaths
+    sharing: bool
+    eager: bool
+    setbacks: FailureLog | None
+    """If given, nobody sits at the run: its output goes to its log, and a hang is noted here."""
+    deadline: float | None
+    root: Path
+    plugins: dict[str, list[str]]
+    copy: Copy
+    processes_on_gpu: int
+    redirected: list[str]
+    """The caller's streams that are not its process's, as in a notebook."""
+
+
+class RunProcess:
+    """A run that is being trained in a process of its own. A worker uses it like a `RunSession`."""
+
+    def __init__(
+        self,
+        paths: RunPaths,
+        sharing: bool,
+        eager: bool,
+        setbacks: FailureLog | None,
+        deadline: float | None,
+    ):
+        self.paths = paths
+        self._outcome: tuple[str, Any] = "died", None
+        self.share_done = self.share_timed = self.busy_seconds = 0.0
+        files, plugins = registry.user_files(), dict[str, list[str]]()
+        if any(run.user_plugins for run in (paths.run, *paths.run.ancestors)):
+            for kind, path in registry.own_files_by_kind():
+                plugins.setdefault(f"{kind}s", []).append(str(path))
+        streams = "stdout", "stderr"
+        redirected = [n for n in streams if getattr(sys, n) is not getattr(sys, f"__{n}__")]
+        request = Request(
+            *(paths, sharing, eager, setbacks, deadline),
+            *(files.root, plugins, files.copy, Images.processes, redirected),
+        )
+        _RequestPickler(pickled := io.BytesIO()).dump(request)
+        self._run, self._status = fork_server.fork()
+        self._run.send((os.getcwd(), dict(os.environ), sys.path))
+        self._run.send_bytes(pickled.getvalue())
+
+    def wait(self, seconds: float | None) -> None:
+        """Wait until the process has something to say, for this long at most."""
+        wait([self._run, self._status], seconds)
+
+    def advance(self) -> bool:
+        """Pass on the process's messages. Return whether the run has ended, or raise its error."""
+        has_exited = self._status.poll()
+        with contextlib.suppress(EOFError, ConnectionResetError):
+            while self._run.poll():
+                kind, content = self._run.recv()
+                if kind == "log":
+                    name, level, message = content
+                    logging.getLogger(name).log(level, "%s", message)
+                elif kind in ("stdout", "stderr"):
+                    getattr(sys, kind).write(content)
+                elif kind == "progress":
+                    self.share_done, self.share_timed, self.busy_seconds = content
+                else:
+                    self._outcome = kind, content
+        if not has_exited:
+            return False
+        kind, content = self._outcome
+        if kind == "error":
+            raise _rebuilt(*content)
+        if kind == "signal":
+            raise StoppedError(content)
+        if kind == "died":
+            raise ProcessDiedError(self._exit_status())
+        return True
+
+    def stop(self) -> None:
+        """Have the run saved, and wait for its process to end."""
+        with contextlib.suppress(OSError):
+            self._run.send("stop")
+        with contextlib.suppress(StoppedError):
+            while not self.advance():
+                self.wait(None)
+
+    def close(self) -> None:
+        """Kill the process and all that it has started, if it is still there."""
+        self._run.close()
+        self._status.close()
+
+    def _exit_status(self) -> int:
+        try:
+            return int(self._status.recv())
+        except (EOFError, ConnectionResetError):
+            return -signal.SIGKILL
+
+
+class _RequestPickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        """A run goes without what it has cached, which may hold the user's classes."""
+        if not isinstance(value, Run):
+            return NotImplemented
+        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return functools.partial(Run, **fields), ()
+
+
+def warm_up() -> None:
+    """In the fork server: do once the slow work that every run would otherwise repeat."""
+    importlib.import_module("torch._dynamo")  # which the first optimiser imports
+    core_edits()
+    code_hash(*(part.path for kind in FOLDERS for part in registry.every(kind).values()))
+    registry.user_files().places.library_names()
+
+
+def main(connection: Connection) -> NoReturn:
+    """Train the run that a `RunProcess` asks for, tell it the outcome, and end the process."""
+    lock = threading.RLock()
+
+    def send(kind: str, content: Any) -> None:
+        with lock, contextlib.suppress(OSError):
+            connection.send((kind, content))
+
+    process = os.getpid()
+    try:
+        folder, variables, sys.path[:] = connection.recv()
+        os.chdir(folder)
+        os.environ.clear()
+        os.environ.update(variables)
+        sys.path_importer_cache.clear()
+        atexit._clear()
+        request = connection.recv()
+        with stop_request(when_closed=connection.fileno()) as stop:
+            try:
+                _train(request, stop, send)
+                send("ended", None)
+            except BaseException as error:
+                if os.getpid() != process:  # a fork that the plugin made is ending
+                    os._exit(int(not isinstance(error, SystemExit) or bool(error.code)))
+                send("error", _described(error))
+    except SystemExit as ending:  # with which `stop_request` answers a signal
+        send("signal", int(ending.code or 0) - 128)
+    except BaseException as error:
+        send("error", _described(error))
+    with contextlib.suppress(Exception):
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+        sys.stderr.flush()
+    end_now(0)
+
+
+def _train(request: Request, stop: threading.Event, send: Send) -> None:
+    paths, watchdog = request.paths, None
+    if request.setbacks:
+        minutes = paths.project.machine.hang_minutes
+        watchdog = Watchdog(None, request.setbacks, minutes, request.deadline)
+        watchdog.setLevel(logging.CRITICAL)  # the worker writes our messages to the log
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that `input()` fails, and does not hang
+    else:
+        for name in request.redirected:
+            setattr(sys, name, _ForwardedStream(name, send))
+    logger = logging.getLogger("replaybench")
+    logger.handlers, logger.propagate = [_ForwardingHandler(send)], False
+    logger.setLevel(logging.DEBUG)
+    keep_freed_memory()
+    Images.processes = request.processes_on_gpu
+    registry.adopt(request.root, request.plugins, request.copy)
+    recorder = registry.recorder_for(registry.of_run(paths.run.settings))
+    atexit.register(recorder.close)
+    _until_exit.enter_context(recorder.recording())
+    if watchdog:
+        _until_exit.enter_context(watchdog.on(paths, watched=False))  # it may wait for data
+    session = RunSession(paths, request.sharing, request.eager, recorder)
+    try:
+        while not session.ended:
+            if watchdog:
+                watchdog.begin_step(paths)
+            if stop.is_set():
+                session.stop()
+                return
+            session.advance()
+    finally:
+        send("progress", (session.share_done, session.share_timed, session.busy_seconds))
+
+
+_until_exit = contextlib.ExitStack()
+"""Never closed, so that a plugin's threads and exit handlers still find its modules."""
+
+
+class _ForwardingHandler(logging.Handler):
+    def __init__(self, send: Send):
+        super().__init__()
+        self._send = send
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._send("log", (record.name, record.levelno, self.format(record)))
+
+
+class _ForwardedStream(io.TextIOBase):
+    def __init__(self, name: str, send: Send):
+        self._name, self._send = name, send
+
+    def write(self, text: str) -> int:
+        self._send(self._name, text)
+        return len(text)
+
+    def fileno(self) -> int:
+        return 1 if self._name == "stdout" else 2
+
+
+def _described(error: BaseException) -> tuple[Any, ...]:
+    """An error in a form that the worker can rebuild without importing the user's code."""
+    modules = "builtins", "torch", "replaybench.errors"
+    kind = next(each for each in type(error).__mro__ if each.__module__ in modules)
+    names = {k: v for k, v in vars(error).items() if k in ("needed", "made_from")}
+    if isinstance(error, OSError):
+        names["errno"] = error.errno
+    names["explanation"] = explain(error)
+    if not isinstance(error, ReplaybenchError):
+        names["__notes__"] = [
+            f"In the run's process:\n{''.join(traceback.format_exception(error))}"
+        ]
+    cause = _described(error.__cause__) if error.__cause__ else None
+    return kind, str(error), names, cause
+
+
+def _rebuilt(kind: Any, message: str, names: dict[str, Any], cause: Any) -> BaseException:
+    if issubclass(kind, UnicodeError | BaseExceptionGroup):  # which a message cannot make
+        kind = RuntimeError
+    error: BaseException = kind.__new__(kind)
+    error.args = (message,)
+    for name, value in names.items():
+        setattr(error, name, value)
+    error.__cause__ = _rebuilt(*cause) if cause else None
+    return error

@@ -1,0 +1,45 @@
+"""What a call tells its user: what is expected to fit in its time, and what went wrong."""
+
+from collections import defaultdict
+
+from replaybench.config.project import Project
+from replaybench.plan.grid import Plan
+from replaybench.plan.pending import QueuedRun, still_to_do
+from replaybench.plan.records import Records
+from replaybench.plan.speed import Speed
+from replaybench.runner.failures import FAILED, FailureLog
+from replaybench.util.console import duration
+
+
+def forecast(plan: Plan, queue: list[QueuedRun], speed: Speed, seconds: float, units: int) -> str:
+    """`units` is the number of GPUs, or of CPU workers."""
+    total, fitting = 0.0, 0
+    for queued in queue:
+        own = speed.seconds(plan.runs[queued.options[0]])
+        total += own / units
+        fitting += max(total, own) <= seconds
+    rate = "this machine's measured rate" if speed.is_measured else "a nominal rate"
+    return (
+        f"{len(queue)} runs are to do. At {rate}, about {fitting} fit in {duration(seconds)}, "
+        f"and all would take {duration(total)}."
+    )
+
+
+def progress(records: Records, queue: list[QueuedRun]) -> str:
+    left = len(still_to_do(records, queue))
+    advice = " The same command goes on from here." if left else ""
+    return f"{len(queue) - left} runs have ended, and {left} are left.{advice}"
+
+
+def failures(project: Project, setbacks: FailureLog) -> list[str]:
+    """A line for each cause, with the first run or job that it ended, and its log."""
+    by_cause = defaultdict(list)
+    for name, cause in setbacks.read(FAILED).items():
+        by_cause[name.partition("/")[0] if "/" in name else name.split("-")[1], cause].append(name)
+    lines = []
+    for (_, cause), (name, *others) in by_cause.items():
+        more = f" and {len(others)} more" if others else ""
+        log = project.log(name)
+        where = f" Its log: {log.relative_to(project.root)}" if log.exists() else ""
+        lines.append(f"{name}{more} failed: {cause.rstrip('.')}.{where}")
+    return lines

@@ -1,0 +1,1 @@
+"""What the Snakemake rules and the DVC stages call."""
