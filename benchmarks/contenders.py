@@ -59,7 +59,7 @@ class Replaybench(Contender):
         from replaybench.data.cache import DatasetCache
         from replaybench.engine.loop import Training
         from replaybench.plugins import registry
-        from replaybench.runner.devices import DeviceSlot, choose_mode, keep_freed_memory
+        from replaybench.runner.devices import DeviceContext, choose_mode, keep_freed_memory
         from replaybench.settings.datasets import DATASETS
         from replaybench.streams.build import build_stream
 
@@ -73,7 +73,7 @@ class Replaybench(Contender):
             given = {"method": "er_ace", "anytime": "none", "tasks": 1, "seed": seed, **settings}
             own = resolve(given, DATASETS["cifar10"])
             stream = build_stream(own, store.labels["train"], store.labels["test"])
-            slot = DeviceSlot(choose_mode(machine, own))
+            slot = DeviceContext(choose_mode(machine, own))
             with slot.entered():
                 training = Training(
                     own, store, stream, self.device, slot.mode.execution, sharing=True

@@ -25,10 +25,10 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import load_config
 from replaybench.runner.gpus import usable_gpus
+from replaybench.runner.job_plan import WHOLE_QUEUE, JobPlan
 from replaybench.runner.prepare import ensure_stream
 from replaybench.runner.priority import cheapest_verdict_first
 from replaybench.runner.supervisor import supervise, workers_for
-from replaybench.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.util.console import show_messages
 
 
@@ -77,7 +77,7 @@ def main() -> None:
         queue = cheapest_verdict_first(records, Speed(project.machine, "cuda" if gpus else "cpu"))
         start = time.time()
         deadline = start + 60 * arguments.minutes if arguments.minutes else None
-        WorkPlan(records.plan, jobs={WHOLE_QUEUE: queue}, deadline=deadline).save(project.work)
+        JobPlan(records.plan, jobs={WHOLE_QUEUE: queue}, deadline=deadline).save(project.work)
         workers = workers_for(project.machine, gpus, core_count())
         supervise(workers, project.work, WHOLE_QUEUE, deadline, threading.Event())
         report(Records(project, records.plan), (time.time() - start) / 60)

@@ -77,7 +77,7 @@ class OwnProject:
     def build(self, meanwhile=None):
         """Each cell's W, by seed. `meanwhile` is called once, between the first two runs."""
         records = self.records()
-        queue = Queue(records, runs_left(records), setbacks := FailureLog())
+        queue = Queue(records, runs_left(records), failures := FailureLog())
         self.trained = [records.plan.runs[queued.options[0]] for queued in queue.left]
         with frozen(records, self.root / ".work" / "copy"):
             worker = Worker(queue)
@@ -86,7 +86,7 @@ class OwnProject:
                     pass
                 meanwhile()
             worker.run(threading.Event())
-            self.failures = setbacks.read(FAILED)
+            self.failures = failures.read(FAILED)
             tune_finished_searches(records := Records(records.project, records.plan))
             stages.write_data(records, self.root / "reports" / "s")
             (study,) = gather(records)

@@ -8,12 +8,12 @@ from replaybench.config.project import SMOKE
 from replaybench.util.console import short_errors
 from replaybench.util.environment import settle_environment
 from replaybench.workflow import resources as asks
-from replaybench.workflow.call import Call
-from replaybench.workflow.rules import RuleInputs
+from replaybench.workflow.build import Build
+from replaybench.workflow.rule_inputs import RuleInputs
 
 settle_environment()
 with short_errors():
-    call = Call(config, workflow)
+    call = Build(config, workflow)
     needs = RuleInputs(call)
 
 SUITE = call.plan.name

@@ -189,14 +189,14 @@ def train_one(
     queue = Queue.of(project, [planned], folders)
     (paths := queue.paths(planned)).require_own_folder()
     result = paths.result
-    if not paths.deliver() or again:
+    if not paths.reuse_result() or again:
         queue.records.again.update([planned.name] * again)
         if planned.user_plugins:
             fork_server.start_early()
         from replaybench.plan.freeze import frozen
         from replaybench.runner.worker import Worker
 
-        with frozen(queue.records, project.work / "calls" / uuid.uuid4().hex[:8]):
+        with frozen(queue.records, project.work / "builds" / uuid.uuid4().hex[:8]):
             Worker(queue).run(stop or threading.Event())
             result = queue.paths(planned).result
     return read_record(result) if result.exists() and not (stop and stop.is_set()) else {}

@@ -102,7 +102,7 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
             "workflow.__main__, replaybench.runner.worker",
             "snakemake dvc mlflow pandas seaborn",
         ),
-        ("cli, replaybench.workflow.rules", "torch numpy pandas"),
+        ("cli, replaybench.workflow.rule_inputs", "torch numpy pandas"),
         ("workflow.__main__", "torch numpy"),
         (
             "report.stages, replaybench.report.figures.summaries",

@@ -8,7 +8,7 @@ from own_project import FAST, method
 import replaybench
 from examples import write_examples
 from replaybench.errors import ReplaybenchError
-from replaybench.tracking.view import _metrics
+from replaybench.tracking.mlflow_sync import _metrics
 
 SMALL = FAST | {"backbone": "two_layers", "train_per_class": 40, "predict_over": "seen"}
 ARC_OFF = {"adapter": "arc", "arc.beta": 1, "arc.gamma": 0}

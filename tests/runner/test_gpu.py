@@ -9,7 +9,7 @@ from support import CONTRACTS, Lab, flat_weights, train_all
 from replaybench.config.project import Project
 from replaybench.core.graphs import cuda_graph
 from replaybench.methods.online.er import ER
-from replaybench.runner.devices import DeviceSlot, Mode
+from replaybench.runner.devices import DeviceContext, Mode
 from replaybench.runner.paths import RunPaths
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -47,7 +47,7 @@ def test_a_run_is_captured_and_does_not_depend_on_its_companions(train, lab, nam
 
 def moved(lab, device, execution, steps, restore_at=None):
     settings = LONGER | {"method": "er_ace", "augment": True, "lr": 1e-4}
-    with DeviceSlot(Mode(device, execution, 1)).entered():
+    with DeviceContext(Mode(device, execution, 1)).entered():
         training = lab.training(execution, device, **settings)
         start = flat_weights(training.model)
         if restore_at:
@@ -95,7 +95,7 @@ def test_a_step_that_draws_from_torch_is_eager_and_repeatable(train, monkeypatch
 
 def test_a_failed_capture_leaves_the_process_usable():
     """Last, since the tests after it would suffer if it did not."""
-    with DeviceSlot(Mode("cuda", "captured", 1)).entered():
+    with DeviceContext(Mode("cuda", "captured", 1)).entered():
         x = torch.ones(3, device="cuda")
         with pytest.raises(RuntimeError):
             cuda_graph(lambda vector: vector.sum().item(), x)

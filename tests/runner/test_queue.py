@@ -21,16 +21,16 @@ from replaybench.plan.speed import Speed
 from replaybench.plan.status import not_run
 from replaybench.plan.studies import load_config
 from replaybench.runner import doctor
+from replaybench.runner.benchmark import Trial
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 from replaybench.runner.priority import cheapest_verdict_first
 from replaybench.runner.queue import Queue
 from replaybench.runner.supervisor import WorkerProcess
-from replaybench.runner.trials import Trial
 from replaybench.runner.worker import Worker
 from replaybench.settings.datasets import DATASETS, Dataset
 from replaybench.util.files import cache_folder
 from replaybench.workflow import resources
-from replaybench.workflow.call import Call
+from replaybench.workflow.build import Build
 
 CHECKPOINTS = ".work/checkpoints/*.safetensors"
 
@@ -53,7 +53,7 @@ def called(**config):
     """As Snakemake would make it, with no targets."""
     asked = SimpleNamespace(targets=(), forcerun=(), forceall=False, forcetargets=False)
     cores = SimpleNamespace(cores=1)
-    return Call(
+    return Build(
         config, SimpleNamespace(resource_settings=cores, remote_exec=False, dag_settings=asked)
     )
 
@@ -124,10 +124,10 @@ def test_data_or_weights_that_cannot_be_had_are_listed_and_stop_nothing_else(pro
     cells = [{"dataset": "pets"}, {"dataset": "cloc"}, {"selector": "cares", "encoder": "no/model"}]
     write_study(project, settings={"max_steps": 1}, include=cells, seeds=2)
     Worker(queue := queue_of(project)).run(threading.Event())
-    assert len(list(project.glob("reports/mine/records/*"))) == 2 and not queue.setbacks.read(
+    assert len(list(project.glob("reports/mine/records/*"))) == 2 and not queue.failures.read(
         FAILED
     )
-    lines = not_run(plan := queue.records.plan) + not_run(plan, queue.setbacks.read(UNAVAILABLE))
+    lines = not_run(plan := queue.records.plan) + not_run(plan, queue.failures.read(UNAVAILABLE))
     assert all(line.startswith("Cells of tiny cannot run") for line in lines)
     cures = "sources: {cloc: PATH}", "in 'encoder_weights'", "Put pets.zip"
     assert [cure in line for cure, line in zip(cures, lines, strict=True)] == [True] * 3
@@ -144,17 +144,17 @@ def test_a_diverged_trial_loses_its_search_and_is_not_trained_again(project):
 
 @pytest.mark.parametrize(("gpu", "deaths"), [(None, 1), ("0", 2)])
 def test_a_death_fails_the_run_in_hand_but_on_a_gpu_only_after_an_eager_try(tmp_path, gpu, deaths):
-    worker, setbacks = WorkerProcess(gpu), FailureLog(tmp_path)
+    worker, failures = WorkerProcess(gpu), FailureLog(tmp_path)
     worker.in_hand, worker.process = tmp_path / "hand", SimpleNamespace(returncode=-signal.SIGABRT)
     worker.in_hand.write_text("digits-er-b1   ")
     for _ in range(deaths):
-        assert setbacks.read(FAILED) == {} and worker.goes_on(setbacks)
-    assert setbacks.read(FAILED) == {"digits-er-b1": "its process died (Aborted)"}
+        assert failures.read(FAILED) == {} and worker.goes_on(failures)
+    assert failures.read(FAILED) == {"digits-er-b1": "its process died (Aborted)"}
     assert not worker.cautious
     worker.in_hand.write_text(" ")
-    assert worker.goes_on(setbacks) and worker.goes_on(setbacks)
+    assert worker.goes_on(failures) and worker.goes_on(failures)
     with pytest.raises(ReplaybenchError, match="keeps dying"):
-        worker.goes_on(setbacks)
+        worker.goes_on(failures)
 
 
 def test_runs_that_share_a_gpu_are_not_joined_by_one_that_would_leave_them_unfinished(
@@ -173,7 +173,7 @@ def test_runs_that_share_a_gpu_are_not_joined_by_one_that_would_leave_them_unfin
 
 def test_cluster_jobs_ask_for_no_more_than_the_time_limit(project, monkeypatch):
     write_study(project, settings={"epochs": 10**8})
-    monkeypatch.setenv("REPLAYBENCH_CALL", "")
+    monkeypatch.setenv("REPLAYBENCH_BUILD", "")
     for limit, variable in (24 * 60, ""), (90, "90"):
         monkeypatch.setenv("REPLAYBENCH_JOB_MINUTES", variable)
         call = called()
@@ -186,7 +186,7 @@ def test_cluster_jobs_ask_for_no_more_than_the_time_limit(project, monkeypatch):
 def test_cluster_jobs_ask_for_the_memory_of_large_matrices(
     project, monkeypatch, method, width, matrix_mb
 ):
-    monkeypatch.setenv("REPLAYBENCH_CALL", "")
+    monkeypatch.setenv("REPLAYBENCH_BUILD", "")
 
     def asked(width):
         settings = METHODS[method] | {f"{method}.width": width}
@@ -247,11 +247,11 @@ def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
 
 
 def test_a_run_that_the_system_kills_on_a_cpu_has_one_more_try(tmp_path):
-    worker, setbacks = WorkerProcess(None), FailureLog()
+    worker, failures = WorkerProcess(None), FailureLog()
     worker.in_hand, worker.process = tmp_path / "run", SimpleNamespace(returncode=-signal.SIGKILL)
     worker.in_hand.write_text("large")
-    assert worker.goes_on(setbacks) and not setbacks.read(FAILED)
-    assert worker.goes_on(setbacks) and "want of memory" in setbacks.read(FAILED)["large"]
+    assert worker.goes_on(failures) and not failures.read(FAILED)
+    assert worker.goes_on(failures) and "want of memory" in failures.read(FAILED)["large"]
 
 
 class PretendTrial(Trial):

@@ -11,7 +11,7 @@ from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
-from replaybench.tracking.versions import hand_over, run_stage
+from replaybench.tracking.dvc_stages import hand_over, run_stage
 
 OWN = "methods/margin_replay.py"
 

@@ -14,13 +14,13 @@ from replaybench.config.project import Project
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
 from replaybench.util.environment import settle_environment
-from replaybench.workflow import stages
+from replaybench.workflow import jobs
 
 
 def test_a_fault_of_snakemake_itself_is_shown(workflow):
     workflow.study()
     workflow.edit("Snakefile", "REPORT,", '"no rule makes this",')
-    assert "no rule makes this" in workflow.call("replaybench", "build", fails=True)
+    assert "no rule makes this" in workflow.build("replaybench", "build", fails=True)
 
 
 def test_a_full_disk_is_named_though_no_log_can_say_so(project, monkeypatch):
@@ -49,7 +49,7 @@ def test_the_display_has_the_last_line_of_a_download_under_way(tmp_path):
 
 def test_data_without_a_download_or_a_copy_is_skipped(workflow):
     workflow.study(settings={"tasks": 2}, grid={"dataset": ["digits", "pacs"]})
-    output = workflow.call("replaybench", "build", "--cores", "1")
+    output = workflow.build("replaybench", "build", "--cores", "1")
     assert output.count("pacs has no stable download") == 1
     assert [record["settings"]["dataset"] for record in workflow.records()] == ["digits"]
 
@@ -59,7 +59,7 @@ def test_a_large_suite_goes_to_mlflow_in_the_background(project, monkeypatch):
     records, started = Records(Project(project), checked_plan(Project(project), None)), []
     monkeypatch.setattr(records, "has_ended", lambda name: True)
     monkeypatch.setattr(subprocess, "Popen", lambda words, **_: started.append(words[-2:]))
-    stages.track(records)
+    jobs.track(records)
     assert started == [["track", "mine"]] and not (project / "mlflow.db").exists()
 
 

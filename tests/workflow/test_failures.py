@@ -58,7 +58,7 @@ def check_last_lines(workflow, output, names):
 def test_a_crash_an_exit_a_hang_and_an_error_stop_no_other_run(workflow):
     with_methods(workflow, FAULTS, search={"methods": {"er": {"lr": [0.01, 0.02]}}, "seeds": 1})
     command = "replaybench", "build", "--cores", "1"
-    output = workflow.call(*command, fails=True, REPLAYBENCH_HANG_MINUTES="1")
+    output = workflow.build(*command, fails=True, REPLAYBENCH_HANG_MINUTES="1")
     check_last_lines(workflow, output, FAULTS)
     assert sorted(r["settings"]["split"] for r in workflow.records()) == [
         "test",
@@ -80,8 +80,8 @@ def test_a_failed_run_fails_the_call(workflow, limit):
 
 def test_a_busy_hang_gets_half_a_time_box_and_its_children_end_with_it(workflow):
     with_methods(workflow, ["spin"])
-    workflow.edit("src/replaybench/runner/watch.py", "time.time()) / 2", "time.time()) / 1000")
-    workflow.edit("src/replaybench/runner/watch.py", "SECONDS = 10", "SECONDS = 6")
+    workflow.edit("src/replaybench/runner/watchdog.py", "time.time()) / 2", "time.time()) / 1000")
+    workflow.edit("src/replaybench/runner/watchdog.py", "SECONDS = 10", "SECONDS = 6")
     output = workflow.snakemake("--config", "minutes=9", fails=True)
     assert re.search(r"-spin-\S+ failed: it hung", output) and len(workflow.records()) == 1
     assert not [
@@ -112,7 +112,7 @@ def test_ctrl_c_twice_ends_a_run_that_hangs_and_leaves_no_process(workflow, verb
 def test_a_build_needs_no_home_folder_that_it_can_write(workflow):
     workflow.cold().study()
     (home := workflow.root.parent / "home").write_text("no folder can be made below a file")
-    output = workflow.call("replaybench", "build", HOME=str(home), XDG_CACHE_HOME="")
+    output = workflow.build("replaybench", "build", HOME=str(home), XDG_CACHE_HOME="")
     (record,) = workflow.records()
     assert (
         "The report is" in output

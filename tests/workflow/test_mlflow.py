@@ -17,8 +17,8 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config
 from replaybench.runner.paths import RunPaths
 from replaybench.runner.session import RunSession
-from replaybench.tracking.view import connected, sync
-from replaybench.workflow import stages
+from replaybench.tracking.mlflow_sync import connected, sync
+from replaybench.workflow import jobs
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def finished(tmp_path_factory, store):
     workflow.study(
         grid={"method": ["er", "er_ace"]}, settings={"anytime": "sampled", "anytime_every": 2}
     )
-    workflow.call("git", "init", "--quiet")
+    workflow.build("git", "init", "--quiet")
     workflow.commit()
     assert "MLflow: added 2 runs" in workflow.snakemake()
     return workflow
@@ -55,7 +55,7 @@ def shown(uri, prefix=""):
 
 
 def expected(workflow):
-    commit = workflow.call("git", "rev-parse", "HEAD").strip()
+    commit = workflow.build("git", "rev-parse", "HEAD").strip()
     return [
         (
             f"{name} buffer=30 seed=0 digits",
@@ -169,8 +169,8 @@ def test_any_error_of_mlflows_is_only_a_warning(tmp_path, monkeypatch):
 
     monkeypatch.setattr("mlflow.MlflowClient", refused)
     said = []
-    monkeypatch.setattr(stages.log, "warning", lambda _, error: said.append(str(error)))
-    stages.track(Report(tmp_path, seeds=1).file().records())
+    monkeypatch.setattr(jobs.log, "warning", lambda _, error: said.append(str(error)))
+    jobs.track(Report(tmp_path, seeds=1).file().records())
     assert len(said) == 1 and "MLflow failed: KeyError" in said[0]
 
 

@@ -15,9 +15,9 @@ from replaybench.bundle.tar_parts import write_parts
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.records import Records
 from replaybench.plan.status import not_run
+from replaybench.runner.benchmark import measured_speed
+from replaybench.runner.job_plan import WHOLE_QUEUE, JobPlan
 from replaybench.runner.priority import cheapest_verdict_first, seconds_for
-from replaybench.runner.trials import measured_speed
-from replaybench.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.util.console import duration
 from replaybench.util.files import digest, replacing, write_json
 
@@ -41,7 +41,7 @@ def export(
             *lines,
             f"{records.plan.name} has no run that is left to do, so nothing was written.",
         ]
-    work = WorkPlan(contents.portable_plan(), jobs={WHOLE_QUEUE: queue}, copy=contents.copy)
+    work = JobPlan(contents.portable_plan(), jobs={WHOLE_QUEUE: queue}, copy=contents.copy)
     files = contents.files | {"project/plan.json.gz": gzip.compress(work.to_json(), mtime=0)}
 
     required = wheels.requirements(contents.modules)

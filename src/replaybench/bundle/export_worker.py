@@ -16,11 +16,11 @@ from replaybench.plan.pending import still_to_do
 from replaybench.plan.records import Records
 from replaybench.plan.status import not_run
 from replaybench.runner import doctor, summary
+from replaybench.runner.benchmark import measured_speed
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 from replaybench.runner.gpus import usable_gpus
+from replaybench.runner.job_plan import WHOLE_QUEUE, JobPlan
 from replaybench.runner.supervisor import supervise, workers_for
-from replaybench.runner.trials import measured_speed
-from replaybench.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.util.console import short_errors, stop_request
 from replaybench.util.files import write_bytes
 
@@ -30,9 +30,9 @@ ARCHIVE_SECONDS = 2  # kept back for the last write of the archive
 
 def work(project: Project, out: Path, deadline: float | None) -> None:
     """The archive is kept up to date throughout, so that a kill loses no finished run."""
-    folder = project.work / "calls" / uuid.uuid4().hex[:8]
+    folder = project.work / "builds" / uuid.uuid4().hex[:8]
     write_bytes(folder / "plan.json", gzip.decompress((project.root / "plan.json.gz").read_bytes()))
-    plan = WorkPlan.load(folder)
+    plan = JobPlan.load(folder)
     suite, archived = plan.plan.name, [Path()]
 
     def archive() -> None:

@@ -17,9 +17,9 @@ from replaybench.plan.speed import Speed
 from replaybench.plan.status import runs_of
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 from replaybench.runner.gpus import usable_gpus
+from replaybench.runner.job_plan import WHOLE_QUEUE, JobPlan
 from replaybench.runner.priority import seconds_for
 from replaybench.runner.supervisor import supervise, workers_for
-from replaybench.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.util.console import stop_request
 
 MODE = "device", "execution", "threads", "precision"
@@ -30,7 +30,7 @@ def verify(
 ) -> Iterator[Finding]:
     """A finding for each finished run that was chosen, cheapest first."""
     deadline, project = time.time() + 60 * minutes if minutes else None, records.project
-    apart = Project(project.root, project.work / "calls" / uuid.uuid4().hex[:8])
+    apart = Project(project.root, project.work / "builds" / uuid.uuid4().hex[:8])
     suite = records.plan.suite.model_copy(update={"reuse_baselines": False})
     planned = {name: _in_recorded_mode(records, run) for name, run in records.plan.runs.items()}
     plan = replace(records.plan, suite=suite, runs=planned)
@@ -38,7 +38,7 @@ def verify(
     speed = Speed(project.machine, "cuda" if gpus else "cpu")
     queue = [QueuedRun([name]) for name in _chosen(records, studies, runs)]
     queue.sort(key=lambda queued: seconds_for(nothing, speed, [queued]))
-    work = WorkPlan(plan, jobs={WHOLE_QUEUE: queue}, deadline=deadline, apart=apart.home)
+    work = JobPlan(plan, jobs={WHOLE_QUEUE: queue}, deadline=deadline, output_root=apart.home)
     try:
         work.freeze(records, apart.home)
         with stop_request() as stop:

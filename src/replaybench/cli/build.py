@@ -22,11 +22,11 @@ from replaybench.plan.records import Records
 from replaybench.plan.smoke import LIMITS
 from replaybench.plan.status import not_run
 from replaybench.report import manifest
-from replaybench.runner.gpus import visible_gpus, why_plain
+from replaybench.runner.gpus import visible_gpus, why_no_fast_path
 from replaybench.util.console import SAVING_SECONDS
 from replaybench.util.files import cache_folder, stamp
-from replaybench.workflow.call import LAST_WORDS_VARIABLE, Request
-from replaybench.workflow.stages import track
+from replaybench.workflow.build import SUMMARY_FILE_VARIABLE, BuildConfig
+from replaybench.workflow.jobs import track
 
 LOG = "logs/snakemake.log"
 LAST_LINES = 15
@@ -35,7 +35,7 @@ LAST_LINES = 15
 def build_suite(records: Records, cores: str, minutes: float | None) -> None:
     """Train what is missing and write the report. MLflow is sent the runs last."""
     project, plan = records.project, records.plan
-    request = Request.of({"suite": plan.name, "minutes": minutes, "smoke": plan.smoke})
+    request = BuildConfig.of({"suite": plan.name, "minutes": minutes, "smoke": plan.smoke})
     if not (cores == "all" or (cores.isdecimal() and int(cores))):
         raise ReplaybenchError(f"--cores cannot be {cores}. Give a number from 1, or all.")
     if minutes is None:
@@ -43,7 +43,7 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
     stale, failure = manifest.stale_stages(records), None
     page = project.report(plan.name) / "index.html"
     if stale - {"track"} or runs_left(records):
-        if (reason := why_plain()) and runs_left(records) and not visible_gpus():
+        if (reason := why_no_fast_path()) and runs_left(records) and not visible_gpus():
             print(f"Training is on plain PyTorch, which is slower, since {reason}.")
         edited, page_stamp = manifest.set_aside(records), [str(manifest.stamp(records, "page"))]
         before = stamp(page_stamp)
@@ -80,7 +80,7 @@ def _changed_since(records: Records) -> str:
     return next((why_again(records, run) for run in runs if records.earlier(run)), "")
 
 
-def _run_workflow(records: Records, cores: str, request: Request) -> ReplaybenchError | None:
+def _run_workflow(records: Records, cores: str, request: BuildConfig) -> ReplaybenchError | None:
     import joblib
 
     root, config = records.project.root, request.model_dump(exclude_defaults=True)
@@ -92,7 +92,7 @@ def _run_workflow(records: Records, cores: str, request: Request) -> Replaybench
     with (root / LOG).open("wb") as log, tempfile.TemporaryDirectory() as scratch:
         last_words = Path(scratch, "last-words")
         variables = _writable_cache() | {"REPLAYBENCH_MLFLOW": "false"}
-        variables[LAST_WORDS_VARIABLE] = str(last_words)
+        variables[SUMMARY_FILE_VARIABLE] = str(last_words)
         workflow = subprocess.Popen(
             command, cwd=root, env=variables, stdin=subprocess.DEVNULL, stdout=log, stderr=log
         )

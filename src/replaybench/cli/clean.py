@@ -21,8 +21,8 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.status import runs_of
 from replaybench.plan.studies import Suite, load_config
 from replaybench.plugins import registry
+from replaybench.runner.linked_folders import other_project_in
 from replaybench.runner.paths import RunPaths
-from replaybench.runner.sharing import other_project_in
 from replaybench.settings import as_stored
 from replaybench.util import marks
 

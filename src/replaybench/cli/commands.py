@@ -24,7 +24,7 @@ from replaybench.plan.studies import adopt_user_plugins, load_config
 from replaybench.plugins import registry
 from replaybench.settings import DEFAULTS, is_path, sizes
 from replaybench.settings.datasets import DATASETS
-from replaybench.tracking import versions
+from replaybench.tracking import dvc_stages
 from replaybench.util.console import short_errors, stop_request
 from replaybench.util.environment import settle_environment
 from replaybench.util.yamlfile import parse_yaml
@@ -149,7 +149,7 @@ def plan(
 def stage(name: Annotated[str, typer.Argument(help="local or plan.")]) -> None:
     """One of the first stages of dvc.yaml."""
     with short_errors():
-        versions.run_stage(name, Project.here())
+        dvc_stages.run_stage(name, Project.here())
 
 
 @app.command()
@@ -296,7 +296,7 @@ def watch(
     once: Annotated[bool, typer.Option("--once", help="Update once, and stop.")] = False,
 ) -> None:
     """Keep MLflow's curves up to date while a suite trains. Ctrl-C ends it."""
-    from replaybench.tracking.live import refresh
+    from replaybench.tracking.mlflow_live import refresh
 
     with short_errors(), stop_request() as stop:
         records = _records(suite)
@@ -308,7 +308,7 @@ def watch(
 @app.command()
 def track(suite: SuiteName = None) -> None:
     """Send MLflow the suite's finished runs that it lacks."""
-    from replaybench.tracking.view import sync
+    from replaybench.tracking.mlflow_sync import sync
 
     with short_errors():
         sync(_records(suite))

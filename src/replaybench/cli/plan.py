@@ -12,7 +12,7 @@ from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
 from replaybench.plan.status import not_run, study_status
 from replaybench.report.summary import unsettled_claims
-from replaybench.runner.trials import measured_speed
+from replaybench.runner.benchmark import measured_speed
 from replaybench.util.console import disk_size, duration
 
 MOST_STUDIES, MOST_CLAIMS = 20, 5

@@ -5,7 +5,7 @@ from pathlib import Path
 from replaybench.config.project import SHIPPED
 from replaybench.errors import ReplaybenchError
 from replaybench.provenance.imports import PACKAGE
-from replaybench.tracking.versions import add_rules
+from replaybench.tracking.dvc_stages import add_rules
 from replaybench.util.files import write_bytes
 
 TEMPLATE = PACKAGE / "cli" / "template"

@@ -25,17 +25,17 @@ def task_file(task: int) -> str:
 @dataclass(frozen=True)
 class Project:
     root: Path
-    apart: Path | None = None
+    output_root: Path | None = None
     """A folder for all that is made from the stores, so that nothing earlier is used or changed."""
 
     @property
     def home(self) -> Path:
-        return self.apart or self.root
+        return self.output_root or self.root
 
     @property
     def is_smoke(self) -> bool:
         """Whether this is the project as a smoke test sees it."""
-        return self.apart == self.root / SMOKE
+        return self.output_root == self.root / SMOKE
 
     def for_smoke(self) -> "Project":
         """The same project, with a smoke test's own caches, runs and reports."""
@@ -110,7 +110,7 @@ class Project:
     def logs(self) -> Path:
         if self.is_smoke:
             return self.root / "logs" / "smoke"
-        return self.root / "logs" / ("verify" if self.apart else "")
+        return self.root / "logs" / ("verify" if self.output_root else "")
 
     def log(self, name: str) -> Path:
         return self.logs / f"{name}.log"

@@ -60,7 +60,7 @@ def copy_package(folder: Path) -> None:
 def without_code_copy() -> dict[str, str]:
     """The environment for a process that outlives the call, whose copy of the package then goes."""
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
-    kept = (path for path in paths if not Path(path).match(".work/calls/*/code"))
+    kept = (path for path in paths if not Path(path).match(".work/builds/*/code"))
     return os.environ | {"PYTHONPATH": os.pathsep.join(kept)}
 
 

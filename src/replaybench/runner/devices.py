@@ -92,7 +92,7 @@ _idle_streams: list["torch.cuda.Stream"] = []
 """PyTorch hands out its 32 streams in turn, so a new one could be another live run's."""
 
 
-class DeviceSlot:
+class DeviceContext:
     """A run's share of the process: its threads and, on a GPU, a stream of its own."""
 
     def __init__(self, mode: Mode):

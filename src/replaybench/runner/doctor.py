@@ -14,9 +14,9 @@ from replaybench.config.machine import (
 )
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
-from replaybench.runner.gpus import is_exclusive, usable_gpus, why_plain
+from replaybench.runner.benchmark import Trial
+from replaybench.runner.gpus import is_exclusive, usable_gpus, why_no_fast_path
 from replaybench.runner.supervisor import workers_for
-from replaybench.runner.trials import Trial
 from replaybench.settings.validation import validate
 
 log = logging.getLogger(__name__)
@@ -65,7 +65,7 @@ def examine(project: Project) -> Iterator[str]:
 def layout(machine: Machine, gpus: list[str], cores: int) -> str:
     workers = len(workers_for(machine, gpus, cores))
     steps = "eager" if machine.execution == "eager" else "captured" if gpus else "compiled"
-    if not gpus and (reason := why_plain()):
+    if not gpus and (reason := why_no_fast_path()):
         steps = f"eager, since {reason}"
     if not gpus:
         return f"the CPU. Workers: {workers}; threads each: {machine.threads}; steps: {steps}."
@@ -84,7 +84,7 @@ def _check_fast_steps(machine: Machine, gpus: list[str], cores: int) -> Iterator
             place = f"CPU, {cores} cores" if gpu is None else f"GPU {gpu}"
             units = "has bf16 units, which 'precision: auto' uses" if about["bf16"] else "no bf16"
             yield f"{place}: {about['name']}; {units}; torch {about['torch']}."
-        if machine.execution == "eager" or (not gpus and why_plain()):
+        if machine.execution == "eager" or (not gpus and why_no_fast_path()):
             return
         if about["execution"] == "eager":
             raise ReplaybenchError("the CPU kernels cannot be built here")

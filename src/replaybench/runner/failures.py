@@ -7,7 +7,7 @@ from pathlib import Path
 
 from replaybench.util.files import digest, write_bytes
 
-FAILED, UNAVAILABLE, REDONE, SQUEEZED = "failed", "unavailable", "redone", "squeezed"
+FAILED, UNAVAILABLE, RETRAINED, MEMORY_RETRIES = "failed", "unavailable", "redone", "squeezed"
 """The kinds of note: a run or job with its cause; a dataset or model with its cure; a finished
 run that this call has trained again; and a cell with the times that it ran out of GPU memory."""
 

@@ -12,7 +12,7 @@ from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan import estimate
 from replaybench.plan.runs import Run
-from replaybench.runner.failures import SQUEEZED, FailureLog
+from replaybench.runner.failures import MEMORY_RETRIES, FailureLog
 from replaybench.runner.gpus import is_out_of_memory
 from replaybench.util.files import digest, write_bytes
 
@@ -26,8 +26,8 @@ USABLE = 0.7  # of a GPU; the rest is for the images, and for each process's own
 class GpuMemory:
     """One GPU's memory. A reservation is a file, which counts while its run's lock is held."""
 
-    def __init__(self, project: Project, setbacks: FailureLog):
-        self._project, self._setbacks, self._claims = project, setbacks, project.work / "cards"
+    def __init__(self, project: Project, failures: FailureLog):
+        self._project, self._failures, self._claims = project, failures, project.work / "cards"
         self._levels: dict[str, int] = {}
         self._has_warned = False
 
@@ -91,11 +91,13 @@ class GpuMemory:
                 "'batch_size' or 'input_size', set 'precision: bf16', or use a GPU with more free "
                 f"memory ({explain(error)})."
             )
-        self._setbacks.note(SQUEEZED, _cell(run), str(max(self._level_of_cell(run), level + 1)))
+        self._failures.note(
+            MEMORY_RETRIES, _cell(run), str(max(self._level_of_cell(run), level + 1))
+        )
         return None
 
     def _level_of_cell(self, run: Run) -> int:
-        return int(self._setbacks.read(SQUEEZED).get(_cell(run), 0))
+        return int(self._failures.read(MEMORY_RETRIES).get(_cell(run), 0))
 
 
 def _read_claim(file: Path) -> tuple[str, float]:

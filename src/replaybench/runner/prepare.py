@@ -72,7 +72,7 @@ def fetch_all(project: Project, run: Run) -> None:
 
 def ensure_cache(project: Project, source: Source) -> Path:
     folder = project.store(source.key)
-    project = Project(project.root) if project.apart else project
+    project = Project(project.root) if project.output_root else project
     checked = project.work / "checked" / source.key
     with project.lock(source.key):
         if not _is_sound(folder, checked):

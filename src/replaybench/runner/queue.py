@@ -11,9 +11,9 @@ from replaybench.plan.pending import QueuedRun, runs_left, without_repeats
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.plan.studies import Suite
-from replaybench.runner.failures import FAILED, REDONE, UNAVAILABLE, FailureLog
+from replaybench.runner.failures import FAILED, RETRAINED, UNAVAILABLE, FailureLog
+from replaybench.runner.linked_folders import mark_linked_folders
 from replaybench.runner.paths import RunPaths
-from replaybench.runner.sharing import mark_linked_folders
 from replaybench.util.locks import Lock
 
 log = logging.getLogger(__name__)
@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Queue:
-    """One worker's view. Workers share only files: records, locks and setbacks."""
+    """One worker's view. Workers share only files: records, locks and failures."""
 
     records: Records
     left: list[QueuedRun]
-    setbacks: FailureLog
+    failures: FailureLog
     out: dict[str, Path] | None = None
     """Folders of the user's choice, by the name of their run."""
 
@@ -68,7 +68,7 @@ class Queue:
 
     def finish(self, name: str) -> None:
         if name in self.records.again:
-            self.setbacks.note(REDONE, name)
+            self.failures.note(RETRAINED, name)
         self._requeue_children(name)
         self.release(name)
 
@@ -94,14 +94,14 @@ class Queue:
         if not self.records.plan.name:
             self.error = self.error or error
         if isinstance(error, UnavailableError):
-            self.setbacks.note(UNAVAILABLE, error.needed, str(error))
+            self.failures.note(UNAVAILABLE, error.needed, str(error))
         elif isinstance(error, DivergedError) and paths.note_divergence(
             str(error), error.made_from
         ):
             log.warning("%s: %s", name, error)
             return self.finish(name)
         else:
-            self.setbacks.note(FAILED, name, explain(error))
+            self.failures.note(FAILED, name, explain(error))
         self.release(name)
 
     def paths(self, run: Run, for_weights: bool = True) -> RunPaths:
@@ -129,11 +129,11 @@ class Queue:
 
     def _look_again(self, name: str) -> None:
         if self.records.again:
-            self.records.again.difference_update(self.setbacks.read(REDONE))
+            self.records.again.difference_update(self.failures.read(RETRAINED))
         self.records.look_again(name)
 
     def read_failures(self) -> None:
-        self._causes = self.setbacks.read(FAILED) | self.setbacks.read(UNAVAILABLE)
+        self._causes = self.failures.read(FAILED) | self.failures.read(UNAVAILABLE)
 
     def why_hopeless(self, run: Run) -> str | None:
         names = [*(each.name for each in (run, *run.ancestors)), *run.needs]
@@ -149,7 +149,7 @@ class Queue:
         for each in (run, *run.ancestors):
             paths = self.paths(each, for_weights=queued.for_weights or each is not run)
             if each.name not in self.records.again:
-                if paths.deliver():
+                if paths.reuse_result():
                     if not paths.record:
                         self._requeue_children(each.name)
                     break

@@ -36,7 +36,7 @@ from replaybench.runner.devices import keep_freed_memory
 from replaybench.runner.failures import FailureLog
 from replaybench.runner.paths import RunPaths
 from replaybench.runner.session import RunSession
-from replaybench.runner.watch import Watchdog
+from replaybench.runner.watchdog import Watchdog
 from replaybench.util.console import stop_request
 from replaybench.util.processes import end_now
 
@@ -68,7 +68,7 @@ class Request:
     paths: RunPaths
     sharing: bool
     eager: bool
-    setbacks: FailureLog | None
+    failures: FailureLog | None
     """If given, nobody sits at the run: its output goes to its log, and a hang is noted here."""
     deadline: float | None
     root: Path
@@ -87,7 +87,7 @@ class RunProcess:
         paths: RunPaths,
         sharing: bool,
         eager: bool,
-        setbacks: FailureLog | None,
+        failures: FailureLog | None,
         deadline: float | None,
     ):
         self.paths = paths
@@ -100,7 +100,7 @@ class RunProcess:
         streams = "stdout", "stderr"
         redirected = [n for n in streams if getattr(sys, n) is not getattr(sys, f"__{n}__")]
         request = Request(
-            *(paths, sharing, eager, setbacks, deadline),
+            *(paths, sharing, eager, failures, deadline),
             *(files.root, plugins, files.copy, Images.processes, redirected),
         )
         _RequestPickler(pickled := io.BytesIO()).dump(request)
@@ -213,9 +213,9 @@ def main(connection: Connection) -> NoReturn:
 
 def _train(request: Request, stop: threading.Event, send: Send) -> None:
     paths, watchdog = request.paths, None
-    if request.setbacks:
+    if request.failures:
         minutes = paths.project.machine.hang_minutes
-        watchdog = Watchdog(None, request.setbacks, minutes, request.deadline)
+        watchdog = Watchdog(None, request.failures, minutes, request.deadline)
         watchdog.setLevel(logging.CRITICAL)  # the worker writes our messages to the log
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that `input()` fails, and does not hang
     else:

@@ -25,7 +25,7 @@ from replaybench.plan.runs import MadeFrom, hash_of, kind_of, planned_origin
 from replaybench.plugins import registry
 from replaybench.plugins.run_inputs import InputRecorder
 from replaybench.provenance.user_files import OBSERVED
-from replaybench.runner.devices import DeviceSlot, Mode, choose_mode
+from replaybench.runner.devices import DeviceContext, Mode, choose_mode
 from replaybench.runner.paths import RunPaths
 from replaybench.runner.prepare import (
     ensure_cache,
@@ -87,7 +87,7 @@ class RunSession:
         asked = Mode(**run.mode) if run.mode else None
         mode = choose_mode(project.machine, run.settings, earlier or asked)
         mode = replace(mode, execution="eager") if self._eager else mode
-        self.slot = DeviceSlot(mode)
+        self.slot = DeviceContext(mode)
         try:
             with self.slot.entered(), pinned(project, (run, *run.ancestors)[-1].backbone_model):
                 self.training = Training(

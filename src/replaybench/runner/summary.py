@@ -31,10 +31,10 @@ def progress(records: Records, queue: list[QueuedRun]) -> str:
     return f"{len(queue) - left} runs have ended, and {left} are left.{advice}"
 
 
-def failures(project: Project, setbacks: FailureLog) -> list[str]:
+def failures(project: Project, failures: FailureLog) -> list[str]:
     """A line for each cause, with the first run or job that it ended, and its log."""
     by_cause = defaultdict(list)
-    for name, cause in setbacks.read(FAILED).items():
+    for name, cause in failures.read(FAILED).items():
         by_cause[name.partition("/")[0] if "/" in name else name.split("-")[1], cause].append(name)
     lines = []
     for (_, cause), (name, *others) in by_cause.items():

@@ -19,9 +19,9 @@ from replaybench.errors import ReplaybenchError
 from replaybench.runner import fork_server
 from replaybench.runner.failures import FAILED, FailureLog
 from replaybench.runner.gpus import is_exclusive
+from replaybench.runner.job_plan import JobPlan
 from replaybench.runner.queue import Queue
-from replaybench.runner.watch import NAME_BYTES, Watchdog
-from replaybench.runner.workplan import WorkPlan
+from replaybench.runner.watchdog import NAME_BYTES, Watchdog
 from replaybench.util.console import SAVING_SECONDS, stop_request
 from replaybench.util.locks import requiring_shared_locks
 from replaybench.util.processes import end_now, kill_descendants
@@ -62,7 +62,7 @@ class WorkerProcess:
             [*command, str(self.workers_on_gpu)], stdin=subprocess.PIPE, env=os.environ | variables
         )
 
-    def goes_on(self, setbacks: FailureLog) -> bool:
+    def goes_on(self, failures: FailureLog) -> bool:
         """Its process has ended. Return whether to start another.
 
         If it died, its run has failed; but on a GPU only once it has also died alone and without
@@ -75,7 +75,7 @@ class WorkerProcess:
             if self.deaths == MOST_DEATHS:
                 raise ReplaybenchError(f"a worker keeps dying ({how}). Run 'replaybench doctor'.")
             return status != 0
-        if name not in setbacks.read(FAILED):
+        if name not in failures.read(FAILED):
             self.cautious = self.gpu is not None and not self.cautious
             if self.cautious:
                 log.warning("A worker died (%s), and goes on eagerly, a run at a time.", how)
@@ -84,7 +84,7 @@ class WorkerProcess:
                 log.warning("%s was killed, perhaps for want of memory, and resumes once.", name)
             else:
                 hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
-                setbacks.note(FAILED, name, f"its process died ({how}){hint}")
+                failures.note(FAILED, name, f"its process died ({how}){hint}")
         return True
 
 
@@ -156,10 +156,10 @@ def serve(in_hand: Path, job: str, workers_on_gpu: int) -> None:
     with stop_request(when_closed=sys.stdin.fileno()) as stop:
         from replaybench.runner.worker import Worker
 
-        work = WorkPlan.load(in_hand.parent, before_plugins=fork_server.start_by_forking)
-        project, setbacks = Project(Path.cwd(), work.apart), FailureLog(in_hand.parent)
-        queue = Queue(work.records(project), work.queued(job), setbacks)
-        watchdog = Watchdog(in_hand, setbacks, project.machine.hang_minutes, work.deadline)
+        work = JobPlan.load(in_hand.parent, before_plugins=fork_server.start_by_forking)
+        project, failures = Project(Path.cwd(), work.output_root), FailureLog(in_hand.parent)
+        queue = Queue(work.records(project), work.queued(job), failures)
+        watchdog = Watchdog(in_hand, failures, project.machine.hang_minutes, work.deadline)
         Worker(queue, work.deadline, workers_on_gpu, watchdog).run(stop)
     sys.stdout.flush()
     end_now(0)

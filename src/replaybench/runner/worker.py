@@ -32,7 +32,7 @@ from replaybench.runner.paths import RunPaths
 from replaybench.runner.queue import Queue
 from replaybench.runner.run_process import ProcessDiedError, RunProcess, StoppedError
 from replaybench.runner.session import RunSession
-from replaybench.runner.watch import Watch, Watchdog
+from replaybench.runner.watchdog import Watch, Watchdog
 from replaybench.util.processes import refusing_silent_exit
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,7 @@ class Worker:
         leaves_gpu_alone = has_plugins and self.on_gpu and is_exclusive(gpu)
         self._isolates_all = leaves_gpu_alone or registry.user_files().has_imported_helpers
         self.on_gpu = self.on_gpu and not leaves_gpu_alone
-        self.card = GpuMemory(queue.project, queue.setbacks) if self.on_gpu else None
+        self.gpu_memory = GpuMemory(queue.project, queue.failures) if self.on_gpu else None
         Images.processes = workers_on_gpu
         self.active: dict[str, RunSession | RunProcess] = {}
         self._died_once: set[str] = set()
@@ -123,14 +123,14 @@ class Worker:
         return bool(paths or sessions)
 
     def _open(self, paths: RunPaths) -> RunSession | RunProcess:
-        eager = bool(self.card and self.card.must_be_eager(paths.run))
+        eager = bool(self.gpu_memory and self.gpu_memory.must_be_eager(paths.run))
         if not self._needs_own_process(paths.run):
             return RunSession(paths, self.sharing, eager)
         return RunProcess(
             paths,
             self.sharing,
             eager or (self.speed.device == "cuda" and paths.run.name in self._died_once),
-            self.queue.setbacks if isinstance(self.watch, Watchdog) else None,
+            self.queue.failures if isinstance(self.watch, Watchdog) else None,
             self.deadline,
         )
 
@@ -152,7 +152,7 @@ class Worker:
             is_busy = any(isinstance(each, RunProcess) for each in self.active.values())
             must_wait = is_busy and self._needs_own_process(paths.run)
             if not must_wait and self._has_time_for(self.speed.seconds(paths.run)):
-                if not self.card or self.card.admits(paths.run):
+                if not self.gpu_memory or self.gpu_memory.admits(paths.run):
                     return paths
             self.queue.release(paths.run.name)
         self._asked_in_vain = time.monotonic()
@@ -173,14 +173,14 @@ class Worker:
                 registry.user_files().state.cache_clear()
             seconds = session.busy_seconds / self.workers_on_gpu
             self.speed.add(session.paths.run, session.share_timed, seconds)
-        if self.card:
-            self.card.leave(name)
+        if self.gpu_memory:
+            self.gpu_memory.leave(name)
             self._holds_garbage = True
 
     def _make_room(self, run: Run, error: BaseException) -> BaseException | None:
         """Arrange another try for a run that was out of memory, or return why it has failed."""
-        if self.card:
-            return self.card.give_more(run, error)
+        if self.gpu_memory:
+            return self.gpu_memory.give_more(run, error)
         if run.name in self._postponed:
             return error
         self._postponed.add(run.name)
@@ -194,7 +194,7 @@ class Worker:
             self._stop.wait(1)
         if isinstance(error, ProcessDiedError):
             may_recur = error.status != -signal.SIGKILL and self.speed.device != "cuda"
-            if name in self.queue.setbacks.read(FAILED):
+            if name in self.queue.failures.read(FAILED):
                 return True
             if may_recur or name in self._died_once:
                 return False

@@ -1,6 +1,6 @@
 """python -m replaybench.workflow STAGE CALL [NAME]
 
-CALL is the folder under .work/calls that holds the plan; a failed call leaves it there, so that
+CALL is the folder under .work/builds that holds the plan; a failed call leaves it there, so that
 the command which Snakemake prints can be run again by hand.
 """
 
@@ -13,40 +13,40 @@ from replaybench.config.project import Project
 from replaybench.errors import explain
 from replaybench.plan.records import Records
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
+from replaybench.runner.job_plan import JobPlan
 from replaybench.runner.supervisor import serve
-from replaybench.runner.workplan import WorkPlan
 from replaybench.util.console import short_errors
-from replaybench.workflow import stages
+from replaybench.workflow import jobs
 from replaybench.workflow.failures import failed_runs
 
 
 def main(stage: str, folder: Path, name: str = "") -> None:
-    work = WorkPlan.load(folder)
+    work = JobPlan.load(folder)
     if not work.gpus and Project(Path.cwd()).machine.device == "auto":
         os.environ["REPLAYBENCH_DEVICE"] = "cpu"
-    project = Project(Path.cwd(), work.apart)
+    project = Project(Path.cwd(), work.output_root)
     if stage == "train":
-        stages.train(project, work, folder, name)
+        jobs.train(project, work, folder, name)
     elif stage in ("download", "pretrained", "store", "sample", "stream", "features", "fetch"):
-        stages.prepare(stage, project, work, folder, name)
+        jobs.prepare(stage, project, work, folder, name)
     elif stage == "tune":
-        stages.settle(project, work, name)
+        jobs.settle(project, work, name)
     elif stage in ("data", "runs"):
-        from replaybench.tracking import versions
+        from replaybench.tracking import dvc_stages
 
-        records = stages.collect(project, work, folder) if stage == "runs" else None
-        versions.hand_over(stage, records or Records(project, work.plan))
+        records = jobs.collect(project, work, folder) if stage == "runs" else None
+        dvc_stages.hand_over(stage, records or Records(project, work.plan))
     elif stage == "track":
-        stages.track(Records(project, work.plan))
+        jobs.track(Records(project, work.plan))
     elif stage == "report":
-        stages.report_with_failures(project, work, folder)
+        jobs.report_with_failures(project, work, folder)
     else:
         from replaybench.report.stages import make
 
         work.plan.skipped.update(FailureLog(folder).read(UNAVAILABLE))
         records = Records(project, work.plan)
         if stage == "aggregate":
-            records = stages.collect(project, work, folder)
+            records = jobs.collect(project, work, folder)
         work.plan.failed.update(failed_runs(records, FailureLog(folder)))
         make(stage, records)
 

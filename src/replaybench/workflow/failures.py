@@ -5,9 +5,9 @@ from replaybench.plan.runs import Run
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 
 
-def failed_runs(records: Records, setbacks: FailureLog) -> dict[str, str]:
+def failed_runs(records: Records, failures: FailureLog) -> dict[str, str]:
     """Return the cause for each run that failed, or whose parent or data could not be made."""
-    causes = setbacks.read(UNAVAILABLE) | setbacks.read(FAILED)
+    causes = failures.read(UNAVAILABLE) | failures.read(FAILED)
     for job in list(causes):
         if job.startswith("download/"):
             causes[job.rpartition("/")[0]] = causes[job]

@@ -22,7 +22,7 @@ from replaybench.engine.loop import Training
 from replaybench.models.precision import has_bf16_units
 from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
-from replaybench.runner.devices import DeviceSlot, Mode, choose_mode, keep_freed_memory
+from replaybench.runner.devices import DeviceContext, Mode, choose_mode, keep_freed_memory
 from replaybench.settings import Settings
 from replaybench.settings.datasets import DATASETS, Source
 from replaybench.streams.build import build_stream
@@ -42,7 +42,7 @@ class Tasks:
         self._store, self._machine = store, Project.here().machine
         self._mode = choose_mode(self._machine, _settings())
         self._on_gpu = self._mode.device == "cuda"
-        self._runs: list[tuple[DeviceSlot, Iterator[None]]] = []
+        self._runs: list[tuple[DeviceContext, Iterator[None]]] = []
         self._in_use = 0
 
     def describe(self) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Tasks:
             steps = max(EAGER_FIRST + CHECKED, EAGER_FIRST * STEPS_PER_POINT) + STEPS_PER_POINT
         moves, executions = [], []
         for execution in self._mode.execution, "eager":
-            slot = DeviceSlot(Mode(self._mode.device, execution, self._mode.threads))
+            slot = DeviceContext(Mode(self._mode.device, execution, self._mode.threads))
             with slot.entered():
                 training = self._training(_settings(**given), execution)
                 weights = [weight.detach() for weight in training.model.parameters()]
@@ -81,7 +81,7 @@ class Tasks:
     def prepare(self, runs: int) -> None:
         """Have this many runs past their first steps, which are slow."""
         while len(self._runs) < runs:
-            slot = DeviceSlot(self._mode)
+            slot = DeviceContext(self._mode)
             with slot.entered():
                 settings = _settings(seed=len(self._runs), epochs=10_000)
                 steps = iter(self._training(settings, self._mode.execution))

@@ -26,11 +26,11 @@ from replaybench.plan.speed import Speed
 from replaybench.plan.status import not_run
 from replaybench.report import manifest
 from replaybench.runner import summary
-from replaybench.runner.failures import REDONE, UNAVAILABLE, FailureLog
+from replaybench.runner.benchmark import measured_speed
+from replaybench.runner.failures import RETRAINED, UNAVAILABLE, FailureLog
 from replaybench.runner.gpus import usable_gpus
+from replaybench.runner.job_plan import WHOLE_QUEUE, JobPlan
 from replaybench.runner.priority import cheapest_verdict_first
-from replaybench.runner.trials import measured_speed
-from replaybench.runner.workplan import WHOLE_QUEUE, WorkPlan
 from replaybench.settings.options import BaseOptions
 from replaybench.settings.validation import validate
 from replaybench.util.console import short_errors
@@ -40,11 +40,11 @@ from replaybench.workflow.failures import failed_runs
 from replaybench.workflow.packs import divide, lacks_weights
 
 log = logging.getLogger(__name__)
-CALL_VARIABLE, LAST_WORDS_VARIABLE = "REPLAYBENCH_CALL", "REPLAYBENCH_LAST_WORDS"
+CALL_VARIABLE, SUMMARY_FILE_VARIABLE = "REPLAYBENCH_BUILD", "REPLAYBENCH_SUMMARY_FILE"
 REPORT_SECONDS, REPORT_SECONDS_PER_STUDY = 15, 3  # kept back from a time box, up to a third of it
 
 
-class Request(BaseOptions):
+class BuildConfig(BaseOptions):
     """What may follow Snakemake's `--config`."""
 
     suite: str | None = None
@@ -53,7 +53,7 @@ class Request(BaseOptions):
     smoke: bool = False
 
     @classmethod
-    def of(cls, config: Mapping[str, Any]) -> "Request":
+    def of(cls, config: Mapping[str, Any]) -> "BuildConfig":
         for key in config.keys() - cls.model_fields.keys():
             raise unknown("--config key", key, cls.model_fields)
         values = {k: str(v) if k == "suite" else v for k, v in config.items()}
@@ -65,7 +65,7 @@ class Request(BaseOptions):
         return request
 
 
-class Call:
+class Build:
     """Its folder holds the plan for its jobs, their tickets, and what went wrong."""
 
     def __init__(self, config: Mapping[str, Any], workflow: Any):
@@ -74,11 +74,11 @@ class Call:
         self.cores = workflow.resource_settings.cores or workflow.resource_settings.nodes or 1
         if workflow.remote_exec:  # a cluster job reads the Snakefile again, perhaps days later
             self.folder = Path(os.environ[CALL_VARIABLE])
-            self.work = WorkPlan.load(self.folder)
-            self.project, self.plan = Project(Path.cwd(), self.work.apart), self.work.plan
+            self.work = JobPlan.load(self.folder)
+            self.project, self.plan = Project(Path.cwd(), self.work.output_root), self.work.plan
         else:
-            self.folder = Path(".work", "calls", uuid.uuid4().hex[:8])
-            os.environ[CALL_VARIABLE], self._request = str(self.folder), Request.of(config)
+            self.folder = Path(".work", "builds", uuid.uuid4().hex[:8])
+            os.environ[CALL_VARIABLE], self._request = str(self.folder), BuildConfig.of(config)
             if self._request.smoke:
                 self.project = self.project.for_smoke()
             named = re.search(r"(?:^| |/)reports/([\w-]+)/\w", " ".join(sys.argv[1:]))
@@ -122,10 +122,10 @@ class Call:
         return found
 
     @cached_property
-    def work(self) -> WorkPlan:
+    def work(self) -> JobPlan:
         with short_errors():
             asked = self.workflow.dag_settings
-            work = WorkPlan(self.plan, apart=self.project.apart)
+            work = JobPlan(self.plan, output_root=self.project.output_root)
             forced = {*asked.forcerun, *(asked.targets if asked.forcetargets else ())}
             named = self._named_by([*asked.targets, *asked.forcerun])
             again = (
@@ -148,7 +148,7 @@ class Call:
             self._schedule(work, records, wanted)
             return work
 
-    def _schedule(self, work: WorkPlan, records: Records, left: list[QueuedRun]) -> None:
+    def _schedule(self, work: JobPlan, records: Records, left: list[QueuedRun]) -> None:
         machine, request = self.project.machine, self._request
         if machine.device != "cpu" and request.gpus is not None:
             work.gpus = request.gpus
@@ -191,26 +191,26 @@ class Call:
                 summary.forecast(work.plan, queue, self.speed, seconds, self.time_limited_jobs)
             )
 
-    def _report_despite(self, setbacks: FailureLog) -> None:
+    def _report_despite(self, failures: FailureLog) -> None:
         """Snakemake runs nothing that depends on a failed job, so the report is written here."""
         wanted = any(job.rule.name == "page" for job in self.workflow.dag.jobs)
-        if wanted and failed_runs(Records(self.project, self.plan), setbacks):
+        if wanted and failed_runs(Records(self.project, self.plan), failures):
             job = [sys.executable, "-P", "-m", "replaybench.workflow", "report"]
             subprocess.run([*job, str(self.folder), self.plan.name], check=False)
 
     def end(self, jobs_succeeded: bool) -> None:
         """Say last what went wrong. A failed run fails the call, in a time box too."""
-        work, setbacks, lines = self.work, FailureLog(self.folder), []
+        work, failures, lines = self.work, FailureLog(self.folder), []
         if not jobs_succeeded:
-            self._report_despite(setbacks)
+            self._report_despite(failures)
         manifest.remove_empty_outputs(self.records)
         if work.deadline is not None:
-            records = Records(self.project, self.plan, work.again - setbacks.read(REDONE).keys())
+            records = Records(self.project, self.plan, work.again - failures.read(RETRAINED).keys())
             lines += [summary.progress(records, work.jobs[WHOLE_QUEUE]), *not_run(self.plan)]
-        lines += not_run(self.plan, setbacks.read(UNAVAILABLE))
-        lines += (failed := summary.failures(self.project, setbacks))
-        explained = jobs_succeeded or failed or setbacks.read(UNAVAILABLE)
-        if explained and (file := os.environ.get(LAST_WORDS_VARIABLE)):
+        lines += not_run(self.plan, failures.read(UNAVAILABLE))
+        lines += (failed := summary.failures(self.project, failures))
+        explained = jobs_succeeded or failed or failures.read(UNAVAILABLE)
+        if explained and (file := os.environ.get(SUMMARY_FILE_VARIABLE)):
             write_bytes(Path(file), "\n".join(lines).encode())
         for line in lines:
             log.warning(line)

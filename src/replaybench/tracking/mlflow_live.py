@@ -10,8 +10,8 @@ import safetensors
 
 from replaybench.plan.records import Records
 from replaybench.report.stats.results import gather
-from replaybench.tracking import view
-from replaybench.tracking.view import LIVE_TAG
+from replaybench.tracking import mlflow_sync
+from replaybench.tracking.mlflow_sync import LIVE_TAG
 
 log = logging.getLogger(__name__)
 
@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 def refresh(records: Records) -> None:
     """Extend the curves of runs in training. A finished run's record takes its curve's place."""
     project = records.project
-    with view.connected(project) as client:
-        shown = view.View(client, project)
+    with mlflow_sync.connected(project) as client:
+        shown = mlflow_sync.View(client, project)
         for study in gather(records):
-            shown.show(study.plan.name, view.finished(study), supersede=False)
+            shown.show(study.plan.name, mlflow_sync.finished(study), supersede=False)
             cells = study.plan.cells
             variants = {n: c.variant for c in cells for each in c.candidates for n in each.finals}
             curves = {
@@ -36,7 +36,9 @@ def refresh(records: Records) -> None:
             experiment = shown.experiment(study.plan.name)
             live = {run.data.tags[LIVE_TAG]: run for run in shown.runs_with(experiment, LIVE_TAG)}
             for name, own in curves.items():
-                title = view.run_name(variants[name], records.plan.runs[name].settings.flat())
+                title = mlflow_sync.run_name(
+                    variants[name], records.plan.runs[name].settings.flat()
+                )
                 run = live.get(name) or client.create_run(experiment, None, {LIVE_TAG: name}, title)
                 _extend(client, run, own)
 
@@ -70,5 +72,5 @@ def _extend(client: Any, run: Any, curves: dict[str, dict[int, float]]) -> None:
     ]
     if new:
         last = max(metric.step for metric in new)
-        view.log_metrics(client, run.info.run_id, [*new, Metric("steps", last, now, last)])
+        mlflow_sync.log_metrics(client, run.info.run_id, [*new, Metric("steps", last, now, last)])
         log.info("%s: step %d", run.data.tags[LIVE_TAG], last)

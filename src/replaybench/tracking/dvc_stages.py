@@ -14,7 +14,7 @@ from replaybench.plan.records import Records
 from replaybench.plugins import registry
 from replaybench.provenance.user_files import content_hash
 from replaybench.report import manifest
-from replaybench.tracking import dependencies
+from replaybench.tracking import dvc_deps
 from replaybench.util.files import digest, write_bytes, write_json
 
 MARK = "# Written by replaybench: DVC versions only what is listed here.\n"
@@ -32,26 +32,26 @@ def provide_local_settings(project: Project) -> None:
     if file.exists():
         return
     text = b""
-    if original := dependencies.original_project(project.root):
+    if original := dvc_deps.original_project(project.root):
         if (original / file.name).exists():
             text = (original / file.name).read_bytes()
         text += b"\n# Copied for an experiment.\n"  # a change, so that DVC does not skip `plan`
-        dependencies.warn_of_missing_deps(project.root, original)
+        dvc_deps.warn_of_missing_deps(project.root, original)
     write_bytes(file, text)
 
 
 def plan_suite(project: Project) -> None:
     """The stage `plan`: check that DVC sees the suite's inputs, and write what it must make."""
-    dependencies.plan_stage(project.root)
+    dvc_deps.plan_stage(project.root)
     try:
         records = Records(project, checked_plan(project, None))
-        dependencies.check_copy(records)
+        dvc_deps.check_copy(records)
     except ReplaybenchError as error:
-        if dependencies.original_project(project.root):
-            raise ReplaybenchError(f"{error}\n{dependencies.COPY_HINT}") from None
+        if dvc_deps.original_project(project.root):
+            raise ReplaybenchError(f"{error}\n{dvc_deps.COPY_HINT}") from None
         raise
     _keep_out_of_git(project, records.plan)
-    dependencies.check_deps(records)
+    dvc_deps.check_deps(records)
     _write_plan(records)
 
 
@@ -62,7 +62,7 @@ def _write_plan(records: Records) -> None:
         (part.about.label, registry.own_code_of((part,)))
         for part in registry.every("metric").values()
     ]
-    quoted = [content_hash(file) for file in dependencies.quoted_files(records)]
+    quoted = [content_hash(file) for file in dvc_deps.quoted_files(records)]
     names = {
         "data": {"data": _data_of(plan)},
         "runs": {
@@ -90,7 +90,7 @@ FIRST_STAGES = {"local": provide_local_settings, "plan": plan_suite}
 def run_stage(name: str, project: Project) -> None:
     """Run one of the stages of dvc.yaml that come before Snakemake's."""
     if name not in FIRST_STAGES:
-        dependencies.plan_stage(project.root)  # an outdated dvc.yaml is the likely cause
+        dvc_deps.plan_stage(project.root)  # an outdated dvc.yaml is the likely cause
         raise unknown("stage", name, FIRST_STAGES)
     FIRST_STAGES[name](project)
 
@@ -112,7 +112,7 @@ def hand_over(stage: str, records: Records) -> None:
     _show_only(project.runs.parent, ["runs"], folders)
     (project.report(plan.name) / "records").mkdir(exist_ok=True)
     _list_for_git(records)
-    dependencies.check_deps(records)  # only now is it known what the new runs read
+    dvc_deps.check_deps(records)  # only now is it known what the new runs read
 
 
 def _data_of(plan: Plan) -> list[str]:
@@ -173,8 +173,8 @@ def _list_for_git(records: Records) -> None:
     used = {records.find(name) or records.divergence(name) for name in plan.runs}
     used |= {records.tuning_file(study) for study in plan.studies if study.study.search}
     kept = (f for kind in ("records", "diverged", "tuning") for f in report.glob(f"{kind}/*.json"))
-    paths += filter(Path.is_file, dependencies.plugin_files(records))
-    paths += [*dependencies.quoted_files(records), report]
+    paths += filter(Path.is_file, dvc_deps.plugin_files(records))
+    paths += [*dvc_deps.quoted_files(records), report]
     lines = []
     for magic, files in ("literal", paths), ("literal,exclude", sorted(set(kept) - used)):
         for path in files:

@@ -28,7 +28,7 @@ class Trial:
         if gpu is not None:
             variables["CUDA_VISIBLE_DEVICES"] = gpu
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "replaybench.runner.trial_process"],
+            [sys.executable, "-m", "replaybench.runner.benchmark_tasks"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | variables,

@@ -55,7 +55,7 @@ class Watchdog(Watch):
     the file `in_hand` tells the supervisor whose crash it was, and a hang ends the process."""
 
     def __init__(
-        self, in_hand: Path | None, setbacks: FailureLog, minutes: float, deadline: float | None
+        self, in_hand: Path | None, failures: FailureLog, minutes: float, deadline: float | None
     ):
         """One step may take `minutes`, and half of a time box."""
         super().__init__()
@@ -66,7 +66,7 @@ class Watchdog(Watch):
                 self._in_hand = mmap.mmap(file.fileno(), NAME_BYTES)
         self._turn: tuple[RunPaths, float] | None = None
         share = max(LEAST_SECONDS, (deadline - time.time()) / 2) if deadline else math.inf
-        limits = setbacks, min(60 * minutes, share), max(2, 60 * minutes * ASLEEP_SHARE)
+        limits = failures, min(60 * minutes, share), max(2, 60 * minutes * ASLEEP_SHARE)
         threading.Thread(target=self._patrol, args=limits, daemon=True).start()
 
     @contextlib.contextmanager
@@ -85,7 +85,7 @@ class Watchdog(Watch):
         """Within `on`: time a new step of the run from now."""
         self._turn = paths, time.monotonic()
 
-    def _patrol(self, setbacks: FailureLog, most_stuck: float, most_asleep: float) -> None:
+    def _patrol(self, failures: FailureLog, most_stuck: float, most_asleep: float) -> None:
         """It counts its own rounds, and not the clock, which goes on while a laptop sleeps."""
         turn, stuck, asleep = None, 0, 0
         while stuck <= most_stuck and asleep <= most_asleep:
@@ -96,7 +96,7 @@ class Watchdog(Watch):
             asleep = asleep + 1 if idle else 0
         assert turn and self._log
         cause = f"it hung: a step did not end in {duration(stuck)}. If it is only slow, raise "
-        setbacks.note(FAILED, turn[0].run.name, cause + "'hang_minutes', and any time limit")
+        failures.note(FAILED, turn[0].run.name, cause + "'hang_minutes', and any time limit")
         write_bytes(turn[0].hung, b"")
         faulthandler.dump_traceback(self._log)
         end_now(1)

@@ -18,9 +18,9 @@ from replaybench.plan.tuning import tune, tune_finished_searches
 from replaybench.plugins import registry
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 from replaybench.runner.gpus import one_gpu
+from replaybench.runner.job_plan import JobPlan
 from replaybench.runner.queue import Queue
 from replaybench.runner.supervisor import supervise, workers_for
-from replaybench.runner.workplan import WorkPlan
 from replaybench.settings.datasets import Source
 from replaybench.util.console import stop_request
 from replaybench.util.files import read_json, replacing
@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 MOST_RUNS_AWAITED = 100  # MLflow takes a few seconds for these
 
 
-def train(project: Project, work: WorkPlan, folder: Path, job: str) -> None:
+def train(project: Project, work: JobPlan, folder: Path, job: str) -> None:
     """A lone run, a pack or a share of a time box. Only a lone run's failure is its job's."""
     queue = Queue(work.records(project), work.queued(job), FailureLog(folder))
     if paths := queue.claim_next():
@@ -48,20 +48,18 @@ def train(project: Project, work: WorkPlan, folder: Path, job: str) -> None:
         raise SystemExit(f"Error: {job}: {cause}")
 
 
-def _fail_diverged_plugins(
-    project: Project, work: WorkPlan, job: str, setbacks: FailureLog
-) -> None:
+def _fail_diverged_plugins(project: Project, work: JobPlan, job: str, failures: FailureLog) -> None:
     """A user's plugin that diverges in a smoke test's few steps has a fault, such as a NaN loss."""
     records = work.records(project)
     for name in {name for queued in work.queued(job) for name in queued.options}:
         if work.plan.runs[name].user_plugins and (note := records.divergence(name)):
             with contextlib.suppress(FileNotFoundError):  # a parent's note, taken for another child
                 cause = read_json(note, "file", DIVERGENCE_FORMAT, "Delete it.")["message"]
-                setbacks.note(FAILED, name, cause)
+                failures.note(FAILED, name, cause)
                 note.unlink()
 
 
-def _delete_spare_weights(project: Project, work: WorkPlan, job: str) -> None:
+def _delete_spare_weights(project: Project, work: JobPlan, job: str) -> None:
     """A smoke test of large networks would fill the disk. Children and metrics may need theirs."""
     if registry.every("metric"):
         return
@@ -71,7 +69,7 @@ def _delete_spare_weights(project: Project, work: WorkPlan, job: str) -> None:
             file.unlink()
 
 
-def prepare(stage: str, project: Project, work: WorkPlan, folder: Path, name: str) -> None:
+def prepare(stage: str, project: Project, work: JobPlan, folder: Path, name: str) -> None:
     from replaybench.runner import prepare
 
     runs, shared = work.plan.runs.values(), Project(project.root)
@@ -95,11 +93,11 @@ def prepare(stage: str, project: Project, work: WorkPlan, folder: Path, name: st
     else:
         queued = [work.plan.runs[n] for each in work.jobs.values() for q in each for n in q.options]
         for run in (each for child in queued for each in (child, *child.ancestors)):
-            if not run.needs & (setbacks := FailureLog(folder)).read(UNAVAILABLE).keys():
+            if not run.needs & (failures := FailureLog(folder)).read(UNAVAILABLE).keys():
                 try:
                     prepare.fetch_all(project, run)
                 except UnavailableError as error:
-                    setbacks.note(UNAVAILABLE, error.needed, str(error))
+                    failures.note(UNAVAILABLE, error.needed, str(error))
 
 
 def _cut_sample(project: Project, small: Source, full: Path) -> None:
@@ -110,15 +108,15 @@ def _cut_sample(project: Project, small: Source, full: Path) -> None:
         write_sample(DatasetCache(full), folder, small.classes, small.domains, TRAIN_PER_CLASS)
 
 
-def settle(project: Project, work: WorkPlan, key: str) -> None:
+def settle(project: Project, work: JobPlan, key: str) -> None:
     plan = work.plan
     tune(Records(project, plan), next(s for s in plan.studies if plan.tuning_key(s) == key))
 
 
-def collect(project: Project, work: WorkPlan, folder: Path) -> Records:
+def collect(project: Project, work: JobPlan, folder: Path) -> Records:
     """The suite's records, once training is over. Only a time box goes on with some missing."""
-    setbacks = FailureLog(folder)
-    if work.deadline is None and (setbacks.read(FAILED) or setbacks.read(UNAVAILABLE)):
+    failures = FailureLog(folder)
+    if work.deadline is None and (failures.read(FAILED) or failures.read(UNAVAILABLE)):
         raise SystemExit("Error: some runs could not be made.")
     Records(project, work.plan).gather_borrowed()
     tune_finished_searches(records := Records(project, work.plan))
@@ -128,7 +126,7 @@ def collect(project: Project, work: WorkPlan, folder: Path) -> Records:
     return records
 
 
-def report_with_failures(project: Project, work: WorkPlan, folder: Path) -> None:
+def report_with_failures(project: Project, work: JobPlan, folder: Path) -> None:
     """Write the report from the runs that ended, with the others marked as failed."""
     from replaybench.report.stages import whole_report
 
@@ -142,10 +140,10 @@ def track(records: Records) -> None:
     project, suite = records.project, records.plan.name
     if sum(map(records.has_ended, records.plan.runs)) > MOST_RUNS_AWAITED:
         return _track_in_background(project, suite)
-    from replaybench.tracking import view
+    from replaybench.tracking import mlflow_sync
 
     try:
-        view.sync(records)
+        mlflow_sync.sync(records)
     except ReplaybenchError as error:
         log.warning("%s", error)
 

@@ -19,12 +19,12 @@ from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
 from replaybench.report import manifest
 from replaybench.settings.datasets import DATASETS
-from replaybench.workflow.call import Call
+from replaybench.workflow.build import Build
 from replaybench.workflow.packs import lacks_weights, shared_parent
 
 
 class RuleInputs:
-    def __init__(self, call: Call):
+    def __init__(self, call: Build):
         self.call, self.project, self.records = call, call.project, call.records
         self.plan = call.plan
         self._root = f"{self.project.root}{os.sep}"

@@ -20,7 +20,7 @@ WHOLE_QUEUE = "queue"
 
 
 @dataclass
-class WorkPlan:
+class JobPlan:
     """The plan as it stood when the workflow started. Jobs read this, never params.yaml."""
 
     plan: Plan
@@ -36,7 +36,7 @@ class WorkPlan:
     """The runs that are trained even if they have finished."""
     copy: Copy = field(default_factory=Copy)
     """Of the user's code and files."""
-    apart: Path | None = None
+    output_root: Path | None = None
     """As in `Project`."""
 
     def freeze(self, records: Records, folder: Path) -> None:
@@ -57,10 +57,10 @@ class WorkPlan:
         write_bytes(folder / "plan.json", self.to_json())
 
     def to_json(self) -> bytes:
-        return TypeAdapter(WorkPlan).dump_json(self)
+        return TypeAdapter(JobPlan).dump_json(self)
 
     @classmethod
-    def load(cls, folder: Path, before_plugins: Callable[[], None] | None = None) -> "WorkPlan":
+    def load(cls, folder: Path, before_plugins: Callable[[], None] | None = None) -> "JobPlan":
         """Read a saved plan. If it has plugins, call `before_plugins` before any is read."""
         work = TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
         if before_plugins and work.plan.own:

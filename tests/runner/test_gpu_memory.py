@@ -69,8 +69,8 @@ def test_only_a_run_that_does_not_fit_alone_is_lost(tmp_path, monkeypatch):
     monkeypatch.setattr("replaybench.runner.worker.RETRY_SECONDS", 0)
     monkeypatch.setattr("replaybench.runner.worker.gc.collect", lambda: None)
     for worker in workers:
-        worker.queue.setbacks = FailureLog(tmp_path / "call")
-        worker.width, worker.card = 4, GpuMemory(lab.project, worker.queue.setbacks)
+        worker.queue.failures = FailureLog(tmp_path / "call")
+        worker.width, worker.gpu_memory = 4, GpuMemory(lab.project, worker.queue.failures)
     for _ in range(2000):
         for worker in workers:
             worker.turn()
