@@ -6,12 +6,12 @@ import sys
 
 from replaybench.config.project import SMOKE
 from replaybench.util.console import short_errors
-from replaybench.util.environment import settle_environment
+from replaybench.util.environment import normalize_environment
 from replaybench.workflow import resources as asks
 from replaybench.workflow.build import Build
 from replaybench.workflow.rule_inputs import RuleInputs
 
-settle_environment()
+normalize_environment()
 with short_errors():
     call = Build(config, workflow)
     needs = RuleInputs(call)

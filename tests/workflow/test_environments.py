@@ -13,7 +13,7 @@ from replaybench.cli.progress import follow, latest_news
 from replaybench.config.project import Project
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
-from replaybench.util.environment import settle_environment
+from replaybench.util.environment import normalize_environment
 from replaybench.workflow import jobs
 
 
@@ -36,7 +36,7 @@ def test_a_full_disk_is_named_though_no_log_can_say_so(project, monkeypatch):
 def test_a_user_without_a_name_or_home_gets_them(monkeypatch):
     monkeypatch.setattr(os, "environ", {})
     monkeypatch.setattr(os, "getuid", lambda: 987_654)
-    settle_environment()
+    normalize_environment()
     assert getpass.getuser() == "987654" and Path.home().is_absolute()
 
 

@@ -18,7 +18,7 @@ from replaybench.plan.runs import Run
 from replaybench.plan.tuning import tune_finished_searches
 from replaybench.settings import is_path
 from replaybench.util.files import check_format, read_json, replacing, write_bytes
-from replaybench.util.owned import not_ours
+from replaybench.util.ownership import overwrite_error
 
 FORMAT = 1
 ABOUT = "archive.json"
@@ -38,7 +38,7 @@ def write_archive(out: Path, suite: str, files: list[Path]) -> None:
         try:
             earlier = suite_of(out)
         except ReplaybenchError:
-            raise not_ours(out) from None
+            raise overwrite_error(out) from None
         if earlier != suite:
             raise ReplaybenchError(f"{out} has the records of {earlier}. Choose another --out.")
         with zipfile.ZipFile(out) as archive:

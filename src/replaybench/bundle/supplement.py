@@ -36,7 +36,7 @@ from replaybench.report.stats.results import gather
 from replaybench.settings import is_path
 from replaybench.settings.datasets import DATASETS, OWN_SIDE
 from replaybench.util.files import digest, locate, read_json, write_bytes, write_json
-from replaybench.util.owned import not_ours
+from replaybench.util.ownership import overwrite_error
 from replaybench.util.yamlfile import read_yaml
 
 TOP = "supplement"
@@ -63,7 +63,7 @@ def write_supplement(records: Records, out: Path) -> str:
     """Return a line for the user."""
     project, suite = records.project, records.plan.name
     if out.exists() and not own_wheel.is_as_zipped(out):
-        raise not_ours(out)
+        raise overwrite_error(out)
     if not (finished := [run for name, run in records.plan.runs.items() if records.find(name)]):
         raise ReplaybenchError(f"no run of {suite} has finished. Build it first.")
     with tempfile.TemporaryDirectory() as scratch:

@@ -21,10 +21,10 @@ from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.smoke import LIMITS
 from replaybench.plan.status import not_run
-from replaybench.report import manifest
+from replaybench.report import manifest, staleness
 from replaybench.runner.gpus import visible_gpus, why_no_fast_path
 from replaybench.util.console import SAVING_SECONDS
-from replaybench.util.files import cache_folder, stamp
+from replaybench.util.files import cache_folder, stat_digest
 from replaybench.workflow.build import SUMMARY_FILE_VARIABLE, BuildConfig
 from replaybench.workflow.jobs import track
 
@@ -40,18 +40,21 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
         raise ReplaybenchError(f"--cores cannot be {cores}. Give a number from 1, or all.")
     if minutes is None:
         print(*(f"{line}\n" for line in not_run(plan)), sep="", end="")
-    stale, failure = manifest.stale_stages(records), None
+    stale, failure = staleness.stale_stages(records), None
     page = project.report(plan.name) / "index.html"
     if stale - {"track"} or runs_left(records):
         if (reason := why_no_fast_path()) and runs_left(records) and not visible_gpus():
             print(f"Training is on plain PyTorch, which is slower, since {reason}.")
-        edited, page_stamp = manifest.set_aside(records), [str(manifest.stamp(records, "page"))]
-        before = stamp(page_stamp)
+        edited, page_stamp = (
+            manifest.edited_copies(records),
+            [str(staleness.stamp_file(records, "page"))],
+        )
+        before = stat_digest(page_stamp)
         failure = _run_workflow(records, cores, request)
-        for file in sorted(manifest.set_aside(records) - edited):
+        for file in sorted(manifest.edited_copies(records) - edited):
             print(f"A file that you had edited has been made again. Yours is now {file}")
-        stale = manifest.stale_stages(records := Records(project, plan))
-        if failure and stamp(page_stamp) == before and "page" in stale:
+        stale = staleness.stale_stages(records := Records(project, plan))
+        if failure and stat_digest(page_stamp) == before and "page" in stale:
             raise failure
         if not failure and not minutes and (cause := _changed_since(records)):
             print(f"The report is of the project as it was planned. Since then, {cause}.")

@@ -24,7 +24,7 @@ from replaybench.plugins import registry
 from replaybench.runner.linked_folders import other_project_in
 from replaybench.runner.paths import RunPaths
 from replaybench.settings import as_stored
-from replaybench.util import marks
+from replaybench.util import ownership
 
 RUN_PLACES = "results/runs .work/checkpoints .work/training reports/*/records reports/*/diverged"
 LEFTOVER_SECONDS = 30 * 86400  # longer than a cluster job waits for its plan
@@ -58,7 +58,7 @@ class StoredRun:
     def about(self) -> dict[str, Any]:
         """Its record, or else what a checkpoint or a file of weights says."""
         records_first = sorted(self.files, key=lambda file: file.suffix != ".json")
-        return next(filter(None, map(marks.about, records_first)), {})
+        return next(filter(None, map(ownership.read_metadata, records_first)), {})
 
     @property
     def provenance(self) -> dict[str, Any]:
@@ -171,7 +171,7 @@ def _stored_runs(project: Project) -> list[StoredRun]:
     for pattern in RUN_PLACES.split():
         for path in sorted(project.root.glob(f"{pattern}/[!.]*")):
             name = path.name if path.is_dir() else path.stem
-            if (run_id := _id_in(name)) and (files := marks.ours_in(path)):
+            if (run_id := _id_in(name)) and (files := ownership.our_files(path)):
                 run = runs.setdefault(name, StoredRun(name, run_id))
                 run.files += files
                 run.places.append(path.parent)
@@ -198,7 +198,7 @@ def unused(project: Project) -> Unused:
     for run in stored:
         (freed if run.name in found.runs else kept).update(run.inputs(project))
     for path in sorted(freed - kept):
-        files = marks.ours_in(path)
+        files = ownership.our_files(path)
         if files and kept.isdisjoint(files) and not usage.sharer_of(path.parent):
             found.data[path] = files
     calls = project.work.glob("calls/*")

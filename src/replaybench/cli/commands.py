@@ -26,7 +26,7 @@ from replaybench.settings import DEFAULTS, is_path, sizes
 from replaybench.settings.datasets import DATASETS
 from replaybench.tracking import dvc_stages
 from replaybench.util.console import short_errors, stop_request
-from replaybench.util.environment import settle_environment
+from replaybench.util.environment import normalize_environment
 from replaybench.util.yamlfile import parse_yaml
 
 app = typer.Typer(
@@ -40,7 +40,7 @@ SuiteName = Annotated[str | None, typer.Argument(help="Defaults to 'suite' in pa
 
 @app.callback()
 def before_any_command() -> None:
-    settle_environment()
+    normalize_environment()
 
 
 @app.command()

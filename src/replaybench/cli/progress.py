@@ -11,7 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn, Ti
 
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records
-from replaybench.util.files import stamp
+from replaybench.util.files import stat_digest
 
 DATA_JOBS = "download", "pretrained", "store", "features"
 FRESH_SECONDS = 60  # for which a data job's last line is shown
@@ -30,7 +30,7 @@ def follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
         task, done, counted_at = progress.add_task("Starting", total=total + 1, news=""), 0, None
         while workflow.poll() is None:
             # Counting reads every suite's records, and would take a share of a core from the runs.
-            filed = stamp(map(str, project.report(records.plan.name).glob("*")))
+            filed = stat_digest(map(str, project.report(records.plan.name).glob("*")))
             if done < total and filed != counted_at:
                 counted_at = filed
                 done = max(0, total - _count_left(Records(project, records.plan)))

@@ -16,8 +16,8 @@ from replaybench.data.readers.pictures import square
 from replaybench.errors import ReplaybenchError
 from replaybench.models.encoders import Encoder
 from replaybench.settings.datasets import Source
-from replaybench.util.files import inert
-from replaybench.util.owned import replace_files, require_free
+from replaybench.util.files import escape_formula
+from replaybench.util.ownership import replace_files, require_free
 
 log = logging.getLogger(__name__)
 THUMBNAIL = 96
@@ -48,7 +48,7 @@ def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out
     for label, name in enumerate(copy.class_names):
         files = [items[row][1] for row in rows if items[row][0] == label]
         writer.writerows(
-            [_listed(file.relative_to(folder).as_posix()), inert(name), rank]
+            [_listed(file.relative_to(folder).as_posix()), escape_formula(name), rank]
             for rank, file in enumerate(files, 1)
         )
         if files:
@@ -60,7 +60,7 @@ def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out
 
 def _listed(path: str) -> str:
     """Still a path, but never a spreadsheet's formula."""
-    return path if inert(path) == path else f"./{path}"
+    return path if escape_formula(path) == path else f"./{path}"
 
 
 def _contact_sheet(files: list[Path]) -> bytes:

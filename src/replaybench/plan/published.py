@@ -9,7 +9,7 @@ from typing import Any
 from replaybench.config.project import Project
 from replaybench.errors import unknown
 from replaybench.plan.studies import Published
-from replaybench.util.yamlfile import read_yaml_kept
+from replaybench.util.yamlfile import read_yaml_cached
 
 
 def source_of(project: Project, name: str) -> tuple[list[dict[str, str]], dict[str, Any]]:
@@ -38,4 +38,4 @@ def stem_of(reference: Published) -> str:
 @functools.cache
 def _read(stem: Path) -> tuple[list[dict[str, str]], dict[str, Any]]:
     with stem.with_suffix(".csv").open(encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file)), read_yaml_kept(stem.with_suffix(".yaml"))
+        return list(csv.DictReader(file)), read_yaml_cached(stem.with_suffix(".yaml"))

@@ -21,10 +21,10 @@ from replaybench.provenance.user_files import content_hash
 from replaybench.settings.datasets import DATASETS, OWN_SIDE, Dataset, Source, resized_fingerprint
 from replaybench.util.files import (
     digest,
-    inert,
+    escape_formula,
     locate,
     read_json,
-    stamp,
+    stat_digest,
     walk,
     write_bytes,
     write_json,
@@ -269,7 +269,7 @@ class Sources:
     def _cache_of(self, source: Source, kind: str = "") -> Path:
         path = Path(str(source.path))
         if path not in self._stamps:
-            self._stamps[path] = stamp([*files_of(source), *map(str, tables_above(path))])
+            self._stamps[path] = stat_digest([*files_of(source), *map(str, tables_above(path))])
         key = digest([asdict(source), self._stamps[path], READERS_REVISION], 24)
         return self.project.work / "sources" / f"{key}{kind}.json"
 
@@ -313,7 +313,9 @@ class Sources:
         if not twins:
             return []
         file, text = self.project.root / "logs" / f"{source.key}-twins.csv", io.StringIO()
-        csv.writer(text).writerows([("test", "train"), *(map(inert, pair) for pair in twins)])
+        csv.writer(text).writerows(
+            [("test", "train"), *(map(escape_formula, pair) for pair in twins)]
+        )
         write_bytes(file, text.getvalue().encode(errors="replace"))
         return [
             f"{len(twins)} test images are also training images at {source.side} px, such as "

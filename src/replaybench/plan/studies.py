@@ -15,7 +15,7 @@ from replaybench.plan.values import NAME, Given, Metric, Values, dotted
 from replaybench.plugins import registry
 from replaybench.settings.options import BaseOptions
 from replaybench.settings.validation import validate
-from replaybench.util.yamlfile import read_yaml, read_yaml_kept
+from replaybench.util.yamlfile import read_yaml, read_yaml_cached
 
 FEWEST_SEEDS = 3
 """For a verdict."""
@@ -149,7 +149,7 @@ def load_config(root: Path) -> Config:
     variants: dict[str, Values] = {}
     local: set[tuple[str, str]] = set()  # only a name from the installed package may be replaced
     for path in [*files, root / "params.yaml"]:
-        file = validate(_File, read_yaml_kept(path)) if path in files else params
+        file = validate(_File, read_yaml_cached(path)) if path in files else params
         for kind, known, new in (
             ("study", written, file.studies),
             ("variant", variants, file.variants),

@@ -20,7 +20,7 @@ from replaybench.report.stats.sampling import has_collapsed
 from replaybench.report.stats.verdicts import VERDICT_COLUMNS, verdicts
 from replaybench.report.summary import SCOREBOARD_COLUMNS, scoreboard
 from replaybench.report.wording import describe
-from replaybench.util.files import inert, write_bytes
+from replaybench.util.files import escape_formula, write_bytes
 
 HEADLINE = ("final_acc", "anytime_acc", "forgetting")
 CELL_COLUMNS = (
@@ -63,7 +63,7 @@ def _write(file: Path, rows: Iterable[Row], columns: Sequence[str]) -> None:
 def _short(value: Any) -> Any:
     """Twelve digits, so that a rebuild elsewhere gives the same file."""
     if isinstance(value, str):
-        return inert(value)
+        return escape_formula(value)
     return float(f"{value:.12g}") if isinstance(value, float) else value
 
 

@@ -6,21 +6,13 @@ Files count by their content. Their times say nothing after a checkout, a copy o
 import hashlib
 import json
 import logging
-import os
-from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
-from replaybench.config.figures import LOOK_AT_RUNS
-from replaybench.config.project import PREDICTIONS, Project
 from replaybench.plan.grid import Plan
 from replaybench.plan.published import stem_of
 from replaybench.plan.records import Records
-from replaybench.plugins import registry
-from replaybench.report import measures
 from replaybench.util.files import has_content, write_bytes
-from replaybench.util.owned import not_ours
+from replaybench.util.ownership import overwrite_error
 
 log = logging.getLogger(__name__)
 STAGES = "aggregate", "tables", "figures", "page"
@@ -40,7 +32,7 @@ def stage_of(name: str) -> str:
     return "page" if name.endswith((".html", ".md", PDF)) else "aggregate"
 
 
-def possible(plan: Plan, stage: str) -> list[str]:
+def possible_outputs(plan: Plan, stage: str) -> list[str]:
     """Which of these a report has may depend on its results."""
     names = "results.csv cells.csv claims.csv verdicts.csv curves.csv metrics.json".split()
     names += ["tables.tex", "references.bib", "index.html"]
@@ -68,7 +60,7 @@ def possible(plan: Plan, stage: str) -> list[str]:
     return sorted({name for name in names if stage_of(name) == stage})
 
 
-def listed(folder: Path, *stages: str) -> list[str]:
+def written_files(folder: Path, *stages: str) -> list[str]:
     """What these stages last wrote. If that is not known, nothing."""
     return [name for name in _written(folder) if stage_of(name) in stages]
 
@@ -94,11 +86,11 @@ def _set_aside_edited(folder: Path, written: Hashes) -> None:
             log.warning("%s has been edited, and is made again. Yours is now %s", file, kept)
 
 
-def set_aside(records: Records) -> set[Path]:
+def edited_copies(records: Records) -> set[Path]:
     return set((records.project.report(records.plan.name) / EDITED).rglob("*.*"))
 
 
-def publish(records: Records, stage: str, draft: Path, sources: str) -> None:
+def publish(records: Records, stage: str, draft: Path) -> None:
     """Copy a stage's draft into place. Only files that it wrote earlier are ever removed."""
     folder = records.project.report(records.plan.name)
     names = [path.relative_to(draft).as_posix() for path in draft.rglob("*") if path.is_file()]
@@ -107,7 +99,10 @@ def publish(records: Records, stage: str, draft: Path, sources: str) -> None:
         written = _written(folder)
         others = {name: each for name, each in written.items() if stage_of(name) != stage}
         _set_aside_edited(folder, {name: written[name] for name in written.keys() - others})
-        gone = {*listed(folder, stage), *[PDF] * (stage == "page" and _is_our_pdf(folder / PDF))}
+        gone = {
+            *written_files(folder, stage),
+            *[PDF] * (stage == "page" and _is_our_pdf(folder / PDF)),
+        }
         _list(folder, others | dict.fromkeys([*names, *gone]))  # so a kill leaves none unlisted
         for path in folder.rglob("*"):
             if path.relative_to(folder).as_posix() in gone.difference(names):
@@ -116,7 +111,6 @@ def publish(records: Records, stage: str, draft: Path, sources: str) -> None:
             if name != PDF or PDF in gone or not (folder / PDF).exists():
                 write_bytes(folder / name, (draft / name).read_bytes())
         _list(folder, others | {name: _hash(draft / name) for name in names})
-        write_bytes(stamp(records, stage), _state(records, stage, sources))
 
 
 def _list(folder: Path, written: Hashes) -> None:
@@ -127,13 +121,13 @@ def _list(folder: Path, written: Hashes) -> None:
 def _require_free(records: Records, names: list[str]) -> None:
     """A report whose manifest has been lost is known by its results."""
     folder = records.project.report(records.plan.name)
-    known, results = listed(folder, *STAGES), folder / "results.csv"
+    known, results = written_files(folder, *STAGES), folder / "results.csv"
     if not known and has_content(results) and results.read_bytes().startswith(b"study,run_id"):
-        made = (name for stage in STAGES for name in possible(records.plan, stage))
+        made = (name for stage in STAGES for name in possible_outputs(records.plan, stage))
         return _list(folder, {name: None for name in made if has_content(folder / name)})
     for name in sorted(set(names).difference(known, [PDF])):
         if has_content(folder / name):
-            raise not_ours(folder / name)
+            raise overwrite_error(folder / name)
 
 
 def _is_our_pdf(file: Path) -> bool:
@@ -143,74 +137,8 @@ def _is_our_pdf(file: Path) -> bool:
 def remove_empty_outputs(records: Records) -> None:
     """Snakemake wants every output that a rule names, so a job that lacks one leaves it empty."""
     folder = records.project.report(records.plan.name)
-    named = {name for stage in STAGES for name in possible(records.plan, stage)}
-    unlisted = (folder / name for name in named.difference(listed(folder, *STAGES)))
+    named = {name for stage in STAGES for name in possible_outputs(records.plan, stage)}
+    unlisted = (folder / name for name in named.difference(written_files(folder, *STAGES)))
     for path in (*unlisted, *folder.glob("records/*.json")):
         if not has_content(path):
             path.unlink(missing_ok=True)
-
-
-def stamp(records: Records, stage: str) -> Path:
-    return records.project.work / "stamps" / records.plan.name / stage
-
-
-def stale_stages(records: Records) -> set[str]:
-    """Among them may be `track`."""
-    sources = sources_digest(records)
-    return {
-        stage
-        for stage in (*STAGES, "track")
-        if not (file := stamp(records, stage)).exists()
-        or file.read_bytes() != _state(records, stage, sources)
-    }
-
-
-def note_tracking(records: Records) -> None:
-    write_bytes(stamp(records, "track"), _state(records, "track", sources_digest(records)))
-
-
-def _state(records: Records, stage: str, sources: str) -> bytes:
-    """A stage's own files count too, so that one that was edited is made again."""
-    folder = records.project.report(records.plan.name)
-    if stage == "track":
-        database = records.project.root / "mlflow.db"
-        written = database.stat().st_mtime_ns if database.exists() else None
-        sources += repr((os.environ.get("MLFLOW_TRACKING_URI"), written))
-    return _digest(sources.encode(), (folder / name for name in listed(folder, stage))).encode()
-
-
-def sources_digest(records: Records) -> str:
-    """Of all that a report is made from."""
-    plan, project = records.plan, records.project
-    files = [
-        *(records.tuning_file(study) for study in plan.studies if study.study.search),
-        *filter(None, (records.find(name) or records.divergence(name) for name in plan.runs)),
-    ]
-    if plan.suite.scoreboard:  # which counts other suites' records too
-        own = {file.name for file in files}
-        others = {file.name: file for file in project.root.glob("reports/*/records/*.json")}
-        files += [others[name] for name in sorted(others.keys() - own)]
-        files.append(project.root / "params.yaml")
-    described = TypeAdapter(Plan).dump_json(plan, exclude={"skipped"})
-    files += [project.root / each.study.quoted for each in plan.studies if each.study.quoted]
-    if registry.every("metric") or any(
-        f.kind in LOOK_AT_RUNS for s in plan.studies for f in s.study.figures
-    ):
-        kept = sorted(file.parent.name for file in project.runs.glob(f"*/{PREDICTIONS}"))
-        described += repr(kept).encode() + measures.state_of(records).encode()
-    return _digest(described + design_digest(project).encode(), files)
-
-
-def design_digest(project: Project) -> str:
-    """Of the report's code, and of the papers' studies and figures."""
-    code, keys = Path(__file__).parent.rglob("*"), project.workflow_files("published")
-    files = sorted(path for path in code if path.suffix in (".py", ".html"))
-    files += [*keys, *(key.with_suffix(".csv") for key in keys), *project.workflow_files("studies")]
-    return _digest(b"", files)
-
-
-def _digest(start: bytes, files: Iterable[Path]) -> str:
-    total = hashlib.sha256(start)
-    for file in filter(has_content, files):
-        total.update(os.fsencode(file.name) + hashlib.sha256(file.read_bytes()).digest())
-    return total.hexdigest()

@@ -10,7 +10,7 @@ from replaybench.config.figures import KINDS
 from replaybench.plan.displays import Figure
 from replaybench.plan.records import Records
 from replaybench.plugins import registry
-from replaybench.report import for_papers, manifest, protocol
+from replaybench.report import for_papers, manifest, protocol, staleness
 from replaybench.report.aggregate import aggregate
 from replaybench.report.contents import contents, whole_tables
 from replaybench.report.finished import NotKeptError
@@ -84,7 +84,7 @@ def write_page(records: Records, draft: Path) -> None:
     from replaybench.report.site.pages import pages
 
     folder, studies, listed = records.project.report(records.plan.name), contents(records), []
-    made = manifest.listed(folder, "figures")
+    made = manifest.written_files(folder, "figures")
     listed.append([f"tables/{name}" for name in whole_tables(studies)])
     for study in studies:
         drawn = (f"figures/{name}.pdf" for name in study.figures)
@@ -103,10 +103,11 @@ STAGES: dict[str, Callable[[Records, Path], None]] = dict(
 def make(stage: str, records: Records) -> None:
     if registry.every("metric"):
         gather(records)  # which computes them, and so changes the digest
-    sources = manifest.sources_digest(records)
+    sources = staleness.sources_digest(records)
     with tempfile.TemporaryDirectory() as draft:
         STAGES[stage](records, Path(draft))
-        manifest.publish(records, stage, Path(draft), sources)
+        manifest.publish(records, stage, Path(draft))
+    staleness.mark_current(records, stage, sources)
     if stage == "page":
         log.info("The report is %s", records.project.report(records.plan.name) / "index.html")
 

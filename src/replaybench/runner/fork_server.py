@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 from typing import NoReturn
 
 from replaybench.util.console import STOP_SIGNALS
-from replaybench.util.processes import end_now
+from replaybench.util.processes import exit_now
 
 _server: socket.socket | None = None
 """This process's line to its server. The server ends when that is closed."""
@@ -118,7 +118,7 @@ def _monitor(run: int, status: int, *streams: int) -> NoReturn:
 
     def end_with_caller() -> None:
         caller.poll(None)
-        end_now(0)
+        exit_now(0)
 
     threading.Thread(target=end_with_caller, daemon=True).start()
     ending = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])

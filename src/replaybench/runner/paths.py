@@ -10,9 +10,8 @@ from replaybench.errors import ReplaybenchError
 from replaybench.plan.made_from import ATTEMPT, counts, origin_of, versions_in
 from replaybench.plan.records import DIVERGENCE_FORMAT, Records, read_record
 from replaybench.plan.runs import MadeFrom, Run, hash_of
-from replaybench.util import marks
 from replaybench.util.files import has_content, replacing, write_bytes, write_json
-from replaybench.util.owned import not_ours
+from replaybench.util.ownership import overwrite_error, read_metadata
 
 log = logging.getLogger(__name__)
 
@@ -173,8 +172,8 @@ class RunPaths:
         tasks = range(self.run.settings.tasks * self.run.settings.task_checkpoints)
         for name in RESULT, WEIGHTS, PREDICTIONS, self.checkpoint.name, *map(task_file, tasks):
             if (file := self.folder / name).exists():
-                if (said := marks.about(file)) is None:
-                    raise not_ours(file)
+                if (said := read_metadata(file)) is None:
+                    raise overwrite_error(file)
                 if said and said.get("run_id") != self.run.run_id and not self.result.exists():
                     raise self.taken("settings")
 

@@ -17,7 +17,7 @@ from replaybench.settings.datasets import DATASETS, Source
 from replaybench.settings.sizes import CACHED
 from replaybench.streams.build import build_stream
 from replaybench.streams.stream import Stream
-from replaybench.util.files import read_json, stamp, walk, write_bytes, write_json
+from replaybench.util.files import read_json, stat_digest, walk, write_bytes, write_json
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def ensure_cache(project: Project, source: Source) -> Path:
 
 
 def _stamp(folder: Path) -> bytes:
-    return stamp(walk(folder)).encode()
+    return stat_digest(walk(folder)).encode()
 
 
 def _is_sound(folder: Path, checked: Path) -> bool:

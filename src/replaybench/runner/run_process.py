@@ -38,7 +38,7 @@ from replaybench.runner.paths import RunPaths
 from replaybench.runner.session import RunSession
 from replaybench.runner.watchdog import Watchdog
 from replaybench.util.console import stop_request
-from replaybench.util.processes import end_now
+from replaybench.util.processes import exit_now
 
 Send = Callable[[str, Any], None]
 
@@ -208,7 +208,7 @@ def main(connection: Connection) -> NoReturn:
         atexit._run_exitfuncs()
         sys.stdout.flush()
         sys.stderr.flush()
-    end_now(0)
+    exit_now(0)
 
 
 def _train(request: Request, stop: threading.Event, send: Send) -> None:

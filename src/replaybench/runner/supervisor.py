@@ -24,7 +24,7 @@ from replaybench.runner.queue import Queue
 from replaybench.runner.watchdog import NAME_BYTES, Watchdog
 from replaybench.util.console import SAVING_SECONDS, stop_request
 from replaybench.util.locks import requiring_shared_locks
-from replaybench.util.processes import end_now, kill_descendants
+from replaybench.util.processes import exit_now, kill_descendants
 
 log = logging.getLogger(__name__)
 MOST_DEATHS = 3  # of one worker's processes, while they have no run in hand
@@ -162,4 +162,4 @@ def serve(in_hand: Path, job: str, workers_on_gpu: int) -> None:
         watchdog = Watchdog(in_hand, failures, project.machine.hang_minutes, work.deadline)
         Worker(queue, work.deadline, workers_on_gpu, watchdog).run(stop)
     sys.stdout.flush()
-    end_now(0)
+    exit_now(0)

@@ -18,7 +18,7 @@ from replaybench.runner.failures import FAILED, FailureLog
 from replaybench.runner.paths import RunPaths
 from replaybench.util.console import duration, show_messages
 from replaybench.util.files import write_bytes
-from replaybench.util.processes import end_now
+from replaybench.util.processes import exit_now
 
 NAME_BYTES = 256
 LEAST_SECONDS = 10
@@ -99,4 +99,4 @@ class Watchdog(Watch):
         failures.note(FAILED, turn[0].run.name, cause + "'hang_minutes', and any time limit")
         write_bytes(turn[0].hung, b"")
         faulthandler.dump_traceback(self._log)
-        end_now(1)
+        exit_now(1)

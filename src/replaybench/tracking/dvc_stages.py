@@ -13,7 +13,7 @@ from replaybench.plan.local_data import raw_data
 from replaybench.plan.records import Records
 from replaybench.plugins import registry
 from replaybench.provenance.user_files import content_hash
-from replaybench.report import manifest
+from replaybench.report import staleness
 from replaybench.tracking import dvc_deps
 from replaybench.util.files import digest, write_bytes, write_json
 
@@ -77,7 +77,7 @@ def _write_plan(records: Records) -> None:
             }
         },
         "report": {
-            "digest": digest([manifest.design_digest(project), _labels(plan), measured, quoted])
+            "digest": digest([staleness.design_digest(project), _labels(plan), measured, quoted])
         },
     }
     for name, content in names.items():

@@ -17,7 +17,7 @@ from replaybench.config.setting_sources import spelt
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan.records import Records, read_record
 from replaybench.report.aggregate import cell_rows
-from replaybench.report.manifest import note_tracking
+from replaybench.report.staleness import note_tracking
 from replaybench.report.stats.results import StudyResults, gather
 from replaybench.util.files import digest, read_json, replacing, write_json
 

@@ -6,7 +6,7 @@ import os
 import sys
 
 
-def settle_environment() -> None:
+def normalize_environment() -> None:
     """Replace what this process inherited and cannot use. Its children inherit the result."""
     os.environ["MPLBACKEND"] = "agg"  # a notebook's works only inside its kernel
     os.environ["PYTHONIOENCODING"] = "utf-8:backslashreplace"  # jobs write to our logs

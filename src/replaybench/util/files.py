@@ -99,7 +99,7 @@ def cache_folder() -> Path:
     return folder if os.access(folder, os.W_OK) else Path.cwd() / ".work" / "cache" / "replaybench"
 
 
-def inert(text: str) -> str:
+def escape_formula(text: str) -> str:
     """For a CSV: an apostrophe goes before what a spreadsheet would run, and before another."""
     return f"'{text}" if text.startswith(tuple("=+-@\t\r'")) else text
 
@@ -113,7 +113,7 @@ def walk(folder: Path | str, above: frozenset[str] = frozenset()) -> Iterator[st
             yield from walk(path, above | {real}) if is_folder else [path]
 
 
-def stamp(files: Iterable[str]) -> str:
+def stat_digest(files: Iterable[str]) -> str:
     """Changes when any of these files is written, added or removed."""
     total = hashlib.sha256()
     for file in filter(os.path.exists, files):
@@ -122,10 +122,10 @@ def stamp(files: Iterable[str]) -> str:
     return total.hexdigest()
 
 
-def joined(base: Path, text: str) -> str:
+def join_path(base: Path, text: str) -> str:
     """A path from a user's file, which may have been written with Windows's backslashes."""
     return os.path.join(base, os.path.expanduser(PureWindowsPath(text).as_posix()))
 
 
 def locate(text: str, base: Path) -> Path:
-    return Path(joined(base, text)).resolve()
+    return Path(join_path(base, text)).resolve()

@@ -17,7 +17,7 @@ def kill_descendants(pid: int) -> None:
                 process.kill()
 
 
-def end_now(status: int) -> NoReturn:
+def exit_now(status: int) -> NoReturn:
     """Whatever threads are still running."""
     kill_descendants(os.getpid())
     os._exit(status)

@@ -29,7 +29,7 @@ def read_yaml(path: Path) -> dict[str, Any]:
     return value or {}
 
 
-def read_yaml_kept(path: Path) -> dict[str, Any]:
+def read_yaml_cached(path: Path) -> dict[str, Any]:
     """For the papers' files, which every command reads and which take half a second to parse."""
     kept = cache_folder() / "yaml" / f"{hashlib.sha256(path.read_bytes()).hexdigest()[:24]}.json"
     with contextlib.suppress(OSError, ValueError):

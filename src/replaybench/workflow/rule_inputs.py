@@ -17,7 +17,7 @@ from replaybench.plan.grid import StudyPlan
 from replaybench.plan.pending import QueuedRun, runs_left
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
-from replaybench.report import manifest
+from replaybench.report import manifest, staleness
 from replaybench.settings.datasets import DATASETS
 from replaybench.workflow.build import Build
 from replaybench.workflow.packs import lacks_weights, shared_parent
@@ -31,7 +31,7 @@ class RuleInputs:
         self.home = f"{self.project.home}{os.sep}".removeprefix(self._root)
         """What the paths of runs and reports start with: nothing, except in a smoke test."""
         self._searches = [study for study in self.plan.studies if study.study.search]
-        self.stale = manifest.stale_stages(self.records)
+        self.stale = staleness.stale_stages(self.records)
         if runs_left(self.records):
             self.stale.add("aggregate")
 
@@ -223,7 +223,7 @@ class RuleInputs:
 
     def outputs(self, stage: str) -> list[str]:
         """Until a stage is current, all that it might make."""
-        names = manifest.possible(self.plan, stage)
+        names = manifest.possible_outputs(self.plan, stage)
         if stage not in self.stale:
-            names = manifest.listed(self.project.report(self.plan.name), stage)
+            names = manifest.written_files(self.project.report(self.plan.name), stage)
         return [f"{self.home}reports/{self.plan.name}/{name}" for name in names]

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from replaybench.data.readers.splits import SPLIT_NAMES
 from replaybench.errors import ReplaybenchError
-from replaybench.util.files import joined
+from replaybench.util.files import join_path
 
 SUFFIXES = (".csv", ".tsv")
 HEADINGS = {
@@ -170,5 +170,5 @@ def others_in(row: dict[str, str]) -> dict[str, str]:
 def located(path: str, folder: Path) -> str:
     """Return a listed file's full path. Accents may be composed otherwise than in its name."""
     forms = [path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))]
-    files = [os.path.normpath(joined(folder, form)) for form in dict.fromkeys(forms)]
+    files = [os.path.normpath(join_path(folder, form)) for form in dict.fromkeys(forms)]
     return next(filter(os.path.exists, files), files[0]) if len(files) > 1 else files[0]

@@ -95,7 +95,7 @@ def pages(records: Records, studies: list[Contents], folder: Path) -> dict[str, 
         keep_trailing_newline=True,
     )
     cells, whole = _Cells(records, studies), whole_tables(studies)
-    drawn = {Path(name).stem for name in manifest.listed(folder, "figures")}
+    drawn = {Path(name).stem for name in manifest.written_files(folder, "figures")}
     environment.globals.update(
         plan=records.plan,
         whole=whole,
