@@ -91,6 +91,10 @@ class About:
     """Settings with which `replaybench check` can exercise it within seconds."""
     colour: str | None = None
     """In figures, such as "#0072b2"."""
+    wording: dict[str, str] = field(default_factory=dict)
+    """How a report's sentences name its options and their values: {"kd": "distillation weight"}."""
+    metrics: tuple[str, ...] = ()
+    """The metrics in a probe's result. Each is a column of results.csv."""
     refuse: Callable[[Any, int], str | None] | None = field(default=None, compare=False)
     """Given the settings and the number of classes: why they cannot work, and the cure."""
     work: Callable[[Any, float], float] | None = field(default=None, compare=False)

@@ -14,7 +14,7 @@ def work(settings: Settings, samples: float) -> float:
     return samples / settings.batch_size * settings.buffer
 
 
-ABOUT = About("representation drift", work=work)
+ABOUT = About("representation drift", work=work, metrics=("drift_task2",))
 
 
 class Drift(Probe):

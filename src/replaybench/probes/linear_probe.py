@@ -24,7 +24,7 @@ def refuse(settings: Settings, classes: int) -> str | None:
     return None
 
 
-ABOUT = About("linear probe", refuse=refuse)
+ABOUT = About("linear probe", refuse=refuse, metrics=("probe_acc",))
 
 
 class Options(BaseOptions):

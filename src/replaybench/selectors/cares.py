@@ -12,7 +12,14 @@ from replaybench.declare import About, BaseOptions, OnlyIf
 from replaybench.plugins.declarations import POOLED
 from replaybench.selectors import coverage
 
-ABOUT = About("CARES", fixed=POOLED, staged=True, pool=2, needs_features=True)
+ABOUT = About(
+    "CARES",
+    fixed=POOLED,
+    staged=True,
+    pool=2,
+    needs_features=True,
+    wording={"per_class": "per-class selection", "density": "density weighting"},
+)
 
 
 class Options(BaseOptions):

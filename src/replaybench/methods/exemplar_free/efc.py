@@ -20,7 +20,17 @@ from replaybench.methods.exemplar_free import feature_geometry as geometry
 from replaybench.methods.exemplar_free.new_head import NewHead
 from replaybench.methods.exemplar_free.protocol import exemplar_free
 
-ABOUT = exemplar_free("EFC", passes=5, colour="#c51b7d")
+ABOUT = exemplar_free(
+    "EFC",
+    passes=5,
+    colour="#c51b7d",
+    wording={
+        "elastic": "elastic weight",
+        "isotropic": "isotropic weight",
+        "compensate": "drift compensation",
+        "pr_ace": "PR-ACE",
+    },
+)
 
 
 class Options(BaseOptions):

@@ -35,6 +35,7 @@ ABOUT = exemplar_free(
     passes=12,
     refuse=refuse,
     parent=Parent(shares=("stream", "network", "tasks"), segments=1),
+    wording={"rotation": "self-rotation"},
 )
 
 
