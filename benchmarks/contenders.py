@@ -65,7 +65,7 @@ class Replaybench(Contender):
 
         keep_freed_memory()
         if plugin:
-            registry.adopt(Path(plugin).parent, {"methods": [Path(plugin).name]})
+            registry.register_user_plugins(Path(plugin).parent, {"methods": [Path(plugin).name]})
             settings["method"] = Path(plugin).stem
         store, self.runs, self.members = DatasetCache(self.store), runs, []
         machine = Machine(device=self.device.type, execution=execution, threads=threads)

@@ -44,7 +44,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         (root := Path(folder).resolve()).joinpath("mine.py").write_text(OWN)
         (root / "logs_too.py").write_text(LOGGING)
-        registry.adopt(root, {"methods": ["mine.py", "logs_too.py"]})
+        registry.register_user_plugins(root, {"methods": ["mine.py", "logs_too.py"]})
         store = write_noise(root, train_images=5000, test_images=100)
         seconds: dict[str, list[float]] = {"er_ace": [], "er_ace, again": []}
         seconds |= {"mine": [], "logs_too": []}

@@ -73,7 +73,7 @@ def start_server(listening, address, servers):
 @pytest.fixture(autouse=True)
 def no_own_parts():
     yield
-    registry.adopt(Path(), {})
+    registry.register_user_plugins(Path(), {})
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import numpy as np
 
 from replaybench.config import metrics
 from replaybench.config.resolve import resolve
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.plugins import registry
 from replaybench.report.for_papers import bibliography
 from replaybench.report.stats.statistics import equivalent, estimate
@@ -46,7 +46,7 @@ def settings():
     sections = []
     for title, topic in TOPICS.items():
         fields = topic.model_fields.items()
-        rows = [(f"`{key}`", f"`{spelt(f.default)}`", f.description) for key, f in fields]
+        rows = [(f"`{key}`", f"`{as_yaml(f.default)}`", f.description) for key, f in fields]
         sections.append(f"### {title}\n\n{table(['Key', 'Default', 'Meaning'], rows)}")
     return "\n".join(sections)
 

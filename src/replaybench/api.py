@@ -168,7 +168,7 @@ def train_one(
     """What `run` and the command of that name share. Empty if `stop` ended the run early."""
     from replaybench.config.project import Project
     from replaybench.config.resolve import resolve_unchecked
-    from replaybench.config.setting_sources import unheeded
+    from replaybench.config.setting_sources import ignored_values
     from replaybench.plan.records import read_record
     from replaybench.plan.runs import make_run
     from replaybench.plan.sources import Sources
@@ -183,7 +183,7 @@ def train_one(
     planned = make_run(settings, sources)
     warn_of_core_edits(project.machine.core_edits)
     dataset = sources.dataset(planned.settings.dataset)
-    for key, reason in unheeded(resolve_unchecked(settings, dataset)).items():
+    for key, reason in ignored_values(resolve_unchecked(settings, dataset)).items():
         log.warning("'%s' %s.", key, reason)
     folders = None if out is None else {planned.name: Path(out).expanduser()}
     queue = Queue.of(project, [planned], folders)

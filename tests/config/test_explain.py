@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from support import TINY, Lab, command, write_study
 
 from replaybench.config.resolve import refuse_conflicts, resolve_unchecked
-from replaybench.config.setting_sources import unheeded
+from replaybench.config.setting_sources import ignored_values
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.studies import adopt_user_plugins
 from replaybench.plugins import registry
@@ -88,7 +88,7 @@ def test_changing_any_setting_gives_another_run_or_a_message(method, more):
         except ReplaybenchError:
             continue
         acts = changed.settings.flat().get(key) == wanted
-        assert acts or key in unheeded(changed) or wanted == DEFAULTS.get(key), key
+        assert acts or key in ignored_values(changed) or wanted == DEFAULTS.get(key), key
 
 
 REFUSED = {
@@ -107,7 +107,7 @@ def test_a_setting_that_gets_no_message_changes_the_results(lab, key):
         with pytest.raises(ReplaybenchError, match=REFUSED[key]):
             lab.trained(**values)
     else:
-        told = key in unheeded(resolved(TINY | values))
+        told = key in ignored_values(resolved(TINY | values))
         assert told or outcome(lab.trained(**values)) != lab.reference(base) or key == "precision"
 
 

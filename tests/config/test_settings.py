@@ -163,7 +163,7 @@ def test_a_run_id_hashes_the_data_and_the_settings_that_differ_from_the_defaults
 def test_a_new_setting_changes_no_id_until_it_is_used(lab, monkeypatch):
     run = lab.run()
     later = create_model("Later", __base__=Settings, dropout=(float, 0.0))
-    monkeypatch.setitem(runs.UNNAMED, "dropout", 0.0)
+    monkeypatch.setitem(runs.ID_DEFAULTS, "dropout", 0.0)
     ids = [
         runs.identify(later.from_flat(run.settings.flat() | {"dropout": p}), lab.sources).run_id
         for p in (0.0, 0.5)

@@ -37,7 +37,7 @@ MINE = FAST | {"method": "mine"}
 
 def lab_with(own, more="", source=METHOD):
     own.write({"methods/mine.py": source + more})
-    registry.adopt(own.root, {"methods": ["methods/mine.py"]})
+    registry.register_user_plugins(own.root, {"methods": ["methods/mine.py"]})
     return Lab(own.root)
 
 

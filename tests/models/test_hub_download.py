@@ -13,7 +13,7 @@ from support import ROOT, TINY, Lab
 from replaybench.config import model_inputs
 from replaybench.config.model_inputs import SHIPPED_REVISIONS, checkpoint_name, model_input
 from replaybench.config.resolve import resolve_unchecked
-from replaybench.config.setting_sources import unheeded
+from replaybench.config.setting_sources import ignored_values
 from replaybench.errors import ReplaybenchError
 from replaybench.models import pretrained
 from replaybench.runner.prepare import ensure_pretrained
@@ -98,4 +98,4 @@ def test_a_wrong_tag_is_named():
 @pytest.mark.parametrize(("backbone", "warned"), [("timm/resnet18", False), ("resnet18", True)])
 def test_an_input_size_that_replaces_a_models_own_has_an_effect(backbone, warned):
     given = TINY | {"backbone": backbone, "image_size": 32, "input_size": 32}
-    assert ("input_size" in unheeded(resolve_unchecked(given, DATASETS["digits"]))) == warned
+    assert ("input_size" in ignored_values(resolve_unchecked(given, DATASETS["digits"]))) == warned

@@ -19,8 +19,8 @@ from replaybench.plan.sources import Weights
 from replaybench.plugins import registry
 from replaybench.provenance.codehash import files_used, modules_imported
 from replaybench.provenance.imports import PACKAGE
-from replaybench.provenance.snapshot import nearby, small_ones
-from replaybench.provenance.user_files import Copy
+from replaybench.provenance.snapshot import nearby_files, within_size_limit
+from replaybench.provenance.user_files import Snapshot
 from replaybench.runner.paths import RunPaths
 from replaybench.runner.prepare import ensure_cache, ensure_pretrained, ensure_stream
 from replaybench.settings import sizes
@@ -38,8 +38,8 @@ class Contents:
     def __init__(self, records: Records):
         self.records, self.project, self.plan = records, records.project, records.plan
         self.files: dict[str, Path | bytes] = {"project/params.yaml": b""}
-        self.copy = Copy(
-            place=registry.user_files().state("place"), commit=commit_of(self.project.root)
+        self.copy = Snapshot(
+            place=registry.user_files().cached_hash("place"), commit=commit_of(self.project.root)
         )
         self.unavailable: dict[str, str] = {}
         self.modules: set[str] = set()
@@ -74,7 +74,7 @@ class Contents:
     def portable_plan(self) -> Plan:
         """The plan with the user's own files named by their places in the export."""
         own: dict[str, list[str]] = {}
-        for kind, path in registry.own_files_by_kind():
+        for kind, path in registry.user_plugin_files():
             own.setdefault(f"{kind}s", []).append(os.path.relpath(self._place(path), "project"))
         for path in self._users_files() if own else ():
             self.files.setdefault(self._place(path), path)
@@ -84,8 +84,8 @@ class Contents:
     def _users_files(self) -> list[Path]:
         """The small ones near the parts; and any other that a run has used or that code names."""
         files, known = registry.user_files(), observed_files(self.records)
-        paths, _ = nearby(files, known, raw_data(self.plan.runs.values(), self.project.root))
-        small = set(small_ones(paths))
+        paths, _ = nearby_files(files, known, raw_data(self.plan.runs.values(), self.project.root))
+        small = set(within_size_limit(paths))
         options = [run.settings.options for run in self.plan.runs.values()]
         text = os.fsdecode(b"".join(p.read_bytes() for p in small if p.suffix == ".py")) + repr(
             options
@@ -97,7 +97,7 @@ class Contents:
             for path in paths
             for each in (path, *path.parents)
             if path.suffix == ".py"
-            and each.parent in (files.root, *(p.parent for p in files.parts.values()))
+            and each.parent in (files.root, *(p.parent for p in files.plugins.values()))
         }
         ours = {self.project.root / name for name in ("local.yaml", "params.yaml")}
         return sorted({*small, *large} - ours)
@@ -110,7 +110,7 @@ class Contents:
             owner, inside = anchored.groups()
             top = (
                 f"parts/{owner}"
-                if owner in files.parts
+                if owner in files.plugins
                 else f"code/{Path(str(files.anchors[owner])).name}"
             )
             return Path(top, inside).as_posix()

@@ -156,7 +156,7 @@ class Usage:
         for entry in changes:
             if kind_of(entry) in ("parts", "part", "core", "option"):
                 return True
-            if kind_of(entry) in ("code", "file") and registry.user_files().state(entry):
+            if kind_of(entry) in ("code", "file") and registry.user_files().cached_hash(entry):
                 return True
         return not changes
 

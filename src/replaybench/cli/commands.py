@@ -16,7 +16,7 @@ from replaybench.bundle import launcher, wheels
 from replaybench.cli import clean as upkeep
 from replaybench.cli.scaffold import write_project
 from replaybench.config.project import Project
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
@@ -117,7 +117,7 @@ def list_(
         lists["datasets"] = {
             name: f"{d.title}: {d.classes} classes, {d.side} px" for name, d in DATASETS.items()
         }
-        lists["settings"] = {key: spelt(value) for key, value in DEFAULTS.items()}
+        lists["settings"] = {key: as_yaml(value) for key, value in DEFAULTS.items()}
         root = Project.here().root
         if what in ("suites", "studies") or (what is None and (root / "params.yaml").exists()):
             config = load_config(root)
@@ -382,6 +382,6 @@ def _describe(kind: str) -> dict[str, str]:
     for name, part in registry.every(kind).items():
         values = part.about.defaults | {f"{name}.{k}": v for k, v in part.options()}
         described[name] = "  ".join(
-            [part.about.label, *(f"{k}={spelt(v)}" for k, v in values.items())]
+            [part.about.label, *(f"{k}={as_yaml(v)}" for k, v in values.items())]
         )
     return described

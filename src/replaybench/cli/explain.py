@@ -7,7 +7,7 @@ from typing import Any
 
 from replaybench.config.project import RESULT, Project
 from replaybench.config.resolve import check_keys, refuse_conflicts, resolve_unchecked
-from replaybench.config.setting_sources import origins, spelt, unheeded, without_effect
+from replaybench.config.setting_sources import as_yaml, ignored_values, origins, without_effect
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.explain import why_again
 from replaybench.plan.grid import Plan, make_plan
@@ -32,7 +32,7 @@ def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
     )
     refuse_conflicts(resolution)
     yield from _table(resolution.settings, origins(resolution), without_effect(resolution))
-    yield from (f"'{key}' {reason}." for key, reason in unheeded(resolution).items())
+    yield from (f"'{key}' {reason}." for key, reason in ignored_values(resolution).items())
     run = identify(resolution.settings, sources)
     yield f"The run's id is {run.run_id}."
     records = Records(project, Plan("-", Suite(studies=[""]), {}, runs={run.name: run}))
@@ -57,7 +57,7 @@ def explain_study(project: Project, name: str, wanted: dict[str, Any]) -> Iterat
     if not (cells := [cell for cell in study.cells if cell.matches(wanted)]):
         raise ReplaybenchError(f"no cell of {name} has those settings. Give fewer.")
     for cell in cells:
-        yield "Cell " + " ".join(f"{key}={spelt(cell.value(key))}" for key in study.axes)
+        yield "Cell " + " ".join(f"{key}={as_yaml(cell.value(key))}" for key in study.axes)
         searched = dict.fromkeys(cell.searched, "until the study's search has chosen")
         yield from _table(cell.settings, cell.origins | searched, cell.idle)
         yield from (f"'{key}' {reason}." for key, reason in cell.notices.items())
@@ -85,4 +85,4 @@ def _table(settings: Settings, sources: dict[str, str], idle: Iterable[str]) -> 
     """Settings that do nothing in the run are left out."""
     for key, value in settings.flat().items():
         if key not in idle:
-            yield f"  {key:<24} {spelt(value):<20} {sources.get(key, 'the default')}"
+            yield f"  {key:<24} {as_yaml(value):<20} {sources.get(key, 'the default')}"

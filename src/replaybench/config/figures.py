@@ -17,7 +17,7 @@ def _of_probe(name: str) -> Kind:
     return Kind("analyses", lambda s: None if name in s.probes else f"probes: [{name}]")
 
 
-LOOK_AT_RUNS = "confusion", "buffer_images"
+NEED_RUN_OUTPUTS = "confusion", "buffer_images"
 _EXACT = Kind("curves", lambda s: None if s.anytime == "exact" else "anytime: exact")
 KINDS = {
     "anytime": Kind("curves"),
@@ -35,5 +35,5 @@ KINDS = {
     "embedding": _of_probe("embedding"),
     **dict.fromkeys(("perturbation", "spectrum"), _of_probe("perturbation")),
     **dict.fromkeys(("kept_classes", "run_time"), Kind("selection")),
-    **dict.fromkeys(LOOK_AT_RUNS, Kind("inspection")),
+    **dict.fromkeys(NEED_RUN_OUTPUTS, Kind("inspection")),
 }

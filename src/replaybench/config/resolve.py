@@ -9,7 +9,7 @@ from typing import Any
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plugins import registry
 from replaybench.plugins.declarations import About
-from replaybench.settings import DEFAULTS, MEANINGS, Settings, sizes
+from replaybench.settings import DEFAULTS, SETTING_INFO, Settings, sizes
 from replaybench.settings.datasets import Dataset
 from replaybench.settings.evaluation import WITH_AN_ADAPTER
 from replaybench.settings.field import Chosen
@@ -75,7 +75,7 @@ def resolve_unchecked(given: Mapping[str, Any], dataset: Dataset) -> Resolution:
     settings = settings.model_copy(update=filled | {"pool": settings.pool or pool})
     resets = {
         key: meaning.unnamed
-        for key, meaning in MEANINGS.items()
+        for key, meaning in SETTING_INFO.items()
         for acts in meaning.acts
         if acts.resets and not acts.when(settings, chosen)
     }

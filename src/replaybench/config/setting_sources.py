@@ -5,7 +5,7 @@ from typing import Any
 
 from replaybench.config.resolve import GIVEN, Resolution
 from replaybench.plugins import registry
-from replaybench.settings import DEFAULTS, MEANINGS
+from replaybench.settings import DEFAULTS, SETTING_INFO
 from replaybench.settings.options import OnlyIf
 
 
@@ -33,7 +33,7 @@ def without_effect(resolution: Resolution) -> dict[str, str]:
         lambda layer: layer[0] != GIVEN, resolution.layers.items()
     ):
         overridden |= values
-    for key, meaning in MEANINGS.items():
+    for key, meaning in SETTING_INFO.items():
         states = [settings]
         if key in overridden and key in resolution.layers[GIVEN]:  # undoing a default is an effect
             states.append(settings.model_copy(update={key: overridden[key]}))
@@ -45,11 +45,11 @@ def without_effect(resolution: Resolution) -> dict[str, str]:
         for mark in registry.option_fields()[key].metadata:
             for name, wanted in mark.values.items() if isinstance(mark, OnlyIf) else ():
                 if settings.options[f"{owner}.{name}"] != wanted:
-                    found[key] = f"unless '{owner}.{name}' is {spelt(wanted)}"
+                    found[key] = f"unless '{owner}.{name}' is {as_yaml(wanted)}"
     return found
 
 
-def unheeded(resolution: Resolution) -> dict[str, str]:
+def ignored_values(resolution: Resolution) -> dict[str, str]:
     """For each value that was given and does not act: why, as words that follow its key."""
     resolved, asked = resolution.settings.flat(), resolution.before_resets.flat()
     sources, idle, found = origins(resolution), without_effect(resolution), {}
@@ -57,7 +57,7 @@ def unheeded(resolution: Resolution) -> dict[str, str]:
         if key not in resolved:
             found[key] = f"has no effect, since the run does not use {key.rpartition('.')[0]}"
         elif sources[key].startswith("fixed") and value != asked[key]:
-            found[key] = f"is {sources[key]}, at {spelt(asked[key])}"
+            found[key] = f"is {sources[key]}, at {as_yaml(asked[key])}"
         elif key in idle and value != _default(key):
             found[key] = f"has no effect {idle[key]}"
     return found
@@ -67,7 +67,7 @@ def _default(key: str) -> Any:
     return DEFAULTS[key] if key in DEFAULTS else registry.option_fields()[key].default
 
 
-def spelt(value: Any) -> str:
+def as_yaml(value: Any) -> str:
     """As in YAML."""
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]

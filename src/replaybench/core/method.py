@@ -71,7 +71,7 @@ class Method:
         self._adopted: list[tuple[nn.Parameter, bool]] = []
         self._left_out: list[Tensor] = []
         self._held: dict[Tensor, tuple[Tensor, Tensor]] = {}
-        self._is_users = registry.method_of(self.settings).is_open
+        self._is_users = registry.method_of(self.settings).uses_public_api
         if (self.settings.repeats > 1 or self.settings.compute) and type(
             self
         ).step is not Method.step:

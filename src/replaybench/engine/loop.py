@@ -134,7 +134,7 @@ class Training:
         )
         self._plain = weights.outline_of(model)
         self.method = make_method(kind, self.stepper, self._clock)
-        self.ledger = Ledger(self.method, part.is_open and not self.start.from_host)
+        self.ledger = Ledger(self.method, part.uses_public_api and not self.start.from_host)
         self.allowance = Allowance(settings, self.ledger)
         if settings.compute:
             self.method._affordable_updates = self.allowance.updates

@@ -59,7 +59,7 @@ class StartingWeights:
     def begin_segment(self, model: Classifier, segment: int) -> None:
         if self.from_host and self.parent:
             weights, about = read_weights(self.parent / task_file(segment))
-            if "segment" not in about or not registry.method_of(self.settings).is_open:
+            if "segment" not in about or not registry.method_of(self.settings).uses_public_api:
                 model.load_state_dict(model_part(weights))
                 return
             device, meter = model.head.weight.device, model.meter  # its layers may be others now

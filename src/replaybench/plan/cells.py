@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from replaybench.config.resolve import resolve_unchecked
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.errors import unknown
 from replaybench.plan.studies import Study, Values
 from replaybench.plugins import registry
@@ -109,7 +109,7 @@ def overruled(layers: dict[str, Values]) -> dict[str, str]:
             meant = last in (OVERRIDES, ITS_OVERRIDES) and source != GRID
             meant |= source == OVERRIDES or (source, last) == (SETTINGS, GRID)
             if layers[source][key] != layers[last][key] and not meant:
-                found[key] = f"in {source} gives way to {spelt(layers[last][key])} from {last}"
+                found[key] = f"in {source} gives way to {as_yaml(layers[last][key])} from {last}"
     return found
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.config.project import RESULT
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.plan.made_from import Origin, filed_in, origin_of
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run, kind_of
-from replaybench.plugins import registry
+from replaybench.plugins import hashes, registry
 from replaybench.provenance.user_files import WITHOUT
 from replaybench.settings import as_stored, is_path
 
@@ -57,18 +57,22 @@ def _described(entry: str, origin: Origin, run: Run) -> str:
     files = registry.user_files()
     if kind == "part":
         owner, _, inside = name.partition("/")
-        if inside == registry.DECLARED:
+        if inside == hashes.DECLARED:
             return f"the scratch or inputs in the ABOUT of {owner} have changed"
-        if inside == registry.VENDORED:
+        if inside == hashes.VENDORED:
             return f"the project's own copy of a library that {owner} imports has come or gone"
-        name = files.name_of(files.parts[owner].parent / inside) if owner in files.parts else inside
+        name = (
+            files.name_of(files.plugins[owner].parent / inside)
+            if owner in files.plugins
+            else inside
+        )
     if kind == "parts":
         names = ", ".join(part.name for part in registry.of_run(run.settings))
         return f"the code of its parts ({names}) has changed"
     if kind == "option":
         return f"the default of {name} has changed"
     if kind in ("code", "file", "cache", "path", "link", "folder") and entry in origin.made_from:
-        then, now = origin.made_from[entry], files.state(entry)
+        then, now = origin.made_from[entry], files.cached_hash(entry)
         name = name.partition(WITHOUT)[0]
         return f"{name} has {'appeared' if then is None else 'changed' if now else 'gone'}"
     return {
@@ -100,7 +104,7 @@ def _abandoned(records: Records) -> list[dict[str, Any]]:
 def _differences(record: dict[str, Any], run: Run) -> list[str]:
     then, now = as_stored(record["settings"]), run.settings.flat()
     found = [
-        f"{key} was {spelt(then[key])} and is {spelt(value)}"
+        f"{key} was {as_yaml(then[key])} and is {as_yaml(value)}"
         for key, value in now.items()
         if then.get(key, value) != value
     ]

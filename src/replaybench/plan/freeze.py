@@ -13,8 +13,8 @@ from replaybench.plan.local_data import raw_data
 from replaybench.plan.records import Records
 from replaybench.plugins import registry
 from replaybench.provenance.imports import PACKAGE
-from replaybench.provenance.snapshot import code_files, take_copy
-from replaybench.provenance.user_files import Copy
+from replaybench.provenance.snapshot import code_files, take_snapshot
+from replaybench.provenance.user_files import Snapshot
 
 
 def observed_files(records: Records) -> list[Path]:
@@ -26,10 +26,10 @@ def observed_files(records: Records) -> list[Path]:
     return sorted({path for path in paths if path})
 
 
-def copy_user_files(records: Records, folder: Path) -> Copy:
+def copy_user_files(records: Records, folder: Path) -> Snapshot:
     root = records.project.root
-    datasets = raw_data(records.plan.runs.values(), root) if registry.own_files() else ()
-    copy = take_copy(
+    datasets = raw_data(records.plan.runs.values(), root) if registry.user_plugins() else ()
+    copy = take_snapshot(
         registry.user_files(), root / folder / "own", observed_files(records), datasets
     )
     copy.commit = commit_of(root)
@@ -40,11 +40,11 @@ def copy_user_files(records: Records, folder: Path) -> Copy:
 def frozen(records: Records, folder: Path) -> Iterator[None]:
     """For runs that are trained in this very process."""
     files = registry.user_files()
-    before, files.copy = files.copy, copy_user_files(records, folder)
+    before, files.snapshot = files.snapshot, copy_user_files(records, folder)
     try:
         yield
     finally:
-        files.copy = before
+        files.snapshot = before
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -74,4 +74,4 @@ def commit_of(root: Path) -> dict[str, Any]:
         edits = git("status", "--porcelain", "--", "src", *own)
         return {"commit": git("rev-parse", "HEAD"), "uncommitted_code": bool(edits)}
     except (OSError, subprocess.CalledProcessError):
-        return Copy().commit
+        return Snapshot().commit

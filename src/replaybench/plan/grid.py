@@ -16,7 +16,7 @@ from replaybench.config.resolve import (
     resolve,
     resolve_unchecked,
 )
-from replaybench.config.setting_sources import origins, spelt, unheeded, without_effect
+from replaybench.config.setting_sources import as_yaml, ignored_values, origins, without_effect
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.cells import (
     Point,
@@ -121,8 +121,8 @@ class StudyPlan:
             if absent := claim.absent_from(values := [cell.value(claim.axis) for cell in cells]):
                 written = ", ".join(dict.fromkeys(map(json.dumps, values))) or "nothing"
                 lines.append(
-                    f"the claim that {spelt(claim.method)} beats {spelt(claim.beats)} cannot be "
-                    f"tested: its cells have {written} for '{claim.axis}', and not "
+                    f"the claim that {as_yaml(claim.method)} beats {as_yaml(claim.beats)} cannot "
+                    f"be tested: its cells have {written} for '{claim.axis}', and not "
                     f"{json.dumps(absent[0])}."
                 )
         return lines
@@ -365,7 +365,7 @@ def _cell(
         for key in axes
         if len({repr(c.get(key)) for c in (*resolved_choices, resolved_choices[0] | as_given)}) > 1
     ]
-    notices = overruled(layers) | unheeded(resolution)
+    notices = overruled(layers) | ignored_values(resolution)
     for key, values in axes.items():
         if key in given and values != [given[key]] and (key in searched or len(values) == 1):
             notices[key] = "is given, and gives way to the search"

@@ -17,7 +17,7 @@ from typing import Any
 
 from replaybench.config.project import Project
 from replaybench.plan.runs import MadeFrom, Run, kind_of, split_name
-from replaybench.plugins import registry
+from replaybench.plugins import hashes, registry
 from replaybench.provenance.revision import latest_with_same_behaviour
 from replaybench.provenance.user_files import OBSERVED
 from replaybench.util.files import digest, has_content, read_json
@@ -103,8 +103,8 @@ class Origin:
             now = {e: value for e, value in now.items() if e in then or kind_of(e) == "core"}
         for part in () if self.lists_declarations else run.user_plugins:
             if not part.about.inputs:
-                now.pop(f"part {part.name}/{registry.DECLARED}", None)
-        now |= {entry: files.state(entry) for entry in self.entries(*OBSERVED)}
+                now.pop(f"part {part.name}/{hashes.DECLARED}", None)
+        now |= {entry: files.cached_hash(entry) for entry in self.entries(*OBSERVED)}
         now |= {entry: now[entry] or made for entry, made in self.entries("cache").items()}
         for entry, revision in self.entries("model").items():
             now[entry] = project.pinned_revision(entry.removeprefix("model ")) or revision

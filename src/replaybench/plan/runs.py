@@ -11,14 +11,14 @@ from replaybench.config.resolve import resolve
 from replaybench.plan.corrections import corrections_of
 from replaybench.plan.earlier_split import refuse_other_split
 from replaybench.plan.sources import Sources, Weights
-from replaybench.plugins import registry
+from replaybench.plugins import hashes, registry
 from replaybench.provenance.revision import (
     CORE_REVISION,
     FEATURES_REVISION,
     core_edits,
     hashes_with_same_behaviour,
 )
-from replaybench.settings import DEFAULTS, UNNAMED, Settings, affecting
+from replaybench.settings import DEFAULTS, ID_DEFAULTS, Settings, affecting
 from replaybench.settings.datasets import Source
 from replaybench.settings.sizes import CACHED, is_downloaded
 from replaybench.util.files import digest
@@ -61,7 +61,7 @@ class Run:
     def shipped_plugins_hash(self) -> str:
         """What `parts` would be if none of the user's stood in for one of ours."""
         return plugins_hash(
-            self.settings, tuple(map(registry.as_shipped, registry.of_run(self.settings)))
+            self.settings, tuple(map(registry.built_in_version, registry.of_run(self.settings)))
         )
 
     @functools.cached_property
@@ -179,7 +179,7 @@ def _stream_name(settings: Settings, source: Source, changed: dict[str, Any], co
     own = {
         k: v for k, v in changed.items() if k in STREAM_KEYS or k.startswith(f"{scenario.name}.")
     }
-    name = digest([source.fingerprint, own, core, registry.code_of((scenario,))])
+    name = digest([source.fingerprint, own, core, hashes.plugin_code_hash((scenario,))])
     return f"{source.label}-{scenario.name}-s{settings.seed}-{name}"
 
 
@@ -204,7 +204,7 @@ def changed_settings(settings: Settings) -> dict[str, Any]:
     return {
         key: value
         for key, value in settings.flat().items()
-        if value != (UNNAMED[key] if key in UNNAMED else fields[key].default)
+        if value != (ID_DEFAULTS[key] if key in ID_DEFAULTS else fields[key].default)
     }
 
 
@@ -216,7 +216,7 @@ def planned_origin(settings: Settings, parent: Run | None) -> MadeFrom:
     parents = {f"parent {number}": run.run_id for number, run in enumerate(ancestors, 1)}
     return {
         "parts": plugins_hash(settings, used),
-        **registry.own_code_of(used),
+        **hashes.user_code_entries(used),
         **core_edits(),
         **parents,
     }
@@ -225,7 +225,7 @@ def planned_origin(settings: Settings, parent: Run | None) -> MadeFrom:
 def plugins_hash(settings: Settings, used: tuple[registry.Plugin, ...]) -> str:
     features = FEATURES_REVISION if _needs_features(settings) else None
     corrections = corrections_of(settings, used)
-    return digest([str(CORE_REVISION), features, registry.code_of(used), *corrections], 8)
+    return digest([str(CORE_REVISION), features, hashes.plugin_code_hash(used), *corrections], 8)
 
 
 def kind_of(entry: str) -> str:

@@ -136,14 +136,14 @@ class Config:
 def adopt_user_plugins(root: Path) -> None:
     """For commands that need nothing else of params.yaml, and work without one."""
     params = read_yaml(file) if (file := root / "params.yaml").is_file() else {}
-    registry.adopt(root, validate(_Params, {"own": params.get("own")}).own or {})
+    registry.register_user_plugins(root, validate(_Params, {"own": params.get("own")}).own or {})
 
 
 def load_config(root: Path) -> Config:
     if not (root / "params.yaml").is_file():
         raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
     params = validate(_Params, _without_blanks(read_yaml(root / "params.yaml")))
-    registry.adopt(root, params.own or {})
+    registry.register_user_plugins(root, params.own or {})
     files = Project(root).workflow_files("studies")
     written: dict[str, Values] = {}
     variants: dict[str, Values] = {}

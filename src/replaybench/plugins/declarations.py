@@ -63,6 +63,8 @@ class About:
     """How a segment becomes a method's batches. See `core/schedules.py`."""
     host: str | None = None
     """It wraps another method: this one, unless its option `host` names another."""
+    public_api: bool = False
+    """A built-in method that is treated as a user's is: its cost is measured, not declared."""
     parent: Parent | None = None
     provides: tuple[str, ...] = ()
     """What other parts may count on. A scenario's are in `settings/stream.py`."""

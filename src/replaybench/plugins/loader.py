@@ -164,7 +164,7 @@ class PluginModules:
         for entry in list(sys.path_importer_cache):
             if self.files.places.is_users_code(os.path.abspath(entry)):
                 del sys.path_importer_cache[entry]  # its listing may be out of date
-        last = {each.parent for each in self.files.parts.values() if self.is_library(each.stem)}
+        last = {each.parent for each in self.files.plugins.values() if self.is_library(each.stem)}
         first = [folder for folder in self.folders if folder not in last]
         return [*map(str, first), *sys.path, *(str(f) for f in self.folders if f in last)]
 
@@ -183,7 +183,7 @@ class PluginModules:
         for folder in self.folders:
             names.update(file.parent.name for file in folder.glob("*/__init__.py"))
             names.update(file.stem for file in folder.glob("*.py"))
-        names -= {each.stem for each in self.files.parts.values() if self.is_library(each.stem)}
+        names -= {each.stem for each in self.files.plugins.values() if self.is_library(each.stem)}
         return names - {*sys.stdlib_module_names, *NEVER_RELOADED, "__main__", "__mp_main__"}
 
 

@@ -20,24 +20,20 @@ from replaybench.plugins.loader import PluginModules
 from replaybench.plugins.reader import read_names
 from replaybench.plugins.run_inputs import InputRecorder
 from replaybench.provenance import imports
-from replaybench.provenance.codehash import code_hash, files_used, forget_helpers, modules_imported
+from replaybench.provenance.codehash import files_used, forget_helpers
 from replaybench.provenance.imports import FOLDERS, PACKAGE, source_of
-from replaybench.provenance.stricthash import strict_hash
-from replaybench.provenance.user_files import Copy, UserFiles
+from replaybench.provenance.user_files import Snapshot, UserFiles
 from replaybench.settings import Settings
 from replaybench.settings.inputs import AUGMENTATIONS
 from replaybench.settings.options import BaseOptions
 from replaybench.settings.other_names import unknown_name
 from replaybench.settings.sizes import BUILT_IN, FLATTEN
-from replaybench.util.files import digest, locate
+from replaybench.util.files import locate
 
 ADDED_TO = (
     "setup extend_model begin_segment extra_loss before_update after_update end_segment".split()
 )
 """The hooks in which a wrapper must call its host's."""
-PUBLIC = b"from replaybench.extend import"
-DECLARED, VENDORED = "ABOUT", "vendored"
-"""In an entry of `made_from`, these stand where a plugin's file would."""
 _own: dict[str, dict[str, "Plugin"]] = {}
 imports.users_disk = UserFiles(Path(os.sep), {})
 
@@ -104,9 +100,9 @@ class Plugin:
         return (own := _own.get(self.kind, {}).get(self.name)) is not None and own.path == self.path
 
     @property
-    def is_open(self) -> bool:
+    def uses_public_api(self) -> bool:
         """It is written on the public interface, as the user's are, and is treated as they are."""
-        return self.is_users or PUBLIC in source_of(self.path)
+        return self.is_users or self.about.public_api
 
     def options_for(self, settings: Settings) -> Any:
         """One of ours that has none reads those of the method that it `uses`."""
@@ -178,7 +174,9 @@ def recorder_for(parts: Sequence[Plugin]) -> InputRecorder:
     return InputRecorder(modules_for(parts), declared, [part.path for part in parts])
 
 
-def adopt(root: Path, own: Mapping[str, Sequence[str]], copy: Copy | None = None) -> None:
+def register_user_plugins(
+    root: Path, own: Mapping[str, Sequence[str]], copy: Snapshot | None = None
+) -> None:
     """Make a project's files, listed by kind, known beside our parts or in their place. They are
     read once, from `copy` if there is one."""
     if PluginModules.active:  # a part is using our functions, and its run keeps its files
@@ -215,7 +213,7 @@ def adopt(root: Path, own: Mapping[str, Sequence[str]], copy: Copy | None = None
         for kind, user_plugins in found.items():
             for name in user_plugins:
                 _give_host(kind, name, ())
-        for cached in every, option_fields, code_of, own_code_of, _over:
+        for cached in every, option_fields, _over:
             cached.cache_clear()
 
 
@@ -265,11 +263,11 @@ def method_of(settings: Settings) -> Plugin:
     return method_named(settings.method, settings.options)
 
 
-def own_files() -> list[Path]:
-    return [path for _, path in own_files_by_kind()]
+def user_plugins() -> list[Plugin]:
+    return [plugin for plugins in _own.values() for plugin in plugins.values()]
 
 
-def own_files_by_kind() -> list[tuple[str, Path]]:
+def user_plugin_files() -> list[tuple[str, Path]]:
     return [(kind, part.path) for kind, parts in _own.items() for part in parts.values()]
 
 
@@ -289,7 +287,7 @@ def _shipped(kind: str) -> dict[str, Plugin]:
     found = {part.path: part for part in (_read(kind, file) for file in files) if part}
     named = {part.name: part for part in found.values()}
     for path, part in found.items():
-        if PUBLIC in source_of(path):
+        if part.about.public_api:
             base = found.get(wrappers.base_file(path, found.__contains__) or path)
             if (host := named.get(part.about.host or "", base)) and host is not part:
                 named[part.name] = _with_host(part, host)
@@ -330,41 +328,7 @@ def of_run(settings: Settings) -> list[Plugin]:
     return found
 
 
-@functools.cache
-def code_of(parts: tuple[Plugin, ...]) -> str:
-    """The hash of what these parts and their helpers do."""
-    declared = {part.name: part.about.behaviour for part in parts}
-    return digest([code_hash(*(part.path for part in parts)), declared])
-
-
-@functools.cache
-def own_code_of(parts: tuple[Plugin, ...]) -> dict[str, str]:
-    """What planning knows of the user's plugins among these, as entries of `made_from`: each
-    one's file, the helpers that it names, and the declarations that can change a record."""
-    found = {}
-    for part in (each for each in parts if each.is_users):
-        for file in sorted(files_used(part.path)):
-            if not file.is_relative_to(PACKAGE):
-                inside = file.relative_to(part.path.parent).as_posix()
-                found[f"part {part.name}/{inside}"] = strict_hash(file, source_of(file))
-        if vendored := _vendored_for(part.path):
-            found[f"part {part.name}/{VENDORED}"] = digest(vendored, 16)
-        if part.about.scratch or part.about.inputs:
-            found[f"part {part.name}/{DECLARED}"] = digest([part.about.scratch, part.about.inputs])
-    return found
-
-
-def _vendored_for(plugin: Path) -> list[str]:
-    """The libraries that a plugin imports, and of which the project's root has its own copy."""
-    root, places = user_files().root, user_files().places
-    names = {module.partition(".")[0] for module in modules_imported(plugin)} - {""}
-    at_root = [
-        n for n in names if (root / n / "__init__.py").exists() or (root / f"{n}.py").exists()
-    ]
-    return sorted(name for name in at_root if name in places.library_names())
-
-
-def as_shipped(part: Plugin) -> Plugin:
+def built_in_version(part: Plugin) -> Plugin:
     return _shipped(part.kind).get(part.name, part)
 
 

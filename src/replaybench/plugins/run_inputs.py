@@ -90,7 +90,7 @@ class InputRecorder:
             found |= self._file_entries(sources, final)
             found |= self._folder_entries() | self._variable_entries(sources)
             if any(entry.partition(" ")[2].startswith(("/", "~")) for entry in found):
-                found["place"] = self._files.look_at("place")
+                found["place"] = self._files.current_hash("place")
             return found
 
     def without_output(self, entries: Entries) -> Entries:
@@ -145,7 +145,7 @@ class InputRecorder:
                 found[f"code {self._files.name_of(path)}"] = strict_hash(path, source)
         for path in files_used(*ours) - self._planned:
             entry = f"package {path.relative_to(PACKAGE)}"
-            found[entry] = self._files.look_at(entry)
+            found[entry] = self._files.current_hash(entry)
         return found
 
     def _missed_imports(self) -> Entries:
@@ -264,7 +264,7 @@ class InputRecorder:
                 texts += named_inputs.in_source(path, source).strings
             names.update(by_libraries.keys() & set(re.findall(r"\w+", " ".join(texts))))
         names.update(asked - self._heard("set").keys())
-        return {f"variable {name}": self._files.look_at(f"variable {name}") for name in names}
+        return {f"variable {name}": self._files.current_hash(f"variable {name}") for name in names}
 
     def _changed(self, path: Path) -> ReplaybenchError:
         if path in self.written:

@@ -16,7 +16,17 @@ from replaybench.provenance.codehash import files_used
 from replaybench.provenance.imports import PACKAGE, bound_name, file_of, module_of, parse, source_of
 from replaybench.settings.options import BaseOptions
 
-NOT_INHERITED = "label", "colour", "passes", "parent", "stage", "host", "refuse", "holds"
+NOT_INHERITED = (
+    "label",
+    "colour",
+    "passes",
+    "parent",
+    "stage",
+    "host",
+    "public_api",
+    "refuse",
+    "holds",
+)
 """The last two are asked of the host itself."""
 
 

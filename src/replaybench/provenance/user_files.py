@@ -38,7 +38,7 @@ own command saw."""
 
 
 @dataclass
-class Copy:
+class Snapshot:
     """The user's code as it was when a build began."""
 
     files: dict[str, str] = field(default_factory=dict)
@@ -55,8 +55,8 @@ class Copy:
 class UserFiles(Disk):
     """A project's files. `parts` has the file of each of its plugins, by name."""
 
-    def __init__(self, root: Path, parts: dict[str, Path], copy: Copy | None = None):
-        self.root, self.parts, self.copy = root, parts, copy or Copy()
+    def __init__(self, root: Path, parts: dict[str, Path], copy: Snapshot | None = None):
+        self.root, self.plugins, self.snapshot = root, parts, copy or Snapshot()
         self.anchors: dict[str, Path | None] = {
             name: path.parent for name, path in parts.items() if not path.is_relative_to(root)
         }
@@ -66,7 +66,7 @@ class UserFiles(Disk):
         """As it was before any plugin could change it."""
         self.has_imported_helpers = False
         """Whether reading the plugins' declarations ran whole modules of the user's."""
-        self.state = functools.cache(self.look_at)
+        self.cached_hash = functools.cache(self.current_hash)
 
     @functools.cached_property
     def places(self) -> Places:
@@ -74,7 +74,7 @@ class UserFiles(Disk):
 
     def where(self, path: Path) -> Path:
         """The file's copy if it has one, or else the file itself."""
-        return self.root / self.copy.files.get(str(path), path)
+        return self.root / self.snapshot.files.get(str(path), path)
 
     def _is_listed(self, path: Path) -> bool:
         ours = path.parent == self.root and path.name in OUTPUTS
@@ -121,7 +121,7 @@ class UserFiles(Disk):
             self.anchors[name] = self.places.location(find_elsewhere(name))
         return self.anchors[name]
 
-    def look_at(self, entry: str) -> str | None:
+    def current_hash(self, entry: str) -> str | None:
         """An entry's value. None stands for something that is not there."""
         kind, _, name = entry.partition(" ")
         if kind == "variable" and name.endswith("*"):
@@ -129,11 +129,11 @@ class UserFiles(Disk):
             alike = sorted((n, self.environment[n]) for n in names if not SET_FOR_JOBS.match(n))
             return digest(alike, 16) if alike else None
         if kind == "variable":
-            if self.copy.variables is not None and SET_FOR_JOBS.match(name):
-                return self.copy.variables.get(name)
+            if self.snapshot.variables is not None and SET_FOR_JOBS.match(name):
+                return self.snapshot.variables.get(name)
             return digest(self.environment[name], 16) if name in self.environment else None
         if kind == "place":
-            return self.copy.place or digest(str(self.root), 16)
+            return self.snapshot.place or digest(str(self.root), 16)
         if kind == "package":
             return file_hash(PACKAGE / name)[:16] if (PACKAGE / name).exists() else None
         if not (path := self.path_of(name)) or not (found := self.kind_of(path)):

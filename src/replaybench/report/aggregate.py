@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from replaybench.config import metrics
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.plan.grid import Cell
 from replaybench.plan.records import Records
 from replaybench.plugins import registry
@@ -165,7 +165,7 @@ def tuning(records: Records, study: StudyResults) -> Iterator[Row]:
                 "validation_labels": tried.get("validation_labels"),
                 "winner": index == (outcome["winner"] or 0),
                 "run_ids": " ".join(tried.get("run_ids", ())),
-                "grid": "; ".join(f"{key} {', '.join(map(spelt, grid[key]))}" for key in grid),
+                "grid": "; ".join(f"{key} {', '.join(map(as_yaml, grid[key]))}" for key in grid),
                 "at_edge": " ".join(_at_edge(tried.get("choice", {}), grid)),
             }
 

@@ -4,7 +4,7 @@ import itertools
 import re
 
 from replaybench.config.project import SHIPPED
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.plan.grid import Plan
 from replaybench.plugins import registry
 from replaybench.report.stats.results import Result, StudyResults, group
@@ -89,4 +89,4 @@ def _acting(result: Result, axes: list[str]) -> dict[str, str]:
         left_out |= OF_STEPS
     flat = result.settings.flat()
     stated = (key for key in flat if flat[key] is not None or key in axes)
-    return {key: spelt(flat[key]) for key in stated if key not in left_out}
+    return {key: as_yaml(flat[key]) for key in stated if key not in left_out}

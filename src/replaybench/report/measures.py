@@ -8,7 +8,7 @@ from typing import Any
 
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan.records import Records
-from replaybench.plugins import registry
+from replaybench.plugins import hashes, registry
 from replaybench.report.finished import FinishedRun, NotKeptError
 from replaybench.util.files import read_json, write_json
 
@@ -21,11 +21,11 @@ def file_of(records: Records, metric: str) -> Path:
 
 def _kept(records: Records, part: registry.Plugin) -> dict[str, Any]:
     """Nothing, if anything that the metric was made from has changed."""
-    planned = registry.own_code_of((part,))
+    planned = hashes.user_code_entries((part,))
     kept: dict[str, Any] = {"made_from": {}}
     if (file := file_of(records, part.name)).exists():
         kept = read_json(file, "file", 1, "Delete it.", ["made_from", "values"])
-    state, listed = registry.user_files().state, kept["made_from"]
+    state, listed = registry.user_files().cached_hash, kept["made_from"]
     observed = {entry: state(entry) for entry in listed if not entry.startswith("part ")}
     return (
         kept if listed == planned | observed else {"format": 1, "made_from": planned, "values": {}}

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from replaybench.config.figures import LOOK_AT_RUNS
+from replaybench.config.figures import NEED_RUN_OUTPUTS
 from replaybench.config.project import PREDICTIONS, Project
 from replaybench.plan.grid import Plan
 from replaybench.plan.records import Records
@@ -66,7 +66,7 @@ def sources_digest(records: Records) -> str:
     described = TypeAdapter(Plan).dump_json(plan, exclude={"skipped"})
     files += [project.root / each.study.quoted for each in plan.studies if each.study.quoted]
     if registry.every("metric") or any(
-        f.kind in LOOK_AT_RUNS for s in plan.studies for f in s.study.figures
+        f.kind in NEED_RUN_OUTPUTS for s in plan.studies for f in s.study.figures
     ):
         kept = sorted(file.parent.name for file in project.runs.glob(f"*/{PREDICTIONS}"))
         described += repr(kept).encode() + measures.state_of(records).encode()

@@ -12,7 +12,7 @@ from replaybench.plan.grid import Plan
 from replaybench.plan.pending import QueuedRun
 from replaybench.plan.records import Records
 from replaybench.plugins import registry
-from replaybench.provenance.user_files import Copy
+from replaybench.provenance.user_files import Snapshot
 from replaybench.util.files import write_bytes
 
 WHOLE_QUEUE = "queue"
@@ -34,7 +34,7 @@ class JobPlan:
     """When training must have stopped, in seconds since 1970."""
     again: set[str] = field(default_factory=set)
     """The runs that are trained even if they have finished."""
-    copy: Copy = field(default_factory=Copy)
+    copy: Snapshot = field(default_factory=Snapshot)
     """Of the user's code and files."""
     output_root: Path | None = None
     """As in `Project`."""
@@ -65,5 +65,5 @@ class JobPlan:
         work = TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
         if before_plugins and work.plan.own:
             before_plugins()
-        registry.adopt(Path.cwd(), work.plan.own, work.copy)
+        registry.register_user_plugins(Path.cwd(), work.plan.own, work.copy)
         return work

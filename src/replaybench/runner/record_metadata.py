@@ -32,7 +32,7 @@ def provenance(run: Run, mode: Mode, content: str) -> dict[str, Any]:
     }
     return {
         "started": now(),
-        **registry.user_files().copy.commit,
+        **registry.user_files().snapshot.commit,
         "core_source": core_source(),
         "data": {"fingerprint": source.fingerprint, "content": content, "variant": source.variant},
         "stream": run.stream,

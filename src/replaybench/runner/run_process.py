@@ -30,7 +30,7 @@ from replaybench.plugins import registry
 from replaybench.provenance.codehash import code_hash
 from replaybench.provenance.imports import FOLDERS
 from replaybench.provenance.revision import core_edits
-from replaybench.provenance.user_files import Copy
+from replaybench.provenance.user_files import Snapshot
 from replaybench.runner import fork_server
 from replaybench.runner.devices import keep_freed_memory
 from replaybench.runner.failures import FailureLog
@@ -73,7 +73,7 @@ class Request:
     deadline: float | None
     root: Path
     plugins: dict[str, list[str]]
-    copy: Copy
+    copy: Snapshot
     processes_on_gpu: int
     redirected: list[str]
     """The caller's streams that are not its process's, as in a notebook."""
@@ -95,13 +95,13 @@ class RunProcess:
         self.share_done = self.share_timed = self.busy_seconds = 0.0
         files, plugins = registry.user_files(), dict[str, list[str]]()
         if any(run.user_plugins for run in (paths.run, *paths.run.ancestors)):
-            for kind, path in registry.own_files_by_kind():
+            for kind, path in registry.user_plugin_files():
                 plugins.setdefault(f"{kind}s", []).append(str(path))
         streams = "stdout", "stderr"
         redirected = [n for n in streams if getattr(sys, n) is not getattr(sys, f"__{n}__")]
         request = Request(
             *(paths, sharing, eager, failures, deadline),
-            *(files.root, plugins, files.copy, Images.processes, redirected),
+            *(files.root, plugins, files.snapshot, Images.processes, redirected),
         )
         _RequestPickler(pickled := io.BytesIO()).dump(request)
         self._run, self._status = fork_server.fork()
@@ -226,7 +226,7 @@ def _train(request: Request, stop: threading.Event, send: Send) -> None:
     logger.setLevel(logging.DEBUG)
     keep_freed_memory()
     Images.processes = request.processes_on_gpu
-    registry.adopt(request.root, request.plugins, request.copy)
+    registry.register_user_plugins(request.root, request.plugins, request.copy)
     recorder = registry.recorder_for(registry.of_run(paths.run.settings))
     atexit.register(recorder.close)
     _until_exit.enter_context(recorder.recording())

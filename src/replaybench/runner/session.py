@@ -313,7 +313,7 @@ class RunSession:
         return saved, about
 
     def _changes(self, made_from: MadeFrom) -> str:
-        registry.user_files().state.cache_clear()
+        registry.user_files().cached_hash.cache_clear()
         origin, run = Origin(made_from, {}), self.paths.run
         return in_words(origin.changes(run, self.project), origin, run)
 

@@ -170,7 +170,7 @@ class Worker:
         if session := self.active.pop(name, None):
             session.close()
             if session.paths.run.user_plugins:  # it may have made or changed a file that it reads
-                registry.user_files().state.cache_clear()
+                registry.user_files().cached_hash.cache_clear()
             seconds = session.busy_seconds / self.workers_on_gpu
             self.speed.add(session.paths.run, session.share_timed, seconds)
         if self.gpu_memory:

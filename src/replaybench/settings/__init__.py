@@ -74,23 +74,23 @@ class Settings(
 
 
 DEFAULTS = Settings().flat()
-MEANINGS = {
+SETTING_INFO = {
     key: item
     for key, field in Settings.model_fields.items()
     for item in field.metadata
     if isinstance(item, Meaning)
 }
-UNNAMED = {key: meaning.unnamed for key, meaning in MEANINGS.items()}
+ID_DEFAULTS = {key: meaning.unnamed for key, meaning in SETTING_INFO.items()}
 
 
 def as_stored(flat: Mapping[str, Any]) -> dict[str, Any]:
     """A record's settings, with what its run did about those that were added later."""
-    return {key: value for key, value in UNNAMED.items() if value != DEFAULTS[key]} | dict(flat)
+    return {key: value for key, value in ID_DEFAULTS.items() if value != DEFAULTS[key]} | dict(flat)
 
 
 def affecting(*kinds: Affects) -> set[str]:
-    return {key for key, meaning in MEANINGS.items() if meaning.affects in kinds}
+    return {key for key, meaning in SETTING_INFO.items() if meaning.affects in kinds}
 
 
 def is_path(key: str) -> bool:
-    return key in MEANINGS and MEANINGS[key].is_path
+    return key in SETTING_INFO and SETTING_INFO[key].is_path

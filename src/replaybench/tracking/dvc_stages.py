@@ -11,7 +11,7 @@ from replaybench.plan.checks import checked_plan
 from replaybench.plan.grid import Plan
 from replaybench.plan.local_data import raw_data
 from replaybench.plan.records import Records
-from replaybench.plugins import registry
+from replaybench.plugins import hashes, registry
 from replaybench.provenance.user_files import content_hash
 from replaybench.report import staleness
 from replaybench.tracking import dvc_deps
@@ -59,7 +59,7 @@ def _write_plan(records: Records) -> None:
     """Write one file for each later stage, which changes whenever that stage has work to do."""
     project, plan = records.project, records.plan
     measured = [
-        (part.about.label, registry.own_code_of((part,)))
+        (part.about.label, hashes.user_code_entries((part,)))
         for part in registry.every("metric").values()
     ]
     quoted = [content_hash(file) for file in dvc_deps.quoted_files(records)]
@@ -73,7 +73,7 @@ def _write_plan(records: Records) -> None:
         }
         | {
             "(observed)": {
-                entry: registry.user_files().state(entry) for entry in records.observed()
+                entry: registry.user_files().cached_hash(entry) for entry in records.observed()
             }
         },
         "report": {

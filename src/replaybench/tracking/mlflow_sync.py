@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.config.project import Project
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan.records import Records, read_record
 from replaybench.report.aggregate import cell_rows
@@ -214,9 +214,9 @@ class View:
             else:
                 there.add(tags[KEY_TAG])
                 old = tags[KEY_TAG] not in keys
-                if (supersede or not old) and tags.get(SUPERSEDED) != spelt(old):
+                if (supersede or not old) and tags.get(SUPERSEDED) != as_yaml(old):
                     name = run.info.run_name.removesuffix(OLD_NAME) + OLD_NAME * old
-                    self.client.set_tag(number, SUPERSEDED, spelt(old))
+                    self.client.set_tag(number, SUPERSEDED, as_yaml(old))
                     self.client.update_run(number, name=name)
         return [key for key in keys if key not in there]
 

@@ -147,7 +147,7 @@ def named(name: list[str]) -> Any:
 def own_module(plugin: str, module: str) -> types.ModuleType:
     """The user's module that a snapshot knows by its plugin's name and its own."""
     modules = PluginModules.active
-    file = modules.files.parts.get(plugin) if modules else None
+    file = modules.files.plugins.get(plugin) if modules else None
     if modules is None or file is None:
         raise ReplaybenchError(f"the plugin {plugin} is needed. List its file in params.yaml.")
     if module in modules.imported:

@@ -39,6 +39,7 @@ ABOUT = About(
     augments=True,
     refuse=refuse,
     tiny={"cassle.width": 16},
+    public_api=True,
     colour="#bf812d",
 )
 

@@ -34,6 +34,7 @@ ABOUT = About(
     needs_images=True,
     passes=16,
     tiny={"lr": 1e-3},
+    public_api=True,
     colour="#e08214",
 )
 

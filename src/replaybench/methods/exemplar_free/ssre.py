@@ -49,6 +49,7 @@ ABOUT = About(
     needs_images=True,
     refuse=refuse,
     tiny={"lr": 2e-4},
+    public_api=True,
     colour="#542788",
 )
 

@@ -29,6 +29,7 @@ ABOUT = About(
     sees_segment=True,
     provides=(PER_CLASS,),
     refuse=refuse,
+    public_api=True,
     colour="#6a3d9a",
 )
 

@@ -44,6 +44,7 @@ ABOUT = About(
     sees_segment=True,
     schedule="joined",
     refuse=refuse,
+    public_api=True,
     colour="#1b7837",
 )
 

@@ -41,6 +41,7 @@ ABOUT = About(
     provides=(PER_CLASS,),
     refuse=refuse,
     tiny={"xder.views": 2, "xder.contrast_draw": 4},
+    public_api=True,
     colour="#b2182b",
 )
 

@@ -19,6 +19,7 @@ ABOUT = About(
     work=lambda s, samples: samples * (12 + 4 * s.options["dual_view.candidates"] / s.batch_size),
     tiny={"dual_view.candidates": 12},
     scratch=("_ahead",),
+    public_api=True,
     colour="#332288",
 )
 

@@ -15,7 +15,13 @@ from replaybench.declare import BaseOptions
 from replaybench.extend import Batch, Examples, Method, cross_entropy
 from replaybench.methods.online.wide import CURRENT_ITEMS, wide
 
-ABOUT = wide("GSA", work=lambda s, samples: 53 * samples, within_batch=True, colour="#44aa99")
+ABOUT = wide(
+    "GSA",
+    work=lambda s, samples: 53 * samples,
+    within_batch=True,
+    public_api=True,
+    colour="#44aa99",
+)
 VIEW = {"area": 0.6, "jitter": 0, "flip": False}
 UNWEIGHTED_STEPS = 5  # at the start of each task
 

@@ -19,7 +19,7 @@ from torch.nn import functional
 from replaybench.declare import About, BaseOptions
 from replaybench.extend import Batch, Examples, Method, cross_entropy
 
-ABOUT = About("MKD", host="er", needs_images=True, augments=True, colour="#8c564b")
+ABOUT = About("MKD", host="er", needs_images=True, augments=True, public_api=True, colour="#8c564b")
 EARLY_BATCHES = 10  # of each span by which the code corrects its average
 
 

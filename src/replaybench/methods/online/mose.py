@@ -30,6 +30,7 @@ ABOUT = wide(
     refuse=refuse,
     work=lambda s, samples: 106 * samples,
     tiny={"backbone": "tiny_resnet18"},
+    public_api=True,
     colour="#661100",
 )
 VIEW = {"area": 0.3, "grey": 0.25, "jitter": 0, "flip": False}

@@ -18,6 +18,7 @@ ABOUT = About(
     needs_images=True,
     within_batch=True,
     work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),
+    public_api=True,
     colour="#882255",
 )
 HEAD_SCALE = 10  # what the cosine head multiplies by

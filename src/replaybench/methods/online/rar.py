@@ -25,6 +25,7 @@ ABOUT = About(
         "normalize": "unit",
     },
     tiny={"repeats": 2},
+    public_api=True,
     colour="#999933",
 )
 

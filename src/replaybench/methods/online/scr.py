@@ -34,6 +34,7 @@ ABOUT = About(
     refuse=refuse,
     work=lambda s, samples: 6 * samples * (1 + s.replay_batch_size / s.batch_size),
     tiny={"replay_batch_size": 10},
+    public_api=True,
     colour="#117733",
 )
 

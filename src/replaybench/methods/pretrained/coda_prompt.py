@@ -29,6 +29,7 @@ ABOUT = prompt_host(
     defaults={"lr": 1e-3},
     tiny={"coda_prompt.blocks": 2, "coda_prompt.components": 10},
     refuse=refuse,
+    public_api=True,
     colour="#997700",
 )
 

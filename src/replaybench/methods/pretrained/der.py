@@ -35,6 +35,7 @@ ABOUT = About(
     needs_images=True,
     schedule="joined",
     tiny={"backbone": "vit_nano", "batch_size": 10, "epochs": 1},
+    public_api=True,
     colour="#aa3377",
 )
 

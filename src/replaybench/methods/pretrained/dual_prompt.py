@@ -20,6 +20,7 @@ ABOUT = prompt_host(
     "DualPrompt",
     defaults={"lr": 0.03 * 24 / 256, "batch_size": 24, "epochs": 5},
     tiny={"dual_prompt.shared_blocks": 1, "dual_prompt.blocks": 1},
+    public_api=True,
     colour="#6699cc",
 )
 

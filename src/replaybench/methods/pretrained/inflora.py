@@ -37,6 +37,7 @@ ABOUT = About(
     needs_images=True,
     within_task=True,
     tiny={"backbone": "vit_nano", "inflora.rank": 4},
+    public_api=True,
     colour="#66ccee",
 )
 

@@ -11,7 +11,13 @@ from replaybench.declare import About
 from replaybench.extend import ReplaybenchError
 from replaybench.methods.pretrained.der import DER, Branches
 
-ABOUT = About("MEMO", defaults={"epochs": 20}, fixed={"freeze_backbone": False}, colour="#ee6677")
+ABOUT = About(
+    "MEMO",
+    defaults={"epochs": 20},
+    fixed={"freeze_backbone": False},
+    public_api=True,
+    colour="#ee6677",
+)
 
 
 class MEMO(DER):

@@ -47,6 +47,7 @@ ABOUT = About(
     within_task=True,
     holds=holds,
     tiny={"backbone": "vit_nano", "slca.align_epochs": 2, "slca.samples": 16},
+    public_api=True,
     colour="#01665e",
 )
 

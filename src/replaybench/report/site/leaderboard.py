@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from replaybench.config import metrics
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.plan.runs import Run
 from replaybench.plugins import registry
 from replaybench.report import protocol
@@ -47,7 +47,7 @@ def command(result: Result, run: Run) -> str:
 
 
 def _as_yaml(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":")) if isinstance(value, list) else spelt(value)
+    return json.dumps(value, separators=(",", ":")) if isinstance(value, list) else as_yaml(value)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from replaybench.config.setting_sources import spelt
+from replaybench.config.setting_sources import as_yaml
 from replaybench.plan.pairing import OTHER_HOST, has_other_host
 from replaybench.plan.studies import FEWEST_SEEDS, Claim
 from replaybench.report.stats import statistics
@@ -42,7 +42,7 @@ def _tests(study: StudyResults) -> Iterator[tuple[Row, Scores]]:
         if absent := claim.absent_from(
             [r.cell.value(claim.axis) for r in study.where(claim.where)]
         ):
-            reason = f"the study has no such cell with {claim.axis} {spelt(absent[0])}"
+            reason = f"the study has no such cell with {claim.axis} {as_yaml(absent[0])}"
             yield _untestable(study, claim, reason), Scores({})
             continue
         axes, tested = study.varying(study.results, but=[claim.axis]), False
@@ -107,8 +107,8 @@ def _outcome(pairs: list[tuple[Result, Result]], lead: Scores, metric: str, note
 def _untestable(study: StudyResults, claim: Claim, note: str) -> Row:
     return dict.fromkeys(CLAIM_COLUMNS) | {
         "study": study.plan.name,
-        "method": spelt(claim.method),
-        "beats": spelt(claim.beats),
+        "method": as_yaml(claim.method),
+        "beats": as_yaml(claim.beats),
         "cell": describe(claim.where),
         "metric": claim.metric,
         "seeds": 0,
