@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-Traces = dict[str, list[str]]
+ImageHashes = dict[str, list[str]]
 """For each side at which the images were stored."""
 MOST = 2048  # of one run's images, evenly spread
 
@@ -14,7 +14,9 @@ def trace(sha256: bytes) -> str:
     return sha256[:7].hex()
 
 
-def traces_of(images: np.ndarray, ids: np.ndarray, earlier: Mapping[str, Sequence[str]]) -> Traces:
+def hash_training_images(
+    images: np.ndarray, ids: np.ndarray, earlier: Mapping[str, Sequence[str]]
+) -> ImageHashes:
     """`earlier` are those of the weights that the run began with."""
     rows, side = np.unique(ids % len(images)), str(images.shape[1])
     chosen = rows[:: max(1, -(-len(rows) // MOST))]

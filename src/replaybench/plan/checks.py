@@ -9,7 +9,8 @@ from replaybench.config import metrics
 from replaybench.config.figures import KINDS
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.grid import Plan, StudyPlan, make_plan
+from replaybench.plan.expand import make_plan
+from replaybench.plan.grid import Plan, StudyPlan
 from replaybench.plan.published import rows_of
 from replaybench.plan.quoted import quoted_by, read_quoted
 from replaybench.plan.records import Records
@@ -52,7 +53,7 @@ def _skip_runs_without_data(plan: Plan, project: Project) -> None:
             if not runs or not (error := missing_copy(Project(project.root), runs[0].source)):
                 continue
             chosen = records().chosen(study, index)
-            ended = list(map(records().has_ended, chosen.finals)) if chosen else [False]
+            ended = [records().status(n).has_ended for n in chosen.finals] if chosen else [False]
             if not all(ended):
                 plan.skipped[error.needed] = str(error)
                 kept = [

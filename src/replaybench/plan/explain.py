@@ -28,7 +28,7 @@ def why_again(records: Records, run: Run) -> str:
             return "a part of the same name has taken the place of the one that made it"
         if changes := origin.changes(run, records.project):
             return in_words(changes, origin, run)
-        if run.parent and not origin.started_from(records.find(run.parent.name)):
+        if run.parent and not origin.started_from(records.status(run.parent.name).record):
             return "the run that it starts from was trained again, and ended with other weights"
         return ""
     others = [

@@ -9,7 +9,7 @@ from typing import Any
 
 from replaybench.config.project import RESULT, WEIGHTS, Project
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.made_from import counts, filed_in, last_attempt_first, origin_of
+from replaybench.plan.made_from import is_current, last_attempt_first, names_by_run_id, origin_of
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run, split_name
 from replaybench.plan.sources import Sources
@@ -35,11 +35,11 @@ def record_file(project: Project, asked: Asked) -> Path:
     places[project.runs] = f"/{RESULT}"
     versions: dict[str, Path] = {}
     for folder, ending in places.items():
-        for name in filed_in(folder).get(run_id, ()):
+        for name in names_by_run_id(folder).get(run_id, ()):
             if name.endswith(code_hash) and has_content(file := folder / f"{name}{ending}"):
                 versions.setdefault(name, file)
     if not versions:
-        known = {each for folder in places for each in filed_in(folder)} - {run_id}
+        known = {each for folder in places for each in names_by_run_id(folder)} - {run_id}
         if difflib.get_close_matches(run_id, known, n=1):
             raise unknown("run id", run_id, known)
         raise ReplaybenchError(
@@ -61,7 +61,7 @@ def _counts(project: Project, file: Path) -> bool:
         run = make_run(as_stored(read_record(file)["settings"]), Sources(project))
     except ReplaybenchError:  # such as for an option that the part no longer has
         return False
-    return counts(file, run, project)
+    return is_current(file, run, project)
 
 
 def folder_of(project: Project, asked: Asked) -> Path:
@@ -72,7 +72,7 @@ def folder_of(project: Project, asked: Asked) -> Path:
     file = record_file(project, asked)
     record = asked if isinstance(asked, Mapping) else read_record(file)
     folder = file.parent if file.name == RESULT else project.runs / file.stem
-    names = filed_in(project.runs).get(record["run_id"], ())
+    names = names_by_run_id(project.runs).get(record["run_id"], ())
     others = last_attempt_first(project.runs / name / RESULT for name in names)
     if (folder / WEIGHTS).exists():
         beside = read_record(folder / RESULT) if (folder / RESULT).exists() else record

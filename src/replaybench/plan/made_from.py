@@ -136,7 +136,7 @@ def _read(file: Path, *version: int) -> Origin:
     return Origin.of(read_json(file, "record", RECORD_FORMAT, "Delete it and run again.", needed))
 
 
-def counts(file: Path, run: Run, project: Project) -> bool:
+def is_current(file: Path, run: Run, project: Project) -> bool:
     """Whether a record or note, filed under the run's id, was made from what the run is now."""
     if len(run.made_from) == 1 and not run.models:  # its name may tell, and reading takes time
         names = split_name(file.stem) or split_name(file.parent.name)
@@ -146,15 +146,15 @@ def counts(file: Path, run: Run, project: Project) -> bool:
     return origin.has_parts_of(run) and not origin.changes(run, project)
 
 
-def counted_in(folder: Path, run: Run, project: Project, ending: str = ".json") -> Path | None:
+def find_current(folder: Path, run: Run, project: Project, ending: str = ".json") -> Path | None:
     """The last attempt in this folder that counts for the run. `ending` follows its name."""
-    return next((f for f in versions_in(folder, run, ending) if counts(f, run, project)), None)
+    return next((f for f in versions_in(folder, run, ending) if is_current(f, run, project)), None)
 
 
 def versions_in(folder: Path, run: Run, ending: str = ".json") -> list[Path]:
     """Every record under the run's id in this folder, whatever it was made from."""
     names = [run.name_under(code_hash) for code_hash in run.known_hashes]
-    names += filed_in(folder).get(run.run_id, ())
+    names += names_by_run_id(folder).get(run.run_id, ())
     return last_attempt_first(folder / f"{name}{ending}" for name in dict.fromkeys(names))
 
 
@@ -166,7 +166,7 @@ def last_attempt_first(files: Iterable[Path]) -> list[Path]:
     return found
 
 
-def filed_in(folder: Path) -> dict[str, list[str]]:
+def names_by_run_id(folder: Path) -> dict[str, list[str]]:
     """The names of the runs that have a file or folder here, by their ids."""
     try:
         changed = folder.stat().st_mtime

@@ -22,7 +22,7 @@ def cell_runs(
     """What a cell still needs: its trials; and its run for each seed, None where that has ended."""
 
     def unless_ended(name: str) -> QueuedRun | None:
-        return None if records.has_ended(name) else QueuedRun([name])
+        return None if records.status(name).has_ended else QueuedRun([name])
 
     cell = study.cells[index]
     if chosen := records.chosen(study, index):
@@ -51,8 +51,8 @@ def still_to_do(records: Records, queue: list[QueuedRun]) -> list[QueuedRun]:
 
     def has_ended(queued: QueuedRun) -> bool:
         if queued.study is None:
-            return records.has_ended(queued.options[0])
+            return records.status(queued.options[0]).has_ended
         outcome = records.search(studies[queued.study], queued.cell)
-        return outcome is not None and records.has_ended(queued.options[outcome["winner"]])
+        return outcome is not None and records.status(queued.options[outcome["winner"]]).has_ended
 
     return [queued for queued in queue if not has_ended(queued)]

@@ -4,6 +4,7 @@ import csv
 import functools
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -14,10 +15,10 @@ from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
 from replaybench.plan.made_from import (
     RECORD_FORMAT,
     Origin,
-    counted_in,
-    counts,
-    filed_in,
+    find_current,
+    is_current,
     last_attempt_first,
+    names_by_run_id,
     origin_of,
     versions_in,
 )
@@ -37,7 +38,7 @@ def read_record(path: Path) -> dict[str, Any]:
     cure = "Delete it and run again."
     record = read_json(path, "record", RECORD_FORMAT, cure)
     named = split_name(path.stem) or split_name(path.parent.name)
-    fault = record_fault(record)
+    fault = record_error(record)
     if not fault and named and named[0] != record["run_id"]:
         fault = "it is another run's"
     if fault:
@@ -45,7 +46,7 @@ def read_record(path: Path) -> dict[str, Any]:
     return record
 
 
-def record_fault(record: dict[str, Any], checksum_needed: bool = False) -> str | None:
+def record_error(record: dict[str, Any], checksum_needed: bool = False) -> str | None:
     """What is wrong with a record, if anything. Only the very earliest have no checksum."""
     if checksum_needed or record.keys() & SINCE_CHECKSUMS:
         needed = [*NEEDED, "checksum"]
@@ -66,10 +67,36 @@ def checksum(record: dict[str, Any]) -> str:
 def _by_id(folders: Iterable[Path]) -> dict[str, list[Path]]:
     found: dict[str, list[Path]] = defaultdict(list)
     for folder in folders:
-        for run_id, names in filed_in(folder).items():
+        for run_id, names in names_by_run_id(folder).items():
             if files := last_attempt_first(folder / f"{name}.json" for name in names):
                 found[run_id] += files
     return dict(found)
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    """What is on disk for one run of a plan."""
+
+    record: Path | None
+    """The record that the report uses. It is from older code only if the suite accepts that."""
+    divergence: Path | None
+    """If there is no record: the file that says that this run, or an ancestor, diverged."""
+    current: Path | None
+    """The record that was made from exactly the present code and inputs."""
+    versions: list[Path]
+    """Every record with this run id, whatever it was made from."""
+    is_stale: bool
+    """Whether `record` is from older code; or, if there is none, whether the run once had one."""
+
+    @property
+    def file(self) -> Path | None:
+        """The record, or else the divergence file."""
+        return self.record or self.divergence
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether the run needs no more training, because it finished or diverged."""
+        return self.file is not None
 
 
 class Records:
@@ -93,41 +120,45 @@ class Records:
         self._older = functools.cache(self._older_version)
         self._tuned = functools.cache(self._read_tuning_file)
 
-    def look_again(self, name: str) -> None:
+    def refresh(self, name: str) -> None:
         """Notice if another process has ended this run, or an ancestor, for the suite since."""
         run = self.plan.runs[name]
         for each in (run, *run.ancestors) if self.plan.name else ():
-            own, known = versions_in(self._own, each), self.earlier(each)
+            own, known = versions_in(self._own, each), self._versions(each)
             if own != known[: len(own)]:
                 self._filed[each.run_id] = list(dict.fromkeys([*own, *known]))
                 self._older.cache_clear()
                 self._current.clear()
             self._current.pop(each.name, None)  # a record may have been replaced under its name
-            if note := counted_in(self._own.with_name("diverged"), each, self.project):
+            if note := find_current(self._own.with_name("diverged"), each, self.project):
                 self._diverged[each.run_id] = [note]
 
-    def divergence(self, name: str) -> Path | None:
-        """The file that says that this run diverged, or the one that it starts from."""
-        if not self._diverged or self.find(name):
-            return None
+    def status(self, name: str) -> RunStatus:
+        """Return the status of the plan's run with this name."""
         run = self.plan.runs[name]
+        record, current = self._record_to_use(name), self._current_record(name)
+        if record:
+            is_stale = record != current and not is_current(record, run, self.project)
+        else:
+            is_stale = bool(self._versions(run))
+        divergence = None if record else self._divergence(run)
+        return RunStatus(record, divergence, current, self._versions(run), is_stale)
+
+    def _divergence(self, run: Run) -> Path | None:
         runs = (each for each in (run, *run.ancestors) if each.name not in self.again)
         notes = (self._counted(self._diverged, each) for each in runs)
         return next(filter(None, notes), None)
 
-    def has_ended(self, name: str) -> bool:
-        return bool(self.find(name) or self.divergence(name))
-
-    def find(self, name: str) -> Path | None:
+    def _record_to_use(self, name: str) -> Path | None:
         run = self.plan.runs[name]
         found = self._older(run.cell).get(name) if self._takes_older else None
-        if name in self.again or not (found := found or self.current(name)):
+        if name in self.again or not (found := found or self._current_record(name)):
             return None
         if found.parent != self._own and (run.run_id, found.stem[-8:]) in self.reported:
             return None  # the user has deleted this suite's copy, to have it trained again
         return found
 
-    def current(self, name: str) -> Path | None:
+    def _current_record(self, name: str) -> Path | None:
         """The record that was made from all that the run is made from now."""
         if name not in self._current:
             run = self.plan.runs[name]
@@ -136,12 +167,16 @@ class Records:
         return self._current[name]
 
     def _counted(self, files: dict[str, list[Path]], run: Run) -> Path | None:
-        counted = (file for file in files.get(run.run_id, ()) if counts(file, run, self.project))
+        counted = (
+            file for file in files.get(run.run_id, ()) if is_current(file, run, self.project)
+        )
         return next((file for file in counted if self.has_right_parent(file, run)), None)
 
     def has_right_parent(self, file: Path, run: Run) -> bool:
         """Whether this record of the run started from the parent weights that the suite uses."""
-        return run.parent is None or origin_of(file).started_from(self.find(run.parent.name))
+        return run.parent is None or origin_of(file).started_from(
+            self._record_to_use(run.parent.name)
+        )
 
     @functools.cached_property
     def children(self) -> dict[str, list[str]]:
@@ -152,14 +187,16 @@ class Records:
                 children[run.parent.name].append(name)
         return dict(children)
 
-    def earlier(self, run: Run) -> list[Path]:
+    def _versions(self, run: Run) -> list[Path]:
         """Every record under its id, whatever that was made from."""
         return self._filed.get(run.run_id, [])
 
     def observed(self) -> list[str]:
         """What the plan's runs have been seen to use, beyond what planning knows."""
         runs = [run for run in self.plan.runs.values() if run.user_plugins]
-        files = (f for run in runs for f in self.earlier(run) + self._diverged.get(run.run_id, []))
+        files = (
+            f for run in runs for f in self._versions(run) + self._diverged.get(run.run_id, [])
+        )
         return sorted({entry for file in files for entry in origin_of(file).entries(*OBSERVED)})
 
     @functools.cached_property
@@ -177,7 +214,9 @@ class Records:
     def _older_version(self, cell: str) -> dict[str, Path]:
         """If the cell lacks a current record: the newest version that has all of its seeds."""
         runs = self.cells[cell]
-        if all(self.current(run.name) for run in runs) or self.again & {r.name for r in runs}:
+        if all(self._current_record(run.name) for run in runs) or self.again & {
+            r.name for r in runs
+        }:
             return {}
         versions: dict[str, dict[str, Path]] = defaultdict(dict)
         for run in runs:
@@ -189,12 +228,12 @@ class Records:
         )
 
     def _all_of(self, run: Run) -> list[Path]:
-        return self.earlier(run) + self._shipped.get(run.run_id, [])
+        return self._versions(run) + self._shipped.get(run.run_id, [])
 
     def _may_keep(self, run: Run, file: Path) -> bool:
         """Never a record of an unchecked core, of another owner's part, or of other options; nor
         one that would leave a parent and its children with different weights."""
-        origin, current = origin_of(file), self.current(run.name)
+        origin, current = origin_of(file), self._current_record(run.name)
         if run.name in self.children and current and origin_of(current).weights != origin.weights:
             return False
         if not self.has_right_parent(file, run):
@@ -219,20 +258,12 @@ class Records:
 
     def gather_borrowed(self) -> None:
         """Copy the records that other suites or the package have into this suite's folder."""
-        for found in filter(None, map(self.find, self.plan.runs)):
+        for found in filter(None, map(self._record_to_use, self.plan.runs)):
             if not has_content(self._own / found.name):
                 write_bytes(self._own / found.name, found.read_bytes())
 
     def is_shipped(self, name: str) -> bool:
-        return self.plan.runs[name].run_id in self._shipped and bool(self.find(name))
-
-    def is_stale(self, name: str) -> bool:
-        """The run was made, but only by other code."""
-        if found := self.find(name):
-            return found != self.current(name) and not counts(
-                found, self.plan.runs[name], self.project
-            )
-        return bool(self.earlier(self.plan.runs[name]))
+        return self.plan.runs[name].run_id in self._shipped and bool(self._record_to_use(name))
 
     def tuning_file(self, study: StudyPlan) -> Path:
         return (
@@ -251,7 +282,7 @@ class Records:
         """A cell's entry in the tuning file. The file counts only if trials' records are gone."""
         if (study.name, index) not in self._searches:
             cell = study.cells[index]
-            if not all(self.has_ended(name) for name in cell.trials):
+            if not all(self.status(name).has_ended for name in cell.trials):
                 written = self._tuned(study.name) if self.again.isdisjoint(cell.trials) else None
                 return written[index] if written else None
             self._searches[study.name, index] = self._decide(study, cell)
@@ -270,7 +301,9 @@ class Records:
             for run in (self.plan.runs[trial] for cell in study.cells for trial in cell.trials):
                 listed = written.get("made_from", {}).get(run.run_id)
                 origin = Origin(listed or {"parts": run.made_from["parts"]}, {}, "", bool(listed))
-                if origin.changes(run, self.project) or (not listed and self.is_stale(run.name)):
+                if origin.changes(run, self.project) or (
+                    not listed and self.status(run.name).is_stale
+                ):
                     return None
         return written["cells"]
 
@@ -289,7 +322,7 @@ class Records:
     def _tried(self, study: StudyPlan, candidate: Candidate) -> dict[str, Any]:
         """A candidate with a diverged trial has no score."""
         assert study.study.search
-        trials = [read_record(path) for path in map(self.find, candidate.trials) if path]
+        trials = [read_record(path) for path in map(self._record_to_use, candidate.trials) if path]
         score, metric = None, study.study.search.metric
         if len(trials) == len(candidate.trials):
             if trials[0][metric] is None:  # a method that is scored only at the end

@@ -13,8 +13,10 @@ def tune(records: Records, study: StudyPlan) -> None:
     cells = [records.search(study, index) for index in range(len(study.cells))]
     if None in cells:
         raise ReplaybenchError(f"a trial of {study.name} has no record. Run the workflow again.")
-    trials = {name: records.find(name) for cell in study.cells for name in cell.trials}
-    if records.tuning_file(study).exists() and not all(map(records.has_ended, trials)):
+    trials = {name: records.status(name).record for cell in study.cells for name in cell.trials}
+    if records.tuning_file(study).exists() and not all(
+        records.status(each).has_ended for each in trials
+    ):
         return  # it stands for the trials whose records are gone
     content: dict[str, Any] = {"format": TUNING_FORMAT, "cells": cells}
     origins = {records.plan.runs[name].run_id: origin_of(f) for name, f in trials.items() if f}

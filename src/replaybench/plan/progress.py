@@ -20,7 +20,7 @@ class Needed(NamedTuple):
     """For the run of a winner that is not known yet. It is to do even if it has a record."""
 
     def has_ended(self, records: Records) -> bool:
-        return not self.stands_in and records.has_ended(self.name)
+        return not self.stands_in and records.status(self.name).has_ended
 
 
 @dataclass
@@ -63,7 +63,7 @@ def _status(records: Records, runs: set[Needed], speed: Speed) -> Status:
     status, stores = Status(), {}
     for needed in runs - {Needed(each.name) for each in runs if each.stands_in}:
         run, ended = records.plan.runs[needed.name], needed.has_ended(records)
-        if records.is_stale(needed.name) and not needed.stands_in:
+        if records.status(needed.name).is_stale and not needed.stands_in:
             status.stale += 1
         elif ended:
             status.done += 1
