@@ -19,7 +19,7 @@ import numpy as np
 from replaybench.config.machine import core_count
 from replaybench.config.project import Project
 from replaybench.plan import estimate
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
@@ -49,14 +49,14 @@ def plan_on_noise(project: Project, seeds: int, images: int) -> Records:
 
 def report(records: Records, minutes: float) -> None:
     runs = records.plan.runs
-    ended = [name for name in runs if records.has_ended(name)]
+    ended = [name for name in runs if records.status(name).has_ended]
     print(f"{len(ended)} of {len(runs)} runs ended in {minutes:.1f} minutes.")
     work = {name: estimate.core_seconds(run) for name, run in runs.items()}
     if 0 < len(ended) < len(runs):
         whole = minutes * sum(work.values()) / sum(work[name] for name in ended)
         print(f"By their share of the estimated work, all would take {whole:.0f} minutes.")
     shares = defaultdict(list)
-    for record in map(read_record, filter(None, map(records.find, ended))):
+    for record in map(read_record, filter(None, (records.status(name).record for name in ended))):
         shares[record["settings"]["method"]].append(record["provenance"]["captured_share"] or 0)
     for method, own in shares.items():
         print(f"{method}: {statistics.fmean(own):.1%} of its steps were replayed from a graph")

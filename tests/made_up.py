@@ -10,7 +10,7 @@ import pytest
 from support import ROOT
 
 from replaybench.config.project import Project
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
 from replaybench.plan.records import Records, checksum
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config

@@ -11,7 +11,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.plan import runs
 from replaybench.plan.checks import check_report
 from replaybench.plan.estimate import core_seconds, encoder_core_seconds
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
 from replaybench.plan.studies import load_config
 from replaybench.provenance.codehash import c_hash, python_hash
 from replaybench.settings import Settings

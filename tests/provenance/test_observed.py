@@ -248,11 +248,11 @@ def test_an_own_part_never_gets_the_records_of_a_built_in(own, edit):
     params = {"suite": "s", "suites": suites, "studies": {"one": study}}
     own.write({"params.yaml": json.dumps(params), "scr.py": source.replace(*edit)})
     records = own.records()
-    assert all(map(records.find, records.plan.runs))
+    assert all(records.status(name).record for name in records.plan.runs)
     records = own.write(
         {"params.yaml": json.dumps(params | {"own": {"methods": ["scr.py"]}})}
     ).records()
-    assert not any(map(records.find, records.plan.runs))
+    assert not any(records.status(name).record for name in records.plan.runs)
 
 
 def test_a_child_is_trained_again_when_its_parent_would_be(own):

@@ -11,7 +11,7 @@ import pytest
 from made_up import Report, needs_tex
 
 import replaybench
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config

@@ -15,11 +15,11 @@ from support import ROOT, compile_tables, with_three_seeds
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan import estimate
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
+from replaybench.plan.progress import study_status
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
-from replaybench.plan.status import study_status
 from replaybench.plan.studies import load_config
 from replaybench.plan.tuning import tune
 from replaybench.report.figures import analyses, canvas

@@ -11,8 +11,8 @@ import replaybench
 from replaybench.config.project import Project
 from replaybench.core.stepper import Stepper
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.explain import why_again
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
+from replaybench.plan.explain import retraining_reason
 from replaybench.plan.pairing import has_other_host
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import Records, read_record
@@ -56,7 +56,7 @@ def build(root, *adapters):
     records = planned(root, adapters)
     records.gather_borrowed()
     runs = records.plan.runs.items()
-    return {run.settings.adapter: read_record(records.find(name)) for name, run in runs}
+    return {run.settings.adapter: read_record(records.status(name).record) for name, run in runs}
 
 
 def published(root):
@@ -115,7 +115,7 @@ def test_a_stored_run_that_started_from_other_weights_does_not_count(project):
         file.write_text(json.dumps(record))
     records = planned(project, ["none", "arc"])
     (left,) = (records.plan.runs[queued.options[0]] for queued in runs_left(records))
-    assert left.settings.adapter == "arc" and "other weights" in why_again(records, left)
+    assert left.settings.adapter == "arc" and "other weights" in retraining_reason(records, left)
     files, new = published(project), build(project, "none", "arc")
     assert started_from(new["arc"]) == new["none"]["weights_sha256"]
     assert files.items() < published(project).items()

@@ -14,11 +14,11 @@ from support import METHODS, command, wait_for, write_study
 from replaybench.config.machine import Machine, core_count
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
+from replaybench.plan.progress import not_run
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
-from replaybench.plan.status import not_run
 from replaybench.plan.studies import load_config
 from replaybench.runner import doctor
 from replaybench.runner.benchmark import Trial

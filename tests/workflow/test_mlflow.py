@@ -11,7 +11,7 @@ from support import ROOT, Workflow, command, wait_for, write_study
 
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
 from replaybench.plan.studies import load_config

@@ -13,8 +13,8 @@ from replaybench.bundle import launcher, wheels
 from replaybench.bundle.export_contents import Contents
 from replaybench.bundle.tar_parts import write_parts
 from replaybench.errors import ReplaybenchError, unknown
+from replaybench.plan.progress import not_run
 from replaybench.plan.records import Records
-from replaybench.plan.status import not_run
 from replaybench.runner.benchmark import measured_speed
 from replaybench.runner.job_plan import WHOLE_QUEUE, JobPlan
 from replaybench.runner.priority import cheapest_verdict_first, seconds_for

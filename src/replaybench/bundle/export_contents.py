@@ -60,9 +60,9 @@ class Contents:
             return False
         try:
             for name in names:
-                if record := self.records.find(name):
+                if record := self.records.status(name).record:
                     self.files[f"project/reports/{EARLIER}/records/{record.name}"] = record
-                elif marker := self.records.divergence(name):
+                elif marker := self.records.status(name).divergence:
                     self.files[f"project/reports/{EARLIER}/diverged/{marker.name}"] = marker
                 else:
                     self._add_inputs(self.plan.runs[name])

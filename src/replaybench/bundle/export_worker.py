@@ -13,8 +13,8 @@ from replaybench.config.machine import core_count
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.pending import still_to_do
+from replaybench.plan.progress import not_run
 from replaybench.plan.records import Records
-from replaybench.plan.status import not_run
 from replaybench.runner import doctor, summary
 from replaybench.runner.benchmark import measured_speed
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog

@@ -11,9 +11,9 @@ from typing import Any
 
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.explain import in_words
+from replaybench.plan.explain import describe_changes
 from replaybench.plan.made_from import RECORD_FORMAT, origin_of
-from replaybench.plan.records import DIVERGENCE_FORMAT, Records, record_fault
+from replaybench.plan.records import DIVERGENCE_FORMAT, Records, record_error
 from replaybench.plan.runs import Run
 from replaybench.plan.tuning import tune_finished_searches
 from replaybench.settings import is_path
@@ -94,7 +94,7 @@ def import_archive(archive: Path, records: Records) -> Imported:
             write_bytes(file := project.report(suite) / kind / f"{name}.json", content)
             result.filed.append(name)
             if changes := origin_of(file).changes(run, project):
-                result.other_code[name] = in_words(changes, origin_of(file), run)
+                result.other_code[name] = describe_changes(changes, origin_of(file), run)
     tune_finished_searches(Records(project, records.plan))
     return result
 
@@ -117,7 +117,7 @@ def _checked(
 ) -> tuple[Run, str]:
     """The planned run that the record is of, and the hash of the code that made it."""
     check_format(record["format"], KINDS[kind], "it")
-    if kind == "records" and (fault := record_fault(record, checksum_needed=True)):
+    if kind == "records" and (fault := record_error(record, checksum_needed=True)):
         raise ReplaybenchError(f"it is damaged ({fault})")
     if not re.fullmatch("[0-9a-f]{8}", record["code_hash"]):
         raise ReplaybenchError("it is damaged (its code hash is none)")

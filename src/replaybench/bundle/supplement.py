@@ -64,7 +64,9 @@ def write_supplement(records: Records, out: Path) -> str:
     project, suite = records.project, records.plan.name
     if out.exists() and not own_wheel.is_as_zipped(out):
         raise overwrite_error(out)
-    if not (finished := [run for name, run in records.plan.runs.items() if records.find(name)]):
+    if not (
+        finished := [run for name, run in records.plan.runs.items() if records.status(name).record]
+    ):
         raise ReplaybenchError(f"no run of {suite} has finished. Build it first.")
     with tempfile.TemporaryDirectory() as scratch:
         Supplement(records, folder := Path(scratch).resolve()).write(finished)
@@ -207,7 +209,7 @@ class Supplement:
 
     def _add_outcome(self, run: Run) -> None:
         """A path is no part of a run's id, so a record stays true with another."""
-        file = self.records.find(run.name) or self.records.divergence(run.name)
+        file = self.records.status(run.name).file
         if not file:
             return
         record = (

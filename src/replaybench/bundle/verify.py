@@ -11,10 +11,10 @@ from replaybench.config.machine import core_count
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.pending import QueuedRun
+from replaybench.plan.progress import runs_of
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run
 from replaybench.plan.speed import Speed
-from replaybench.plan.status import runs_of
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 from replaybench.runner.gpus import usable_gpus
 from replaybench.runner.job_plan import WHOLE_QUEUE, JobPlan
@@ -50,7 +50,7 @@ def verify(
 
 
 def _in_recorded_mode(records: Records, run: Run) -> Run:
-    if not (file := records.find(run.name)):
+    if not (file := records.status(run.name).record):
         return run
     made = read_record(file)["provenance"]
     parent = _in_recorded_mode(records, run.parent) if run.parent else None
@@ -60,7 +60,7 @@ def _in_recorded_mode(records: Records, run: Run) -> Run:
 def _chosen(records: Records, studies: Sequence[str], runs: Sequence[str]) -> list[str]:
     plan = records.plan
     known = {study.name: study for study in plan.studies}
-    finished = {name: file for name in plan.runs if (file := records.find(name))}
+    finished = {name: file for name in plan.runs if (file := records.status(name).record)}
     names = [] if studies or runs else list(finished)
     for name in studies:
         if name not in known:
@@ -81,19 +81,19 @@ def _chosen(records: Records, studies: Sequence[str], runs: Sequence[str]) -> li
 def _findings(records: Records, again: Records, names: list[str]) -> Iterator[Finding]:
     setbacks, plan = FailureLog(again.project.home), records.plan
     failed, unavailable = setbacks.read(FAILED), setbacks.read(UNAVAILABLE)
-    made = {name: file for name in names if (file := again.find(name))}
+    made = {name: file for name in names if (file := again.status(name).record)}
     for name in names:
-        run, file = plan.runs[name], records.find(name)
+        run, file = plan.runs[name], records.status(name).record
         assert file
         lineage = [name, *(each.name for each in run.ancestors)]
         if name in made:
-            mates = (records.find(each.name) for each in records.cells[run.cell])
+            mates = (records.status(each.name).record for each in records.cells[run.cell])
             cell = [read_record(each) for each in mates if each]
             then, now = _records(records, lineage), _records(again, lineage)
-            yield compare(file.stem, then, now, cell, len(made), records.is_stale(name))
+            yield compare(file.stem, then, now, cell, len(made), records.status(name).is_stale)
         elif cause := next(filter(None, map(failed.get, lineage)), None):
             yield Finding(file.stem, Outcome.MISMATCH, f"it failed this time: {cause}")
-        elif again.divergence(name):
+        elif again.status(name).divergence:
             yield Finding(file.stem, Outcome.MISMATCH, "it diverged this time")
         else:
             cure = next(filter(None, map(unavailable.get, run.needs)), "there was no time for it")
@@ -101,4 +101,4 @@ def _findings(records: Records, again: Records, names: list[str]) -> Iterator[Fi
 
 
 def _records(records: Records, names: list[str]) -> list[Record]:
-    return [read_record(file) for file in map(records.find, names) if file]
+    return [read_record(file) for file in (records.status(name).record for name in names) if file]

@@ -16,11 +16,11 @@ from rich.table import Table
 from replaybench.cli.progress import follow
 from replaybench.config.machine import core_count
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.explain import why_again
+from replaybench.plan.explain import retraining_reason
 from replaybench.plan.pending import runs_left
+from replaybench.plan.progress import not_run
 from replaybench.plan.records import Records
 from replaybench.plan.smoke import LIMITS
-from replaybench.plan.status import not_run
 from replaybench.report import manifest, staleness
 from replaybench.runner.gpus import visible_gpus, why_no_fast_path
 from replaybench.util.console import SAVING_SECONDS
@@ -64,7 +64,7 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
         print(f"The smoke test passed, on {len(plan.runs)} small runs. They are not results.")
         if plan.skipped:
             print(f"It did not try the cells that need {', '.join(plan.skipped)}.")
-        if diverged := [name for name in plan.runs if records.divergence(name)]:
+        if diverged := [name for name in plan.runs if records.status(name).divergence]:
             print(f"These diverged, so check their learning rates: {', '.join(diverged)}.")
     print(f"The report is {page}", flush=True)
     if project.machine.mlflow and "track" in stale and not plan.smoke:
@@ -80,7 +80,9 @@ def build_suite(records: Records, cores: str, minutes: float | None) -> None:
 def _changed_since(records: Records) -> str:
     """Why runs that have just been trained no longer count."""
     runs = (records.plan.runs[each.options[0]] for each in runs_left(records))
-    return next((why_again(records, run) for run in runs if records.earlier(run)), "")
+    return next(
+        (retraining_reason(records, run) for run in runs if records.status(run.name).versions), ""
+    )
 
 
 def _run_workflow(records: Records, cores: str, request: BuildConfig) -> ReplaybenchError | None:

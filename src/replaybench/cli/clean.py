@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from replaybench.config.project import RESULT, Project
+from replaybench.plan.expand import make_plan
 from replaybench.plan.freeze import observed_files
-from replaybench.plan.grid import make_plan
 from replaybench.plan.local_data import raw_data
 from replaybench.plan.made_from import Origin
+from replaybench.plan.progress import runs_of
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run, kind_of, split_name
 from replaybench.plan.sources import Sources
-from replaybench.plan.status import runs_of
 from replaybench.plan.studies import Suite, load_config
 from replaybench.plugins import registry
 from replaybench.runner.linked_folders import other_project_in
@@ -106,7 +106,7 @@ class Usage:
             self._planned[run.run_id] = run
             self.names.update(map(run.name_under, run.known_hashes))
             self.names.add(RunPaths.in_project(project, run, records).folder.name)
-            if filed := records.find(name) or records.divergence(name):
+            if filed := records.status(name).file:
                 self.names.add(filed.stem)
                 ended.add(run.run_id)
             self.paths |= {project.store(run.source.key), project.stream(run.stream)}

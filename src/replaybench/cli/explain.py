@@ -9,13 +9,14 @@ from replaybench.config.project import RESULT, Project
 from replaybench.config.resolve import check_keys, refuse_conflicts, resolve_unchecked
 from replaybench.config.setting_sources import as_yaml, ignored_values, origins, without_effect
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.explain import why_again
-from replaybench.plan.grid import Plan, make_plan
-from replaybench.plan.made_from import counted_in
+from replaybench.plan.expand import make_plan
+from replaybench.plan.explain import retraining_reason
+from replaybench.plan.grid import Plan
+from replaybench.plan.made_from import find_current
+from replaybench.plan.progress import runs_of
 from replaybench.plan.records import Records
 from replaybench.plan.runs import identify
 from replaybench.plan.sources import Sources
-from replaybench.plan.status import runs_of
 from replaybench.plan.studies import Suite, adopt_user_plugins, load_config
 from replaybench.settings import DEFAULTS, Settings
 
@@ -36,9 +37,9 @@ def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
     run = identify(resolution.settings, sources)
     yield f"The run's id is {run.run_id}."
     records = Records(project, Plan("-", Suite(studies=[""]), {}, runs={run.name: run}))
-    if records.has_ended(run.name) or counted_in(project.runs, run, project, f"/{RESULT}"):
+    if records.status(run.name).has_ended or find_current(project.runs, run, project, f"/{RESULT}"):
         yield "It has been trained."
-    elif cause := why_again(records, run):
+    elif cause := retraining_reason(records, run):
         yield f"It would be trained again: {cause}."
 
 
@@ -71,8 +72,8 @@ def _reasons(records: Records, wanted: dict[str, Any] | None = None) -> Iterator
     for study in records.plan.studies:
         for index, cell in enumerate(study.cells):
             for needed in runs_of(records, study, index) if cell.matches(wanted or {}) else ():
-                if not records.has_ended(needed.name):
-                    cause = why_again(records, records.plan.runs[needed.name])
+                if not records.status(needed.name).has_ended:
+                    cause = retraining_reason(records, records.plan.runs[needed.name])
                     counts[study.name, cell.variant, cause] += 1
     for (name, method, cause), count in counts.items():
         runs = f"{name}: {count} run{'s' * (count > 1)} of {method}"

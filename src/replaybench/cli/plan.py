@@ -8,9 +8,9 @@ from rich.table import Table
 from replaybench.config.machine import core_count
 from replaybench.plan.grid import Plan, StudyPlan
 from replaybench.plan.pending import runs_left
+from replaybench.plan.progress import not_run, study_status
 from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
-from replaybench.plan.status import not_run, study_status
 from replaybench.report.summary import unsettled_claims
 from replaybench.runner.benchmark import measured_speed
 from replaybench.util.console import disk_size, duration
@@ -76,7 +76,7 @@ def _explain_stale_runs(records: Records) -> None:
         shipped = sum(map(records.is_shipped, records.plan.runs))
         print(f"The package has the records of {shipped} runs, which are used as they are.")
         fate += ", but for the package's"
-    if any(map(records.is_stale, records.plan.runs)):
+    if any(records.status(each).is_stale for each in records.plan.runs):
         print(
             f"Stale runs were made by other code, and are {fate}. 'replaybench explain' says why."
         )

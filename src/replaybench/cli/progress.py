@@ -52,7 +52,7 @@ def follow(workflow: subprocess.Popen[bytes], records: Records) -> None:
 def _count_left(records: Records) -> int:
     """In a smoke test, a search's candidates and many cells share their runs."""
     if records.plan.smoke:
-        return sum(not records.has_ended(name) for name in records.plan.runs)
+        return sum(not records.status(name).has_ended for name in records.plan.runs)
     return len(runs_left(records))
 
 

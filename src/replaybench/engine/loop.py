@@ -25,7 +25,7 @@ from replaybench.core.schedules import SCHEDULES
 from replaybench.core.stepper import Stepper
 from replaybench.data.cache import DatasetCache
 from replaybench.data.features import Features
-from replaybench.data.image_hashes import traces_of
+from replaybench.data.image_hashes import hash_training_images
 from replaybench.engine import method_checks, weights
 from replaybench.engine.adapted import AdaptedEvaluator
 from replaybench.engine.assemble import make_method
@@ -109,7 +109,7 @@ class Training:
         )
         model = self.start.model(len(stream.class_order), features).to(device)
         met = np.concatenate([stream.ids, stream.unlabelled_ids])
-        self._traces = traces_of(store.images["train"], met, self.start.trained_on)
+        self._traces = hash_training_images(store.images["train"], met, self.start.trained_on)
         train = self._held_out = inputs(store, features, "train", settings, device)
         if settings.split == "test":
             self._held_out = inputs(store, features, "test", settings, device)

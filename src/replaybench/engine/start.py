@@ -8,7 +8,7 @@ from replaybench.config.parents import has_host, inherited_segments
 from replaybench.config.project import WEIGHTS, task_file
 from replaybench.core.method import Method
 from replaybench.data.features import Features
-from replaybench.data.image_hashes import Traces
+from replaybench.data.image_hashes import ImageHashes
 from replaybench.engine.pretrained_tensors import Pretrained, read_weights
 from replaybench.engine.weights import model_part, rebuilt
 from replaybench.models.classifier import Classifier
@@ -30,7 +30,7 @@ class StartingWeights:
         self.settings, self.parent = settings, parent
         self.from_host = has_host(settings)
         self.pretrained: Pretrained | None = None
-        self.trained_on: Traces = {}
+        self.trained_on: ImageHashes = {}
         self.inherited = inherited_segments(settings, segments)
 
     def model(self, classes: int, features: Features | None) -> Classifier:

@@ -14,7 +14,7 @@ from replaybench.config.resolve import (
     resolve,
     resolve_unchecked,
 )
-from replaybench.config.setting_sources import origins, ignored_values, without_effect
+from replaybench.config.setting_sources import ignored_values, origins, without_effect
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.cells import (
     Point,

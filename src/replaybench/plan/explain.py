@@ -6,7 +6,7 @@ from typing import Any
 
 from replaybench.config.project import RESULT
 from replaybench.config.setting_sources import as_yaml
-from replaybench.plan.made_from import Origin, filed_in, origin_of
+from replaybench.plan.made_from import Origin, names_by_run_id, origin_of
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run, kind_of
 from replaybench.plugins import hashes, registry
@@ -16,18 +16,21 @@ from replaybench.settings import as_stored, is_path
 MOST_NAMED = 4
 
 
-def why_again(records: Records, run: Run) -> str:
+def retraining_reason(records: Records, run: Run) -> str:
     """What has changed since its newest record; or else since the nearest run of its method and
     seed that the plan no longer has. Empty if there is neither."""
     folders = (
-        records.project.runs / name for name in filed_in(records.project.runs).get(run.run_id, ())
+        records.project.runs / name
+        for name in names_by_run_id(records.project.runs).get(run.run_id, ())
     )
-    if files := records.earlier(run) + [f / RESULT for f in folders if (f / RESULT).exists()]:
+    if files := records.status(run.name).versions + [
+        f / RESULT for f in folders if (f / RESULT).exists()
+    ]:
         origin = max(map(origin_of, files), key=lambda origin: origin.finished)
         if not origin.has_parts_of(run):
             return "a part of the same name has taken the place of the one that made it"
         if changes := origin.changes(run, records.project):
-            return in_words(changes, origin, run)
+            return describe_changes(changes, origin, run)
         if run.parent and not origin.started_from(records.status(run.parent.name).record):
             return "the run that it starts from was trained again, and ended with other weights"
         return ""
@@ -39,7 +42,7 @@ def why_again(records: Records, run: Run) -> str:
     return _listed(min(others, key=len, default=[]))
 
 
-def in_words(changes: list[str], origin: Origin, run: Run) -> str:
+def describe_changes(changes: list[str], origin: Origin, run: Run) -> str:
     """`changes` are the origin's."""
     if any(kind_of(entry) == "part" for entry in changes):  # which says more than these
         changes = [entry for entry in changes if entry != "parts"]

@@ -98,8 +98,8 @@ class StudyPlan:
             if absent := claim.absent_from(values := [cell.value(claim.axis) for cell in cells]):
                 written = ", ".join(dict.fromkeys(map(json.dumps, values))) or "nothing"
                 lines.append(
-                    f"the claim that {as_yaml(claim.method)} beats {as_yaml(claim.beats)} cannot be "
-                    f"tested: its cells have {written} for '{claim.axis}', and not "
+                    f"the claim that {as_yaml(claim.method)} beats {as_yaml(claim.beats)} cannot "
+                    f"be tested: its cells have {written} for '{claim.axis}', and not "
                     f"{json.dumps(absent[0])}."
                 )
         return lines

@@ -45,7 +45,7 @@ def add_measures(records: Records, loaded: dict[str, dict[str, Any]]) -> None:
             key = f"{record['run_id']}-{record['code_hash']}-{record['provenance']['finished']}"
             if key in kept["values"]:
                 values[key] = kept["values"][key]
-            elif file := records.find(name):
+            elif file := records.status(name).record:
                 try:
                     with recorder.recording():
                         values[key] = measured(part, FinishedRun.at(records.project, file, record))

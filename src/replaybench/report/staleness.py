@@ -56,7 +56,7 @@ def sources_digest(records: Records) -> str:
     plan, project = records.plan, records.project
     files = [
         *(records.tuning_file(study) for study in plan.studies if study.study.search),
-        *filter(None, (records.find(name) or records.divergence(name) for name in plan.runs)),
+        *filter(None, (records.status(name).file for name in plan.runs)),
     ]
     if plan.suite.scoreboard:  # which counts other suites' records too
         own = {file.name for file in files}

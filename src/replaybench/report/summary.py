@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from replaybench.config.metrics import kind_of
 from replaybench.plan import estimate
-from replaybench.plan.grid import make_plan
+from replaybench.plan.expand import make_plan
+from replaybench.plan.progress import runs_of
 from replaybench.plan.published import source_of
 from replaybench.plan.records import Records
 from replaybench.plan.sources import Sources
-from replaybench.plan.status import runs_of
 from replaybench.plan.studies import load_config
 from replaybench.report.stats.claims import claims
 from replaybench.report.stats.published import SECOND_HAND, Match, marks_of, matches

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from replaybench.config.project import PREDICTIONS, RESULT, WEIGHTS, Project, task_file
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.made_from import ATTEMPT, counts, origin_of, versions_in
+from replaybench.plan.made_from import ATTEMPT, is_current, origin_of, versions_in
 from replaybench.plan.records import DIVERGENCE_FORMAT, Records, read_record
 from replaybench.plan.runs import MadeFrom, Run, hash_of
 from replaybench.util.files import has_content, replacing, write_bytes, write_json
@@ -48,7 +48,7 @@ class RunPaths:
             suite=records.plan.name if records else None,
             for_weights=for_weights,
             parent=cls.in_project(project, run.parent, records, True) if run.parent else None,
-            record=records.current(run.name) if records else None,
+            record=records.status(run.name).current if records else None,
             again=bool(records and run.name in records.again),
         )
         found = next(filter(paths._fits, versions_in(project.runs, run, f"/{RESULT}")), None)
@@ -97,7 +97,7 @@ class RunPaths:
 
     def _fits(self, result: Path) -> bool:
         """Whether a folder's result is of today's code, and has the weights that others name."""
-        if not counts(result, self.run, self.project):
+        if not is_current(result, self.run, self.project):
             return False
         if self.record and origin_of(self.record).weights != origin_of(result).weights:
             return False
@@ -118,7 +118,7 @@ class RunPaths:
         folders = sorted(project.home.glob("reports/*/records"))
         filed = [file for folder in folders for file in versions_in(folder, run)]
         name, number = run.name_under(hash_of(made_from)), 1
-        counted = [file for file in filed if counts(file, run, project)]
+        counted = [file for file in filed if is_current(file, run, project)]
         if counted or any(file.stem == name for file in filed):
             number = 1 + max(origin_of(file).attempt for file in filed)
         last = self.record or max(counted, key=lambda file: origin_of(file).attempt, default=None)
@@ -160,7 +160,7 @@ class RunPaths:
         if not self.finished:
             return False
         same_id = read_record(self.result)["run_id"] == self.run.run_id
-        if not (same_id and counts(self.result, self.run, self.project)):
+        if not (same_id and is_current(self.result, self.run, self.project)):
             raise self.taken("code" if same_id else "settings")
         self._file_record()
         return True
@@ -202,4 +202,4 @@ class RunPaths:
                 "parent": {"weights_sha256": origin_of(self.parent.result).weights}
             }
         write_json(file := project.divergence(self.suite, run.name_under(code_hash)), note)
-        return counts(file, run, project)
+        return is_current(file, run, project)

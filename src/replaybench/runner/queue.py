@@ -75,7 +75,7 @@ class Queue:
     def _requeue_children(self, name: str) -> None:
         """If this run now has other weights, add the finished runs that began with its old ones."""
         before = self.records
-        if not any(map(before.has_ended, before.children.get(name, ()))):
+        if not any(before.status(each).has_ended for each in before.children.get(name, ())):
             return
         planned = runs_left(before)
         self.records = Records(self.project, before.plan, before.again)
@@ -123,14 +123,14 @@ class Queue:
         return None
 
     def _ended(self, name: str) -> bool:
-        if not self.records.has_ended(name):
+        if not self.records.status(name).has_ended:
             self._look_again(name)
-        return self.records.has_ended(name)
+        return self.records.status(name).has_ended
 
     def _look_again(self, name: str) -> None:
         if self.records.again:
             self.records.again.difference_update(self.failures.read(RETRAINED))
-        self.records.look_again(name)
+        self.records.refresh(name)
 
     def read_failures(self) -> None:
         self._causes = self.failures.read(FAILED) | self.failures.read(UNAVAILABLE)
@@ -153,7 +153,7 @@ class Queue:
                     if not paths.record:
                         self._requeue_children(each.name)
                     break
-                if self.records.divergence(each.name):
+                if self.records.status(each.name).divergence:
                     return None
             first = paths
         return first

@@ -18,7 +18,7 @@ from replaybench.data.cache import DatasetCache
 from replaybench.data.features import Features
 from replaybench.engine.loop import Training
 from replaybench.errors import DivergedError, ReplaybenchError, RestartError, explain
-from replaybench.plan.explain import in_words
+from replaybench.plan.explain import describe_changes
 from replaybench.plan.made_from import RECORD_FORMAT, Origin, origin_of
 from replaybench.plan.records import checksum, read_record
 from replaybench.plan.runs import MadeFrom, hash_of, kind_of, planned_origin
@@ -315,7 +315,7 @@ class RunSession:
     def _changes(self, made_from: MadeFrom) -> str:
         registry.user_files().cached_hash.cache_clear()
         origin, run = Origin(made_from, {}), self.paths.run
-        return in_words(origin.changes(run, self.project), origin, run)
+        return describe_changes(origin.changes(run, self.project), origin, run)
 
     def _show_progress(self, clock: float) -> None:
         self._shown = clock

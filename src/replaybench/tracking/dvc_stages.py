@@ -107,7 +107,7 @@ def hand_over(stage: str, records: Records) -> None:
         _show_only(project.root / "data", ("stores", "streams", "features"), _data_of(plan))
         return
     names = {run.name_under(each) for run in plan.runs.values() for each in run.known_hashes}
-    found = [path for path in map(records.find, plan.runs) if path]
+    found = [path for path in (records.status(name).record for name in plan.runs) if path]
     folders = [f"runs/{name}" for name in sorted(names | {path.stem for path in found})]
     _show_only(project.runs.parent, ["runs"], folders)
     (project.report(plan.name) / "records").mkdir(exist_ok=True)
@@ -170,7 +170,7 @@ def _list_for_git(records: Records) -> None:
     for kind in "input", "download":
         paths += sorted(project.root.glob(f"reports/_datasets/{kind}-*.json"))
     paths += sorted({project.pin(model) for run in plan.runs.values() for model in run.models})
-    used = {records.find(name) or records.divergence(name) for name in plan.runs}
+    used = {records.status(name).file for name in plan.runs}
     used |= {records.tuning_file(study) for study in plan.studies if study.study.search}
     kept = (f for kind in ("records", "diverged", "tuning") for f in report.glob(f"{kind}/*.json"))
     paths += filter(Path.is_file, dvc_deps.plugin_files(records))

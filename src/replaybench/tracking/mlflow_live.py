@@ -28,7 +28,7 @@ def refresh(records: Records) -> None:
             curves = {
                 name: found
                 for name in variants
-                if not records.find(name)
+                if not records.status(name).record
                 and (found := _curves(project.work / "checkpoints" / f"{name}.safetensors"))
             }
             if not curves:

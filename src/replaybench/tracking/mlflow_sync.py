@@ -116,7 +116,9 @@ def finished(study: StudyResults) -> Shown:
 
 
 def _trials(records: Records, study: StudyResults) -> Shown:
-    paths = ((cell, records.find(name)) for cell in study.plan.cells for name in cell.trials)
+    paths = (
+        (cell, records.status(name).record) for cell in study.plan.cells for name in cell.trials
+    )
     pairs = ((cell.variant, read_record(path)) for cell, path in paths if path)
     return {key_of(record): (variant, record) for variant, record in pairs}
 

@@ -20,10 +20,10 @@ from replaybench.config.project import WEIGHTS, Project
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.pending import QueuedRun, runs_left
+from replaybench.plan.progress import not_run
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run, split_name
 from replaybench.plan.speed import Speed
-from replaybench.plan.status import not_run
 from replaybench.report import manifest
 from replaybench.runner import summary
 from replaybench.runner.benchmark import measured_speed
@@ -140,7 +140,7 @@ class Build:
             wanted = [
                 queued
                 for name, queued in named.items()
-                if not records.has_ended(name)
+                if not records.status(name).has_ended
                 or (queued.for_weights and lacks_weights(records, self.plan.runs[name]))
             ]
             if not asked.targets or any(not self._named_by([each]) for each in asked.targets):

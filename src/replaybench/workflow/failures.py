@@ -15,7 +15,7 @@ def failed_runs(records: Records, failures: FailureLog) -> dict[str, str]:
     for name, run in records.plan.runs.items() if causes else ():
         needed = [step for each in (run, *run.ancestors) for step in _steps(records, each)]
         cause = next(filter(None, map(causes.get, [*needed, *run.needs])), None)
-        if cause and not records.has_ended(name):
+        if cause and not records.status(name).has_ended:
             failed[name] = cause
     return failed
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from replaybench.config.machine import core_count
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError, UnavailableError
-from replaybench.plan.explain import why_again
+from replaybench.plan.explain import retraining_reason
 from replaybench.plan.freeze import without_code_copy
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import DIVERGENCE_FORMAT, Records
@@ -52,7 +52,7 @@ def _fail_diverged_plugins(project: Project, work: JobPlan, job: str, failures: 
     """A user's plugin that diverges in a smoke test's few steps has a fault, such as a NaN loss."""
     records = work.records(project)
     for name in {name for queued in work.queued(job) for name in queued.options}:
-        if work.plan.runs[name].user_plugins and (note := records.divergence(name)):
+        if work.plan.runs[name].user_plugins and (note := records.status(name).divergence):
             with contextlib.suppress(FileNotFoundError):  # a parent's note, taken for another child
                 cause = read_json(note, "file", DIVERGENCE_FORMAT, "Delete it.")["message"]
                 failures.note(FAILED, name, cause)
@@ -121,7 +121,7 @@ def collect(project: Project, work: JobPlan, folder: Path) -> Records:
     Records(project, work.plan).gather_borrowed()
     tune_finished_searches(records := Records(project, work.plan))
     if work.deadline is None and (left := runs_left(records)):
-        cause = why_again(records, work.plan.runs[left[0].options[0]])
+        cause = retraining_reason(records, work.plan.runs[left[0].options[0]])
         raise ReplaybenchError(f"{cause or 'a record was deleted'} during the build. Run it again.")
     return records
 
@@ -138,7 +138,7 @@ def report_with_failures(project: Project, work: JobPlan, folder: Path) -> None:
 def track(records: Records) -> None:
     """Send MLflow the suite's runs. It is only a view, so it neither fails nor delays a build."""
     project, suite = records.project, records.plan.name
-    if sum(map(records.has_ended, records.plan.runs)) > MOST_RUNS_AWAITED:
+    if sum(records.status(each).has_ended for each in records.plan.runs) > MOST_RUNS_AWAITED:
         return _track_in_background(project, suite)
     from replaybench.tracking import mlflow_sync
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from replaybench.plan.grid import Plan
-from replaybench.plan.made_from import filed_in
+from replaybench.plan.made_from import names_by_run_id
 from replaybench.plan.pending import QueuedRun
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
@@ -72,7 +72,7 @@ def shared_parent(plan: Plan, queued: QueuedRun) -> Run | None:
 
 
 def lacks_weights(records: Records, run: Run, for_weights: bool = True) -> bool:
-    if run.name in records.again or run.run_id not in filed_in(records.project.runs):
+    if run.name in records.again or run.run_id not in names_by_run_id(records.project.runs):
         return True
     return not RunPaths.in_project(records.project, run, records, for_weights).finished
 

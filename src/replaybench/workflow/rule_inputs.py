@@ -120,9 +120,9 @@ class RuleInputs:
 
     def record(self, name: str) -> str:
         """Where the run's outcome is, or will be. No rule makes one that is borrowed."""
-        found, own = self.records.find(name), self.project.record(self.plan.name, name)
+        found, own = self.records.status(name).record, self.project.record(self.plan.name, name)
         if name not in self._job_of:
-            return self._path(found or self.records.divergence(name) or own)
+            return self._path(found or self.records.status(name).divergence or own)
         return self._path(found if found and found.parent == own.parent else own)
 
     @cached_property
@@ -188,7 +188,7 @@ class RuleInputs:
         for name in names:
             if job := self._job_of.get(name):
                 inputs.append(self._awaited(job) if by_pack else self.record(name))
-            elif self.records.has_ended(name):
+            elif self.records.status(name).has_ended:
                 inputs.append(ancient(self.record(name)))
         return list(dict.fromkeys(inputs))
 

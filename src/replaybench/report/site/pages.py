@@ -60,7 +60,7 @@ class _Cells:
 
     def file(self, run: Run | None) -> str | None:
         """The name of a run's record."""
-        found = run and self._records.find(run.name)
+        found = run and self._records.status(run.name).record
         return found.name if found else None
 
     def anchor(self, runs: str) -> str | None:

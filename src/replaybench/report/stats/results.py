@@ -193,7 +193,7 @@ def _failures(records: Records, names: Sequence[str]) -> int:
     """How many of these runs have no record because they, or a run that they start from, failed."""
     if not records.plan.failed:
         return 0
-    unfinished = (records.plan.runs[name] for name in names if not records.has_ended(name))
+    unfinished = (records.plan.runs[name] for name in names if not records.status(name).has_ended)
     lineages = ({each.name for each in (run, *run.ancestors)} for run in unfinished)
     return sum(not lineage.isdisjoint(records.plan.failed) for lineage in lineages)
 
@@ -207,15 +207,17 @@ def gather(records: Records) -> list[StudyResults]:
             chosen, finished = records.chosen(study, index), []
             names = chosen.finals if chosen else []
             for name in names:
-                if name not in loaded and (path := records.find(name)):
+                if name not in loaded and (path := records.status(name).record):
                     loaded[name] = read_record(path)
                 if name in loaded:
                     finished.append((records.plan.runs[name], loaded[name]))
             planned = len(cell.candidates[0].finals) if cell.candidates else 0
             leading = len(list(itertools.takewhile(loaded.__contains__, names)))
-            diverged = sum(records.divergence(name) is not None for name in names)
-            older = any(records.is_stale(run.name) for run, _ in finished)
-            files = [(records.find(run.name), record) for run, record in finished[:leading]]
+            diverged = sum(records.status(name).divergence is not None for name in names)
+            older = any(records.status(run.name).is_stale for run, _ in finished)
+            files = [
+                (records.status(run.name).record, record) for run, record in finished[:leading]
+            ]
             runs = [FinishedRun.at(records.project, file, record) for file, record in files if file]
             failed = _failures(records, names or cell.trials)
             collapsed = 0 if smoke else sum(has_collapsed(*each) for each in finished[:leading])
