@@ -99,4 +99,4 @@ def test_no_code_outside_a_family_names_one_of_its_methods():
             if part.path.parent != file.parent and name != "er":
                 if re.search(rf"""["']{name}[."']""", file.read_text()):
                     named.append((file.relative_to(ROOT).as_posix(), name))
-    assert named == [("src/replaybench/api.py", "er_ace")]  # an example in a docstring
+    assert named == [("src/replaybench/api/__init__.py", "er_ace")]  # an example in a docstring

@@ -89,6 +89,8 @@ class Training:
         self._truth = np.tile(labels, settings.tasks) if repeats else labels
         alone_on_gpu = device.type == "cuda" and not sharing
         self._clock = _after_queued_work if alone_on_gpu else time.perf_counter
+        self.class_names = store.class_names
+        self._has_user_plugins = any(plugin.is_users for plugin in registry.of_run(settings))
         self.progress = Progress()
         self.on_task_end: Callable[[int], None] | None = None
         self._baseline = state.Baseline()
@@ -269,7 +271,7 @@ class Training:
         self.schedule.check_spending(self.model.meter, now.segment)
         self.check_finite()
         self.allowance.end_task(self.method.segment.last)
-        if self.modules.plugins and not self.start.from_host:
+        if self._has_user_plugins and not self.start.from_host:
             method_checks.check_task(self.method, self.curves, self.schedule.steps[now.segment])
         self.ledger.weigh(self._namespaces)
         with self.method.buffer.selecting() as selector:
@@ -307,7 +309,7 @@ class Training:
         torch.default_generator.manual_seed(seed)
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        if self.modules.plugins:  # our own parts use neither
+        if self._has_user_plugins:  # our own parts use neither
             random.seed(seed)
             np.random.seed(seed)
 
@@ -348,7 +350,7 @@ class Training:
     def snapshot(self) -> state.State:
         self.evaluator.settle()
         self.curves.settle()
-        return state.snapshot(self._remembered(), self._baseline, bool(self.modules.plugins))
+        return state.snapshot(self._remembered(), self._baseline, self._has_user_plugins)
 
     @with_plugins
     def restore(self, saved: state.State) -> None:
@@ -374,13 +376,14 @@ class Training:
             "settings": settings.flat() | looked_up,
             "class_order": self.stream.class_order.tolist(),
             "dataset_classes": int(self._truth.max()) + 1,
+            "class_names": self.class_names,
             "moments": self._held_out.moments,
             "trained_on": self._traces,
         }
         sample = self._held_out.gather(torch.from_numpy(self.stream.scored_ids[:8]).to(self.device))
         held = {"method": self.method, **self._namespaces} if self._needs_its_method else {}
-        attributes = state.snapshot(held, self._baseline, partial=bool(self.modules.plugins))
-        test = not self.modules.plugins or self.progress.segment == len(self.schedule.steps)
+        attributes = state.snapshot(held, self._baseline, partial=self._has_user_plugins)
+        test = not self._has_user_plugins or self.progress.segment == len(self.schedule.steps)
         weights.save(self.method, attributes, about, sample, file, self.start.pretrained, test)
 
     @property

@@ -16,17 +16,17 @@ from replaybench.plan.quoted import quoted_by, read_quoted
 from replaybench.plan.records import Records
 from replaybench.plan.smoke import smoke_plan
 from replaybench.plan.sources import Sources, missing_copy
-from replaybench.plan.studies import load_config
+from replaybench.plan.studies import Config, load_config
 from replaybench.provenance.revision import warn_of_core_edits
 from replaybench.util.files import locate
 
 log = logging.getLogger(__name__)
 
 
-def checked_plan(project: Project, suite: str | None) -> Plan:
+def checked_plan(project: Project, suite: str | None, config: Config | None = None) -> Plan:
     """The plan that every command starts from. The user is told of what will not act."""
     sources = Sources(Project(project.root))
-    plan = make_plan(load_config(project.root), sources, suite)
+    plan = make_plan(config or load_config(project.root), sources, suite)
     check_report(plan, project)
     warn_of_core_edits(project.machine.core_edits)
     for study in plan.studies:

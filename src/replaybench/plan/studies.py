@@ -139,10 +139,13 @@ def adopt_user_plugins(root: Path) -> None:
     registry.register_user_plugins(root, validate(_Params, {"own": params.get("own")}).own or {})
 
 
-def load_config(root: Path) -> Config:
-    if not (root / "params.yaml").is_file():
-        raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
-    params = validate(_Params, _without_blanks(read_yaml(root / "params.yaml")))
+def load_config(root: Path, params_yaml: Values | None = None) -> Config:
+    """Read a project's studies and suites. `params_yaml` replaces the content of that file."""
+    if params_yaml is None:
+        if not (root / "params.yaml").is_file():
+            raise ReplaybenchError("there is no params.yaml here. Run this inside a project.")
+        params_yaml = read_yaml(root / "params.yaml")
+    params = validate(_Params, _without_blanks(params_yaml))
     registry.register_user_plugins(root, params.own or {})
     files = Project(root).workflow_files("studies")
     written: dict[str, Values] = {}

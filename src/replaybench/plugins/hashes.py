@@ -25,6 +25,8 @@ def user_code_entries(parts: tuple[Plugin, ...]) -> dict[str, str]:
     one's file, the helpers that it names, and the declarations that can change a record."""
     found = {}
     for part in (each for each in parts if each.is_users):
+        if part.call_id:
+            found[f"part {part.name}/object"] = part.call_id
         for file in sorted(files_used(part.path)):
             if not file.is_relative_to(PACKAGE):
                 inside = file.relative_to(part.path.parent).as_posix()

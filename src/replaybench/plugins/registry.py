@@ -1,11 +1,12 @@
 """Find methods, selectors and other parts, ours and the project's, and read what they declare."""
 
+import contextlib
 import functools
 import importlib
 import inspect
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
@@ -35,6 +36,8 @@ ADDED_TO = (
 )
 """The hooks in which a wrapper must call its host's."""
 _own: dict[str, dict[str, "Plugin"]] = {}
+_in_memory: list["Plugin"] = []
+"""The plugins that the current call of the Python API was given as objects."""
 imports.users_disk = UserFiles(Path(os.sep), {})
 
 
@@ -51,6 +54,9 @@ class Plugin:
     """The part that it derives from or wraps. `about` has what it inherits."""
     declared: About | None = None
     """If it has a host: its ABOUT as its file has it."""
+    call_id: str | None = None
+    """Set only for a plugin that is a Python object, not a file. No hash could cover such code, so
+    this random id of the call that received it stands in for one. See `api/objects.py`."""
 
     def module(self) -> ModuleType:
         if self.path.is_relative_to(PACKAGE):
@@ -165,7 +171,8 @@ def user_files() -> UserFiles:
 
 def modules_for(parts: Iterable[Plugin]) -> PluginModules:
     """A fresh import of those of these plugins that are the user's."""
-    return PluginModules(user_files(), [part.path for part in parts if part.is_users])
+    files = [part.path for part in parts if part.is_users and not part.call_id]
+    return PluginModules(user_files(), files)
 
 
 def recorder_for(parts: Sequence[Plugin]) -> InputRecorder:
@@ -213,8 +220,25 @@ def register_user_plugins(
         for kind, user_plugins in found.items():
             for name in user_plugins:
                 _give_host(kind, name, ())
-        for cached in every, option_fields, _over:
-            cached.cache_clear()
+        _clear_caches()
+
+
+@contextlib.contextmanager
+def registered_in_memory(plugins: Sequence[Plugin]) -> Iterator[None]:
+    """Make plugins that are Python objects known by their names, within this context only."""
+    before = _in_memory[:]
+    _in_memory.extend(plugins)
+    _clear_caches()
+    try:
+        yield
+    finally:
+        _in_memory[:] = before
+        _clear_caches()
+
+
+def _clear_caches() -> None:
+    for cached in every, option_fields, _over:
+        cached.cache_clear()
 
 
 def _give_host(kind: str, name: str, chain: tuple[str, ...]) -> Plugin:
@@ -278,7 +302,8 @@ def every(kind: str) -> dict[str, Plugin]:
 
 
 def _declared(kind: str) -> dict[str, Plugin]:
-    return _shipped(kind) | _own.get(kind, {})
+    in_memory = {plugin.name: plugin for plugin in _in_memory if plugin.kind == kind}
+    return _shipped(kind) | _own.get(kind, {}) | in_memory
 
 
 @functools.cache

@@ -343,6 +343,7 @@ class RunSession:
             "made_from": made_from,
             "settings": run.settings.flat(),
             "provenance": self.provenance | asdict(self.mode) | ending,
+            "class_names": training.class_names,
             **results,
         }
         write_json(self.folder / RESULT, record | {"checksum": checksum(record)})

@@ -45,7 +45,7 @@ class Worker:
     """Trains a queue's runs. One that fails does not stop the others.
 
     Built-in plugins are trained in this process. A run that uses a user's plugin gets a process of
-    its own, and a worker has one such run at a time.
+    its own, and a worker has one such run at a time. With `isolate_all`, every run gets one.
     """
 
     def __init__(
@@ -54,6 +54,7 @@ class Worker:
         deadline: float | None = None,
         workers_on_gpu: int = 1,
         watch: Watch | None = None,
+        isolate_all: bool = False,
     ):
         self.queue, self.deadline, self.workers_on_gpu = queue, deadline, workers_on_gpu
         self.watch, machine = watch or Watch(), queue.project.machine
@@ -66,7 +67,8 @@ class Worker:
         gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").partition(",")[0]
         # A GPU in exclusive mode takes one process at a time, so then this one must not use it.
         leaves_gpu_alone = has_plugins and self.on_gpu and is_exclusive(gpu)
-        self._isolates_all = leaves_gpu_alone or registry.user_files().has_imported_helpers
+        has_run_user_code = isolate_all or registry.user_files().has_imported_helpers
+        self._isolates_all = leaves_gpu_alone or has_run_user_code
         self.on_gpu = self.on_gpu and not leaves_gpu_alone
         self.gpu_memory = GpuMemory(queue.project, queue.failures) if self.on_gpu else None
         Images.processes = workers_on_gpu
@@ -136,6 +138,8 @@ class Worker:
 
     def _needs_own_process(self, run: Run) -> bool:
         """Not while somebody debugs it, since a new process would not stop at breakpoints."""
+        if any(plugin.call_id for plugin in run.user_plugins):
+            return False  # a class or module that exists only in the caller's process
         if not (self._isolates_all or run.user_plugins):
             return False
         if isinstance(self.watch, Watchdog):
