@@ -1,5 +1,6 @@
 """We delete and overwrite only what we wrote."""
 
+import json
 import shutil
 import zipfile
 
@@ -11,7 +12,7 @@ from support import command, noise, write_images, write_study
 import replaybench
 from replaybench.bundle.records_archive import write_archive
 from replaybench.errors import ReplaybenchError
-from replaybench.report import stages
+from replaybench.report import manifest, stages
 
 
 def plant(root, *names):
@@ -83,16 +84,46 @@ def test_a_report_stops_at_the_users_file(project, name):
     assert f"{name} would be overwritten" in command("report", code=2) and intact()
 
 
-def test_an_edited_table_is_kept_when_the_report_is_made_again(tmp_path):
+@pytest.mark.parametrize("manifest_is_lost", [False, True])
+def test_an_edited_table_is_kept_when_the_report_is_made_again(tmp_path, manifest_is_lost):
     report = Report(tmp_path).file()
+    stages.make("aggregate", report.records())
     stages.make("tables", report.records())
     table = min(report.folder.glob("tables/*.tex"))
     ours = table.read_text()
     table.write_text("mine")
+    if manifest_is_lost:
+        (report.folder / "manifest.json").write_text("<<<<<<< HEAD")
     for _ in range(2):
         stages.make("tables", report.records())
     kept = [file.read_text() for file in report.folder.glob("edited/**/*.*")]
     assert kept == ["mine"] and table.read_text() == ours
+
+
+def test_a_page_that_git_ignores_is_not_taken_for_an_edit_after_a_pull(tmp_path):
+    report = Report(tmp_path).file()
+    (draft := tmp_path / "draft/site").mkdir(parents=True)
+
+    def publish(**pages):
+        for name, text in pages.items():
+            (draft / f"{name}.html").write_text(text)
+        manifest.publish(report.records(), "page", draft.parent)
+        return [file.read_text() for file in manifest.edited_copies(report.records())]
+
+    publish(old="first", unlisted="first", edited="first")
+    (report.folder / "site/edited.html").write_text("mine")
+    pulled = {"site/old.html": "0" * 16, "site/edited.html": "1" * 16}
+    (report.folder / "manifest.json").write_text(json.dumps(pulled))
+    assert publish(old="second", unlisted="second", edited="second") == ["mine"]
+    assert {file.read_text() for file in report.folder.glob("site/*")} == {"second"}
+
+
+def test_a_manifest_cannot_name_a_file_outside_its_report(tmp_path):
+    report = Report(tmp_path).file()
+    intact = plant(report.folder.parent, "thesis.tex")
+    (report.folder / "manifest.json").write_text('["../thesis.tex"]')
+    stages.make("tables", report.records())
+    assert intact()
 
 
 def test_init_stops_at_the_users_file(project):

@@ -12,9 +12,9 @@ from support import Workflow, command
 
 from replaybench.bundle.anonymity import refuse_telltales
 from replaybench.bundle.comparison import Outcome, compare
-from replaybench.bundle.own_wheel import is_as_zipped
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import checksum
+from replaybench.util.ownership import is_sealed_zip
 
 
 def alter(file, processor=None, **results):
@@ -90,7 +90,7 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
         files = {
             name.removeprefix("supplement/"): archive.read(name) for name in archive.namelist()
         }
-    assert is_as_zipped(Path(out))
+    assert is_sealed_zip(Path(out))
     with zipfile.ZipFile(out, "a") as archive:
         archive.writestr("appendix.txt", "mine")
     assert "not as replaybench wrote it" in command("supplement", "s", "--out", out, code=2)

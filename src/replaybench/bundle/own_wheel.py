@@ -2,12 +2,9 @@
 
 import base64
 import hashlib
-import io
 import sys
-import zipfile
 from collections.abc import Iterable
 from importlib import metadata
-from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -15,7 +12,6 @@ from packaging.version import Version
 
 from replaybench.config.project import SHIPPED
 from replaybench.provenance.imports import PACKAGE
-from replaybench.util.files import digest
 from replaybench.util.version import VERSION
 
 WHEEL = f"replaybench-{VERSION}-py3-none-any.whl"
@@ -56,27 +52,6 @@ def edited(files: dict[str, bytes]) -> dict[str, bytes]:
 def _digest(content: bytes) -> str:
     digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest())
     return f"sha256={digest.rstrip(b'=').decode()}"
-
-
-def zipped(files: dict[str, bytes]) -> bytes:
-    """With no dates or owners."""
-    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
-        for name, data in files.items():
-            (member := zipfile.ZipInfo(name)).external_attr = 0o100644 << 16
-            archive.writestr(member, data, zipfile.ZIP_DEFLATED)
-        archive.comment = _seal(archive)
-    return content.getvalue()
-
-
-def _seal(archive: zipfile.ZipFile) -> bytes:
-    return digest([(each.filename, each.CRC) for each in archive.infolist()]).encode()
-
-
-def is_as_zipped(file: Path) -> bool:
-    if not (file.is_file() and zipfile.is_zipfile(file)):
-        return False
-    with zipfile.ZipFile(file) as archive:
-        return archive.comment == _seal(archive)
 
 
 def pins(modules: Iterable[str]) -> tuple[list[str], list[str]]:

@@ -36,7 +36,7 @@ from replaybench.report.stats.results import gather
 from replaybench.settings import is_path
 from replaybench.settings.datasets import DATASETS, OWN_SIDE
 from replaybench.util.files import digest, locate, read_json, write_bytes, write_json
-from replaybench.util.ownership import overwrite_error
+from replaybench.util.ownership import is_sealed_zip, overwrite_error, sealed_zip
 from replaybench.util.yamlfile import read_yaml
 
 TOP = "supplement"
@@ -62,7 +62,7 @@ DATA = "\nNo images are included. To verify a run on `{name}`, put that dataset 
 def write_supplement(records: Records, out: Path) -> str:
     """Return a line for the user."""
     project, suite = records.project, records.plan.name
-    if out.exists() and not own_wheel.is_as_zipped(out):
+    if out.exists() and not is_sealed_zip(out):
         raise overwrite_error(out)
     if not (
         finished := [run for name, run in records.plan.runs.items() if records.status(name).record]
@@ -87,10 +87,8 @@ def write_supplement(records: Records, out: Path) -> str:
     files = {n: c for n, c in files.items() if not n.startswith(".work") and manifest.PDF not in n}
     wheel = own_wheel.wheel_files()
     anonymity.refuse_telltales(files | own_wheel.edited(wheel), project.root)
-    files[own_wheel.WHEEL] = own_wheel.zipped(wheel)
-    write_bytes(
-        out, own_wheel.zipped({f"{TOP}/{name}": content for name, content in files.items()})
-    )
+    files[own_wheel.WHEEL] = sealed_zip(wheel)
+    write_bytes(out, sealed_zip({f"{TOP}/{name}": content for name, content in files.items()}))
     gaps = f" {left} runs have not finished." if (left := len(runs_left(records))) else ""
     return f"Wrote {out}: {len(finished)} records, {out.stat().st_size / 1e6:.1f} MB.{gaps}"
 

@@ -17,7 +17,7 @@ from replaybench.errors import ReplaybenchError
 from replaybench.models.encoders import Encoder
 from replaybench.settings.datasets import Source
 from replaybench.util.files import escape_formula
-from replaybench.util.ownership import replace_files, require_free
+from replaybench.util.ownership import replace_files, require_replaceable
 
 log = logging.getLogger(__name__)
 THUMBNAIL = 96
@@ -26,7 +26,7 @@ PER_SHEET = 400
 
 def select_folder(folder: Path, budget: int, gamma: float, encoder: Encoder, out: Path) -> int:
     """Write selection.csv and each class's contact sheet. Images under test/ are left out."""
-    require_free(out, ["selection.csv"])
+    require_replaceable(out, ["selection.csv"])
     copy = read_folder(folder, Source(dataset=str(folder), side=encoder.side))
     for note in copy.notes:
         log.warning(note)

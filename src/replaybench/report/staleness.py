@@ -1,4 +1,8 @@
-"""Tell which stages of a report are out of date."""
+"""Tell which stages of a report are out of date.
+
+Each stage leaves a stamp file with a hash of what it read and wrote. Files count by their content,
+since their times say nothing after a checkout, a copy or an import.
+"""
 
 import hashlib
 import os
@@ -17,42 +21,43 @@ from replaybench.util.files import has_content, write_bytes
 
 
 def stamp_file(records: Records, stage: str) -> Path:
+    """Return the path of a stage's stamp file."""
     return records.project.work / "stamps" / records.plan.name / stage
 
 
 def stale_stages(records: Records) -> set[str]:
-    """Among them may be `track`."""
-    sources = sources_digest(records)
-    return {
-        stage
-        for stage in (*manifest.STAGES, "track")
-        if not (file := stamp_file(records, stage)).exists()
-        or file.read_bytes() != _state(records, stage, sources)
-    }
+    """Return the stages that must run again, which may include `track`."""
+    sources, stale = sources_digest(records), set()
+    for stage in *manifest.STAGES, "track":
+        stamp = stamp_file(records, stage)
+        if not stamp.exists() or stamp.read_bytes() != _stamp(records, stage, sources):
+            stale.add(stage)
+    return stale
 
 
 def mark_current(records: Records, stage: str, sources: str) -> None:
-    write_bytes(stamp_file(records, stage), _state(records, stage, sources))
+    """Write a stage's stamp file. `sources` is the `sources_digest` from before the stage ran."""
+    write_bytes(stamp_file(records, stage), _stamp(records, stage, sources))
 
 
 def note_tracking(records: Records) -> None:
-    write_bytes(stamp_file(records, "track"), _state(records, "track", sources_digest(records)))
+    """Write the stamp file of `track`, the stage that sends runs to MLflow."""
+    mark_current(records, "track", sources_digest(records))
 
 
-def _state(records: Records, stage: str, sources: str) -> bytes:
-    """A stage's own files count too, so that one that was edited is made again."""
+def _stamp(records: Records, stage: str, sources: str) -> bytes:
+    """Hash a stage's sources and its outputs, so that an edited output is made again."""
     folder = records.project.report(records.plan.name)
     if stage == "track":
         database = records.project.root / "mlflow.db"
         written = database.stat().st_mtime_ns if database.exists() else None
         sources += repr((os.environ.get("MLFLOW_TRACKING_URI"), written))
-    return _digest(
-        sources.encode(), (folder / name for name in manifest.written_files(folder, stage))
-    ).encode()
+    outputs = [folder / name for name in manifest.written_files(folder, stage)]
+    return _digest(sources.encode(), outputs).encode()
 
 
 def sources_digest(records: Records) -> str:
-    """Of all that a report is made from."""
+    """Return a hash of everything that a report is made from."""
     plan, project = records.plan, records.project
     files = [
         *(records.tuning_file(study) for study in plan.studies if study.study.search),
@@ -65,19 +70,19 @@ def sources_digest(records: Records) -> str:
         files.append(project.root / "params.yaml")
     described = TypeAdapter(Plan).dump_json(plan, exclude={"skipped"})
     files += [project.root / each.study.quoted for each in plan.studies if each.study.quoted]
-    if registry.every("metric") or any(
-        f.kind in NEED_RUN_OUTPUTS for s in plan.studies for f in s.study.figures
-    ):
-        kept = sorted(file.parent.name for file in project.runs.glob(f"*/{PREDICTIONS}"))
-        described += repr(kept).encode() + measures.state_of(records).encode()
+    figure_kinds = {figure.kind for each in plan.studies for figure in each.study.figures}
+    if registry.every("metric") or figure_kinds.intersection(NEED_RUN_OUTPUTS):
+        predicted = sorted(file.parent.name for file in project.runs.glob(f"*/{PREDICTIONS}"))
+        described += repr(predicted).encode() + measures.state_of(records).encode()
     return _digest(described + design_digest(project).encode(), files)
 
 
 def design_digest(project: Project) -> str:
-    """Of the report's code, and of the papers' studies and figures."""
-    code, keys = Path(__file__).parent.rglob("*"), project.workflow_files("published")
+    """Return a hash of the report's code, and of the papers' studies and published numbers."""
+    code, papers = Path(__file__).parent.rglob("*"), project.workflow_files("published")
     files = sorted(path for path in code if path.suffix in (".py", ".html"))
-    files += [*keys, *(key.with_suffix(".csv") for key in keys), *project.workflow_files("studies")]
+    files += [*papers, *(paper.with_suffix(".csv") for paper in papers)]
+    files += project.workflow_files("studies")
     return _digest(b"", files)
 
 

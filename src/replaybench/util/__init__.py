@@ -1,1 +1,1 @@
-"""Files, random generators and the terminal."""
+"""General helpers for files, locks, processes, random generators and the terminal."""

@@ -1,4 +1,4 @@
-"""How a command talks to its user, and how it stops."""
+"""Print a command's messages and errors, and stop it cleanly on a signal."""
 
 import contextlib
 import logging
@@ -14,29 +14,30 @@ from typing import Any, TextIO
 from replaybench.errors import ReplaybenchError, explain
 
 STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
-SAVING_SECONDS = 15  # that a process gets to save its runs, once it is asked to stop
+SAVING_SECONDS = 15  # for a process to save checkpoints, once it is asked to stop
 
 
-def _say(line: str, stream: TextIO | None = None) -> None:
-    """In one write, newline included, or the lines of jobs that share a terminal can join."""
+def _write_line(line: str, stream: TextIO | None = None) -> None:
+    """Write a line in one call, so that the lines of jobs that share a terminal cannot join."""
     (stream or sys.stderr).write(f"{line}\n")
     (stream or sys.stderr).flush()
 
 
-class _Console(logging.Handler):
+class _ConsoleHandler(logging.Handler):
     stream: TextIO | None = None
 
     def emit(self, record: logging.LogRecord) -> None:
         with contextlib.suppress(OSError):
-            _say(self.format(record), self.stream)
+            _write_line(self.format(record), self.stream)
 
 
-_console = _Console(logging.INFO)
+_console = _ConsoleHandler(logging.INFO)
 
 
 def show_messages(stream: TextIO | None = None) -> None:
-    """By default on whatever sys.stderr is at the time, which a notebook may have replaced."""
-    logger, _console.stream = logging.getLogger("replaybench"), stream or _console.stream
+    """Print the package's log messages to `stream`, or else to the current `sys.stderr`."""
+    logger = logging.getLogger("replaybench")
+    _console.stream = stream or _console.stream
     if _console not in logger.handlers:
         logger.addHandler(_console)
         logger.setLevel(logging.DEBUG)  # run logs take the details
@@ -45,79 +46,87 @@ def show_messages(stream: TextIO | None = None) -> None:
 
 @contextlib.contextmanager
 def short_errors() -> Iterator[None]:
-    """End with one line, not a traceback, for faults that the user can mend."""
+    """Turn an error that the user can fix into one line and exit status 2, with no traceback."""
     show_messages()
     try:
         yield
     except (ReplaybenchError, OSError) as error:
-        _say(f"Error: {explain(error)}")
+        _write_line(f"Error: {explain(error)}")
         raise SystemExit(2) from None
 
 
 def _block_stop_signals() -> None:
-    if _handlers_before:
+    if _saved_handlers:
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
 
 
 def _unblock_stop_signals() -> None:
-    if _handlers_before:
+    if _saved_handlers:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 
-def _give_signals_back() -> None:
-    """A forked child, such as a pool's worker, must end on SIGTERM as it does in any script."""
-    if _handlers_before:
+def _restore_signals_in_child() -> None:
+    """Let a forked child, such as a pool's worker, end on SIGTERM as it does in any script."""
+    if _saved_handlers:
         signal.set_wakeup_fd(-1)
-        for number, handler in zip(STOP_SIGNALS, _handlers_before[0], strict=True):
+        for number, handler in zip(STOP_SIGNALS, _saved_handlers[0], strict=True):
             signal.signal(number, handler)
         _unblock_stop_signals()
-        _handlers_before.clear()
+        _saved_handlers.clear()
 
 
-_handlers_before: list[list[Any]] = []
+_saved_handlers: list[list[Any]] = []  # those from before each `stop_request` that is open
+# A new child shares the wakeup pipe, so it must get no signal until it has let go of that.
 os.register_at_fork(
     before=_block_stop_signals,
     after_in_parent=_unblock_stop_signals,
-    after_in_child=_give_signals_back,
+    after_in_child=_restore_signals_in_child,
 )
 
 
 @contextlib.contextmanager
 def stop_request(when_closed: int | None = None) -> Iterator[threading.Event]:
-    """An event that SIGTERM and Ctrl-C set, and so does the end of the pipe `when_closed`.
+    """Yield an event that is set by SIGTERM, by Ctrl-C, or when the pipe `when_closed` closes.
 
     After a signal, the process exits once the block ends. If the block takes too long, or at a
     second Ctrl-C, a thread ends the process, whatever it is stuck in.
     """
     stop, received = threading.Event(), list[int]()
-    signals, wakeup = os.pipe()
+    signals, wakeup = os.pipe()  # Python writes each signal's number to it, even from within C code
     os.set_blocking(wakeup, False)
 
     def watch() -> None:
-        pipes, deadline = [signals] if when_closed is None else [signals, when_closed], None
-        while ready := select.select(pipes, [], [], deadline and max(0, deadline - time.time()))[0]:
-            if signals not in ready:
-                pipes.pop()
-            elif not (number := os.read(signals, 1)):
-                return os.close(signals)
-            elif number[0] == signal.SIGINT and signal.SIGINT in received:
+        pipes = [signals] if when_closed is None else [signals, when_closed]
+        deadline = None
+        while True:
+            timeout = None if deadline is None else max(0, deadline - time.time())
+            ready, _, _ = select.select(pipes, [], [], timeout)
+            if not ready:
                 break
-            elif number[0] in STOP_SIGNALS:
+            if signals in ready:
+                number = os.read(signals, 1)
+                if not number:  # the block has ended
+                    return os.close(signals)
+                if number[0] not in STOP_SIGNALS:
+                    continue
+                if number[0] == signal.SIGINT and signal.SIGINT in received:
+                    break
                 received.append(number[0])
             else:
-                continue
+                pipes = [signals]
             stop.set()
             deadline = deadline or time.time() + 2 * SAVING_SECONDS
-        os._exit(128 + [*received, signal.SIGTERM][0])
+        os._exit(128 + (received[0] if received else signal.SIGTERM))
 
-    _handlers_before.append([signal.signal(number, lambda *_: None) for number in STOP_SIGNALS])
+    _saved_handlers.append([signal.signal(number, lambda *_: None) for number in STOP_SIGNALS])
     earlier_wakeup = signal.set_wakeup_fd(wakeup)
-    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         yield stop
     finally:
         signal.set_wakeup_fd(earlier_wakeup)
-        for number, handler in zip(STOP_SIGNALS, _handlers_before.pop(), strict=True):
+        for number, handler in zip(STOP_SIGNALS, _saved_handlers.pop(), strict=True):
             signal.signal(number, handler)
         os.close(wakeup)
         watcher.join(1)
@@ -126,7 +135,7 @@ def stop_request(when_closed: int | None = None) -> Iterator[threading.Event]:
 
 
 def duration(seconds: float) -> str:
-    """A length of time in the unit that suits it, such as "4 min" or "12 days"."""
+    """Format a length of time in a suitable unit, such as "4 min" or "12 days"."""
     hours = seconds / 3600
     if seconds < 90:
         return f"{seconds:.0f} s"
@@ -138,7 +147,7 @@ def duration(seconds: float) -> str:
 
 
 def disk_size(size: float) -> str:
-    """A number of bytes in the unit that suits it."""
+    """Format a number of bytes in a suitable unit, such as "1.2 GB"."""
     if size < 1e9:
         return f"{size / 1e6:.0f} MB"
     return f"{size / 1e9:.1f} GB" if size < 1e12 else f"{size / 1e12:.1f} TB"

@@ -7,8 +7,8 @@ import sys
 
 
 def normalize_environment() -> None:
-    """Replace what this process inherited and cannot use. Its children inherit the result."""
-    os.environ["MPLBACKEND"] = "agg"  # a notebook's works only inside its kernel
+    """Replace inherited settings that would break this process or its children."""
+    os.environ["MPLBACKEND"] = "agg"  # a notebook's backend works only inside its kernel
     os.environ["PYTHONIOENCODING"] = "utf-8:backslashreplace"  # jobs write to our logs
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper) and stream.encoding != "utf-8":

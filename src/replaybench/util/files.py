@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and the digests that name them."""
+"""Write files atomically, read versioned JSON, and compute hashes and paths."""
 
 import contextlib
 import hashlib
@@ -15,7 +15,11 @@ from replaybench.errors import ReplaybenchError
 
 @contextlib.contextmanager
 def replacing(target: Path, staging: Path | None = None) -> Iterator[Path]:
-    """Yield a path to write a file or folder at; on success it becomes `target`."""
+    """Yield a temporary path at which to write a file or folder, then rename it to `target`.
+
+    The path is in `staging` if that is on the same file system, and otherwise beside `target`.
+    After an error, `target` is unchanged.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     if staging is not None:
         staging.mkdir(parents=True, exist_ok=True)
@@ -33,7 +37,7 @@ def replacing(target: Path, staging: Path | None = None) -> Iterator[Path]:
         partial.replace(target)
     except OSError as error:
         if error.errno and (error.filename is None or str(partial) in str(error.filename)):
-            error.filename = str(target)  # the user knows no other name
+            error.filename = str(target)  # the temporary name means nothing to the user
         raise
     finally:
         if partial.is_dir():
@@ -43,14 +47,14 @@ def replacing(target: Path, staging: Path | None = None) -> Iterator[Path]:
 
 
 def write_bytes(target: Path, content: bytes) -> None:
-    """Write `target`, unless it already holds `content`."""
+    """Write `target` atomically, unless it already holds `content`."""
     if not target.is_file() or target.read_bytes() != content:
         with replacing(target) as partial:
             partial.write_bytes(content)
 
 
 def has_content(file: Path) -> bool:
-    """A job leaves an output empty if it has nothing to put there, until its call ends."""
+    """Return whether a file exists and is not empty, as a job's placeholder output is."""
     try:
         return file.stat().st_size > 0
     except FileNotFoundError:
@@ -58,26 +62,30 @@ def has_content(file: Path) -> bool:
 
 
 def write_json(target: Path, value: Any) -> None:
-    """Write JSON with a line per top-level key: readable, without a line per number."""
+    """Write a dict atomically as JSON, with one line per top-level key."""
     lines = [f" {json.dumps(k)}: {json.dumps(v, allow_nan=False)}" for k, v in value.items()]
     write_bytes(target, ("{\n" + ",\n".join(lines) + "\n}\n").encode())
 
 
 def read_json(
-    path: Path, kind: str, newest: int, cure: str, needed: Iterable[str] = ()
+    path: Path, kind: str, newest: int, fix: str, needed: Iterable[str] = ()
 ) -> dict[str, Any]:
-    """Read a JSON file that carries a `format` number."""
+    """Read a JSON file whose `format` is at most `newest`, and which has the `needed` keys.
+
+    An error calls the file a `kind`, and ends with the advice `fix`.
+    """
     try:
         value = json.loads(path.read_bytes())
         check_format(value["format"], newest, f"{kind} {path}")
-        if lacking := [key for key in needed if key not in value]:
-            raise ValueError(f"it has no {', '.join(lacking)}")
+        if missing := [key for key in needed if key not in value]:
+            raise ValueError(f"it has no {', '.join(missing)}")
     except (ValueError, KeyError, TypeError) as error:
-        raise ReplaybenchError(f"{kind} {path} is damaged ({error}). {cure}") from error
+        raise ReplaybenchError(f"{kind} {path} is damaged ({error}). {fix}") from error
     return value
 
 
 def check_format(found: int, newest: int, what: str) -> None:
+    """Raise an error if a file's format version is newer than this release can read."""
     if found > newest:
         raise ReplaybenchError(
             f"{what} has format {found}, but this release reads up to {newest}. "
@@ -86,13 +94,13 @@ def check_format(found: int, newest: int, what: str) -> None:
 
 
 def digest(value: Any, length: int = 12) -> str:
-    """A stable name for any JSON value."""
+    """Return a stable hexadecimal hash of any JSON value."""
     text = json.dumps(value, sort_keys=True, separators=(",", ":"))
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def cache_folder() -> Path:
-    """In the user's cache; if that cannot be written, in the working folder's scratch."""
+    """Return our folder in the user's cache, or under `.work/` if that cannot be written."""
     folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "replaybench"
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
@@ -100,21 +108,23 @@ def cache_folder() -> Path:
 
 
 def escape_formula(text: str) -> str:
-    """For a CSV: an apostrophe goes before what a spreadsheet would run, and before another."""
+    """Escape a CSV cell that a spreadsheet would run as a formula, by a leading apostrophe."""
     return f"'{text}" if text.startswith(tuple("=+-@\t\r'")) else text
 
 
-def walk(folder: Path | str, above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Every file below a folder, in order. Links are followed, unless they lead in a circle."""
-    if (real := os.path.realpath(folder)) not in above:
-        with os.scandir(folder) as entries:
-            found = sorted((entry.path, entry.is_dir()) for entry in entries)
-        for path, is_folder in found:
-            yield from walk(path, above | {real}) if is_folder else [path]
+def walk(folder: Path | str, parents: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Yield every file below a folder, in sorted order. Links are followed, except in a cycle."""
+    real = os.path.realpath(folder)
+    if real in parents:
+        return
+    with os.scandir(folder) as entries:
+        found = sorted((entry.path, entry.is_dir()) for entry in entries)
+    for path, is_folder in found:
+        yield from walk(path, parents | {real}) if is_folder else [path]
 
 
 def stat_digest(files: Iterable[str]) -> str:
-    """Changes when any of these files is written, added or removed."""
+    """Return a hash of sizes and times, which changes if a file is written, added or removed."""
     total = hashlib.sha256()
     for file in filter(os.path.exists, files):
         state = os.stat(file)
@@ -123,9 +133,10 @@ def stat_digest(files: Iterable[str]) -> str:
 
 
 def join_path(base: Path, text: str) -> str:
-    """A path from a user's file, which may have been written with Windows's backslashes."""
+    """Join `base` and a path from a user's file, which may have `~` or Windows's backslashes."""
     return os.path.join(base, os.path.expanduser(PureWindowsPath(text).as_posix()))
 
 
 def locate(text: str, base: Path) -> Path:
+    """Return the absolute path, with links resolved, of a user's path relative to `base`."""
     return Path(join_path(base, text)).resolve()

@@ -38,14 +38,14 @@ class Lock:
     def acquire(self, timeout: float = math.inf) -> Self:
         """Wait for the lock, and raise TimeoutError after `timeout` seconds."""
         deadline = time.monotonic() + timeout
-        while not self._try():
+        while not self._try_acquire():
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"{self.path} is locked")
             time.sleep(POLL_SECONDS)
         return self
 
     def release(self) -> None:
-        """Give the lock up, if it is held."""
+        """Release the lock, if it is held."""
         with _opening:
             if self._file:
                 self._file.close()
@@ -53,8 +53,8 @@ class Lock:
                 self._file = None
 
     def is_taken(self) -> bool:
-        """Whether anyone holds it now."""
-        if not self._try():
+        """Return whether any process holds the lock now."""
+        if not self._try_acquire():
             return True
         self.release()
         return False
@@ -65,7 +65,7 @@ class Lock:
     def __exit__(self, *error: object) -> None:
         self.release()
 
-    def _try(self) -> bool:
+    def _try_acquire(self) -> bool:
         with _opening:
             if self.path in _held:
                 return False
@@ -88,7 +88,7 @@ class Lock:
 
 @contextlib.contextmanager
 def requiring_shared_locks(folder: Path) -> Iterator[None]:
-    """Stop if another node is working in the project and its locks do not hold on this one.
+    """Raise an error if another node works in the project and its locks do not hold here.
 
     Within this context, a process holds a lock in `folder` and keeps rewriting a heartbeat file
     beside it. A heartbeat that goes on while its lock looks free proves that locks are local.

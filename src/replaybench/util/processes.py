@@ -1,4 +1,4 @@
-"""End a process together with all that it has started, and not before its time."""
+"""End a process together with its children, and guard against a silent early exit."""
 
 import contextlib
 import os
@@ -11,6 +11,7 @@ from replaybench.errors import ReplaybenchError
 
 
 def kill_descendants(pid: int) -> None:
+    """Kill a process's children, and theirs."""
     with contextlib.suppress(psutil.NoSuchProcess):
         for process in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
@@ -18,16 +19,16 @@ def kill_descendants(pid: int) -> None:
 
 
 def exit_now(status: int) -> NoReturn:
-    """Whatever threads are still running."""
+    """Kill this process's descendants and exit at once, without waiting for threads."""
     kill_descendants(os.getpid())
     os._exit(status)
 
 
 @contextlib.contextmanager
 def refusing_silent_exit() -> Iterator[None]:
-    """Within this, `os._exit(0)` raises an error, since unfinished work must not pass for success.
+    """Make `os._exit(0)` raise an error, so that unfinished work cannot pass for success.
 
-    Forked children, which end that way as a rule, are not affected.
+    Forked children, which usually end that way, are not affected.
     """
     real_exit, guarded = os._exit, {os.getpid()}
 

@@ -15,14 +15,15 @@ from ruamel.yaml.reader import ReaderError
 from replaybench.errors import ReplaybenchError
 from replaybench.util.files import cache_folder, write_bytes
 
-MOST_BYTES = 2_000_000
-MOST_LEVELS = 50
-MOST_VALUES = 1_000_000  # with every alias written out
+MAX_BYTES = 2_000_000
+MAX_LEVELS = 50
+MAX_VALUES = 1_000_000  # with every alias written out
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
-    if path.stat().st_size > MOST_BYTES:
-        raise ReplaybenchError(f"{path.name} is over {MOST_BYTES / 1e6:.0f} MB. Shorten it.")
+    """Read a YAML file that holds a mapping. An empty file gives an empty dict."""
+    if path.stat().st_size > MAX_BYTES:
+        raise ReplaybenchError(f"{path.name} is over {MAX_BYTES / 1e6:.0f} MB. Shorten it.")
     value = parse_yaml(path.read_bytes(), path.name)
     if not isinstance(value, dict | None):
         raise ReplaybenchError(f"{path.name} must hold `key: value` lines.")
@@ -30,21 +31,25 @@ def read_yaml(path: Path) -> dict[str, Any]:
 
 
 def read_yaml_cached(path: Path) -> dict[str, Any]:
-    """For the papers' files, which every command reads and which take half a second to parse."""
-    kept = cache_folder() / "yaml" / f"{hashlib.sha256(path.read_bytes()).hexdigest()[:24]}.json"
+    """Read a YAML file through a JSON cache. The papers' files take half a second to parse."""
+    key = hashlib.sha256(path.read_bytes()).hexdigest()[:24]
+    cached = cache_folder() / "yaml" / f"{key}.json"
     with contextlib.suppress(OSError, ValueError):
-        return json.loads(kept.read_bytes())
+        return json.loads(cached.read_bytes())
     value = read_yaml(path)
     with contextlib.suppress(OSError, TypeError):
-        if json.loads(text := json.dumps(value)) == value:
-            write_bytes(kept, text.encode())
+        text = json.dumps(value)
+        if json.loads(text) == value:  # JSON cannot hold every YAML value
+            write_bytes(cached, text.encode())
     return value
 
 
 def parse_yaml(content: str | bytes, where: str) -> Any:
+    """Parse YAML text. An error names `where` as its source, with the line and the fix."""
     yaml = YAML(typ="safe", pure=True)
     try:
-        if (root := yaml.compose(content)) is None:
+        root = yaml.compose(content)
+        if root is None:
             return None
         _check_size(root, where)
         return yaml.constructor.construct_document(root)
@@ -69,11 +74,12 @@ def _check_size(root: Node, where: str) -> None:
     pending, count = [(root, 0)], 0
     while pending:
         node, level = pending.pop()
-        if level > MOST_LEVELS:
+        if level > MAX_LEVELS:
             raise _too_deep(where)
-        if (count := count + 1) > MOST_VALUES:
+        count += 1
+        if count > MAX_VALUES:
             raise ReplaybenchError(
-                f"{where} has over {MOST_VALUES:,} values once its aliases are written out. "
+                f"{where} has over {MAX_VALUES:,} values once its aliases are written out. "
                 "Use fewer aliases within aliases."
             )
         if isinstance(node, SequenceNode):
@@ -83,4 +89,4 @@ def _check_size(root: Node, where: str) -> None:
 
 
 def _too_deep(where: str) -> ReplaybenchError:
-    return ReplaybenchError(f"{where} is nested over {MOST_LEVELS} levels deep. Flatten it.")
+    return ReplaybenchError(f"{where} is nested over {MAX_LEVELS} levels deep. Flatten it.")

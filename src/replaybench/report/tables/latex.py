@@ -10,11 +10,11 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from replaybench.report.manifest import PDF_MARK
 from replaybench.report.tables import fitting
 from replaybench.report.tables.fitting import Block, lines_of, width_of
 from replaybench.report.tables.layout import TableLayout, Text
 from replaybench.util.files import write_bytes
+from replaybench.util.ownership import PDF_TRAILER
 
 log = logging.getLogger(__name__)
 COLUMN, NARROW_PAGE, WIDE_PAGE = 234, 345, 486
@@ -209,5 +209,5 @@ def write_pdf(source: str, folder: Path, target: Path) -> bool:
                 "There is no %s, as pdflatex failed: %s", target.name, cause[1] if cause else ""
             )
         elif made.exists():
-            write_bytes(target, made.read_bytes() + PDF_MARK)
+            write_bytes(target, made.read_bytes() + PDF_TRAILER)
         return not done.returncode and made.exists()
