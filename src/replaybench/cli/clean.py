@@ -201,7 +201,7 @@ def unused(project: Project) -> Unused:
         files = ownership.our_files(path)
         if files and kept.isdisjoint(files) and not usage.sharer_of(path.parent):
             found.data[path] = files
-    calls = project.work.glob("calls/*")
+    calls = project.work.glob("builds/*")
     found.scratch = [p for p in calls if time.time() - p.stat().st_mtime > LEFTOVER_SECONDS]
     return found
 
