@@ -67,7 +67,7 @@ def visible_gpus() -> list[str]:
     return [name for name in names if name not in ("", "-1")]
 
 
-def why_plain() -> str | None:
+def why_no_fast_path() -> str | None:
     """Why training will be on a CPU and without our kernels, as far as that shows without torch."""
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return "Apple's GPU is not supported, and the CPU kernels need an x86 processor"

@@ -155,7 +155,7 @@ class RunPaths:
         self.hung.unlink(missing_ok=True)
         self.resume_check.unlink(missing_ok=True)
 
-    def deliver(self) -> bool:
+    def reuse_result(self) -> bool:
         """If the run has finished earlier, file its record and say so."""
         if not self.finished:
             return False
