@@ -108,6 +108,7 @@ def plugins_hash(record):
 
 def differences(old, new):
     left_out = ("code_hash", "made_from", "provenance", "checksum", "settings", "curve")
+    left_out += ("peak_memory_mb",)
     keys = [key for key in old if key not in left_out and "second" not in key]
     found = [key for key in keys if old[key] != new.get(key) and key not in COSTS]
     costs = ((key, new.get(key, 0) / old[key]) for key in COSTS if old.get(key))

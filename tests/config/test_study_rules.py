@@ -5,6 +5,7 @@ import json
 import pytest
 from support import TINY, command, write_study
 
+from replaybench.plan.displays import Table
 from replaybench.util.console import disk_size, duration
 
 GRID = {"method": ["er", "mir"], "buffer": [50, 200]}
@@ -62,3 +63,11 @@ def test_times_and_sizes_have_units_that_suit_them():
     times = 40, 240, 3 * 3600, 10 * 86400, 139_216 * 3600
     assert list(map(duration, times)) == ["40 s", "4 min", "3.0 h", "10 days", "15.9 years"]
     assert list(map(disk_size, (4e6, 2.5e9, 3e12))) == ["4 MB", "2.5 GB", "3.0 TB"]
+
+
+def test_a_table_takes_class_il_and_task_il_as_metrics_and_headings(project):
+    table = Table(metrics=["Class-IL", "Task-IL", "tflops"])
+    assert table.metrics == ["final_acc", "within_task_acc", "tflops"]
+    assert table.headings == {"final_acc": "Class-IL", "within_task_acc": "Task-IL"}
+    write_study(project, grid={"predict_over": ["task"]}, tables=[{"metrics": ["Class-IL"]}])
+    assert "has no Class-IL accuracy" in command("report", code=2)

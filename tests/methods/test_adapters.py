@@ -176,6 +176,18 @@ def test_arc_changes_predictions_but_never_the_host_unless_it_is_carried_over(la
     assert carried.model.head.weight.requires_grad and carried.model.training
 
 
+@pytest.mark.parametrize("name", ["tent", "cotta"])
+def test_an_adapter_cannot_carry_over_a_change_to_a_frozen_weight(lab, name):
+    carried = {"adapter": name, "test_mode": "carry_over", "stop_after_task": 1, "adapter_lr": 0.1}
+    with pytest.raises(ReplaybenchError, match="although 'freeze_backbone' is true"):
+        lab.run(freeze_backbone=True, **carried)
+    training = lab.training(**METHODS["l2p"] | carried)  # which freezes its transformer itself
+    frozen = {p: p.clone() for p in training.model.parameters() if not p.requires_grad}
+    with pytest.raises(ReplaybenchError, match="which is frozen in l2p"):
+        finish(training)
+    assert frozen and all(torch.equal(now, before) for now, before in frozen.items())
+
+
 def test_scrambled_test_labels_change_no_prediction(lab, monkeypatch):
     guesses, count = [], AdaptedEvaluator._count
 

@@ -12,7 +12,7 @@ ALPHA = 0.05
 """The chance that sound runs raise any alarm in one call, if seeds are normally spread."""
 LEAST_DEVIATION = 0.1  # points; seeds that happen to agree do not make rounding a mismatch
 CONDITIONS = "processor device execution threads precision versions core_source encoder".split()
-NOT_RESULTS = "format", "code_hash", "made_from", "settings", "provenance", "checksum"
+NOT_RESULTS = "format code_hash made_from settings provenance checksum peak_memory_mb".split()
 
 
 class Outcome(enum.StrEnum):

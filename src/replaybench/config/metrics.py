@@ -57,6 +57,7 @@ BUILT_IN = {
     "tflops": Metric("TFLOPs", "TFLOPs", "cost", "lower"),
     "tflops_measured": Metric("Measured TFLOPs", "Measured TFLOPs", "cost", "lower"),
     "memory_mb": Metric("Mem. (MB)", "Memory (MB)", "cost", "lower"),
+    "peak_memory_mb": Metric("Peak mem. (MB)", "Peak GPU memory or RAM (MB)", "cost", "lower"),
     "labels_per_batch": Metric("Labels", "Distinct labels per batch", better=None, decimals=2),
     "drift_task2": Metric("Drift", "Mean drift in task 2", better="lower", decimals=3),
     "within_task_acc": _accuracy("Within task", "Final accuracy within the task"),
@@ -86,6 +87,8 @@ BUILT_IN = {
     ),
     "probe_acc": _accuracy("Probe acc.", "Linear probe's accuracy"),
 }
+ALIASES = {"Class-IL": "final_acc", "Task-IL": "within_task_acc"}
+"""The usual names of two metrics. A table that uses one shows it as the heading."""
 
 
 def every() -> dict[str, Metric]:

@@ -15,8 +15,9 @@ from replaybench.core.inputs import upload
 from replaybench.core.method import Method
 from replaybench.core.stepper import autocast, repeatable_attention
 from replaybench.engine.evaluate import Evaluator
-from replaybench.errors import DivergedError
+from replaybench.errors import DivergedError, ReplaybenchError
 from replaybench.models.backbone import Meter
+from replaybench.models.classifier import Classifier
 from replaybench.plugins import registry
 from replaybench.util.randomness import generator
 
@@ -54,7 +55,7 @@ class AdaptedEvaluator(Evaluator):
         self._add(rows, counts, begun, task_end, labels | {"measures": measures})
         self.points[-1]["sampled"] = [False for _ in begun]
         if s.test_mode == "carry_over":
-            method.model.load_state_dict(model.state_dict())
+            _carry_over(model, method)
 
     def _order(self, begun: np.ndarray) -> np.ndarray:
         """The shuffle starts from the store's order, so that labels play no part in it."""
@@ -86,6 +87,22 @@ class AdaptedEvaluator(Evaluator):
         policy = policy_of(self.settings)
         draws = upload(policy.draw(len(ids), adapter.rng), ids.device)
         return self._images.gather(ids, (policy, draws))
+
+
+def _carry_over(adapted: Classifier, method: Method) -> None:
+    """Copy the adapted weights into the method's model, unless that would change a frozen one."""
+    model, weights = method.model, adapted.state_dict()
+    frozen = {name for name, weight in model.named_parameters() if not weight.requires_grad}
+    if model.frozen:
+        frozen |= model.backbone.state_dict(prefix="backbone.").keys()
+    for name, before in model.state_dict().items():
+        if name in frozen and not torch.equal(before, weights[name]):
+            s = method.settings
+            raise ReplaybenchError(
+                f"'adapter: {s.adapter}' has changed {name}, which is frozen in {s.method}, so it "
+                "cannot be carried over. Use 'test_mode: online', or another adapter."
+            )
+    model.load_state_dict(weights)
 
 
 def _precision(name: str, fired: Tensor, deserved: Tensor) -> dict[str, float | None]:

@@ -33,6 +33,7 @@ from replaybench.engine.compute_limit import Allowance
 from replaybench.engine.cost import Ledger
 from replaybench.engine.curves import Curves
 from replaybench.engine.evaluate import Evaluator
+from replaybench.engine.peak_memory import PeakMemory
 from replaybench.engine.predictions import by_class
 from replaybench.engine.record import Progress, as_plain, results_of
 from replaybench.engine.start import AlreadyTrained, StartingWeights
@@ -82,6 +83,7 @@ class Training:
         sharing: bool = False,
         modules: PluginModules | None = None,
     ):
+        self.peak_memory = PeakMemory(device, sharing)
         self.modules = modules or registry.modules_for(registry.of_run(settings))
         self.settings, self.stream, self.device = with_own_input(settings), stream, device
         self._features, self._sharing, labels = features, sharing, store.labels["train"]
@@ -183,7 +185,9 @@ class Training:
 
     @with_plugins
     def _advance(self, steps: Iterator[None]) -> bool:
-        return next(steps, False) is None
+        paused = next(steps, False) is None
+        self.peak_memory.update()
+        return paused
 
     def _steps(self) -> Iterator[None]:
         now, schedule = self.progress, self.schedule
@@ -342,6 +346,7 @@ class Training:
             "curves": self.curves,
             "ledger": self.ledger,
             "allowance": self.allowance,
+            f"peak_memory.{self.device.type}": self.peak_memory,
             **{f"probe.{name}": probe for name, probe in self.probes.items()},
             **self._namespaces,
         }
@@ -361,6 +366,8 @@ class Training:
         }
         without = [flag for flag, possible in flags.items() if not possible]
         state.restore(self._remembered(), saved, self.device, without)
+        if f"peak_memory.{self.device.type}" not in saved:  # it began on another kind of device
+            self.peak_memory.most_bytes = None
         self.method.adopt_modules()
 
     @with_plugins
@@ -413,6 +420,7 @@ class Training:
         return found | {
             **self.curves.results(),
             "encoder_seconds": self._features.seconds if self._features else None,
+            "peak_memory_mb": self.peak_memory.megabytes,
             "weights_sha256": weights.digest_of(self.method, self._needs_its_method),
             "probes": as_plain(self._show_probes(lambda probe: probe.result())),
         }

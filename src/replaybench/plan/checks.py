@@ -90,6 +90,12 @@ def _check(study: StudyPlan, project: Project) -> None:
     named = [each.metrics for each in study.study.tables] + [each.metrics for each in figures]
     for name in itertools.chain(*named, (claim.metric for claim in study.study.claims)):
         metrics.find(name)
+    for table in study.study.tables:
+        shown = (cell.settings for cell in study.cells if cell.matches(table.where))
+        if "Class-IL" in table.headings.values() and any(s.predict_over == "task" for s in shown):
+            raise ReplaybenchError(
+                "a run with 'predict_over: task' has no Class-IL accuracy. Show Task-IL instead."
+            )
     if study.study.quoted:
         quoted_by(study, project)
     for figure in figures:

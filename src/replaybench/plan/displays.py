@@ -1,9 +1,10 @@
 """The keys of a study's tables and figures. docs/tables-figures.md describes them."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
+from replaybench.config.metrics import ALIASES
 from replaybench.plan.values import NAME, Given, Metric
 from replaybench.settings.options import BaseOptions
 
@@ -26,6 +27,18 @@ class Table(BaseOptions):
     """For LaTeX's references. By default it is `tab:STUDY-NAME`."""
     headings: dict[str, str] = {}
     """Column names, by metric or setting."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _use_aliases_as_headings(cls, given: Any) -> Any:
+        """Head a column "Class-IL" or "Task-IL" if its metric was given by that name."""
+        match given:
+            case {"metrics": list(names)} if isinstance(given.get("headings", {}), dict):
+                headings = {ALIASES[alias]: alias for alias in ALIASES if alias in names}
+                for key, heading in given.get("headings", {}).items():
+                    headings[ALIASES.get(key, key)] = heading
+                return {**given, "headings": headings}
+        return given
 
 
 class Figure(BaseOptions):

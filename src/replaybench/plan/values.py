@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
+from replaybench.config.metrics import ALIASES
 from replaybench.settings import DEFAULTS
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
@@ -25,5 +26,5 @@ def dotted(values: Any) -> Any:
 Values = dict[str, Any]
 Given = Annotated[Values, BeforeValidator(dotted)]
 """Settings, as a user writes them."""
-Metric = str
+Metric = Annotated[str, AfterValidator(lambda name: ALIASES.get(name, name))]
 """A name in `config/metrics.py`, or the user's own."""

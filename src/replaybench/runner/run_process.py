@@ -24,6 +24,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from replaybench.core.inputs import Images
+from replaybench.engine.peak_memory import PeakMemory
 from replaybench.errors import ReplaybenchError, explain
 from replaybench.plan.runs import Run
 from replaybench.plugins import registry
@@ -225,6 +226,7 @@ def _train(request: Request, stop: threading.Event, send: Send) -> None:
     logger.handlers, logger.propagate = [_ForwardingHandler(send)], False
     logger.setLevel(logging.DEBUG)
     keep_freed_memory()
+    PeakMemory.is_training_process = True
     Images.processes = request.processes_on_gpu
     registry.register_user_plugins(request.root, request.plugins, request.copy)
     recorder = registry.recorder_for(registry.of_run(paths.run.settings))

@@ -154,8 +154,10 @@ def _keep_going(
 def serve(in_hand: Path, job: str, workers_on_gpu: int) -> None:
     """What a worker's process runs."""
     with stop_request(when_closed=sys.stdin.fileno()) as stop:
+        from replaybench.engine.peak_memory import PeakMemory
         from replaybench.runner.worker import Worker
 
+        PeakMemory.is_training_process = True
         work = JobPlan.load(in_hand.parent, before_plugins=fork_server.start_by_forking)
         project, failures = Project(Path.cwd(), work.output_root), FailureLog(in_hand.parent)
         queue = Queue(work.records(project), work.queued(job), failures)

@@ -99,5 +99,11 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
             f"'adapter: {s.adapter}' moves the backbone, which stored features lack. Use "
             "'adapter: entropy_head' or another 'backbone'."
         )
+    if s.freeze_backbone and s.test_mode == "carry_over" and chosen.adapter.needs_images:
+        yield (
+            f"'adapter: {s.adapter}' moves the backbone, and 'test_mode: carry_over' would keep "
+            "that, although 'freeze_backbone' is true. Use 'test_mode: online', or "
+            "'adapter: entropy_head'."
+        )
     if s.probes and s.test_mode != "carry_over":
         yield "probes watch training, which an adapter's run does not repeat. Remove 'probes'."
