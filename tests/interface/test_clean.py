@@ -1,5 +1,6 @@
 """`clean` deletes only what is provably this project's, and provably unused."""
 
+import os
 import shutil
 
 import pytest
@@ -19,7 +20,7 @@ def stored(root):
 
 
 def listed(root):
-    return "\n".join(clean.listing(project := Project(root), clean.unused(project)))
+    return "\n".join(clean.listing(project := Project(root), clean.find_unused(project)))
 
 
 def test_an_edited_methods_old_runs_go_and_their_places_are_named_first(own):
@@ -48,7 +49,7 @@ def test_a_run_stays_while_something_that_it_read_is_out_of_sight(own, tmp_path,
     else:
         monkeypatch.delenv("MY_W")
     command("clean", "--delete")
-    assert stored(own.root) == before and "this call does not see" in listed(own.root)
+    assert stored(own.root) == before and "this command cannot see" in listed(own.root)
 
 
 def test_a_run_stays_when_its_dataset_has_no_copy_here(project, monkeypatch):
@@ -86,6 +87,15 @@ def test_neither_project_deletes_from_a_shared_folder(tmp_path, store, monkeypat
         replaybench.run(**QUICK)
     assert "Deleted 0 of 0" in command("clean", "--delete")
     assert "is shared with the project" in listed(tmp_path / cleaner)
+
+
+def test_only_an_old_builds_scratch_folder_goes(project):
+    write_study(project)
+    for name in "old", "new":
+        (project / ".work/builds" / name).mkdir(parents=True)
+    os.utime(project / ".work/builds/old", (0, 0))
+    command("clean", "--delete")
+    assert os.listdir(project / ".work/builds") == ["new"]
 
 
 def test_a_run_that_this_project_did_not_train_stays(project):

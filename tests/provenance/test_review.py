@@ -56,7 +56,7 @@ def test_elsewhere_a_gap_is_held_against_the_cells_spread():
     cell = [record(49), record(50), record(51)]
     found = [compare("", [cell[1]], [record(now, "b")], cell, 1, False) for now in (56, 56.2)]
     assert [each.outcome for each in found] == [Outcome.CLOSE, Outcome.MISMATCH]
-    assert "any gap under 6.1 points" in found[0].words
+    assert "any gap under 6.1 points" in found[0].detail
     assert compare("", cell[:1], [record(9, "b")], cell[:1], 1, False).outcome == Outcome.UNJUDGED
 
 

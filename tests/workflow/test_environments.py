@@ -9,7 +9,7 @@ from pathlib import Path
 
 from support import command, write_study
 
-from replaybench.cli.progress import follow, latest_news
+from replaybench.cli.progress import follow, latest_log_line
 from replaybench.config.project import Project
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
@@ -23,11 +23,18 @@ def test_a_fault_of_snakemake_itself_is_shown(workflow):
     assert "no rule makes this" in workflow.build("replaybench", "build", fails=True)
 
 
+def test_a_build_without_a_snakefile_says_how_to_get_one(project):
+    write_study(project)
+    error = command("build", code=2).splitlines()[-1]
+    assert "has no Snakefile. Run 'replaybench init'" in error and not (project / "logs").exists()
+
+
 def test_a_full_disk_is_named_though_no_log_can_say_so(project, monkeypatch):
     def full(**options):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     write_study(project)
+    (project / "Snakefile").touch()
     monkeypatch.setattr("sys.executable", "false")
     monkeypatch.setattr(tempfile, "TemporaryFile", full)
     assert "the disk is full" in command("build", code=2)
@@ -43,8 +50,8 @@ def test_a_user_without_a_name_or_home_gets_them(monkeypatch):
 def test_the_display_has_the_last_line_of_a_download_under_way(tmp_path):
     (log := tmp_path / "download/cifar10/archive.log").parent.mkdir(parents=True)
     log.write_text("Downloading\narchive: 1.0 of 170 MB\rarchive: 2.0 of 170 MB\n")
-    assert latest_news(tmp_path, 0) == "archive: 2.0 of 170 MB"
-    assert latest_news(tmp_path, log.stat().st_mtime + 1) == ""
+    assert latest_log_line(tmp_path, 0) == "archive: 2.0 of 170 MB"
+    assert latest_log_line(tmp_path, log.stat().st_mtime + 1) == ""
 
 
 def test_data_without_a_download_or_a_copy_is_skipped(workflow):

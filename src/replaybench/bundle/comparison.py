@@ -26,7 +26,7 @@ class Outcome(enum.StrEnum):
 class Finding(NamedTuple):
     name: str
     outcome: Outcome
-    words: str
+    detail: str
 
 
 def compare(

@@ -63,13 +63,15 @@ def suite_of(archive: Path) -> str:
 
 @dataclass
 class Imported:
-    filed: list[str] = field(default_factory=list)
-    known: list[str] = field(default_factory=list)
-    """The project had these already, and keeps its own."""
-    other_code: dict[str, str] = field(default_factory=dict)
-    """Those of `filed` that were made from something else than is here, and what that is."""
+    """What importing an archive did."""
+
+    filed: int = 0
+    known: int = 0
+    """How many records the project had already. It keeps its own."""
+    stale: list[str] = field(default_factory=list)
+    """For each new record that was made from other code or files than are here, what differs."""
     refused: dict[str, str] = field(default_factory=dict)
-    """Why, by name."""
+    """The reason for each refused record, by its name in the archive."""
 
 
 def import_archive(archive: Path, records: Records) -> Imported:
@@ -89,12 +91,12 @@ def import_archive(archive: Path, records: Records) -> Imported:
                 continue
             name = run.name_under(code_hash)
             if any(project.root.glob(f"reports/*/{kind}/*-{run.run_id}-{code_hash}.json")):
-                result.known.append(name)
+                result.known += 1
                 continue
             write_bytes(file := project.report(suite) / kind / f"{name}.json", content)
-            result.filed.append(name)
+            result.filed += 1
             if changes := origin_of(file).changes(run, project):
-                result.other_code[name] = describe_changes(changes, origin_of(file), run)
+                result.stale.append(describe_changes(changes, origin_of(file), run))
     tune_finished_searches(Records(project, records.plan))
     return result
 

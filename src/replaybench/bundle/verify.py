@@ -25,9 +25,9 @@ from replaybench.util.console import stop_request
 MODE = "device", "execution", "threads", "precision"
 
 
-def verify(
+def verify_runs(
     records: Records, studies: Sequence[str], runs: Sequence[str], minutes: float | None
-) -> Iterator[Finding]:
+) -> list[Finding]:
     """A finding for each finished run that was chosen, cheapest first."""
     deadline, project = time.time() + 60 * minutes if minutes else None, records.project
     apart = Project(project.root, project.work / "builds" / uuid.uuid4().hex[:8])
@@ -44,7 +44,7 @@ def verify(
         with stop_request() as stop:
             workers = workers_for(project.machine, gpus, core_count())[: len(queue)]
             supervise(workers, apart.home, WHOLE_QUEUE, deadline, stop)
-        yield from _findings(records, Records(apart, plan), [q.options[0] for q in queue])
+        return list(_findings(records, Records(apart, plan), [q.options[0] for q in queue]))
     finally:
         shutil.rmtree(apart.home, ignore_errors=True)
 

@@ -22,15 +22,16 @@ from replaybench.settings import DEFAULTS, Settings
 
 
 def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
+    """Yield lines on one run's settings and status; with no settings, on the default suite."""
     adopt_user_plugins(project.root)
     sources = Sources(project)
     if not given and (project.root / "params.yaml").exists():
-        if (config := load_config(project.root)).suite in config.suites:
+        config = load_config(project.root)
+        if config.suite in config.suites:
             yield from _reasons(Records(project, make_plan(config, sources)))
             return
-    resolution = resolve_unchecked(
-        given, sources.dataset(given.get("dataset", DEFAULTS["dataset"]))
-    )
+    dataset = sources.dataset(given.get("dataset", DEFAULTS["dataset"]))
+    resolution = resolve_unchecked(given, dataset)
     refuse_conflicts(resolution)
     yield from _table(resolution.settings, origins(resolution), without_effect(resolution))
     yield from (f"'{key}' {reason}." for key, reason in ignored_values(resolution).items())
@@ -44,18 +45,20 @@ def explain_run(project: Project, given: dict[str, Any]) -> Iterator[str]:
 
 
 def explain_study(project: Project, name: str, wanted: dict[str, Any]) -> Iterator[str]:
+    """Yield lines on the settings and status of a study's cells that match `wanted`."""
     config = load_config(project.root)
     if name not in config.studies:
         raise unknown("study", name, config.studies)
     check_keys(wanted)
-    holding = (key for key in (config.suite, *config.suites) if key in config.suites)
-    suite = next((key for key in holding if name in config.suites[key].studies), name)
-    narrowed = config.suites.get(suite, Suite(studies=[name])).model_copy(
-        update={"studies": [name]}
-    )
+    # Plan the study alone, as part of a suite that has it: the default one, if possible.
+    holding = [key for key, each in config.suites.items() if name in each.studies]
+    suite = config.suite if config.suite in holding else next(iter(holding), name)
+    whole = config.suites.get(suite, Suite(studies=[name]))
+    narrowed = whole.model_copy(update={"studies": [name]})
     plan = make_plan(replace(config, suites={suite: narrowed}), Sources(project), suite)
     (study,) = plan.studies
-    if not (cells := [cell for cell in study.cells if cell.matches(wanted)]):
+    cells = [cell for cell in study.cells if cell.matches(wanted)]
+    if not cells:
         raise ReplaybenchError(f"no cell of {name} has those settings. Give fewer.")
     for cell in cells:
         yield "Cell " + " ".join(f"{key}={as_yaml(cell.value(key))}" for key in study.axes)
@@ -67,23 +70,25 @@ def explain_study(project: Project, name: str, wanted: dict[str, Any]) -> Iterat
 
 
 def _reasons(records: Records, wanted: dict[str, Any] | None = None) -> Iterator[str]:
-    """A line for each study, method and cause."""
+    """Yield a line for each study, method and cause of training."""
     counts = Counter[tuple[str, str, str]]()
     for study in records.plan.studies:
         for index, cell in enumerate(study.cells):
-            for needed in runs_of(records, study, index) if cell.matches(wanted or {}) else ():
+            if not cell.matches(wanted or {}):
+                continue
+            for needed in runs_of(records, study, index):
                 if not records.status(needed.name).has_ended:
                     cause = retraining_reason(records, records.plan.runs[needed.name])
                     counts[study.name, cell.variant, cause] += 1
     for (name, method, cause), count in counts.items():
-        runs = f"{name}: {count} run{'s' * (count > 1)} of {method}"
+        runs = f"{name}: {count} run{'s' if count > 1 else ''} of {method}"
         yield f"{runs} would be trained again: {cause}." if cause else f"{runs} would be new."
     if not counts:
         yield f"Nothing of {'these' if wanted is not None else records.plan.name} is left to train."
 
 
-def _table(settings: Settings, sources: dict[str, str], idle: Iterable[str]) -> Iterator[str]:
-    """Settings that do nothing in the run are left out."""
+def _table(settings: Settings, sources: dict[str, str], hidden: Iterable[str]) -> Iterator[str]:
+    """Yield a line for each setting that has an effect, with its value and its source."""
     for key, value in settings.flat().items():
-        if key not in idle:
+        if key not in hidden:
             yield f"  {key:<24} {as_yaml(value):<20} {sources.get(key, 'the default')}"

@@ -15,8 +15,7 @@ from replaybench.report.summary import unsettled_claims
 from replaybench.runner.benchmark import measured_speed
 from replaybench.util.console import disk_size, duration
 
-MOST_STUDIES, MOST_CLAIMS = 20, 5
-"""That are listed one by one without `--details`."""
+MAX_STUDIES, MAX_CLAIMS = 20, 5  # listed one by one without `--details`
 
 
 def show_plan(records: Records, details: bool) -> None:
@@ -24,7 +23,7 @@ def show_plan(records: Records, details: bool) -> None:
     plan, machine = records.plan, records.project.machine
     cpu = measured_speed(machine) if runs_left(records) else Speed(machine, "cpu")
     gpu, workers = Speed(machine, "cuda"), max(1, core_count() // machine.threads)
-    rows = study_status(records, cpu, functools.partial(_row_of, plan, details))
+    rows = study_status(records, cpu, functools.partial(_row_name, plan, details))
     grouped = len(rows) <= len(plan.studies)
     table = Table("studies" if grouped else "study", box=None, pad_edge=False)
     for heading in "runs", "done", "stale", "to do", "this CPU", "one GPU", "disk":
@@ -50,21 +49,21 @@ def show_plan(records: Records, details: bool) -> None:
     for line in not_run(plan):
         print(f"Not counted. {line}")
     claims = list(unsettled_claims(records))
-    shown = claims if details else claims[:MOST_CLAIMS]
+    shown = claims if details else claims[:MAX_CLAIMS]
     for line in shown:
         print(line)
     if grouped or shown != claims:
         print(f"--details lists all {len(plan.studies)} studies and {len(claims)} open claims.")
 
 
-def _row_of(plan: Plan, details: bool, study: StudyPlan) -> str:
-    """The included suite that has the study; in a long suite, its `group`; or else itself."""
+def _row_name(plan: Plan, details: bool, study: StudyPlan) -> str:
+    """Return a study's row: the included suite that has it, or its group, or its own name."""
     if details:
         return study.name
     for name, studies in plan.included.items():
         if study.name in studies:
             return name
-    if len(plan.studies) > MOST_STUDIES and study.study.group:
+    if len(plan.studies) > MAX_STUDIES and study.study.group:
         return study.study.group
     return study.name
 

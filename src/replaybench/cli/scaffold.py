@@ -1,4 +1,4 @@
-"""Write a new project."""
+"""`replaybench init`: write a new project from the template."""
 
 from pathlib import Path
 
@@ -12,8 +12,11 @@ TEMPLATE = PACKAGE / "cli" / "template"
 
 
 def write_project(folder: Path) -> list[str]:
-    """Return the files' names. Nothing is written if any of them is there already, except that
-    a .gitignore or .dvcignore gains our rules."""
+    """Copy the template into `folder`, and return the names of its files.
+
+    Nothing is written if any of them exists already, except that a .gitignore or .dvcignore gains
+    our rules.
+    """
     files = {file.relative_to(TEMPLATE): file for file in TEMPLATE.rglob("*")}
     files |= {file.relative_to(SHIPPED): file for file in SHIPPED.glob("profiles/**/*.*")}
     files = {name: f for name, f in files.items() if f.is_file() and f.suffix != ".pyc"}

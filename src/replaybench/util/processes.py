@@ -2,6 +2,9 @@
 
 import contextlib
 import os
+import signal
+import subprocess
+import time
 from collections.abc import Iterator
 from typing import NoReturn
 
@@ -16,6 +19,39 @@ def kill_descendants(pid: int) -> None:
         for process in psutil.Process(pid).children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def terminate_tree(child: subprocess.Popen[bytes], seconds: float) -> None:
+    """Send SIGTERM to a child and its descendants, and kill what is left after `seconds`.
+
+    Ctrl-C ends the wait early.
+    """
+    tree = list[psutil.Process]()
+    try:
+        child.send_signal(signal.SIGSTOP)  # so that it starts no other process meanwhile
+        with contextlib.suppress(psutil.NoSuchProcess):
+            tree.append(psutil.Process(child.pid))
+            tree += tree[0].children(recursive=True)
+        for process in tree:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+                process.resume()
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline and any(map(_is_alive, tree)):
+            time.sleep(0.05)
+    finally:
+        for process in filter(_is_alive, tree):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                kill_descendants(process.pid)
+                process.kill()
+        child.kill()
+        child.wait()
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def exit_now(status: int) -> NoReturn:
