@@ -92,6 +92,16 @@ def test_a_wrapper_cannot_overwrite_an_attribute_of_its_host(add):
     assert run(method="mine", **{"mine.host": "er"})["steps"] > 0
 
 
+def test_a_wrapper_and_its_host_each_get_their_own_option_of_one_name(add):
+    options = (
+        "from replaybench.declare import BaseOptions\nclass Options(BaseOptions): weight: int = 3"
+    )
+    add(options + WRAPPER.format("setup(self): super().setup(); assert self.options.weight == 3"))
+    alone = run(method="self_taught")
+    wrapped = run(method="mine", **{"mine.host": "self_taught"})
+    assert wrapped["weights_sha256"] == alone["weights_sha256"]
+
+
 def test_a_wrappers_predict_is_not_replaced_by_its_hosts_export(add):
     add(WRAPPER.format("predict(self, x): return x.new_ones(len(x), 1) * x.new_tensor(range(4))"))
     model = replaybench.load_model(run(method="mine"))

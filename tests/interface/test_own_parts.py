@@ -90,7 +90,7 @@ def test_the_tutorials_method_keeps_the_contract(mine):
     ("own", "source", "message"),
     [
         ({"methods": ["absent.py"]}, METHOD, "absent.py is not a file"),
-        ({"methods": ["mine.py"], "selectors": ["mine.py"]}, METHOD, "that no other part has"),
+        ({"methods": ["mine.py"], "selectors": ["mine.py"]}, METHOD, "that no other plugin has"),
         ({"metods": ["mine.py"]}, METHOD, "Did you mean 'own.methods'"),
         ({"methods": ["mine.py"]}, "x = 1", "sets no ABOUT"),
         ({"methods": ["mine.py"]}, "def f(:", "must be valid Python"),

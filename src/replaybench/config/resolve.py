@@ -9,6 +9,7 @@ from typing import Any
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.plugins import registry
 from replaybench.plugins.declarations import About
+from replaybench.provenance.imports import PACKAGE
 from replaybench.settings import DEFAULTS, SETTING_INFO, Settings, sizes
 from replaybench.settings.datasets import Dataset
 from replaybench.settings.evaluation import WITH_AN_ADAPTER
@@ -215,4 +216,4 @@ def _tuned(method: registry.Plugin, settings: Settings, dataset: Dataset) -> Val
 
 @functools.cache
 def _tuned_table(file: Path) -> Values:
-    return read_yaml(file) if file.is_relative_to(registry.PACKAGE) and file.exists() else {}
+    return read_yaml(file) if file.is_relative_to(PACKAGE) and file.exists() else {}

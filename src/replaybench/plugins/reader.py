@@ -1,16 +1,19 @@
-"""Evaluate a few names of a Python file, without running the rest of it.
+"""Read a plugin's `ABOUT` and `Options` without importing its file, which would import torch.
 
-Only the statements that those names depend on are run, in their order. So a method's `ABOUT` and
-`Options` can be read without loading torch, and they come out as an import would leave them.
+Only the top-level statements that those names depend on are run, in their order.
 """
 
 import ast
 import functools
 from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
+from pydantic import create_model
+
+from replaybench.errors import ReplaybenchError
+from replaybench.plugins.declarations import About
 from replaybench.provenance.imports import (
     PACKAGE,
     bound_name,
@@ -20,44 +23,81 @@ from replaybench.provenance.imports import (
     parse,
     source_of,
 )
+from replaybench.settings.options import BaseOptions
 
-LIGHT_MODULES = ("typing", "pydantic", "replaybench.declare")  # whose `import *` is followed
-
-
-def read_names(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
-    """Those of the `wanted` names that the file binds."""
-    return (_read_shipped if path.is_relative_to(PACKAGE) else _read)(path, wanted)
+LIGHT_MODULES = ("typing", "pydantic", "replaybench.declare")
+"""The only libraries whose `import *` is run, since another might import torch."""
 
 
-def _read(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
-    statements, needed = _statements_for(parse(path, source_of(path)).body, wanted)
+def read_declarations(path: Path) -> tuple[About | None, type[BaseOptions]]:
+    """Return a file's `ABOUT`, if it has one, and its `Options`. A wrapper's include `host`."""
+    try:
+        names = _read_names(path, frozenset(["ABOUT", "Options"]))
+    except ReplaybenchError:
+        raise
+    except Exception as error:  # the user's code raised it
+        raise ReplaybenchError(
+            f"cannot read the ABOUT and Options of {path}: {type(error).__name__}: {error}. "
+            "Correct them."
+        ) from error
+    about, options = names.get("ABOUT"), names.get("Options", BaseOptions)
+    if not isinstance(about, About | None) or not issubclass(options, BaseOptions):
+        raise ReplaybenchError(f"in {path}, ABOUT must be an About, and Options a BaseOptions.")
+    if about and about.host:
+        options = create_model("Options", __base__=options, host=(str, about.host))
+    return about, options
+
+
+def check_declarations(module: ModuleType, about: About, options: type[BaseOptions]) -> None:
+    """Raise an error if importing a whole file gave other declarations than reading it did."""
+    expected = _defaults(options)
+    if about.host:
+        del expected["host"]
+    if module.ABOUT != about or _defaults(getattr(module, "Options", BaseOptions)) != expected:
+        raise ReplaybenchError(
+            f"{module.__file__} leaves its ABOUT or Options otherwise than the planner read them. "
+            "Build them from plain assignments, not through a function's side effects."
+        )
+
+
+def _defaults(options: type[BaseOptions]) -> dict[str, Any]:
+    return {key: field.default for key, field in options.model_fields.items()}
+
+
+def _read_names(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
+    """Return the values of those `wanted` names that a file binds."""
+    return (_evaluate_once if path.is_relative_to(PACKAGE) else _evaluate)(path, wanted)
+
+
+def _evaluate(path: Path, wanted: frozenset[str]) -> dict[str, Any]:
+    statements, needed = _dependencies(parse(path, source_of(path)).body, wanted)
     namespace: dict[str, Any] = {"__name__": __name__, "__file__": str(path)}
     for statement in statements:
-        if isinstance(statement, ast.Import | ast.ImportFrom):
-            for alias in statement.names:
-                if alias.name == "*" or bound_name(alias) in needed:
-                    _import(statement, alias, path, statements, needed, namespace)
-        else:
+        if not isinstance(statement, ast.Import | ast.ImportFrom):
             exec(compile(ast.Module([statement], []), path, "exec"), namespace)
+            continue
+        for alias in statement.names:
+            if bound_name(alias) in needed:
+                namespace |= _import(statement, alias, path, statements, needed)
     return {name: namespace[name] for name in wanted if name in namespace}
 
 
-_read_shipped = functools.cache(_read)
+_evaluate_once = functools.cache(_evaluate)
 
 
-def _statements_for(
-    body: list[ast.stmt], wanted: frozenset[str]
-) -> tuple[list[ast.stmt], set[str]]:
-    changes = [set(_names_changed(statement)) for statement in body]
-    needed, chosen = {"*", *wanted}, set[int]()
-    while more := {n for n, names in enumerate(changes) if names & needed} - chosen:
-        chosen |= more
-        needed.update(*(names_read(body[n]) for n in more))
-    return [body[n] for n in sorted(chosen)], needed
+def _dependencies(body: list[ast.stmt], wanted: frozenset[str]) -> tuple[list[ast.stmt], set[str]]:
+    """Return the statements that the `wanted` names depend on, and all names that those read."""
+    changes = {statement: set(_names_changed(statement)) for statement in body}
+    needed = {"*", *wanted}
+    chosen: list[ast.stmt] = []
+    while len(more := [each for each in body if changes[each] & needed]) > len(chosen):
+        chosen = more
+        needed.update(*map(names_read, chosen))
+    return chosen, needed
 
 
 def _names_changed(node: ast.AST) -> Iterator[str]:
-    """Bound, or changed in place, as by `NAME[key] = 1` or `NAME.update(...)`."""
+    """Yield the names that a statement binds, or changes as `NAME[key] = 1` or `NAME.f()` may."""
     match node:
         case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
             yield name
@@ -82,41 +122,36 @@ def _import(
     importer: Path,
     statements: list[ast.stmt],
     needed: set[str],
-    namespace: dict[str, Any],
-) -> None:
-    """Another part's file, or a helper, is read in this same way. Anything else is imported."""
-    name, module = bound_name(alias), alias.name
-    if isinstance(statement, ast.ImportFrom):
-        package = module_of(statement, importer)
-        module = f"{package}.{alias.name}"
-        if not file_of(module, importer) and (file := file_of(package, importer)):
-            if alias.name == "*":
-                namespace |= read_names(file, frozenset(needed - {"*"}))
-            else:
-                namespace[name] = read_names(file, frozenset([alias.name]))[alias.name]
-            return
-        if alias.name == "*" and package not in LIGHT_MODULES:
-            return
-        if statement.level and not importer.is_relative_to(PACKAGE):  # beyond the file's folder
-            above = importer.parents[statement.level - 1].joinpath(*package.split("."))
-            files = [above / f"{alias.name}.py", above.with_suffix(".py"), above / "__init__.py"]
-            if files[0].is_file():
-                module, importer = alias.name, files[0]
-            else:
-                file = files[1] if package and files[1].is_file() else files[2]
-                namespace[name] = read_names(file, frozenset([alias.name]))[alias.name]
-                return
-        single: ast.stmt = ast.ImportFrom(package, [alias], 0)
+) -> dict[str, Any]:
+    """Return the names that one import binds.
+
+    Another plugin or a helper is read only as far as `statements` use it. A library is imported.
+    """
+    name = bound_name(alias)
+    if isinstance(statement, ast.Import):
+        module_file = file_of(alias.name, importer)
+        single: ast.stmt = ast.Import([alias])
     else:
-        single = ast.Import([alias])
-    if file := file_of(module, importer):
+        package = module_of(statement, importer)
+        if statement.level > 1 and not importer.is_relative_to(PACKAGE):
+            importer = importer.parents[statement.level - 2]  # names are looked up beside this
+        module_file = file_of(f"{package}.{alias.name}".lstrip("."), importer)
+        package_file = file_of(package or "__init__", importer)
+        if package_file and not module_file:
+            if name == "*":
+                return _read_names(package_file, frozenset(needed - {"*"}))
+            return {name: _read_names(package_file, frozenset([alias.name]))[alias.name]}
+        if name == "*" and package not in LIGHT_MODULES:
+            return {}
+        single = ast.ImportFrom(package, [alias], 0)
+    if module_file:
         attributes = frozenset(
             node.attr
             for each in statements
             for node in ast.walk(each)
             if isinstance(node, ast.Attribute) and names_read(node.value) == {name}
         )
-        namespace[name] = SimpleNamespace(**read_names(file, attributes))
-    else:
-        code = ast.fix_missing_locations(ast.Module([single], []))
-        exec(compile(code, importer, "exec"), namespace)
+        return {name: SimpleNamespace(**_read_names(module_file, attributes))}
+    names: dict[str, Any] = {}
+    exec(ast.unparse(single), {}, names)
+    return names

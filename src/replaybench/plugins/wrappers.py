@@ -1,122 +1,137 @@
-"""A part that builds on another: by deriving from its class, or by naming it as `host`."""
+"""Combine a wrapper with its host.
+
+A wrapper is a method that adds something to any other method, which it names as `About(host=...)`.
+The run uses a class that derives from both, so `super()` in the wrapper reaches the host.
+"""
 
 import ast
-import dataclasses
-import dis
 import inspect
-import itertools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FrameType
-from typing import Any
+from types import ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
-from replaybench.plugins.declarations import About
-from replaybench.provenance.codehash import files_used
-from replaybench.provenance.imports import PACKAGE, bound_name, file_of, module_of, parse, source_of
+from replaybench.errors import ReplaybenchError
+from replaybench.provenance.codehash import acting, files_used
+from replaybench.provenance.imports import PACKAGE, source_of
 from replaybench.settings.options import BaseOptions
 
-NOT_INHERITED = (
-    "label",
-    "colour",
-    "passes",
-    "parent",
-    "stage",
-    "host",
-    "public_api",
-    "refuse",
-    "holds",
+CHAINED_HOOKS = (
+    "setup extend_model begin_segment extra_loss before_update after_update end_segment".split()
 )
-"""The last two are asked of the host itself."""
+"""The hooks in which a wrapper must call its host's."""
 
 
-def inherited(own: About, host: About) -> About:
-    """What the part leaves unsaid is the host's."""
-    blank, values = About(""), {}
-    for name in (field.name for field in dataclasses.fields(About)):
-        mine, theirs = getattr(own, name), getattr(host, name)
-        if isinstance(mine, dict):
-            values[name] = theirs | mine
-        elif isinstance(mine, tuple):
-            values[name] = tuple(dict.fromkeys([*mine, *theirs]))
-        elif name not in NOT_INHERITED and mine == getattr(blank, name):
-            values[name] = theirs
-    return dataclasses.replace(own, **values)
+def wrap(wrapper: type, host: type, module: ModuleType) -> type:
+    """Return the class that derives from a wrapper's class and then from its host's.
+
+    It is kept in the wrapper's `module`, where a checkpoint finds it again by name.
+    """
+    if issubclass(wrapper, host):
+        return wrapper
+    made = vars(module).setdefault("__wrapped__", SimpleNamespace())
+    combined = getattr(made, host.__name__, None)
+    if combined is None or not issubclass(combined, host):
+        _refuse_skipped_hooks(wrapper, host)
+        _refuse_shared_attributes(wrapper, host)
+        names = {"__module__": module.__name__, "__qualname__": f"__wrapped__.{host.__name__}"}
+        combined = type(wrapper.__name__, (wrapper, host), names)
+        setattr(made, host.__name__, combined)
+    return combined
 
 
-def attributes_in_common(wrapper: type, host: type) -> list[str]:
-    """Those that both assign, and that do not come from a class that they share."""
-    shared = set(wrapper.__mro__) & set(host.__mro__)
-    mine, theirs = (_assigned(set(kind.__mro__) - shared) for kind in (wrapper, host))
-    return sorted(mine & theirs - _assigned(shared))
+def _refuse_skipped_hooks(wrapper: type, host: type) -> None:
+    for name in CHAINED_HOOKS:
+        hook, hosts_hook = getattr(wrapper, name), getattr(host, name)
+        if "replaybench.core.method" in (hook.__module__, hosts_hook.__module__):
+            continue  # one of the two does not override it
+        if not any(getattr(node, "attr", None) == name for node in _syntax_nodes(hook)):
+            raise ReplaybenchError(
+                f"{wrapper.__name__}'s `{name}` would switch off that of {host.__name__}. "
+                f"Call `super().{name}` in it."
+            )
 
 
-def _assigned(kinds: set[type]) -> set[str]:
-    functions = (each for kind in kinds for each in vars(kind).values() if inspect.isfunction(each))
-    steps = (step for each in functions for step in dis.get_instructions(inspect.unwrap(each)))
-    return {
-        store.argval
-        for load, store in itertools.pairwise(steps)
-        if store.opname == "STORE_ATTR" and load.argrepr.rpartition(" ")[2] == "self"
-    }
+def _refuse_shared_attributes(wrapper: type, host: type) -> None:
+    common_bases = set(wrapper.__mro__) & set(host.__mro__)
+    mine = _assigned_attributes(set(wrapper.__mro__) - common_bases)
+    theirs = _assigned_attributes(set(host.__mro__) - common_bases)
+    if shared := (mine & theirs) - _assigned_attributes(common_bases):
+        raise ReplaybenchError(
+            f"{wrapper.__name__} and its host {host.__name__} would overwrite each other's "
+            f"`self.{min(shared)}`. Give yours another name."
+        )
 
 
-def base_file(path: Path, is_part: Callable[[Path], bool], name: str | None = None) -> Path | None:
-    """The nearest other part from whose class one of this file's derives: `name`, or its last."""
-    body = parse(path, source_of(path)).body
-    classes = [each for each in body if isinstance(each, ast.ClassDef) and each.name != "Options"]
-    for defined in reversed(classes):
-        for base in defined.bases if name in (None, defined.name) else ():
-            owner, _, inner = ast.unparse(base).rpartition(".")
-            module, inner = _imported(body, path, owner, inner)
-            if file := file_of(module, path) if module else None:
-                found = file if is_part(file) else base_file(file, is_part, inner)
-            else:
-                found = base_file(path, is_part, inner) if inner != defined.name else None
-            if found and found != path:
-                return found
-    return None
+def _assigned_attributes(classes: set[type]) -> set[str]:
+    """Return each name `x` for which a method of these classes says `self.x = ...`."""
+    methods = [
+        value for cls in classes for value in vars(cls).values() if inspect.isfunction(value)
+    ]
+    nodes = [node for method in methods for node in _syntax_nodes(method)]
+    updated = {node.target for node in nodes if isinstance(node, ast.AugAssign)}
+    names = set()
+    for node in set(nodes) - updated:
+        match node:
+            case ast.Attribute(value=ast.Name(id="self"), ctx=ast.Store()):
+                names.add(node.attr)
+    return names
 
 
-def _imported(body: list[ast.stmt], path: Path, owner: str, name: str) -> tuple[str, str]:
-    """The module and the name that `owner.name` stands for; no module if it is the file's own."""
-    for statement in body:
-        for alias in statement.names if isinstance(statement, ast.Import | ast.ImportFrom) else ():
-            if isinstance(statement, ast.Import):
-                if owner in (alias.asname, alias.name):
-                    return alias.name, name
-            elif isinstance(statement, ast.ImportFrom) and bound_name(alias) == (owner or name):
-                module = module_of(statement, path)
-                return (f"{module}.{alias.name}", name) if owner else (module, alias.name)
-    return "", name
+def _syntax_nodes(method: Any) -> Iterator[ast.AST]:
+    """Yield the nodes of a method's source as it was planned, since the file may have changed."""
+    method = inspect.unwrap(method)
+    path = Path(inspect.getfile(method))
+    if not path.is_file():  # it was generated, as a dataclass's methods are
+        return
+    for cls in acting(path, source_of(path)).body:
+        if isinstance(cls, ast.ClassDef):
+            for node in cls.body:
+                if f"{cls.name}.{getattr(node, 'name', '')}" == method.__qualname__:
+                    yield from ast.walk(node)
+
+
+class Layer(NamedTuple):
+    """One plugin in a chain of hosts, with the values of its options."""
+
+    file: Path
+    options: BaseOptions
+    is_wrapper: bool
 
 
 class JoinedOptions:
-    """A part's options and its hosts', the nearest first. If a wrapper and its host have an option
-    of one name, each one's code gets its own."""
+    """The options of a plugin and of its hosts, as one object. A subclass's hide its base's.
+
+    A wrapper and its host are one `self`, and each may have an option called, say, `weight`. Only
+    for such a name does the answer depend on whose code is asking.
+    """
 
     _unsaved = True
 
-    def __init__(self, layers: Sequence[tuple[Path, BaseOptions, bool]]):
-        """For each part: its file, its options, and whether it is a wrapper."""
-        self._layers = layers
+    def __init__(self, layers: Iterable[Layer]):
+        self._layers = list(layers)
 
     def __getattr__(self, name: str) -> Any:
-        having = [each for each in vars(self).get("_layers", ()) if hasattr(each[1], name)]
-        if not having:
+        owners = [layer for layer in vars(self).get("_layers", ()) if hasattr(layer.options, name)]
+        if not owners:
             raise AttributeError(f"there is no option '{name}'")
-        asker = self._plugin_running(sys._getframe(1)) if len(having) > 1 else None
-        meant = (options for file, options, wraps in having if file == asker or not wraps)
-        return getattr(next(meant, having[0][1]), name)
+        if len(owners) > 1 and owners[0].is_wrapper:
+            caller = self._calling_file()
+            owners = [
+                each for each in owners if each.file == caller or not each.is_wrapper
+            ] or owners
+        return getattr(owners[0].options, name)
 
-    def _plugin_running(self, frame: FrameType | None) -> Path | None:
-        """The plugin whose code this frame runs, or that has called the helper which it runs."""
+    def _calling_file(self) -> Path | None:
+        """Return the file whose code reads an option. A helper counts as its plugin."""
+        frame = sys._getframe(1).f_back
         while frame:
-            running = Path(frame.f_code.co_filename)
-            if running.is_relative_to(PACKAGE) or any(running == each[0] for each in self._layers):
-                return running
-            for file, _, _ in self._layers:
-                if running in files_used(file):
-                    return file
+            file = Path(frame.f_code.co_filename)
+            if file.is_relative_to(PACKAGE) or any(file == layer.file for layer in self._layers):
+                return file
+            for layer in self._layers:
+                if file in files_used(layer.file):
+                    return layer.file
             frame = frame.f_back
         return None
