@@ -1,8 +1,9 @@
 """Import the user's plugins, and the modules that they import, afresh and as they were planned.
 
-A plugin is an ordinary module: its folder and the project's root come first on `sys.path`. A run's
-own process enters its `PluginModules` once. Planning, `check`, `load_model` and a debugger work in
-the caller's process, which gets its own `sys.path` and modules back afterwards.
+"As planned" means from the source that was hashed, even if the file has been edited since.
+Otherwise a plugin is an ordinary module: its folder and the project's root come first on
+`sys.path`. A run's own process enters its `PluginModules` once. Planning, `check`, `load_model` and
+a debugger work in the caller's process, which gets its `sys.path` and modules back afterwards.
 """
 
 import ast
@@ -18,10 +19,10 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from replaybench.errors import ReplaybenchError
-from replaybench.provenance.audit import SEARCH
+from replaybench.provenance.audit import FIND_MODULE_EVENT
 from replaybench.provenance.codehash import files_used
 from replaybench.provenance.imports import PACKAGE, file_of, parse, source_of
-from replaybench.provenance.libraries import NEVER_RELOADED, find_elsewhere
+from replaybench.provenance.libraries import NEVER_RELOADED, find_top_level
 from replaybench.provenance.user_files import UserFiles
 
 
@@ -29,10 +30,12 @@ class PlannedLoader(SourceFileLoader):
     """Loads a module of the user's from the source that was planned, never from cached bytecode."""
 
     code: CodeType
+    """The module's compiled code, in which a checkpoint finds its nested functions again."""
 
     def __init__(self, name: str, path: str, owner: "PluginModules"):
         super().__init__(name, path)
-        self._owner, is_plugin = owner, owner.names.get(Path(path)) == name
+        self._owner = owner
+        is_plugin = owner.names.get(Path(path)) == name
         self.plugin = Path(path) if is_plugin else owner.loading or owner.plugins[0]
         """The plugin that the module is, or that first imported it."""
         self.saved_name = f"own_{self.plugin.stem}" if is_plugin else name
@@ -47,50 +50,60 @@ class PlannedLoader(SourceFileLoader):
 
 
 class PluginModules:
-    """One fresh import of some plugins. Its modules are in `sys.modules` only within `entered`."""
+    """One fresh import of some plugins. Its modules are in `sys.modules` only within `entered`.
+
+    While entered, it is also a finder on `sys.meta_path`.
+    """
 
     active: "PluginModules | None" = None
+    """The instance that is entered now."""
     serves_plugins = True
+    """Tells `find_top_level` to skip this finder."""
 
     def __init__(self, files: UserFiles, plugins: Sequence[Path]):
-        self.files, self.plugins = files, list(dict.fromkeys(plugins))
+        self.files = files
+        self.plugins = list(dict.fromkeys(plugins))
         self.folders = list(dict.fromkeys([*(each.parent for each in plugins), files.root]))
+        """The folders that are added to `sys.path`."""
         self.loading: Path | None = None
+        """The plugin that is being imported now."""
         self.names: dict[Path, str] = {}
         """The name under which each plugin was imported."""
         self.imported: dict[str, ModuleType] = {}
         """The user's modules that have been imported from source so far."""
         self.compiled: set[Path] = set()
         """The files of the user's extension modules that have been imported."""
-        self._top_names: set[str] = set()
-        self._modules: dict[str, ModuleType] = {}
-        self._path: list[str] | None = None
+        self._top_names: set[str] = set()  # the top-level modules that `entered` swaps
+        self._modules: dict[str, ModuleType] = {}  # our share of `sys.modules`, while not entered
+        self._path: list[str] | None = None  # our `sys.path`, while not entered
         outer = PluginModules.active
         self._callers_path: list[str] = outer._callers_path if outer else sys.path[:]
         _refuse_helpers_of_one_name(self.plugins)
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
-        """Within this, imports find the project's modules, in place of any that the caller has."""
+        """Make imports find the project's modules, in place of any that the caller has."""
         if not self.plugins or PluginModules.active is self:
             yield
             return
         if self._path is None:
-            self._path, self._top_names = self._search_path(), self._names_to_import_afresh()
-        hidden, path = _take_modules(self._top_names), sys.path[:]
-        before = PluginModules.active
+            self._path = self._search_path()
+            self._top_names = self._names_to_import_afresh()
+        outer, outer_path = PluginModules.active, sys.path[:]
+        outer_modules = _take_modules(self._top_names)
         sys.modules.update(self._modules)
         sys.path[:] = self._path
-        sys.meta_path.insert(sys.meta_path.index(before or PathFinder), self)
+        sys.meta_path.insert(sys.meta_path.index(outer or PathFinder), self)
         PluginModules.active = self
         try:
             yield
         finally:
-            PluginModules.active = before
+            PluginModules.active = outer
             sys.meta_path.remove(self)
-            self._modules, self._path = _take_modules(self._top_names), sys.path[:]
-            sys.modules.update(hidden)
-            sys.path[:] = path
+            self._modules = _take_modules(self._top_names)
+            self._path = sys.path[:]
+            sys.modules.update(outer_modules)
+            sys.path[:] = outer_path
 
     def load(self, plugin: Path) -> ModuleType:
         """Import a plugin, once. A run may also load another run's model, and so its plugin."""
@@ -112,9 +125,10 @@ class PluginModules:
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         """Find a module as Python would, and have one of the user's loaded as it was planned."""
-        sys.audit(SEARCH, name)
-        spec = find_elsewhere(name) if path is None else PathFinder.find_spec(name, path)
-        if spec is None or not (location := self.files.places.location(spec)):
+        sys.audit(FIND_MODULE_EVENT, name)
+        spec = find_top_level(name) if path is None else PathFinder.find_spec(name, path)
+        location = self.files.places.location(spec)
+        if spec is None or location is None:
             return spec
         if path is None:
             self._top_names.add(name)
@@ -135,9 +149,9 @@ class PluginModules:
         if "." in name:
             importlib.import_module(name)
             return
-        loader, folder = PlannedLoader(name, str(plugin), self), str(plugin.parent)
+        loader = PlannedLoader(name, str(plugin), self)
         spec = spec_from_file_location(  # as a package, so that relative imports work here too
-            name, plugin, loader=loader, submodule_search_locations=[folder]
+            name, plugin, loader=loader, submodule_search_locations=[str(plugin.parent)]
         )
         assert spec
         self._top_names.add(name)
@@ -149,32 +163,33 @@ class PluginModules:
             raise
 
     def _name_for(self, plugin: Path) -> str:
-        """Its dotted path in the project, unless a library has that name, as `selectors` does."""
+        """Return a plugin's module name: its dotted path, unless a library has that name."""
         root = self.files.root
         steps = plugin.relative_to(root).parent.parts if plugin.is_relative_to(root) else ()
         if steps and all(step.isidentifier() for step in steps):
-            spec = find_elsewhere(steps[0])
+            spec = find_top_level(steps[0])
             if spec and str(root / steps[0]) in (spec.submodule_search_locations or ()):
                 return ".".join([*steps, plugin.stem])
-        spec = find_elsewhere(plugin.stem)
+        spec = find_top_level(plugin.stem)
         return plugin.stem if not spec or spec.origin == str(plugin) else f"own_{plugin.stem}"
 
     def _search_path(self) -> list[str]:
-        """A folder comes last if a plugin in it is named like a library, which it would hide."""
+        """Return `sys.path`, with our folders first, or last if a plugin would hide a library."""
         for entry in list(sys.path_importer_cache):
             if self.files.places.is_users_code(os.path.abspath(entry)):
                 del sys.path_importer_cache[entry]  # its listing may be out of date
-        last = {each.parent for each in self.files.plugins.values() if self.is_library(each.stem)}
-        first = [folder for folder in self.folders if folder not in last]
-        return [*map(str, first), *sys.path, *(str(f) for f in self.folders if f in last)]
+        hiding = {each.parent for each in self.files.plugins.values() if self.is_library(each.stem)}
+        first = [str(folder) for folder in self.folders if folder not in hiding]
+        last = [str(folder) for folder in self.folders if folder in hiding]
+        return first + sys.path + last
 
     def is_library(self, name: str) -> bool:
-        """Whether a top-level module of this name can be imported, and is not the user's."""
-        spec = find_elsewhere(name)
+        """Return whether a top-level module of this name exists, and is not the user's."""
+        spec = find_top_level(name)
         return bool(spec and not self.files.places.location(spec))
 
     def _names_to_import_afresh(self) -> set[str]:
-        """The caller's own modules, and libraries of which the project has its own copy."""
+        """Return the user's top-level modules, and libraries of which the project has a copy."""
         names = set()
         for name, module in list(sys.modules.items()):
             if "." not in name and name[0] != "_" and name not in sys.stdlib_module_names:
@@ -197,13 +212,14 @@ def _take_modules(top_names: set[str]) -> dict[str, ModuleType]:
 
 
 def _refuse_helpers_of_one_name(plugins: list[Path]) -> None:
-    """Python keeps one module of each name, so one plugin would silently get the other's."""
+    """Refuse two helpers of one name, since both plugins would silently get the first."""
     if len({plugin.parent for plugin in plugins}) < 2:
         return
     helpers: dict[str, Path] = {}
     for plugin in plugins:
         for name in _absolute_imports(plugin):
-            if (file := file_of(name, plugin)) and helpers.setdefault(name, file) != file:
+            file = file_of(name, plugin)
+            if file and helpers.setdefault(name, file) != file:
                 raise ReplaybenchError(
                     f"{helpers[name]} and {file} would both be the module '{name}' in one run. "
                     f"Rename one, or import each with: from . import {name}"
@@ -212,8 +228,9 @@ def _refuse_helpers_of_one_name(plugins: list[Path]) -> None:
 
 def _absolute_imports(plugin: Path) -> Iterator[str]:
     for file in files_used(plugin):
-        nodes = () if file.is_relative_to(PACKAGE) else ast.walk(parse(file, source_of(file)))
-        for node in nodes:
+        if file.is_relative_to(PACKAGE):
+            continue
+        for node in ast.walk(parse(file, source_of(file))):
             if isinstance(node, ast.Import):
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom) and not node.level:

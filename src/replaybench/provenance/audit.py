@@ -1,8 +1,19 @@
-"""Write down what the user's code reads and writes, in a run's process and in all that it starts.
+"""Log what the user's code reads and writes, in a run's process and in all that it starts.
 
-One audit hook and a recording `os.environ` append events to a journal, a file of JSON lines, which
-`inputs.py` reads. Nothing here changes what the user's code gets. A read is left out only because
-of who made it: replaybench, or a library that is being imported or is using its own files.
+One audit hook (PEP 578) and a recording `os.environ` append events to a journal, which
+`plugins/run_inputs.py` reads. A read is left out only because of who made it: replaybench, or a
+library that is being imported or is using its own files.
+
+Each line of the journal is JSON, `[kind, name, detail]`. The kinds are:
+
+- `file`, `folder`: the path was read or listed. The detail is its version or its names.
+- `write`: the path was written, made or removed.
+- `code`, `package`: a module of the user's, or of replaybench, was run.
+- `import`: the user's code looked for a top-level module.
+- `command`, `argument`: a program was started; a file that its command line names.
+- `variable`, `library variable`: the user's code, or a library that it called, read a variable.
+- `all variables`: the module of this name went through the whole environment.
+- `set`: a variable was set or removed.
 """
 
 import contextlib
@@ -12,7 +23,7 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib.util import source_from_cache
 from pathlib import Path
 from types import CodeType, FrameType
@@ -21,61 +32,72 @@ from typing import Any
 from replaybench.provenance.imports import PACKAGE
 from replaybench.provenance.libraries import Places
 
-JOURNAL, ROOT = "REPLAYBENCH_JOURNAL", "REPLAYBENCH_JOURNAL_ROOT"
-SEARCH = "replaybench.find_module"
+JOURNAL_VARIABLE = "REPLAYBENCH_JOURNAL"
+ROOT_VARIABLE = "REPLAYBENCH_JOURNAL_ROOT"
+FIND_MODULE_EVENT = "replaybench.find_module"
 """An audit event of our own, since `importlib.import_module` raises none."""
-STARTUP = Path(__file__).with_name("startup")
-WRITING = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
-KERNELS_FILES = "/proc/", "/sys/"  # which describe the machine, and differ at each read
+EVENTS = frozenset(
+    f"""open os.listdir os.scandir sqlite3.connect ctypes.dlopen os.mkdir os.rename os.remove
+    os.system subprocess.Popen os.putenv os.unsetenv import exec pathlib.Path.glob
+    pathlib.Path.rglob {FIND_MODULE_EVENT}""".split()
+)
+WRITE_FLAGS = os.O_WRONLY | os.O_CREAT | os.O_TRUNC
+KERNEL_FOLDERS = "/proc/", "/sys/"  # their files describe the machine, and differ at each read
 ENVIRONMENT_HELPERS = "os", "posixpath", "collections.abc", "_collections_abc"
 Version = list[int] | None
 
 
 def version_of(path: str | Path) -> Version:
-    """A file's size and times of change, in nanoseconds; None if there is no such file."""
+    """Return a file's size, mtime and ctime, or None if there is no such file."""
     if not os.path.isfile(path):
         return None
     state = os.stat(path)
     return [state.st_size, state.st_mtime_ns, state.st_ctime_ns]
 
 
-class Listener:
-    """Appends events to a journal. Each is a kind, a name and a detail, and is written once."""
+class AuditLog:
+    """Appends what the user's code does to a journal file, each event once."""
 
-    active: "Listener | None" = None
+    active: "AuditLog | None" = None
 
     def __init__(self, journal: str, root: Path):
-        self._journal, self._root, self._places = journal, root, Places(root)
+        self._journal, self._root = journal, root
+        self._places = Places(root)
         self._is_users_code = functools.cache(self._places.is_users_code)
-        self._noted: set[tuple[str, str]] = set()
-        self._handed_over: set[str] = set()
-        """Paths that the user's code has passed to a library."""
+        self._logged: set[tuple[str, str]] = set()
+        self._passed_to_libraries: set[str] = set()
         self._listing_at: tuple[CodeType, int] | None = None
+        """The line that last iterated over the environment. Its reads are not logged one by one."""
         self._thread = threading.local()
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
+    def recording(self) -> Iterator[None]:
         """Record within this, here and in any Python process that is started meanwhile."""
-        paths = [str(STARTUP), *filter(None, [os.environ.get("PYTHONPATH")])]
-        added = {JOURNAL: self._journal, ROOT: str(self._root)}
-        added["PYTHONPATH"] = os.pathsep.join(paths)
-        earlier, before = {name: os.environ.get(name) for name in added}, Listener.active
+        startup = str(Path(__file__).with_name("startup"))  # has a `sitecustomize` module
+        path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+        added = {
+            JOURNAL_VARIABLE: self._journal,
+            ROOT_VARIABLE: str(self._root),
+            "PYTHONPATH": path,
+        }
+        earlier = {name: os.environ[name] for name in added if name in os.environ}
+        outer = AuditLog.active
         os.environ.update(added)
         _install()
-        Listener.active = self
+        AuditLog.active = self
         try:
             yield
         finally:
-            Listener.active = before
-            for name, value in earlier.items():
+            AuditLog.active = outer
+            for name in added:
                 os.environ.pop(name, None)
-                if value is not None:
-                    os.environ[name] = value
+            os.environ.update(earlier)
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
         """Record nothing that this thread does within this."""
-        before, self._thread.paused = self.is_paused, True
+        before = self.is_paused
+        self._thread.paused = True
         try:
             yield
         finally:
@@ -86,73 +108,74 @@ class Listener:
         """Whether this thread is within `paused`."""
         return getattr(self._thread, "paused", False)
 
-    def hear(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+    def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         """Record one of Python's audit events, which `frame` has caused."""
-        if event in ("import", SEARCH):
-            asker = self._caller(frame, "importlib", "replaybench.plugins.loader")
-            if "." not in arguments[0] and self._is_users(asker):
-                self._note("import", arguments[0])
+        if event in ("import", FIND_MODULE_EVENT):
+            caller = self._caller(frame, "importlib", "replaybench.plugins.loader")
+            if "." not in arguments[0] and self._is_users(caller):
+                self._append("import", arguments[0])
         elif event in ("os.putenv", "os.unsetenv"):
-            self._note("set", os.fsdecode(arguments[0]))
+            self._append("set", os.fsdecode(arguments[0]))
         elif (libraries := self._libraries_between(frame)) is None:
             return
         elif event == "exec":
-            self._note_module(arguments[0], libraries)
+            self._append_module(arguments[0], libraries)
         elif event in ("os.system", "subprocess.Popen"):
             words = arguments[1] if event == "subprocess.Popen" else arguments[:1]
-            self._note_command(" ".join(map(os.fsdecode, words)), [*map(os.fsdecode, words)])
+            self._append_command([os.fsdecode(word) for word in words])
         elif event.startswith("pathlib."):  # which does not try to list a folder that is absent
             folder = arguments[0] / os.path.dirname(re.split(r"[*?[]", str(arguments[1]))[0])
             if not os.path.isdir(folder):
-                self._note_path("os.listdir", (folder,), libraries)
+                self._append_path("os.listdir", (folder,), libraries)
         else:
-            self._note_path(event, arguments, libraries)
+            self._append_path(event, arguments, libraries)
 
-    def read_variable(self, name: str, frame: FrameType) -> None:
+    def on_variable_read(self, name: str, frame: FrameType) -> None:
         """Record that `frame` asks for an environment variable."""
-        asker = self._caller(frame, *ENVIRONMENT_HELPERS)
-        if self._is_users(asker):
-            if self._listing_at != (asker.f_code, asker.f_lineno):
-                self._note("variable", name)
-        elif asker.f_globals.get("__name__") != "subprocess":
-            if ("library variable", name) not in self._noted and self._libraries_between(frame):
-                self._note("library variable", name)
+        caller = self._caller(frame, *ENVIRONMENT_HELPERS)
+        if self._is_users(caller):
+            if self._listing_at != (caller.f_code, caller.f_lineno):
+                self._append("variable", name)
+        elif caller.f_globals.get("__name__") != "subprocess":
+            if ("library variable", name) not in self._logged and self._libraries_between(frame):
+                self._append("library variable", name)
 
-    def list_variables(self, frame: FrameType) -> None:
+    def on_variables_listed(self, frame: FrameType) -> None:
         """Record that `frame` goes through all environment variables."""
-        asker = self._caller(frame, *ENVIRONMENT_HELPERS)
-        if self._is_users(asker):
-            self._listing_at = asker.f_code, asker.f_lineno
-            self._note("all variables", asker.f_code.co_filename)
+        caller = self._caller(frame, *ENVIRONMENT_HELPERS)
+        if self._is_users(caller):
+            self._listing_at = caller.f_code, caller.f_lineno
+            self._append("all variables", caller.f_code.co_filename)
 
-    def _note(self, kind: str, name: str, detail: Any = None) -> None:
-        if (kind, name) not in self._noted:
-            self._noted.add((kind, name))
+    def _append(self, kind: str, name: str, detail: Any = None) -> None:
+        if (kind, name) not in self._logged:
+            self._logged.add((kind, name))
             with contextlib.suppress(FileNotFoundError):  # this process has outlived its run
                 journal = os.open(self._journal, os.O_WRONLY | os.O_APPEND)
                 os.write(journal, f"{json.dumps([kind, name, detail])}\n".encode())
                 os.close(journal)
 
-    def _note_module(self, code: Any, libraries: list[FrameType]) -> None:
-        file = getattr(code, "co_filename", "")
-        if file.endswith(".py") and os.path.isfile(file := os.path.abspath(file)):
+    def _append_module(self, code: Any, libraries: list[FrameType]) -> None:
+        file = os.path.abspath(getattr(code, "co_filename", "/"))
+        if file.endswith(".py") and os.path.isfile(file):
             if Path(file).is_relative_to(PACKAGE):
-                self._note("package", file)
+                self._append("package", file)
             elif self._is_users_code(file):
                 others = [frame for frame in libraries if not _is_importing(frame)]
                 if not self._is_librarys_own(file, others):
-                    self._note("code", file, version_of(file))
+                    self._append("code", file, version_of(file))
 
-    def _note_command(self, command: str, words: list[str]) -> None:
-        """No hook sees into another program, so the files that its command names count."""
-        self._note("command", command)
+    def _append_command(self, words: list[str]) -> None:
+        """Log a command and the files that it names, since no hook sees into another program."""
+        command = " ".join(words)
+        self._append("command", command)
         for word in {*words, *re.findall(r"[^\s=<>|;&'\"()]+", command)}:
             path = os.path.abspath(os.path.expanduser(word))
             is_tool = os.access(path, os.X_OK) and not self._places.is_users(path)
-            if os.path.isfile(path) and not is_tool and not path.startswith(KERNELS_FILES):
-                self._note("argument", path, version_of(path))
+            if os.path.isfile(path) and not is_tool and not path.startswith(KERNEL_FOLDERS):
+                self._append("argument", path, version_of(path))
 
-    def _note_path(
+    def _append_path(
         self, event: str, arguments: tuple[Any, ...], libraries: list[FrameType]
     ) -> None:
         given = arguments[1] if event == "os.rename" else arguments[0] or "."
@@ -162,34 +185,34 @@ class Listener:
         if event == "sqlite3.connect" and given.startswith("file:"):
             given = given.removeprefix("file:").partition("?")[0]
         path = os.path.abspath(given)
-        if event in ("os.rename", "os.remove") or (event == "open" and arguments[2] & WRITING):
-            self._note("write", path)
+        if event in ("os.rename", "os.remove") or (event == "open" and arguments[2] & WRITE_FLAGS):
+            self._append("write", path)
         elif event == "os.mkdir":
             if not os.path.exists(path):
-                self._note("write", path)
+                self._append("write", path)
         elif libraries and _is_importing(libraries[0]):
             self._remove_stale_bytecode(path)
-        elif path.startswith(KERNELS_FILES) or self._is_librarys_own(path, libraries):
+        elif path.startswith(KERNEL_FOLDERS) or self._is_librarys_own(path, libraries):
             return
         elif event in ("os.listdir", "os.scandir"):
-            if ("folder", path) not in self._noted:
-                self._note("folder", path, os.listdir(path) if os.path.isdir(path) else None)
+            if ("folder", path) not in self._logged:
+                self._append("folder", path, os.listdir(path) if os.path.isdir(path) else None)
         elif os.path.isfile(path):
-            self._note("file", path, version_of(path))
+            self._append("file", path, version_of(path))
         elif event == "sqlite3.connect":  # which creates the file
-            self._note("write", path)
+            self._append("write", path)
         elif event == "open" and not os.path.exists(path):
-            self._note("file", path)
+            self._append("file", path)
 
     def _remove_stale_bytecode(self, path: str) -> None:
-        """Python's own check of a module's cached bytecode misses an edit within one second."""
+        """Delete a user's outdated .pyc. Python's own check misses an edit within one second."""
         if path.endswith(".pyc") and self._is_users_code(path):
             with contextlib.suppress(OSError, ValueError):
                 if os.path.getmtime(source_from_cache(path)) >= os.path.getmtime(path):
                     os.remove(path)
 
     def _is_librarys_own(self, path: str, libraries: list[FrameType]) -> bool:
-        """Whether a library chose this path in a library's folder, and was not handed it."""
+        """Return whether a library chose this path in a library's folder, and was not given it."""
         if not libraries or self._places.is_users(path):
             return False
         called = libraries[-1]  # by the user's code
@@ -198,13 +221,13 @@ class Listener:
             if isinstance(value := called.f_locals.get(name), str | os.PathLike) and value:
                 given = os.path.abspath(os.path.expanduser(value))
                 if not self._places.is_users(given):
-                    self._handed_over.add(given)
-        return self._handed_over.isdisjoint([path, *map(str, Path(path).parents)])
+                    self._passed_to_libraries.add(given)
+        return self._passed_to_libraries.isdisjoint([path, *map(str, Path(path).parents)])
 
     def _libraries_between(self, frame: FrameType | None) -> list[FrameType] | None:
-        """The frames from this one up to the user's code, or to the start of a thread or worker.
+        """Return the frames from this one up to the user's code, or to the start of the thread.
 
-        None if replaybench's code comes first, or that of a library which is being imported.
+        Return None if replaybench's code comes first, or that of a library being imported.
         """
         libraries = []
         while frame and not self._is_users(frame):
@@ -222,7 +245,7 @@ class Listener:
 
     @staticmethod
     def _caller(frame: FrameType, *helpers: str) -> FrameType:
-        """The nearest frame that is in none of these modules."""
+        """Return the nearest frame that is in none of these modules."""
         while frame.f_back:
             name = str(frame.f_globals.get("__name__"))
             if name not in helpers and name.partition(".")[0] not in helpers:
@@ -235,45 +258,39 @@ def _is_importing(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith("<frozen importlib")
 
 
+def _report(handler: Callable[..., None], *arguments: Any) -> None:
+    """Call a handler of the active log, adding the frame that called our hook as last argument."""
+    audit_log = AuditLog.active
+    if audit_log and not audit_log.is_paused and (frame := sys._getframe(1).f_back):
+        with audit_log.paused():
+            handler(audit_log, *arguments, frame)
+
+
 class RecordingEnviron(os._Environ):
-    """`os.environ`, which also tells the active listener what is read."""
+    """`os.environ`, which also tells the active `AuditLog` what is read."""
 
     def __getitem__(self, name: str) -> Any:
-        if (listener := Listener.active) and not listener.is_paused:
-            with listener.paused():
-                listener.read_variable(name, sys._getframe(1))
+        _report(AuditLog.on_variable_read, name)
         return super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
-        if (listener := Listener.active) and not listener.is_paused:
-            with listener.paused():
-                listener.list_variables(sys._getframe(1))
+        _report(AuditLog.on_variables_listed)
         return super().__iter__()
-
-
-EVENTS = frozenset(
-    """open os.listdir os.scandir sqlite3.connect ctypes.dlopen os.mkdir os.rename os.remove
-    os.system subprocess.Popen os.putenv os.unsetenv import exec
-    pathlib.Path.glob pathlib.Path.rglob""".split()
-) | {SEARCH}
 
 
 @functools.cache
 def _install() -> None:
-    """Python cannot remove an audit hook, so it is added once, and idles without a listener."""
+    """Add the audit hook, once. Python cannot remove it, so it idles while no log is active."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event in EVENTS and (listener := Listener.active) and not listener.is_paused:
-            with listener.paused():
-                if frame := sys._getframe().f_back:
-                    listener.hear(event, arguments, frame)
+        if event in EVENTS:
+            _report(AuditLog.on_event, event, arguments)
 
     sys.addaudithook(hook)
     os.environ.__class__ = RecordingEnviron
 
 
-def listen_in_subprocess() -> None:
+def record_in_subprocess() -> None:
     """Record into the journal of the run that started this process, until the process ends."""
-    listener = Listener(os.environ[JOURNAL], Path(os.environ[ROOT]))
+    AuditLog.active = AuditLog(os.environ[JOURNAL_VARIABLE], Path(os.environ[ROOT_VARIABLE]))
     _install()
-    Listener.active = listener

@@ -2,6 +2,7 @@
 
 Comments, docstrings, layout, the wording of messages, the paths of the package's modules and the
 planner's declarations are left out. The hash is the same on every Python version.
+Stored records depend on it, so what this module computes must never change.
 """
 
 import ast
@@ -26,12 +27,12 @@ PROSE_KEYWORDS = ("description", "title", "heading")
 
 
 def code_hash(*roots: Path) -> str:
-    """Of these parts' files and their helpers."""
+    """Return one hash of these plugins' files and their helpers."""
     return digest(sorted(file_hash(path) for path in files_used(*roots)), 8)
 
 
 def files_used(*roots: Path) -> set[Path]:
-    """These files, and the parts and helpers that they import."""
+    """Return these files, and the plugins and helpers that they import, transitively."""
     found: set[Path] = set()
     pending = list(roots)
     while pending:
@@ -42,25 +43,29 @@ def files_used(*roots: Path) -> set[Path]:
 
 
 def file_hash(path: Path) -> str:
+    """Return the hash of one Python or C file."""
     return _file_hash(path, source_of(path))
 
 
 def forget_helpers() -> None:
-    """A file that an import names may have appeared, or gone."""
+    """Clear the cache of imports, since a file that one names may have appeared or gone."""
     _helpers.cache_clear()
 
 
 def modules_imported(path: Path) -> set[str]:
+    """Return the names of the modules that a file imports."""
     return {module for module, _ in _imports(acting(path, source_of(path)), path)}
 
 
 def python_hash(source: bytes | str, path: Path = Path("part.py")) -> str:
+    """Return the hash of Python source: its syntax tree, and the names that it imports."""
     tree = acting(path, source if isinstance(source, bytes) else source.encode())
     imports = sorted({_import_key(module, alias) for module, alias in _imports(tree, path)})
     return digest([_plain(tree), imports] if imports else _plain(tree), 32)
 
 
 def c_hash(source: str) -> str:
+    """Return the hash of C source, less its comments and layout."""
     code = re.sub(r"/\*.*?\*/|//[^\n]*", " ", source, flags=re.DOTALL)
     return digest(re.findall(r"\w+|[^\s\\]", code), 32)
 
@@ -80,7 +85,7 @@ def _helpers(path: Path, source: bytes) -> list[Path]:
 
 @functools.cache
 def acting(path: Path, source: bytes) -> ast.Module:
-    """The file less its ABOUT, and less the functions that only ABOUT names."""
+    """Return a file's syntax tree, less its ABOUT and the functions that only ABOUT names."""
     body = parse(path, source).body
     abouts = [statement for statement in body if _sets_about(statement)]
     rest = [statement for statement in body if statement not in abouts]
@@ -100,7 +105,7 @@ def _sets_about(statement: ast.stmt) -> bool:
 
 
 def _imports(tree: ast.Module, path: Path) -> Iterator[tuple[str, ast.alias]]:
-    """Each import's module. Of the package's names, only those that the code goes on to use."""
+    """Yield each import's module and name. Unused imports of this package are left out."""
     used = {"*", "Options"} | names_read(tree)
     for node in ast.walk(tree):
         if isinstance(node, ast.Import | ast.ImportFrom):
@@ -117,7 +122,7 @@ def _import_key(module: str, alias: ast.alias) -> str:
 
 
 def _plain(node: Any) -> Any:
-    """A syntax tree as lists and strings. `ast.dump` would differ between Python versions."""
+    """Return a syntax tree as lists and strings. `ast.dump` differs between Python versions."""
     if isinstance(node, list):
         return [_plain(item) for item in node if not _is_inert(item)]
     if isinstance(node, ast.Constant):

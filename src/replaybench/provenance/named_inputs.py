@@ -1,4 +1,7 @@
-"""What a module of the user's names in its source, for reads that no audit event reports."""
+"""Find the paths that a user's module names in its source.
+
+Python raises no audit event when compiled code opens a file, or when code only tests for one.
+"""
 
 import ast
 import functools
@@ -11,22 +14,23 @@ from pathlib import Path
 from replaybench.provenance.codehash import acting
 from replaybench.provenance.imports import PACKAGE, file_of
 
-TESTS_EXISTENCE = "exists", "is_file", "isfile", "is_dir", "isdir", "access"
-SAVES = re.compile(
+EXISTENCE_TESTS = "exists", "is_file", "isfile", "is_dir", "isdir", "access"
+SAVING_CALLS = re.compile(
     r"save|export|imwrite|imsave|write_(?!text|bytes)|to_(parquet|hdf|feather)|File$"
 )
 FILE_NAME = re.compile(r"[\w./~-]+\.[A-Za-z]\w{0,11}")
 
 
 @dataclass(frozen=True)
-class Named:
-    """What one module's source says."""
+class SourceScan:
+    """What one module's source reveals about its files."""
 
     strings: set[str]
     """Its strings that could be paths, also as joined by `/` or `os.path.join`."""
     looked_for: set[str]
     """Those whose existence it may test."""
     makes_folders: bool
+    """Whether it calls `mkdir` or `makedirs`."""
     saves: bool
     """Whether it calls a function that may write a file from compiled code."""
     built_in_plugins: list[Path]
@@ -34,26 +38,27 @@ class Named:
 
 
 @functools.cache
-def in_source(path: Path, source: bytes) -> Named:
-    """Read a module's source, apart from its ABOUT and its docstrings."""
+def scan(path: Path, source: bytes) -> SourceScan:
+    """Scan a module's source, apart from its ABOUT and its docstrings."""
     tree = acting(path, source)
     nodes = list(ast.walk(tree))
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     strings = set(_strings(tree))
-    tests = [call for call in calls if _name_called(call) in TESTS_EXISTENCE]
+    tests = [call for call in calls if _name_called(call) in EXISTENCE_TESTS]
     looked_for = {text for call in tests for text in _strings(call)}
     if any(not set(_strings(call)) for call in tests):  # of a path that is kept in a variable
         looked_for.update(filter(FILE_NAME.fullmatch, strings))
-    modules = set(strings)
+    modules = set(strings)  # any of which may be given to `import_module`
     for node in nodes:
         if isinstance(node, ast.Import):
             modules.update(alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
-            modules.update([str(node.module), *(f"{node.module}.{a.name}" for a in node.names)])
+            modules.add(str(node.module))
+            modules.update(f"{node.module}.{alias.name}" for alias in node.names)
     plugins = [file for module in modules if (file := file_of(module, PACKAGE))]
     makes_folders = any(_name_called(call) in ("mkdir", "makedirs") for call in calls)
-    saves = any(SAVES.match(_name_called(call)) for call in calls)
-    return Named(strings, looked_for, makes_folders, saves, plugins)
+    saves = any(SAVING_CALLS.match(_name_called(call)) for call in calls)
+    return SourceScan(strings, looked_for, makes_folders, saves, plugins)
 
 
 def _name_called(call: ast.Call) -> str:
@@ -61,24 +66,26 @@ def _name_called(call: ast.Call) -> str:
 
 
 def _strings(node: ast.AST) -> Iterator[str]:
+    """Yield each string under this node that could be a path."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return
-    if (text := _joined(node)) and len(text) < 250 and text.isprintable():
+    text = _constant_tail(node)
+    if text and len(text) < 250 and text.isprintable():
         yield text
     if not isinstance(node, ast.JoinedStr):
         for child in ast.iter_child_nodes(node):
             yield from _strings(child)
 
 
-def _joined(node: ast.AST) -> str:
-    """The constant end of a path, such as "masks/a.png" for `HERE / "masks" / "a.png"`."""
+def _constant_tail(node: ast.AST) -> str:
+    """Return the constant end of a path, such as "masks/a.png" for `HERE / "masks" / "a.png"`."""
     match node:
         case ast.Constant(str(text)):
             return text
         case ast.JoinedStr([ast.FormattedValue(), ast.Constant(str(text))]) if text[:1] == "/":
             return text[1:]
         case ast.BinOp(left, ast.Add(), ast.Constant(str(text))):
-            return _joined(left) + text if _joined(left) else text.removeprefix("/")
+            return _constant_tail(left) + text if _constant_tail(left) else text.removeprefix("/")
         case ast.BinOp(left, ast.Div(), right):
             steps = [left, right]
         case ast.Call(args=steps) if _name_called(node) in ("join", "joinpath", "Path"):
@@ -86,6 +93,6 @@ def _joined(node: ast.AST) -> str:
         case _:
             return ""
     path = ""
-    for text in map(_joined, steps):
+    for text in map(_constant_tail, steps):
         path = os.path.join(path, text) if text else ""
     return path

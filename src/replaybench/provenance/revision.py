@@ -1,7 +1,8 @@
-"""The core's share of what a run is made from.
+"""Identify the version of the core, which is the code that every run uses.
 
-A checked core counts as a number that people raise, so that work on it leaves records current.
-CONTRIBUTING.md says when to raise it. A file that differs from the checked one counts by its hash.
+Once the reference runs have passed, the core is "checked" and counts as `CORE_REVISION`, so a
+refactoring leaves records valid. CONTRIBUTING.md says when to raise that number. A file that
+differs from its checked version counts by its hash.
 """
 
 import contextlib
@@ -28,45 +29,47 @@ CORE = """core/**/*.py engine/*.py models/**/*.py models/kernels/*.[ch] streams/
     settings/evaluation.py settings/inputs.py settings/memory.py settings/network.py
     settings/sizes.py settings/stream.py settings/training.py"""
 CHECKED = Path(__file__).with_name("checked_core.txt")
-"""Each file's hash when the reference runs last held. Blank lines let two branches merge."""
+"""Each file's hash when the reference runs last passed. Blank lines let two branches merge."""
 SAME_BEHAVIOUR = Path(__file__).with_name("same_behaviour.json")
-"""Earlier hashes of parts, each with the present one that `tools/same_behaviour.py` found equal."""
+"""Maps old hashes of plugins to new ones that `tools/same_behaviour.py` found equivalent."""
 
 
 @functools.cache
 def core_hashes() -> dict[str, str]:
-    """By file. Taking them is slow, so they are kept under the hash of the bytes."""
+    """Return each core file's hash. Parsing is slow, so they are cached on disk by raw content."""
     found = sorted({file for pattern in CORE.split() for file in PACKAGE.glob(pattern)})
     files = {file.relative_to(PACKAGE).as_posix(): file for file in found}
     raw = hashlib.sha256(" ".join(files).encode())
     for file in *found, Path(__file__).with_name("codehash.py"):
         raw.update(file.read_bytes())
-    if (kept := cache_folder() / "core" / f"{raw.hexdigest()[:24]}.json").exists():
-        return json.loads(kept.read_bytes())
+    cache = cache_folder() / "core" / f"{raw.hexdigest()[:24]}.json"
+    if cache.exists():
+        return json.loads(cache.read_bytes())
     hashes = {name: file_hash(file)[:16] for name, file in files.items()}
     with contextlib.suppress(OSError):  # a home folder may be read-only
-        write_json(kept, hashes)
+        write_json(cache, hashes)
     return hashes
 
 
 def core_source() -> str:
+    """Return one hash of the whole core."""
     return digest(core_hashes(), 16)
 
 
 @functools.cache
 def core_edits() -> dict[str, str]:
-    """As entries of `made_from`."""
+    """Return an entry of `made_from` for each core file that differs from its checked version."""
     checked = dict(line.split() for line in CHECKED.read_text().splitlines() if line)
-    edited = ((name, now) for name, now in core_hashes().items() if checked.get(name) != now)
-    return {f"core {name}": now for name, now in edited}
+    return {f"core {name}": now for name, now in core_hashes().items() if checked.get(name) != now}
 
 
 def note_core_as_checked() -> None:
+    """Store the core's present hashes as the checked ones."""
     CHECKED.write_text("\n".join(f"{name} {now}\n" for name, now in core_hashes().items()))
 
 
 def warn_of_core_edits(setting: str) -> None:
-    """`setting` is the machine's `core_edits`."""
+    """Warn if the core has been edited. `setting` is the value of `core_edits` in local.yaml."""
     if setting != "ignore" and core_edits():
         fate = "are trained again" if setting == "retrain" else "count as older code"
         log.warning(
@@ -79,11 +82,12 @@ def warn_of_core_edits(setting: str) -> None:
 
 @functools.cache
 def hashes_with_same_behaviour(plugins_hash: str) -> tuple[str, ...]:
-    """The hash itself, and then earlier ones."""
+    """Return a hash of plugins, and then the older hashes that are known to be equivalent."""
     return plugins_hash, *(old for old, new in _same_behaviour().items() if new == plugins_hash)
 
 
 def latest_with_same_behaviour(plugins_hash: str) -> str:
+    """Return the present hash to which an old one is equivalent, or else the hash itself."""
     return _same_behaviour().get(plugins_hash, plugins_hash)
 
 

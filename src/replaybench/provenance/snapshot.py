@@ -8,15 +8,16 @@ from pathlib import Path
 
 from replaybench.provenance.codehash import files_used, modules_imported
 from replaybench.provenance.imports import PACKAGE
-from replaybench.provenance.user_files import SET_FOR_JOBS, SMALL, Snapshot, UserFiles
+from replaybench.provenance.user_files import SET_FOR_JOBS, SMALL_FILE_BYTES, Snapshot, UserFiles
 from replaybench.util.files import digest
 
-MOST_FILES, MOST_BYTES = 2000, 50 * SMALL
-MOST_NAMES = 300  # a folder with more is taken for a dataset
+MAX_FILES = 2000
+MAX_TOTAL_BYTES = 50 * SMALL_FILE_BYTES
+MAX_NAMES = 300  # a folder with more is taken for a dataset
 
 
 def code_files(files: UserFiles) -> list[Path]:
-    """The parts, and the helpers beside them that they name."""
+    """Return the files of the user's plugins, and of the helpers beside them that they import."""
     used = files_used(*files.plugins.values())
     return sorted(file for file in used if not file.is_relative_to(PACKAGE))
 
@@ -24,23 +25,29 @@ def code_files(files: UserFiles) -> list[Path]:
 def nearby_files(
     files: UserFiles, known: Iterable[Path], datasets: Iterable[Path]
 ) -> tuple[list[Path], dict[str, list[str]]]:
-    """The `known` files and all others in the project, beside its parts and in the user's packages
-    that those import, nearest first; and the names in those folders."""
+    """Return the files that the user's plugins might read, nearest first, and their folders' names.
+
+    These are the `known` files, and those in the project, beside its plugins, and in the user's
+    packages that the plugins import. The search is breadth-first, and skips `datasets`.
+    """
     found = dict.fromkeys([*code_files(files), *known])
     tops = [*(path.parent for path in files.plugins.values()), files.root]
-    modules = (module for file in code_files(files) for module in sorted(modules_imported(file)))
-    tops += filter(None, (files.anchor(module.partition(".")[0]) for module in modules if module))
-    waiting, folders = collections.deque(tops), dict[str, list[str]]()
-    barred = {*datasets, files.root / "data" / "downloads"}
-    while waiting and len(found) + len(folders) < MOST_FILES:
-        if (path := waiting.popleft()) in barred or not files.places.is_users(path):
+    for file in code_files(files):
+        packages = [module.partition(".")[0] for module in sorted(modules_imported(file)) if module]
+        tops += filter(None, map(files.anchor, packages))
+    waiting = collections.deque(tops)
+    folders: dict[str, list[str]] = {}
+    skipped = {*datasets, files.root / "data" / "downloads"}
+    while waiting and len(found) + len(folders) < MAX_FILES:
+        path = waiting.popleft()
+        if path in skipped or not files.places.is_users(path):
             continue
         if not path.is_dir():
             found[path] = None
         elif str(path) not in folders and not (path / "pyvenv.cfg").exists():
             with contextlib.suppress(OSError):
                 names = folders[str(path)] = files.names_in(path)
-                if len(names) <= MOST_NAMES or path in tops:
+                if len(names) <= MAX_NAMES or path in tops:
                     waiting += [path / name for name in names]
                 if path == files.root and (path / "data").is_dir():
                     waiting.append(path / "data")
@@ -48,9 +55,11 @@ def nearby_files(
 
 
 def within_size_limit(paths: Iterable[Path]) -> Iterator[Path]:
-    left = MOST_BYTES
+    """Yield the small files among these, up to a limit on their total size."""
+    left = MAX_TOTAL_BYTES
     for path in paths:
-        if (size := path.stat().st_size) <= min(SMALL, left):
+        size = path.stat().st_size
+        if size <= min(SMALL_FILE_BYTES, left):
             left -= size
             yield path
 
@@ -63,11 +72,12 @@ def take_snapshot(
         return Snapshot()
     modules = [path for path in nearby_files(files, known, datasets)[0] if path.suffix == ".py"]
     variables = filter(SET_FOR_JOBS.match, files.environment)
-    copy = Snapshot(variables={name: digest(files.environment[name], 16) for name in variables})
+    snapshot = Snapshot(variables={name: digest(files.environment[name], 16) for name in variables})
     for number, path in enumerate(dict.fromkeys([*files.sources, *within_size_limit(modules)])):
-        with contextlib.suppress(FileNotFoundError):  # an editor's passing file
+        with contextlib.suppress(FileNotFoundError):  # an editor's temporary file
             content = files.sources[path] if path in files.sources else path.read_bytes()
-            (target := folder / str(number) / path.name).parent.mkdir(parents=True)
+            target = folder / str(number) / path.name
+            target.parent.mkdir(parents=True)
             target.write_bytes(content)
-            copy.files[str(path)] = str(target)
-    return copy
+            snapshot.files[str(path)] = str(target)
+    return snapshot

@@ -1,4 +1,4 @@
-"""Hash a user's Python file. Unlike `codehash.py`, this leaves out only what cannot act."""
+"""Hash a user's Python file. Unlike `codehash.py`, this leaves out only what has no effect."""
 
 import ast
 import copy
@@ -12,7 +12,10 @@ from replaybench.util.files import digest
 
 @functools.cache
 def strict_hash(path: Path, source: bytes) -> str:
-    """Comments, docstrings, layout, ABOUT and the wording of messages are left out."""
+    """Return the hash of a module, less its comments, docstrings, layout, ABOUT and messages.
+
+    Docstrings count if the module reads `__doc__`, and errors' messages if it binds an exception.
+    """
     tree = copy.deepcopy(acting(path, source))
     nodes = list(ast.walk(tree))
     reads_errors = any(isinstance(node, ast.ExceptHandler) and node.name for node in nodes)
@@ -27,6 +30,7 @@ def strict_hash(path: Path, source: bytes) -> str:
 
 
 def _messages(node: ast.AST, reads_errors: bool) -> list[ast.expr]:
+    """Return the arguments of this node that are only text for people."""
     match node:
         case ast.Raise(ast.Call(args=arguments)) if not reads_errors:
             return arguments
@@ -40,9 +44,9 @@ def _messages(node: ast.AST, reads_errors: bool) -> list[ast.expr]:
 
 
 def _plain(node: Any, reads_docs: bool) -> Any:
-    """The same on every Python version, which `ast.dump` is not."""
+    """Return a syntax tree as lists and strings. `ast.dump` differs between Python versions."""
     if isinstance(node, list):
-        return [_plain(item, reads_docs) for item in node if reads_docs or not _is_prose(item)]
+        return [_plain(item, reads_docs) for item in node if reads_docs or not _is_docstring(item)]
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if isinstance(node, ast.JoinedStr):
@@ -54,5 +58,5 @@ def _plain(node: Any, reads_docs: bool) -> Any:
     return node
 
 
-def _is_prose(node: Any) -> bool:
+def _is_docstring(node: Any) -> bool:
     return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -1,5 +1,7 @@
-"""Python imports this as it starts, in any process that a plugin's run launches, so that what the
-process reads is recorded too. The run puts this folder on `PYTHONPATH`."""
+"""Record what a Python process reads, if a plugin's run has started it.
+
+The run puts this folder on `PYTHONPATH`, and Python imports `sitecustomize` as it starts.
+"""
 
 import contextlib
 import importlib
@@ -13,10 +15,10 @@ if __name__ == "sitecustomize":
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
     if sys.version_info >= (3, 11) and "REPLAYBENCH_JOURNAL" in os.environ:
         sys.path.insert(0, SOURCE)
-        from replaybench.provenance.audit import listen_in_subprocess
+        from replaybench.provenance.audit import record_in_subprocess
 
         sys.path.remove(SOURCE)
-        listen_in_subprocess()
+        record_in_subprocess()
     this = sys.modules.pop(__name__)
     with contextlib.suppress(ImportError):
         importlib.import_module(__name__)  # the one that this file hides, if there is one
