@@ -206,12 +206,12 @@ def product_rate(device: str) -> float:
     matrix = torch.rand(side, side, device=device)
     products = [lambda: matrix @ matrix]
     if device == "cpu":
-        from replaybench.models.products import WideProducts
+        from replaybench.models.onednn import OneDnnLinear
 
         array = matrix.numpy()
         products += [
             lambda: array @ array,
-            torch.no_grad()(lambda: WideProducts().linear(matrix, matrix)),
+            torch.no_grad()(lambda: OneDnnLinear().linear(matrix, matrix)),
         ]
     for product in products:
         product()  # oneDNN compiles on the first call

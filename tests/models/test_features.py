@@ -16,7 +16,7 @@ from replaybench.models import extract
 from replaybench.models.backbone import Meter
 from replaybench.models.counting import Counter
 from replaybench.models.encoders import Encoder
-from replaybench.models.products import WideProducts
+from replaybench.models.onednn import OneDnnLinear
 from replaybench.plan.runs import make_run
 from replaybench.plan.sources import Sources
 
@@ -171,19 +171,19 @@ def test_a_frozen_linear_layer_equals_float64_whichever_library_multiplies(shape
         torch.nn.Linear(48, 33, bias=biased),
         torch.randn(shape[::-1]).permute(*range(len(shape))[::-1]),
     )
-    with torch.no_grad(), WideProducts():
+    with torch.no_grad(), OneDnnLinear():
         found = layer(x)
     expected = layer.double()(x.double())
     assert found.numpy() == pytest.approx(expected.detach().numpy(), abs=1e-5)
 
 
-def test_wide_products_have_the_derivatives_and_the_cost_of_pytorchs():
+def test_onednn_layers_have_the_derivatives_and_the_cost_of_pytorchs():
     found, costs = [], []
     for dtype in torch.float32, torch.float64:
         torch.manual_seed(0)
         layer, x = torch.nn.Linear(24, 40).to(dtype), torch.randn(3, 5, 24).to(dtype)
         inputs = x.requires_grad_(), *layer.parameters()
-        with Counter(meter := Meter()), WideProducts():
+        with Counter(meter := Meter()), OneDnnLinear():
             y = layer(x).relu_()
         first = torch.autograd.grad((y**3).sum(), inputs, create_graph=True)
         second = torch.autograd.grad(sum(each.square().sum() for each in first), inputs)

@@ -10,7 +10,7 @@ from support import flat_weights
 from replaybench.config.machine import Machine
 from replaybench.models.kernels import library
 from replaybench.models.kernels.native import constant_weights
-from replaybench.models.resnet import ConvNorm, ResNet
+from replaybench.models.resnet import ConvNorm, ResNet, run_layers
 from replaybench.models.slim import Conv, DropoutSeeds, NormDrop, SlimResNet
 from replaybench.runner.devices import Mode, choose_mode
 from replaybench.settings import Settings
@@ -68,7 +68,10 @@ def test_a_layer_has_pytorchs_outputs_gradients_and_statistics(
     found = []
     for layer, dtype in zip(layers, (torch.float32, torch.float64), strict=True):
         own = [tensor.to(dtype, copy=True).requires_grad_() for tensor in (x, skip)[: 1 + shortcut]]
-        y = layer(own[0], sizes, *own[1:])
+        if shortcut:
+            y = torch.cat([*map(layer, own[0].split(sizes), own[1].split(sizes))])
+        else:
+            y = run_layers([layer], own[0], sizes)
         if not found:
             upstream = upstream * (y.abs() > 1e-3)  # rounding may put these on ReLU's other side
         gradients = torch.autograd.grad(y, [*own, *layer.parameters()], upstream.to(dtype))
@@ -99,7 +102,7 @@ def test_a_value_that_is_not_a_number_stays_visible():
     layer, _ = both_ways(ConvNorm(8, 8, 3, 1))
     x = torch.randn(2, 8, 4, 4)
     x[0, 0, 0, 0] = torch.nan
-    assert layer(x, [2]).isnan().any()
+    assert layer(x).isnan().any()
 
 
 @pytest.mark.parametrize("method", ["er_ace", "er_aml", "der_pp"])
@@ -201,7 +204,7 @@ def test_threads_share_a_layer_and_give_one_result(threads, sizes):
         x = torch.randn(sum(sizes), 20, 9, 9)
         found = []
         for layer, given in (ours, x), (ours, x), (exact, x.double()):
-            y = layer(given.requires_grad_(), sizes)
+            y = run_layers([layer], given.requires_grad_(), sizes)
             found.append([y, *torch.autograd.grad((y**3).sum(), [given, *layer.parameters()])])
         for first, again, wanted in zip(*found, strict=True):
             assert torch.equal(first, again) and close(first, wanted, 2e-4)
@@ -234,7 +237,8 @@ def test_16_lanes_give_the_bits_of_8(layer, monkeypatch):
         ours = layer().to(memory_format=torch.channels_last)
         ours.compiled = True
         x = torch.randn(5, ours.conv.in_channels if isinstance(ours, ConvNorm) else 40, 11, 11)
-        y = ours(x.requires_grad_(), [3, 2])
+        x.requires_grad_()
+        y = run_layers([ours], x, [3, 2]) if isinstance(ours, ConvNorm) else ours(x, [3, 2])
         found.append([y, *torch.autograd.grad((y**3).sum(), [x, *ours.parameters()])])
     assert all(map(torch.equal, *found))
 

@@ -341,6 +341,7 @@ class Method:
         s, seed = self.settings, int(self.rng.integers(2**31))
         shape = None if s.is_pretrained else self.model.shape
         model = Classifier(s.model_copy(update={"seed": seed}), len(self.seen), shape)
+        model.suit_user_plugins(s)
         with seeded(seed, "method's layers"):
             self.extend_model(model, s, self.options)
         model.backbone.meter = self._meter

@@ -21,6 +21,7 @@ def make_method(
     chooser, part = registry.find("selector", settings.selector), registry.method_of(settings)
     chooser_kind: Any = chooser.load(Selector)
     options, rng = chooser.options_for(settings), generator(settings.seed, "memory")
+    stepper.model.suit_user_plugins(settings)
     with seeded(settings.seed, "method's layers"):
         declared = part.load(Method)
         declared.extend_model(stepper.model, settings, part.options_for(settings))

@@ -1,4 +1,4 @@
-"""Make the backbone that a run's settings name."""
+"""Build the backbone that a run's settings name."""
 
 from typing import Any
 
@@ -8,45 +8,48 @@ from replaybench.models.slim import DropoutSeeds, SlimResNet
 from replaybench.models.zoo import Timm, loading, timm_model
 from replaybench.plugins import registry
 from replaybench.settings import Settings, sizes
+from replaybench.util.randomness import generator
 
 Shape = dict[str, Any]
-"""What the settings do not say of a backbone. With it, one is rebuilt with nothing fetched."""
+"""A backbone's dimensions, where the settings do not give them. It is saved with the weights."""
 
 
-def build_backbone(
-    settings: Settings, shape: Shape | None, dropout_seeds: DropoutSeeds
-) -> tuple[Backbone, Shape]:
+def build_backbone(settings: Settings, shape: Shape | None) -> tuple[Backbone, Shape]:
+    """Return the backbone and its shape. Given a `shape`, nothing is downloaded or loaded."""
     name, side, weights = settings.backbone, settings.side, settings.backbone_weights
-    fetch = shape is None and settings.pretrained
+    load_weights = shape is None and settings.pretrained
     if name in sizes.RESNETS:
         return ResNet(sizes.RESNETS[name], side), {}
     if name == "slim_resnet":
-        return SlimResNet(dropout_seeds), {}
+        seed = int(generator(settings.seed, "dropout").integers(2**62))
+        return SlimResNet(DropoutSeeds(seed)), {}
     if name == sizes.CACHED:
         assert shape is not None
         return Cached(shape["dimension"]), shape
-    if part := registry.every("backbone").get(name):
-        own = part.load(Backbone)(side, part.options_for(settings))
-        allow_single_values(own)
-        return own, {}
+    if plugin := registry.every("backbone").get(name):
+        backbone = plugin.load(Backbone)(side, plugin.options_for(settings))
+        allow_single_values(backbone)
+        return backbone, {}
     if name == sizes.FLATTEN:
         return Flatten(side), {}
-    if sizes.is_vit(name):
-        with loading("backbone", name, weights):
-            return _transformer(settings, shape, fetch)
     with loading("backbone", name, weights):
-        return Timm(timm_model("backbone", name, side, weights, fetch), name, side), {}
+        if sizes.is_vit(name):
+            return _transformer(settings, shape, load_weights)
+        return Timm(timm_model("backbone", name, side, weights, load_weights), name, side), {}
 
 
-def _transformer(s: Settings, shape: Shape | None, fetch: bool) -> tuple[Backbone, Shape]:
+def _transformer(s: Settings, shape: Shape | None, load_weights: bool) -> tuple[Backbone, Shape]:
     from replaybench.models.hub import Checkpoint  # these import timm, which takes seconds
     from replaybench.models.prompts import Prompted
     from replaybench.models.vit import ViT
 
     checkpoint = Checkpoint(s.backbone, s.backbone_weights)
-    size = sizes.ViTSize(**shape) if shape else sizes.VITS.get(s.backbone) or checkpoint.size()
+    if shape:
+        size = sizes.ViTSize(**shape)
+    else:
+        size = sizes.VITS.get(s.backbone) or checkpoint.size()
     vit = ViT(size, s.side, s.pooling, s.decoder)
-    if fetch and sizes.from_hub(s.backbone):
+    if load_weights and sizes.from_hub(s.backbone):
         checkpoint.fill(vit)
     if s.prompt_pool:
         return Prompted(vit, s.prompt_pool, s.prompt_length, s.prompt_count), size._asdict()

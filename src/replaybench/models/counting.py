@@ -1,4 +1,4 @@
-"""Count the multiply-adds of whatever really runs."""
+"""Count the multiply-adds of the operators that really run."""
 
 import contextlib
 from collections.abc import Iterator
@@ -17,8 +17,11 @@ WITH_A_VECTOR = torch.ops.aten.mv, torch.ops.aten.addmv, torch.ops.aten.dot, tor
 
 
 class Counter(TorchDispatchMode):
-    """Adds to `meter.measured`. As in `passes`, what a backward pass can follow counts three times,
-    and the backward pass itself does not count."""
+    """A context in which every product, convolution and attention adds to `meter.measured`.
+
+    An operator that a backward pass can follow counts three times. The backward pass itself is not
+    counted.
+    """
 
     active: "Counter | None" = None
 
@@ -27,7 +30,8 @@ class Counter(TorchDispatchMode):
         self.meter = meter
 
     def __enter__(self) -> Any:
-        self._outer, Counter.active = Counter.active, self
+        self._outer = Counter.active
+        Counter.active = self
         return super().__enter__()
 
     def __exit__(self, *error: Any) -> None:
@@ -35,7 +39,8 @@ class Counter(TorchDispatchMode):
         super().__exit__(*error)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        operator, output = func._overloadpacket, func(*args, **(kwargs or {}))
+        operator = func._overloadpacket
+        output = func(*args, **(kwargs or {}))
         if operator is CPU_ATTENTION:
             self.add(sdpa_flop_count(*(each.shape for each in args[:3])) // 2, *args)
         elif operator in DISTANCES:
@@ -47,7 +52,9 @@ class Counter(TorchDispatchMode):
         return output
 
     def add(self, multiply_adds: int, *inputs: Any) -> None:
-        if torch._C._current_graph_task_id() == -1:
+        """Count an operator on these inputs, unless it is part of a backward pass."""
+        in_backward_pass = torch._C._current_graph_task_id() != -1
+        if not in_backward_pass:
             learns = any(isinstance(each, Tensor) and each.requires_grad for each in inputs)
             self.meter.measured += multiply_adds * (3 if learns and torch.is_grad_enabled() else 1)
 
@@ -64,9 +71,3 @@ def uncounted() -> Iterator[None]:
         yield
     finally:
         counter.__enter__()
-
-
-def count_convolution(output: Tensor, x: Tensor, weight: Tensor) -> None:
-    """For our kernels, which PyTorch does not see."""
-    if Counter.active:
-        Counter.active.add(output.numel() * weight[0].numel(), x, weight)

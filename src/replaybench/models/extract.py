@@ -1,4 +1,4 @@
-"""Encode a store's images, in bounded memory, going on from wherever it was stopped."""
+"""Store a frozen encoder's features of a dataset, in bounded memory, and resumably."""
 
 import logging
 import os
@@ -19,21 +19,24 @@ log = logging.getLogger(__name__)
 SAVE_SECONDS = 30
 
 
-class Chosen:
-    """Some rows of a store's training images followed by its test images."""
+class ImageSubset:
+    """The first images of each class, indexed like one array of training and then test images.
+
+    It includes the images that a validation run with the same limits would use.
+    """
 
     def __init__(
-        self, store: DatasetCache, train_per_class: int | None, test_per_class: int | None
+        self, cache: DatasetCache, train_per_class: int | None, test_per_class: int | None
     ):
-        self.train, self.test = store.images["train"], store.images["test"]
-        labels = np.arange(len(store.class_names))
-        rows = [
-            np.union1d(own[:train_per_class], _for_validation(own, store, train_per_class))
-            for own in by_label(store.labels["train"], labels)
-        ]
-        rows += [
-            len(self.train) + own[:test_per_class] for own in by_label(store.labels["test"], labels)
-        ]
+        self.train, self.test = cache.images["train"], cache.images["test"]
+        labels = np.arange(len(cache.class_names))
+        rows = []
+        for ids in by_label(cache.labels["train"], labels):
+            validation = held_out(ids, cache.held)
+            training = np.setdiff1d(ids, validation)[:train_per_class]
+            rows.append(np.union1d(ids[:train_per_class], np.union1d(validation, training)))
+        for ids in by_label(cache.labels["test"], labels):
+            rows.append(len(self.train) + ids[:test_per_class])
         self.rows = np.concatenate(rows)
 
     def __len__(self) -> int:
@@ -46,13 +49,14 @@ class Chosen:
         )
 
 
-def _for_validation(rows: np.ndarray, store: DatasetCache, most: int | None) -> np.ndarray:
-    held = held_out(rows, store.held)
-    return np.union1d(held, np.setdiff1d(rows, held)[:most])
+def extract(
+    images: np.ndarray | ImageSubset, encoder: Encoder, target: Path, partial: Path
+) -> None:
+    """Encode the images into the folder `target`, as features.npy and features.json.
 
-
-def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial: Path) -> None:
-    """`partial` holds the unfinished work; its features.json counts the rows that are safe."""
+    Until it is complete the work lies in `partial`, whose features.json counts the rows that are on
+    disk. A later call resumes from there.
+    """
     array, listing = partial / "features.npy", partial / "features.json"
     about: dict[str, Any] = {
         "format": FORMAT,
@@ -73,7 +77,7 @@ def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial
     about |= earlier
     partial.mkdir(parents=True, exist_ok=True)
     rows, count = np.arange(len(images)), len(images)
-    if isinstance(images, Chosen):  # the other rows stay 0
+    if isinstance(images, ImageSubset):  # the other rows stay 0
         rows, count = images.rows, len(images.train) + len(images.test)
     shape = count, encoder(images[:1]).shape[1]
     vectors = np.lib.format.open_memmap(array, "r+" if earlier else "w+", np.float32, shape)
@@ -84,9 +88,11 @@ def extract(images: np.ndarray | Chosen, encoder: Encoder, target: Path, partial
     for start in range(about["rows"], len(images), encoder.batch):
         end = min(start + encoder.batch, len(images))
         vectors[rows[start:end]] = encoder(images[start:end])
-        if (clock := time.monotonic()) - saved >= SAVE_SECONDS or end == len(images):
+        now = time.monotonic()
+        if now - saved >= SAVE_SECONDS or end == len(images):
             vectors.flush()
-            seconds, saved = round(about["seconds"] + clock - saved, 3), clock
+            seconds = round(about["seconds"] + now - saved, 3)
+            saved = now
             about |= {"rows": end, "seconds": seconds, "device": encoder.device.type}
             write_json(listing, about)
             log.info("%s: encoded %d of %d images", target.name, end, len(images))

@@ -18,7 +18,7 @@ from replaybench.settings.sizes import VITS, ViTSize
 
 log = logging.getLogger(__name__)
 KINDS = ("vit", "vit_mae", "dinov2")
-FIRST = "embeddings.cls_token"
+CLASS_TOKEN = "embeddings.cls_token"
 UNUSED = "pooler.", "classifier.", "decoder.", "embeddings.mask_token"
 RENAMED = {  # theirs, as patterns, to ours; applied in order
     r"^(vit|dinov2)\.": "",
@@ -50,7 +50,7 @@ class Checkpoint:
         self.name, self.weights = name, weights
 
     def size(self) -> ViTSize:
-        """Return the model's dimensions. One without a decoder gets those of ViT-B's."""
+        """Return the model's dimensions. One without a decoder gets those of ViT-B's decoder."""
         config = json.loads(hub_file(self.name, self.weights, "config.json").read_bytes())
         base = VITS["vit_base"]
         kind, width = config.get("model_type"), config.get("hidden_size")
@@ -77,7 +77,7 @@ class Checkpoint:
             with contextlib.suppress(EntryNotFoundError):
                 hub_file(self.name, None, "preprocessor_config.json")
         theirs = read_tensors(self.weights or hub_file(self.name, None, "model.safetensors"))
-        prefixes = {key.partition(FIRST)[0] for key in theirs if FIRST in key}
+        prefixes = {key.partition(CLASS_TOKEN)[0] for key in theirs if CLASS_TOKEN in key}
         if len(prefixes) > 1:
             raise ValueError(f"it holds several models, under {' and '.join(sorted(prefixes))}")
         prefix = re.sub(r"(vit|dinov2)\.$", "", min(prefixes, default=""))
@@ -88,17 +88,15 @@ class Checkpoint:
         if vit.decoder and not any(key.startswith("decoder.") for key in found):
             log.warning("%s has no decoder, so a new one is trained from scratch", self.name)
             found |= {key: value for key, value in wanted.items() if key.startswith("decoder.")}
-        require_match(
-            [key for key in wanted if key not in found],
-            sorted(found.keys() - wanted.keys()),
-            UNUSED,
-        )
+        missing = [key for key in wanted if key not in found]
+        require_match(missing, sorted(found.keys() - wanted.keys()), UNUSED)
         for key, tensor in wanted.items():
             value = _resized(found[key], vit.across) if "positions" in key else found[key]
             tensor.copy_(value.reshape(tensor.shape))
 
 
 def _translate(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Rename a state dict's keys to ours, and join each attention's query, key and value."""
     ours = {}
     for key, tensor in theirs.items():
         for pattern, replacement in RENAMED.items():
@@ -111,6 +109,7 @@ def _translate(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _resized(positions: Tensor, across: int) -> Tensor:
+    """Interpolate position embeddings to a grid of `across` x `across` patches."""
     first, grid = positions.flatten(0, -2).float().tensor_split([1])
     before = math.isqrt(len(grid))
     grid = functional.interpolate(grid.T.reshape(1, -1, before, before), across, mode="bicubic")

@@ -1,4 +1,4 @@
-"""The arithmetic that a network runs in."""
+"""Choose and set the floating-point precision of a network."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,14 +10,14 @@ from replaybench.settings import sizes
 
 
 def has_bf16_units(device: str) -> bool:
-    """Without them PyTorch still computes in bf16, but about ten times slower than in float32."""
+    """Return whether the device has bf16 hardware. Emulation is ten times slower than float32."""
     if device == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()
 
 
 def chosen_precision(asked: str, network: str, device: str) -> str:
-    """`auto` is bf16 where the device has units for it and the network is wide enough to gain."""
+    """Resolve `auto`: bf16 if the device supports it and the network is wide enough to gain."""
     if asked != "auto":
         return asked
     return "bf16" if network not in sizes.NARROW and has_bf16_units(device) else "fp32"
@@ -25,7 +25,7 @@ def chosen_precision(asked: str, network: str, device: str) -> str:
 
 @contextlib.contextmanager
 def gpu_arithmetic(precision: str) -> Iterator[None]:
-    """Repeatable kernels, with TF32 unless `precision` is fp32. PyTorch's flags are put back."""
+    """Within this context, use deterministic cuDNN kernels, and TF32 unless `precision` is fp32."""
     cudnn: Any = torch.backends.cudnn
     matmul = torch.backends.cuda.matmul
     flags = cudnn.deterministic, cudnn.benchmark

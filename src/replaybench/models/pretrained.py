@@ -1,4 +1,4 @@
-"""Where the weights of a pretrained model lie, once they have been downloaded."""
+"""Locate a pretrained model's downloaded files."""
 
 import contextlib
 from collections.abc import Iterator
@@ -34,7 +34,8 @@ def offline_if_cached(name: str) -> Iterator[None]:
         return
     from huggingface_hub import constants
 
-    before, constants.HF_HUB_OFFLINE = constants.HF_HUB_OFFLINE, True
+    before = constants.HF_HUB_OFFLINE
+    constants.HF_HUB_OFFLINE = True
     try:
         yield
     finally:
@@ -42,7 +43,7 @@ def offline_if_cached(name: str) -> Iterator[None]:
 
 
 def revision(name: str) -> str | None:
-    """The hub's commit; for torchvision's encoder, the file's name, which holds its hash."""
+    """Return a cached model's commit on the hub or, for torchvision, its file's hashed name."""
     if name == TORCHVISION_ENCODER:
         return _torchvision_file().stem
     folder = snapshot(name)
@@ -50,7 +51,7 @@ def revision(name: str) -> str | None:
 
 
 def cached_files(name: str) -> dict[str, Path | bytes]:
-    """The model's files, by their paths below a folder that holds HF_HOME and TORCH_HOME."""
+    """Return a model's cached files, by their paths below a parent of HF_HOME and TORCH_HOME."""
     if name == TORCHVISION_ENCODER:
         file = _torchvision_file()
         return {f"torch/hub/checkpoints/{file.name}": file}

@@ -1,4 +1,7 @@
-"""L2P's pool of prompts before a frozen transformer (Wang et al., arXiv 2112.08654)."""
+"""A pool of learned prompts for a frozen transformer (Wang et al., arXiv 2112.08654).
+
+Any method can train it, through the settings `prompt_pool`, `prompt_length` and `prompt_count`.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -9,22 +12,32 @@ from replaybench.models.vit import ViT
 
 
 class Prompted(Backbone):
-    """The feature is the mean output at the prompts whose keys are nearest the image's query."""
+    """A frozen ViT with `pool` prompts of `length` tokens each, of which an image gets `count`."""
 
     executions = ("eager", "compiled", "captured")
 
     def __init__(self, vit: ViT, pool: int, length: int, count: int):
         super().__init__()
-        self.vit, self.count, self.dimension = vit.requires_grad_(False), count, vit.dimension
+        self.vit = vit.requires_grad_(False)
+        self.count, self.dimension = count, vit.dimension
         self.prompts = nn.Parameter(2 * torch.rand(pool, length, vit.dimension) - 1)
         self.keys = nn.Parameter(2 * torch.rand(pool, vit.dimension) - 1)
 
+    def pretrained_network(self) -> nn.Module:
+        """Return the transformer without the prompts."""
+        return self.vit
+
     def forward(self, x: Tensor, with_cosines: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+        """Return features [n, d]: the mean output at the prompts whose keys best match the image.
+
+        With `with_cosines`, also return the cosines [n, count] between each image's query (its
+        class token without prompts) and the chosen keys.
+        """
         with torch.no_grad():
             queries = self.vit.encode(x)[:, 0]
         cosines = functional.normalize(queries) @ functional.normalize(self.keys).T
         chosen = cosines.topk(self.count).indices
-        if self.training:  # a batch shares its favourites; in testing, each image keeps its own
+        if self.training:  # the batch votes on one set of prompts; in testing, each image chooses
             votes = torch.zeros_like(cosines).scatter(1, chosen, 1).sum(0)
             chosen = votes.argsort(descending=True, stable=True)[: self.count].expand_as(chosen)
         prompts = self.prompts[chosen].flatten(1, 2)

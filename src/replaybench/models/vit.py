@@ -8,13 +8,16 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from replaybench.models.backbone import Backbone
-from replaybench.models.products import wide_products
+from replaybench.models.onednn import onednn_linear
 from replaybench.models.zoo import require_whole_patches
 from replaybench.settings.sizes import ViTSize
 
 
 def sine_positions(across: int, width: int) -> Tensor:
-    """[1 + across^2, width]: zeros for the class token, then waves of each column and row."""
+    """Return fixed 2-D sine and cosine position embeddings, [1 + across^2, width].
+
+    `across` is the number of patches in a row. The first row, for the class token, is zero.
+    """
     rates = 10_000 ** -(torch.arange(width // 4) / (width // 4))
     rows, columns = torch.cartesian_prod(torch.arange(across), torch.arange(across)).T
     angles = [place[:, None] * rates for place in (columns, rows)]
@@ -23,12 +26,16 @@ def sine_positions(across: int, width: int) -> Tensor:
 
 
 def pick(tokens: Tensor, places: Tensor) -> Tensor:
-    """tokens [n, N, d] at places [n, k]."""
+    """Select tokens [n, k, d] from `tokens` [n, N, d] by their indices `places` [n, k]."""
     return tokens.gather(1, places[..., None].expand(-1, -1, tokens.shape[-1]))
 
 
 class Stack(nn.Module):
-    """Pre-norm blocks and a last LayerNorm, with a token and positions for their input."""
+    """Pre-norm transformer blocks and a last LayerNorm.
+
+    It also holds `positions` and one learned `token`: the encoder's class token, or the decoder's
+    mask token. The caller adds them to the input.
+    """
 
     positions: Tensor
     compiled = False
@@ -48,14 +55,17 @@ class Stack(nn.Module):
             self.register_buffer("positions", sine_positions(across, width))
 
     def forward(self, tokens: Tensor) -> Tensor:
+        """Transform tokens [n, N, width]."""
         if tokens.is_cpu and torch.is_autocast_enabled("cpu") and torch.is_grad_enabled():
             with sdpa_kernel(SDPBackend.MATH):  # the fused backward pass is slow in bf16 on a CPU
                 return self.norm(self.blocks(tokens))
-        with wide_products(self.compiled, tokens.shape[-1]):
+        with onednn_linear(self.compiled, tokens.shape[-1]):
             return self.norm(self.blocks(tokens))
 
 
 class Decoder(nn.Module):
+    """The masked autoencoder's decoder, which predicts the pixels of hidden patches."""
+
     def __init__(self, size: ViTSize, across: int):
         super().__init__()
         width = size.decoder_width
@@ -65,17 +75,24 @@ class Decoder(nn.Module):
         self.pixels = nn.Linear(width, 3 * size.patch**2)
 
     def forward(self, encoded: Tensor, hidden: Tensor, visible: Tensor) -> Tensor:
-        """The hidden patches' pixels. Attention ignores order, so the gaps simply go last."""
+        """Return the hidden patches' pixels, [n, H, patch * patch * 3].
+
+        `encoded` [n, 1 + V, d] is the encoder's output. `hidden` [n, H] and `visible` [n, V] index
+        patches. Attention ignores order, so the mask tokens simply go last.
+        """
         first, places = self.stack.positions.tensor_split([1])
-        known = self.embed(encoded) + torch.cat(
-            [first.expand(len(encoded), 1, -1), places[visible]], 1
-        )
+        known = self.embed(encoded)
+        known = known + torch.cat([first.expand(len(encoded), 1, -1), places[visible]], 1)
         tokens = self.stack(torch.cat([known, self.stack.token + places[hidden]], 1))
         return self.pixels(tokens[:, known.shape[1] :])
 
 
 class ViT(Backbone):
-    """The feature is the class token's output or, if `pooling` is "patches", the others' mean."""
+    """A vision transformer, with or without a decoder.
+
+    Its feature is the class token's output or, if `pooling` is "patches", the mean of the patches'
+    outputs.
+    """
 
     executions = ("eager", "compiled", "captured")
 
@@ -93,27 +110,31 @@ class ViT(Backbone):
                 nn.init.zeros_(layer.bias)
 
     def patches(self, x: Tensor) -> Tensor:
-        """[n, N, patch * patch * 3], row by row."""
+        """Cut images into N patches, row by row: [n, N, patch * patch * 3]."""
         grid = self.across, self.size.patch
-        return (
-            x.movedim(1, -1).reshape(-1, *grid, *grid, 3).transpose(2, 3).flatten(3).flatten(1, 2)
-        )
+        by_patch = x.movedim(1, -1).reshape(-1, *grid, *grid, 3).transpose(2, 3)
+        return by_patch.flatten(3).flatten(1, 2)
 
     def encode(
         self, x: Tensor, visible: Tensor | None = None, prompts: Tensor | None = None
     ) -> Tensor:
-        """The outputs at the class token, then at any prompts, then at the (visible) patches."""
+        """Return the output tokens [n, 1 + P + V, d]: the class token, the prompts, the patches.
+
+        `visible` [n, V] indexes the patches to keep, by default all. `prompts` is [n, P, d].
+        """
         first, places = self.stack.positions.tensor_split([1])
         patches = self.patches(x)
         if visible is not None:
             patches, places = pick(patches, visible), places[visible]
-        lead = [self.stack.token.expand(len(x), 1, -1), *([] if prompts is None else [prompts])]
+        lead = [self.stack.token.expand(len(x), 1, -1)]
+        if prompts is not None:
+            lead.append(prompts)
         return self.stack(torch.cat([torch.cat(lead, 1) + first, self.embed(patches) + places], 1))
 
     def forward(
         self, x: Tensor, visible: Tensor | None = None, hidden: Tensor | None = None
     ) -> Tensor:
-        """Features; or, given which patches are visible and hidden, the hidden ones' pixels."""
+        """Return features [n, d] or, given `visible` and `hidden`, the hidden patches' pixels."""
         tokens = self.encode(x, visible)
         if visible is None:
             return tokens[:, 1:].mean(1) if self.pooling == "patches" else tokens[:, 0]
@@ -122,6 +143,7 @@ class ViT(Backbone):
         return self.decoder(tokens, hidden, visible)
 
     def depth_below_head(self, parameter: str) -> int:
+        """Return 1 for the last block's parameters, 2 for the block before, and so on."""
         if parameter.startswith("stack.blocks."):
             return self.size.blocks - int(parameter.split(".")[2])
         if parameter.startswith(("embed.", "stack.token", "stack.positions")):

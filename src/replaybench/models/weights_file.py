@@ -1,5 +1,6 @@
-"""Hold a user's file of weights to the model that it is meant for, in both directions."""
+"""Read a user's weights file, and check that no tensor of it or of the model is left out."""
 
+import collections
 import contextlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -9,11 +10,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-COUNTER = "num_batches_tracked"
-
 
 def read_tensors(file: str | Path) -> dict[str, Tensor]:
-    """Nested dictionaries, as a trainer's checkpoint has them, become prefixes."""
+    """Read a safetensors or PyTorch file. The keys of nested dictionaries are joined by dots."""
     if Path(file).suffix == ".safetensors":
         return safetensors.torch.load_file(file)
     return dict(_flat(torch.load(file, "cpu", weights_only=True), ""))
@@ -28,12 +27,14 @@ def _flat(value: Any, name: str) -> Iterator[tuple[str, Tensor]]:
 
 
 def without_prefix(found: dict[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
-    """The part of a file that has the model's keys. Of two such, neither is taken."""
-    counts: dict[str, int] = {}
+    """Strip the prefix, such as "module.", under which a file has the `wanted` keys.
+
+    Tensors outside that prefix are dropped. Two prefixes that match about equally are an error.
+    """
+    counts = collections.Counter[str]()
     for key in found:
-        starts = (place + 1 for place, letter in enumerate(key) if letter == ".")
-        for start in (start for start in (0, *starts) if key[start:] in wanted):
-            counts[key[:start]] = counts.get(key[:start], 0) + 1
+        after_dots = [place + 1 for place, letter in enumerate(key) if letter == "."]
+        counts.update(key[:start] for start in (0, *after_dots) if key[start:] in wanted)
     prefixes = [prefix for prefix, count in counts.items() if count > 0.9 * max(counts.values())]
     if len(prefixes) > 1:
         named = " and ".join(f"'{prefix}'" for prefix in sorted(prefixes)[:3])
@@ -43,8 +44,8 @@ def without_prefix(found: dict[str, Tensor], wanted: Collection[str]) -> dict[st
 
 
 def require_match(missing: Iterable[str], unused: Iterable[str], heads: tuple[str, ...]) -> None:
-    """`heads` start the keys of layers above the features, which may be left over."""
-    if lacking := [key for key in missing if not key.endswith(COUNTER)]:
+    """Raise ValueError for any missing key, or unused key that starts with none of `heads`."""
+    if lacking := [key for key in missing if not key.endswith("num_batches_tracked")]:
         raise ValueError(f"the file has no {_some(lacking)}")
     if spare := [key for key in unused if not key.startswith(heads)]:
         raise ValueError(f"the model has no place for the file's {_some(spare)}")
@@ -56,7 +57,10 @@ def _some(keys: list[str]) -> str:
 
 @contextlib.contextmanager
 def matching(heads: tuple[str, ...]) -> Iterator[None]:
-    """timm loads leniently, after renaming and resizing. This looks at what was left out."""
+    """Within this context, check every `load_state_dict` with `require_match`.
+
+    timm renames and resizes tensors and then loads them leniently, and has no hook in between.
+    """
     load = nn.Module.load_state_dict
 
     def checked(module: nn.Module, weights: Any, strict: bool = True, **more: Any) -> Any:

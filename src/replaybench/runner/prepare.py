@@ -133,7 +133,7 @@ def ensure_features(project: Project, run: Run) -> Path:
 
 def _extract(project: Project, run: Run, folder: Path) -> None:
     from replaybench.models.encoders import Encoder
-    from replaybench.models.extract import Chosen, extract
+    from replaybench.models.extract import ImageSubset, extract
     from replaybench.runner.devices import choose_device, keep_freed_memory
 
     keep_freed_memory()
@@ -150,6 +150,6 @@ def _extract(project: Project, run: Run, folder: Path) -> None:
             crop=s.encoder_crop,
         )
     store = DatasetCache(ensure_cache(project, run.source))
-    chosen = Chosen(store, s.train_per_class, s.test_per_class) if s.backbone == CACHED else None
+    chosen = ImageSubset(store, s.train_per_class, s.test_per_class) if s.backbone == CACHED else None
     images = chosen or store.images["train"]
     extract(images, encoder, folder, project.work / "features" / folder.name)

@@ -1,4 +1,4 @@
-"""Make the stream for a dataset, scenario and seed. It never depends on the method."""
+"""Build the stream for a dataset, scenario and seed. It never depends on the method."""
 
 from collections.abc import Mapping, Sequence
 
@@ -20,11 +20,23 @@ def build_stream(
     times: Mapping[str, np.ndarray] | None = None,
     held: np.ndarray | None = None,
 ) -> Stream:
+    """Choose a run's training and scored samples, and let its scenario order them.
+
+    Args:
+        settings: The run's settings.
+        train_labels: The dataset's label of each training image.
+        test_labels: The dataset's label of each test image.
+        times: Each image's time or domain, under "train" and "test", if the dataset has them.
+        held: Which training images are held out for validation, if the dataset fixes that.
+    """
     order = _class_order(settings, int(train_labels.max()) + 1)
     ranks = np.argsort(order)
+
+    # Choose each class's samples. `split` and `truth` belong to the images that are scored.
     classes = by_label(train_labels, order)
     if settings.split == "validation":
-        split, truth, scored = "train", train_labels, [held_out(ids, held) for ids in classes]
+        split, truth = "train", train_labels
+        scored = [held_out(ids, held) for ids in classes]
         classes = [np.setdiff1d(ids, out) for ids, out in zip(classes, scored, strict=True)]
         if not all(map(len, (*classes, *scored))):
             raise ReplaybenchError(
@@ -38,25 +50,30 @@ def build_stream(
     classes = [ids[: settings.train_per_class] for ids in classes]
     classes = _unbalance(classes, order, settings.imbalance)[: settings.classes]
 
-    part = registry.find("scenario", settings.scenario)
-    if REPEATS in part.about.provides:
-        tasks, counts = np.arange(settings.tasks), {split: len(truth), "train": len(train_labels)}
+    plugin = registry.find("scenario", settings.scenario)
+    if REPEATS in plugin.about.provides:  # in task t, image i has the id t * count + i
+        tasks = np.arange(settings.tasks)
+        counts = {split: len(truth), "train": len(train_labels)}
         classes = [np.add.outer(tasks * counts["train"], ids).ravel() for ids in classes]
         scored_ids = np.add.outer(tasks * counts[split], scored_ids).ravel()
         times = {key: tasks.repeat(count) for key, count in counts.items()}
         train_labels, truth = np.tile(train_labels, len(tasks)), np.tile(truth, len(tasks))
     scored_labels = ranks[truth[scored_ids]]
-    scenario: Scenario = part.load(Scenario)(
-        settings, part.options_for(settings), times["train"] if times else None
-    )
-    if not isinstance(whole := scenario.arrange(classes), Arrangement):
-        whole = _from_segments(whole, classes, part)
+
+    # Order them, cut the stream short if asked to, and set apart those without labels.
+    scenario = _scenario(plugin, settings, times["train"] if times else None)
+    whole = scenario.arrange(classes)
+    if not isinstance(whole, Arrangement):
+        whole = _from_segments(whole, classes, plugin)
     ids, ends = _shorten(whole, settings)
     labels = ranks[train_labels[ids]]
-    shown = _labelled(labels, ends, settings)
-    hidden, hidden_ends = ids[~shown], np.cumsum(~shown)[ends - 1]
-    ids, labels, ends = ids[shown], labels[shown], ends - hidden_ends
+    labelled = _labelled(labels, ends, settings)
+    unlabelled_ids = ids[~labelled]
+    unlabelled_ends = np.cumsum(~labelled)[ends - 1]
+    ids, labels = ids[labelled], labels[labelled]
+    ends = ends - unlabelled_ends
 
+    # A scored image belongs to the task of its class or, if tasks are spans of time, of its time.
     if whole.last_times is None:
         starts = np.full(whole.class_tasks.max() + 1, len(ids))
         np.minimum.at(starts, whole.class_tasks[labels], np.arange(len(ids)))
@@ -82,42 +99,50 @@ def build_stream(
         scored_ids=scored_ids,
         scored_labels=scored_labels,
         scored_tasks=scored_tasks,
-        unlabelled_ids=hidden,
-        unlabelled_ends=hidden_ends,
+        unlabelled_ids=unlabelled_ids,
+        unlabelled_ends=unlabelled_ends,
     )
 
 
 def pixel_sources(settings: Settings) -> np.ndarray | None:
-    """[tasks, pixels], if the scenario shows every image anew in each task."""
-    part = registry.find("scenario", settings.scenario)
-    if REPEATS not in part.about.provides:
+    """Return each task's rearrangement of pixels, [tasks, pixels], if tasks repeat the images."""
+    plugin = registry.find("scenario", settings.scenario)
+    if REPEATS not in plugin.about.provides:
         return None
-    scenario: Scenario = part.load(Scenario)(settings, part.options_for(settings), None)
+    scenario = _scenario(plugin, settings, None)
     scenario.rng = generator(settings.seed, "pixels")
     return np.stack([scenario.pixel_sources(settings.image_size) for _ in range(settings.tasks)])
 
 
+def _scenario(plugin: registry.Plugin, settings: Settings, times: np.ndarray | None) -> Scenario:
+    return plugin.load(Scenario)(settings, plugin.options_for(settings), times)
+
+
 def _from_segments(
-    segments: Sequence[np.ndarray], classes: list[np.ndarray], part: registry.Plugin
+    segments: Sequence[np.ndarray], classes: list[np.ndarray], plugin: registry.Plugin
 ) -> Arrangement:
-    """A class is scored with those that first come in the same segment."""
+    """Check a scenario's list of segments. Classes that first appear together form a task."""
     ranks = {int(row): rank for rank, rows in enumerate(classes) for row in rows}
     try:
         labels = [[ranks[row] for row in np.asarray(each).tolist()] for each in segments]
     except (KeyError, TypeError):
         labels = []
-    firsts = {rank: n for n, each in reversed(list(enumerate(labels))) for rank in set(each)}
-    if not all(labels) or len(firsts) < len(classes):
+    first_segment: dict[int, int] = {}
+    for number, segment_labels in enumerate(labels):
+        for rank in set(segment_labels):
+            first_segment.setdefault(rank, number)
+    if not all(labels) or len(first_segment) < len(classes):
         raise ReplaybenchError(
-            f"{part.name}'s `arrange` must return a list of segments, each an array of the ids "
+            f"{plugin.name}'s `arrange` must return a list of segments, each an array of the ids "
             "that it was given. None may be empty, and every class must come."
         )
-    tasks = np.array([firsts[rank] for rank in range(len(classes))])
-    apart = sum(len(set(each)) for each in labels) == len(classes) and (np.diff(tasks) >= 0).all()
-    if BOUNDARIES in part.about.provides and not apart:
+    tasks = np.array([first_segment[rank] for rank in range(len(classes))])
+    disjoint = sum(len(set(each)) for each in labels) == len(classes)
+    in_order = (np.diff(tasks) >= 0).all()
+    if BOUNDARIES in plugin.about.provides and not (disjoint and in_order):
         raise ReplaybenchError(
-            f"{part.name} says that it provides task boundaries, so each segment must have its own "
-            "classes, in the order given."
+            f"{plugin.name} says that it provides task boundaries, so each segment must have its "
+            "own classes, in the order given."
         )
     ends = np.cumsum([len(each) for each in labels])
     return Arrangement(np.concatenate(segments), ends, np.unique(tasks, return_inverse=True)[1])
@@ -133,19 +158,20 @@ def _class_order(settings: Settings, classes: int) -> np.ndarray:
 
 
 def _labelled(labels: np.ndarray, ends: np.ndarray, settings: Settings) -> np.ndarray:
-    """A mask: in each segment, a random share of each class, and at least one of it."""
+    """Mark the samples that keep their label: in each segment, `label_rate` of each class."""
     if settings.label_rate == 1:
         return np.ones(len(labels), bool)
-    rng, shown = generator(settings.seed, "labelled"), np.zeros(len(labels), bool)
+    rng = generator(settings.seed, "labelled")
+    labelled = np.zeros(len(labels), bool)
     for start, end in zip([0, *ends[:-1]], ends, strict=True):
         for rows in by_label(labels[start:end], np.unique(labels[start:end])):
             count = max(1, int(len(rows) * settings.label_rate + 1e-9))
-            shown[start + rng.choice(rows, count, replace=False)] = True
-    return shown
+            labelled[start + rng.choice(rows, count, replace=False)] = True
+    return labelled
 
 
 def _unbalance(classes: list[np.ndarray], order: np.ndarray, ratio: float) -> list[np.ndarray]:
-    """Sizes fall geometrically to `ratio`. Which class gets which is the same for every seed."""
+    """Cut the classes to sizes that fall geometrically to `ratio`, alike for every seed."""
     places = np.random.RandomState(0).permutation(len(order))[order] / (len(order) - 1)
     sizes = (
         int(len(ids) * ratio**place + 1e-9) for ids, place in zip(classes, places, strict=True)
@@ -155,7 +181,8 @@ def _unbalance(classes: list[np.ndarray], order: np.ndarray, ratio: float) -> li
 
 def _mislabel(labels: np.ndarray, class_tasks: np.ndarray, settings: Settings) -> np.ndarray:
     """Redraw a share of each task's labels among its classes, the true one included."""
-    rng, observed = generator(settings.seed, "label noise"), labels.copy()
+    rng = generator(settings.seed, "label noise")
+    observed = labels.copy()
     for task in np.unique(class_tasks):
         rows = np.flatnonzero(class_tasks[labels] == task)
         rows = rng.choice(rows, round(len(rows) * settings.label_noise), replace=False)
@@ -164,6 +191,7 @@ def _mislabel(labels: np.ndarray, class_tasks: np.ndarray, settings: Settings) -
 
 
 def _shorten(whole: Arrangement, settings: Settings) -> tuple[np.ndarray, np.ndarray]:
+    """Apply `stop_after_task` and `later_fraction`, and return the ids and the segments' ends."""
     first, *later = np.split(whole.ids, whole.ends[:-1])[: settings.stop_after_task]
     tasks = [first, *(ids[: max(1, round(len(ids) * settings.later_fraction))] for ids in later)]
     return np.concatenate(tasks), np.cumsum([len(ids) for ids in tasks])

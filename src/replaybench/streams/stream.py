@@ -1,4 +1,4 @@
-"""A stream: which samples arrive in what order, and what the run is scored on."""
+"""The stream of a run, and the base class of the scenarios that order it."""
 
 import zipfile
 import zlib
@@ -18,28 +18,36 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class Stream:
-    """Labels here are ranks in `class_order`, so a method meets classes in rising order."""
+    """Which training samples arrive in what order, and which samples the run is scored on.
+
+    Labels here are *ranks*: positions in `class_order`. A method thus meets classes in rising
+    order.
+    """
 
     ids: np.ndarray
-    """Rows of the store's training images, in order of arrival. These have labels."""
+    """The labelled training images, as rows of the dataset cache, in order of arrival."""
     labels: np.ndarray
+    """The label of each of `ids`, after any label noise."""
     segment_ends: np.ndarray
-    """Positions at which the method is told that a segment has ended."""
+    """The positions in `ids` at which the method is told that a segment has ended."""
     task_ends: np.ndarray
-    """The same positions. The format has always held them twice."""
+    """The same as `segment_ends`. The stored format has both."""
     class_order: np.ndarray
     """The dataset's label for each rank."""
     class_tasks: np.ndarray
-    """The task in which each rank first comes."""
+    """The task in which each rank first appears."""
     task_starts: np.ndarray
-    """The position of each task's first sample."""
+    """The position in `ids` of each task's first sample."""
     scored_ids: np.ndarray
     """Rows of the test images or, for a validation run, of the training images held out."""
     scored_labels: np.ndarray
+    """The label of each of `scored_ids`."""
     scored_tasks: np.ndarray
+    """The task that each of `scored_ids` is scored with."""
     unlabelled_ids: np.ndarray
     """Further training images, segment after segment. Their labels are nowhere in the stream."""
     unlabelled_ends: np.ndarray
+    """The position in `unlabelled_ids` at which each segment ends."""
 
     @property
     def by_class(self) -> bool:
@@ -47,6 +55,7 @@ class Stream:
         return bool((self.class_tasks[self.scored_labels] == self.scored_tasks).all())
 
     def require_every_class(self, method: str) -> None:
+        """Raise an error, naming `method`, if a class of a task that begins has no image."""
         begun = self.task_starts[self.class_tasks] < len(self.ids)
         absent = np.setdiff1d(np.flatnonzero(begun), self.labels)
         if len(absent):
@@ -56,11 +65,13 @@ class Stream:
             )
 
     def save(self, target: Path, staging: Path | None = None) -> None:
+        """Write the stream atomically, as a compressed .npz file."""
         with replacing(target, staging) as partial, partial.open("wb") as file:
             np.savez_compressed(file, format=FORMAT, **vars(self))
 
     @classmethod
     def load(cls, file: Path) -> "Stream":
+        """Read a stream that `save` wrote, in this or an earlier format."""
         try:
             with np.load(file) as opened:
                 check_format(int(opened["format"]), FORMAT, f"stream {file}")
@@ -76,28 +87,47 @@ class Stream:
 
 @dataclass(frozen=True)
 class Arrangement:
+    """A scenario's order of the training samples, with its division into tasks."""
+
     ids: np.ndarray
+    """The samples, in order of arrival."""
     ends: np.ndarray
+    """The position in `ids` at which each segment ends."""
     class_tasks: np.ndarray
+    """The task in which each class first appears, in the class order."""
     last_times: np.ndarray | None = None
-    """Where tasks are spans of time: when each but the last ends."""
+    """If tasks are spans of time: the time at which each but the last ends."""
 
 
 class Scenario:
-    """Orders the samples of a stream."""
+    """The base class of scenario plugins, which order the samples of a stream.
+
+    Attributes:
+        settings: The run's settings.
+        tasks: The setting `tasks`.
+        options: The plugin's `Options`.
+        times: Each training image's time or domain, if the dataset has them.
+        rng: The random generator to use, seeded by the run.
+    """
 
     separate_classes = False
-    """Each task has its own classes, among which noisy labels are drawn."""
+    """Whether each task has its own classes, among which noisy labels are then drawn."""
 
     def __init__(self, settings: Settings, options: Any, times: np.ndarray | None):
         self.settings, self.tasks, self.options = settings, settings.tasks, options
         self.times, self.rng = times, generator(settings.seed, "order")
 
     def arrange(self, classes: list[np.ndarray]) -> Arrangement | list[np.ndarray]:
-        """`classes` holds each class's sample ids, in the class order. Return each segment's."""
+        """Return each segment's sample ids in order of arrival, or an `Arrangement`.
+
+        Args:
+            classes: An array of sample ids for each class, in the class order.
+        """
         raise NotImplementedError
 
     def pixel_sources(self, side: int) -> np.ndarray:
-        """If images repeat: for each pixel of the next task, its place in the stored image, or -1
-        for black."""
+        """Return the next task's rearrangement of pixels, if every task repeats the images.
+
+        The result is [side * side]: each pixel's index in the stored image, or -1 for black.
+        """
         raise NotImplementedError

@@ -1,11 +1,13 @@
-/* A chain of layers, in one call for each direction. chain.py says where every tensor lies. */
+/* Run a chain of layers (convolution, BatchNorm, shortcut, ReLU) in one call for each direction.
+ * chain.py allocates every tensor and fills in the steps. common.h has the memory layout. */
 #include "common.h"
 
+/* One layer. `Step` in native.py must list the same fields, in the same order. */
 typedef struct {
     const Conv *conv;
     Norm norm;
     const float *x, *weight;
-    float *prepared; /* room for the transformed weights */
+    float *prepared; /* memory for the prepared weights; `is_prepared` if it holds them already */
     idx is_prepared;
     /* Only the backward pass reads the rest. It skips a layer without g, and a gradient without room. */
     float *g, *dz, *dgain, *dbias, *dweight, *dx; /* g is the gradient at y */
@@ -13,7 +15,8 @@ typedef struct {
     idx completes_below;                          /* dx is the whole gradient of the layer before */
 } Step;
 
-/* Where z is not needed again, y may be z. */
+/* Compute each layer's y. If no backward pass follows, y may share z's memory, and in eval mode each
+ * tile is then normalised as soon as it is convolved. */
 void chain_forward(const Step *steps, idx count, float *scratch) {
     for (const Step *s = steps; s < steps + count; s++) {
         const Norm *n = &s->norm;
@@ -28,6 +31,7 @@ void chain_forward(const Step *steps, idx count, float *scratch) {
     }
 }
 
+/* Compute the gradients, from the last layer to the first. */
 void chain_backward(const Step *steps, idx count, float *scratch) {
     for (idx i = count - 1; i >= 0; i--) {
         const Step *s = steps + i;

@@ -1,7 +1,8 @@
-"""Layers of convolution, batch normalisation, shortcut and ReLU, as one autograd operation.
+"""Run a *chain* of layers (convolution, BatchNorm, shortcut, ReLU) as one autograd operation.
 
-Activations stay in the kernels' layout from the first layer to the last. They are numbered: 0 is
-the input, and i + 1 is the output of layer i.
+Activations stay packed in the kernels' layout from the first layer to the last. They are numbered:
+0 is the input, and i + 1 is the output of layer i. Python allocates every tensor and writes its
+address into a `Step` for each layer. One call into `chain.c` then runs all the steps.
 """
 
 import ctypes
@@ -16,12 +17,11 @@ from replaybench.models.counting import Counter, uncounted
 from replaybench.models.kernels import native
 from replaybench.models.kernels.eligibility import is_batched
 from replaybench.models.kernels.library import threaded
-from replaybench.models.kernels.native import floats
-from replaybench.models.kernels.pointers import LAST, at
+from replaybench.models.kernels.native import CHANNELS_LAST, address, floats
 
 
 class Layer(NamedTuple):
-    """relu(norm(conv(source)) + shortcut), where `source` and `shortcut` number activations."""
+    """One layer: relu(norm(conv(source)) + shortcut), where the last two number activations."""
 
     conv: nn.Conv2d
     norm: nn.BatchNorm2d
@@ -35,22 +35,22 @@ def run_chain(x: Tensor, layers: Sequence[Layer], sizes: Sequence[int]) -> Tenso
 
     Args:
         x: Float32 images, [n, channels, height, width].
-        layers: Unchanged PyTorch layers: see `untouched.py`. No later layer reads what a
-            layer adds as its shortcut.
-        sizes: The batch is cut into runs of these sizes, and each has its own statistics.
+        layers: Layers that pass the checks of `eligibility.py`. Once an activation has been added
+            as a shortcut, no later layer may read it.
+        sizes: Cuts the batch into groups, each of which has its own BatchNorm statistics.
     """
     if sum(sizes) != len(x):
         raise ValueError(f"groups of {sizes} do not make {len(x)} images")
-    parameters: list[Tensor] = []
+    parameters: list[Tensor] = []  # three for each layer
     for conv, norm, *_ in layers:
-        parameters += conv.weight.contiguous(memory_format=LAST), norm.weight, norm.bias
+        parameters += conv.weight.contiguous(memory_format=CHANNELS_LAST), norm.weight, norm.bias
     work = _Pass(x, layers, sizes, parameters)
     with uncounted():  # the pass has counted its own cost
         return _Chain.apply(work, x, *parameters)
 
 
 class _Saved(NamedTuple):
-    """What a layer's backward pass reads."""
+    """What a layer's backward pass reads: its parameters, packed maps and BatchNorm factors."""
 
     weight: Tensor
     gain: Tensor
@@ -62,9 +62,9 @@ class _Saved(NamedTuple):
 
 
 class _Pool:
-    """Room for maps, which a later layer takes over while it is still in cache.
+    """Reusable memory for packed maps, so that a later layer writes to what is still in cache.
 
-    The layers are all placed before any runs, so every map stays allocated as long as the pool.
+    Addresses are handed out before any layer runs, so the pool keeps all its tensors alive.
     """
 
     def __init__(self, convolutions: Sequence[native.Convolution]):
@@ -78,8 +78,8 @@ class _Pool:
         self._all.append(floats(self._floats))
         return self._all[-1]
 
-    def give_back(self, room: Tensor) -> None:
-        self._spare.append(room)
+    def give_back(self, memory: Tensor) -> None:
+        self._spare.append(memory)
 
 
 class _Pass:
@@ -111,7 +111,7 @@ class _Pass:
             self._note_gradients(layer, *parameters[3 * number : 3 * number + 3])
 
     def _note_gradients(self, layer: Layer, weight: Tensor, gain: Tensor, bias: Tensor) -> None:
-        """Whether the newest activations need a gradient; and count the layer's cost."""
+        """Note whether the layer's output needs a gradient, and count its multiply-adds."""
         needs, enabled = self.needs_gradient, torch.is_grad_enabled()
         goes_back = enabled and (weight.requires_grad or needs[layer.source])
         through_shortcut = layer.shortcut is not None and needs[layer.shortcut]
@@ -121,7 +121,7 @@ class _Pass:
             Counter.active.add(self.convolutions[-1].multiply_adds * (3 if goes_back else 1))
 
     def _steps(self, saved: Sequence[_Saved], prepared: int, sums: Tensor) -> Any:
-        """Describe each layer to C, as far as both directions need it."""
+        """Return a C `Step` for each layer, with the fields that both directions read."""
         steps = (native.Step * len(saved))()
         for number, (step, own) in enumerate(zip(steps, saved, strict=True)):
             step.conv, step.prepared = self.convolutions[number].conv, prepared
@@ -133,15 +133,18 @@ class _Pass:
         return steps
 
     def _new_sums(self) -> Tensor:
+        """Allocate the two rows in which the kernels add up BatchNorm's sums."""
         longest = max(convolution.row for convolution in self.convolutions)
         return torch.zeros(2 * longest, dtype=torch.float64, device="cpu")
 
     def _place_activations(self, x: Tensor, parameters: Sequence[Tensor]) -> list[_Saved]:
-        """Find room for each layer. Without a backward pass to come, layers share it."""
+        """Allocate each layer's outputs. With no backward pass to come, layers reuse memory."""
         last_reader: dict[int | None, int] = {}
         for number, layer in enumerate(self.layers):
             last_reader[layer.source] = last_reader[layer.shortcut] = number
-        maps, pool, saved = [native.to_map(self.kernels, x)], _Pool(self.convolutions), []
+        maps = [native.pack(self.kernels, x)]
+        pool = _Pool(self.convolutions)
+        saved = []
         for number, layer in enumerate(self.layers):
             convolution = self.convolutions[number]
             if self.needs_gradient[-1]:
@@ -158,7 +161,7 @@ class _Pass:
         return saved
 
     def forward(self, x: Tensor, parameters: Sequence[Tensor]) -> tuple[Tensor, list[_Saved]]:
-        """The output, and what each layer saves for a backward pass."""
+        """Return the output, and what each layer saves for a backward pass."""
         saved, sums = self._place_activations(x, parameters), self._new_sums()
         maps = [saved[0].x, *(own.y for own in saved)]
         prepared, scratch = native.workspace(self.convolutions)
@@ -169,24 +172,28 @@ class _Pass:
             norm = layer.norm
             step.eps, step.momentum = norm.eps, norm.momentum
             step.gain, step.bias = own.gain.data_ptr(), own.bias.data_ptr()
-            step.running_mean, step.running_variance = at(norm.running_mean), at(norm.running_var)
-            step.batches = at(norm.num_batches_tracked)
+            step.running_mean, step.running_variance = (
+                address(norm.running_mean),
+                address(norm.running_var),
+            )
+            step.batches = address(norm.num_batches_tracked)
             if layer.shortcut is not None:
                 step.shortcut = maps[layer.shortcut].data_ptr()
-            if kept := convolution.kept_weights(own.weight):
-                step.prepared, step.is_prepared = kept, True
+            if cached := convolution.cached_weights(layer.conv.weight):
+                step.prepared, step.is_prepared = cached, True
         self.kernels.chain_forward(steps, len(steps), scratch)
-        return native.from_map(self.kernels, maps[-1], self.shapes[-1]), saved
+        return native.unpack(self.kernels, maps[-1], self.shapes[-1]), saved
 
     def backward(
         self, saved: Sequence[_Saved], dy: Tensor, wanted: Sequence[bool]
     ) -> list[Tensor | None]:
-        """The gradients at the input and at each parameter, from that at the output."""
+        """Return the gradients at the input and at each parameter, in the order of `wanted`."""
         threaded(*self.channels)
         pool, sums = _Pool(self.convolutions), self._new_sums()
         prepared, scratch = native.workspace(self.convolutions)
         steps, dz = self._steps(saved, prepared, sums), pool.take()
-        gradients = {len(steps): native.to_map(self.kernels, dy, pool.take())}  # so far
+        # By activation: where the layers visited so far will have left its gradient.
+        gradients = {len(steps): native.pack(self.kernels, dy, pool.take())}
         found: list[Tensor | None] = [None] * len(wanted)
         for number in reversed(range(len(steps))):
             if not self.needs_gradient[number + 1]:
@@ -197,10 +204,15 @@ class _Pass:
             dgain, dbias = torch.empty_like(own.gain), torch.empty_like(own.bias)
             found[3 * number + 1 : 3 * number + 4] = dweight, dgain, dbias
             step.g, step.dz = g.data_ptr(), dz.data_ptr()
-            step.dweight, step.dgain, step.dbias = at(dweight), dgain.data_ptr(), dbias.data_ptr()
+            step.dweight, step.dgain, step.dbias = (
+                address(dweight),
+                dgain.data_ptr(),
+                dbias.data_ptr(),
+            )
             if self.needs_gradient[layer.source]:
                 dx = pool.take()
-                step.dx, step.completes_below = dx.data_ptr(), layer.source == number > 0
+                step.dx = dx.data_ptr()
+                step.completes_below = number > 0 and layer.source == number
                 if (addend := gradients.get(layer.source)) is not None:
                     step.addend = addend.data_ptr()
                     pool.give_back(addend)
@@ -211,11 +223,11 @@ class _Pass:
                 gradients[layer.shortcut] = g
         self.kernels.chain_backward(steps, len(steps), scratch)
         if wanted[0]:
-            found[0] = native.from_map(self.kernels, gradients[0], self.shapes[0])
+            found[0] = native.unpack(self.kernels, gradients[0], self.shapes[0])
         return found
 
     def by_pytorch(self, x: Tensor, saved: Sequence[_Saved]) -> Tensor:
-        """The output again, by operators that can be differentiated any number of times."""
+        """Recompute the output with PyTorch's operators, which have derivatives of any order."""
         activations = [x]
         for layer, own, training in zip(self.layers, saved, self.training, strict=True):
             padding = own.weight.shape[-1] // 2
@@ -229,9 +241,8 @@ class _Pass:
                 ]
                 z = torch.cat(normalised)
             else:
-                mean, inverse = own.factors.view(native.FACTORS, -1)[
-                    :2, : len(own.gain), None, None
-                ]
+                factors = own.factors.view(native.FACTORS, -1)
+                mean, inverse = factors[:2, : len(own.gain), None, None]
                 z = (z - mean) * inverse
             y = z * own.gain[:, None, None] + own.bias[:, None, None]
             if layer.shortcut is not None:
@@ -241,6 +252,8 @@ class _Pass:
 
 
 class _Chain(torch.autograd.Function):
+    """The autograd operation. Higher-order and batched gradients fall back on PyTorch."""
+
     @staticmethod
     def forward(ctx: Any, work: _Pass, x: Tensor, *parameters: Tensor) -> Tensor:
         y, saved = work.forward(x, parameters)
@@ -265,5 +278,6 @@ class _Chain(torch.autograd.Function):
 
 
 def _by_layer(tensors: Sequence[Tensor]) -> list[_Saved]:
+    """Regroup autograd's flat list of saved tensors."""
     each = len(_Saved._fields)
     return [_Saved(*tensors[start : start + each]) for start in range(0, len(tensors), each)]

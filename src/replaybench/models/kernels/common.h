@@ -1,10 +1,21 @@
-/* Shared by the CPU kernels, which are compiled once for each width of vector, LANES. Each sum is
- * taken in the same order at every width, so all give the same bits.
- * All tensors are float32, and a layer has at least LANES output channels.
+/* The memory layout, structures and macros that all CPU kernels share.
+ *
+ * The kernels are compiled once for each vector width, LANES: 8 floats for AVX2, 16 for AVX-512. Each
+ * sum is taken in the same order at both widths, so both give the same bits. All tensors are float32,
+ * and a layer has at least LANES output channels.
  *
  * Activations are stored as [height, width, images, channels]. One pixel of a whole batch is thus one
- * long row, which fills every vector however few the channels are. Rows are padded to whole vectors.
- * The padding may hold anything: it is computed on, and never reaches a real element. */
+ * long *row*, which fills every vector however few the channels are:
+ *
+ *     pixel 0: | image 0's channels | image 1's channels | ... | padding |
+ *     pixel 1: | image 0's channels | image 1's channels | ... | padding |
+ *
+ * An element lies at (y * width + x) * pitch(images * channels) + image * channels + channel. The
+ * padding may hold anything: it is computed on, and never reaches a real element.
+ *
+ * Names: x is a layer's input, z its convolution's output and y its output; dx is the gradient at x.
+ * w is the weights, [out, size, size, in], and u their *prepared* form, which depends on the algorithm.
+ * A *part* is one thread's share of the work, and `scratch` is temporary memory that Python provides. */
 #include <stddef.h>
 #include <string.h>
 
@@ -12,6 +23,7 @@ typedef ptrdiff_t idx;
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int mask __attribute__((vector_size(4 * LANES)));
 
+/* The vector that starts at a float's address, to read or to write. */
 #define AT(pointer) (*(vec *)(pointer))
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 10")
@@ -47,7 +59,8 @@ INLINE idx out_width(Conv c) { return (c.width + c.stride - 1) / c.stride; }
 
 typedef struct { idx first, end; } Images;
 
-/* A thread's images. They start on a cache line in rows of either number of channels. */
+/* The range of images that one thread takes. It starts on a cache line in rows of either number of
+ * channels, so that no two threads write to one line. */
 INLINE Images share(idx images, idx channels, idx other_channels, idx part) {
     idx bits = channels | other_channels | 16, step = 16 / (bits & -bits), steps = (images + step - 1) / step;
     return (Images){MIN(images, cut(steps, part) * step), MIN(images, cut(steps, part + 1) * step)};
@@ -69,7 +82,7 @@ typedef struct {
     idx training, relu, groups;
     const idx *sizes; /* each group of images has its own statistics */
     float *z, *y;
-    float *factors; /* FACTORS rows, with a value for each image and channel */
+    float *factors; /* the rows MEAN, INVERSE (deviation), SCALE and SHIFT, by image and channel */
     double *sums;   /* two such rows, which are zero between uses */
     /* Only the forward pass reads the rest. */
     double eps, momentum;
@@ -80,7 +93,9 @@ typedef struct {
 } Norm;
 enum { MEAN, INVERSE, SCALE, SHIFT, FACTORS };
 
-/* What is done to each tile of a convolution's output while it is in cache. */
+/* What is done to each tile of a convolution's output while it is in cache. MOMENTS adds it to the
+ * sums for the batch's statistics. NORMALISE turns z into y. GRADIENT, in the backward pass, takes a
+ * gradient through the ReLU and adds it to the sums that norm_backward needs. See norm.c. */
 typedef struct {
     enum { NOTHING, MOMENTS, NORMALISE, GRADIENT } job;
     const Norm *norm;

@@ -1,4 +1,5 @@
-/* Choose a convolution's algorithm, and share its images among the threads. */
+/* Choose a convolution's algorithm, and share its images among the threads.
+ * common.h has the memory layout and the names. */
 #include "common.h"
 
 idx team = 1;
@@ -18,6 +19,7 @@ INLINE idx per_part(const Conv *c) { return pitch(weights(*c)) + pitch(CHOSEN(sc
 idx scratch_floats(const Conv *c) { return per_part(c) + 2 * pitch(c->images * c->out); }
 idx prepared_floats(const Conv *c) { return pitch(CHOSEN(prepared)(*c)); }
 
+/* Transform the weights w into u, for the forward pass or for the gradient at the input. */
 void prepare(const Conv *c, idx backward, const float *w, float *u, float *scratch) {
     EACH_PART(part) CHOSEN(prepare)(*c, backward, part, w, u, scratch + part * per_part(c));
 }
@@ -29,6 +31,7 @@ void convolve(const Conv *c, idx backward, const float *x, const float *u, float
                          scratch + part * per_part(c));
 }
 
+/* Each thread finds the gradient of its own images. These are then added up, in a fixed order. */
 void weight_gradient(const Conv *c, const float *x, const float *dy, float *dw, float *scratch) {
     EACH_PART(part) {
         Images own = images_of(*c, part);

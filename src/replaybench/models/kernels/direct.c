@@ -1,5 +1,7 @@
-/* Any other square convolution. A pixel is a matrix [images, channels], so each output pixel is a sum
- * of matrix products, one for each tap that lies on the image. Nothing is copied. */
+/* The convolutions that winograd.c does not take: 1x1, strided, or with few input channels.
+ *
+ * In the layout of common.h a pixel is a matrix [images, channels]. Each output pixel is therefore a sum
+ * of matrix products, one for each *tap* (position in the filter) that lies on the image, with no copy. */
 #include "common.h"
 
 #define IMAGES_AT_ONCE 64

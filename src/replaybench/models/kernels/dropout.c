@@ -1,5 +1,8 @@
 /* y = dropout(normalised relu(x)) for a [rows, channels] matrix, by the batch's own statistics, with
- * its first and second derivatives. Each reads its tensors twice: for sums, then for results. */
+ * its first and second derivatives. Each reads its tensors twice: for sums, then for results.
+ *
+ * Unlike the other kernels, these work on PyTorch's channels-last memory as it is: a row is one pixel
+ * of one image. dropout.py calls them once for each group of images. */
 #include <math.h>
 
 #include "common.h"

@@ -21,10 +21,10 @@ FLAGS: tuple[str, ...] = (
     "-fno-math-errno",
     "-shared",
     "-fPIC",
+    "-Wl,-Bsymbolic",  # or another library's `multiply` or `team` could stand in for ours
 )
-FLAGS += ("-Wl,-Bsymbolic",)  # or another library's `matmul` or `team` could stand in for ours
 
-# Argument types: integer, pointer, double.
+# Each C function's arguments, a letter for each: i is an integer, p a pointer and d a double.
 SIGNATURES = {
     "row_floats": "ii",
     "scratch_floats": "p",
@@ -39,7 +39,7 @@ SIGNATURES = {
     "drop_backward": "iipipidpppdpppp",
     "drop_second": "iipipidpppdppppppp",
 }
-NARROWEST = 8
+MIN_CHANNELS = 8
 """Fewer channels than this can only be an input that needs no gradient, such as an image."""
 C_TYPES = {"i": ctypes.c_ssize_t, "p": ctypes.c_void_p, "d": ctypes.c_double}
 
@@ -49,8 +49,11 @@ class UnavailableError(Exception):
 
 
 def threaded(*channels: int) -> ctypes.CDLL:
-    """The widest kernels that these numbers of channels fill, set to PyTorch's thread count."""
-    narrow = any(NARROWEST <= count < 16 for count in channels)
+    """Return the library with the widest vectors that these channel counts fill.
+
+    It is set to use as many threads as PyTorch does.
+    """
+    narrow = any(MIN_CHANNELS <= count < 16 for count in channels)
     library = load(16 if has_avx512() and not narrow else 8)
     _variable(library, "team").value = torch.get_num_threads()
     return library
@@ -58,6 +61,7 @@ def threaded(*channels: int) -> ctypes.CDLL:
 
 @functools.cache
 def has_avx512() -> bool:
+    """Return whether PyTorch uses AVX-512 on this processor."""
     return torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -68,14 +72,17 @@ def _variable(library: ctypes.CDLL, name: str) -> ctypes.c_ssize_t:
 
 @functools.cache
 def load(lanes: int) -> ctypes.CDLL:
+    """Load the library for vectors of `lanes` floats, 8 or 16, and compile it if need be."""
     capability = torch.backends.cpu.get_cpu_capability()
     if capability not in ("AVX2", "AVX512"):
         raise UnavailableError("they need an x86 processor with AVX2")
-    more_flags = [f"-DLANES={lanes}", *["-mavx512f"] * (lanes == 16 and capability == "AVX512")]
+    more_flags = [f"-DLANES={lanes}"]
+    if lanes == 16 and capability == "AVX512":
+        more_flags.append("-mavx512f")
     try:
         try:
             library = ctypes.CDLL(str(_build(*more_flags, "-fopenmp")))
-        except subprocess.CalledProcessError:  # as clang is often installed; the parts run in turn
+        except subprocess.CalledProcessError:  # clang often lacks OpenMP; one thread then works
             library = ctypes.CDLL(str(_build(*more_flags)))
     except subprocess.CalledProcessError as error:
         raise UnavailableError(f"the C compiler failed: {error.stderr.strip()[-300:]}") from error
@@ -89,7 +96,9 @@ def load(lanes: int) -> ctypes.CDLL:
 
 
 def _build(*more_flags: str) -> Path:
-    sources, flags = sorted(Path(__file__).parent.glob("*.[ch]")), (*FLAGS, *more_flags)
+    """Return the path of the compiled library, cached under a hash of its sources and flags."""
+    sources = sorted(Path(__file__).parent.glob("*.[ch]"))
+    flags = (*FLAGS, *more_flags)
     digest = hashlib.sha256(repr(flags).encode() + b"".join(map(Path.read_bytes, sources)))
     target = cache_folder() / "kernels" / f"{digest.hexdigest()[:16]}.so"
     if not target.exists():

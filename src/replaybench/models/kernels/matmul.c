@@ -1,4 +1,5 @@
-/* Products of small matrices, which a BLAS spends too long packing. */
+/* Products and transposes of small matrices, which a BLAS library would spend too long packing.
+ * `Product` in common.h describes the operands. */
 #include <immintrin.h>
 
 #include "common.h"

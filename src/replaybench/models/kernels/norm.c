@@ -1,5 +1,8 @@
-/* Batch normalisation with its shortcut and ReLU. Its factors are spread out into rows with a value
- * for each image and channel, so that every pass is the same arithmetic all along a row. */
+/* Batch normalisation with its shortcut and ReLU, forward and backward.
+ *
+ * A row (see common.h) is one pixel of all images. The mean, scale and shift are repeated into rows of
+ * the same shape, so that every pass is the same arithmetic all along a row. The functions on tiles
+ * take `row`, the floats from one row to the next, and work on `floats` of each row, from `start`. */
 #include <math.h>
 
 #include "common.h"
@@ -59,7 +62,7 @@ static void gather(const Norm *n, const Tile *tile, idx row, idx start, idx floa
     for (idx i = 0; i < floats; i++) sums[i] += sum[i], products[i] += product[i];
 }
 
-/* Work on `floats` of each of the tile's rows, from `start`. */
+/* Do the epilogue's job on one tile of a convolution's output. */
 void finish(Epilogue e, const Tile *tile, idx row, idx start, idx floats, float *out) {
     if (e.job == NORMALISE) normalise(e.norm, tile, row, start, floats, out);
     if (e.addend) add(e.addend, tile, row, start, floats, out);
@@ -104,7 +107,8 @@ INLINE void spread(float *rows, idx count, idx row, idx channels, Images group) 
     for (idx number = 0, first = 0; number < n->groups; first += n->sizes[number++]) \
         for (Images group = {first, first + n->sizes[number]}; group.end > group.first; group.end = 0)
 
-/* From the sums when training, and then the running statistics move as PyTorch's do. */
+/* Fill n->factors: in eval mode from the running statistics, and in training from the sums. Training
+ * also updates the running statistics, as PyTorch does. */
 void set_factors(Conv shape, const Norm *n) {
     idx channels = shape.out, row = pitch(shape.images * channels);
     double totals[2][channels];

@@ -2,7 +2,10 @@
  *
  * Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks" (arXiv 1509.09308).
  * A 4x4 tile of output is A'[(G w G') * (B' x B)]A: 36 multiplications per pair of channels where
- * the direct sum needs 144. Summed over channels, each of the 36 is a matrix product. */
+ * the direct sum needs 144. Summed over channels, each of the 36 is a matrix product.
+ *
+ * u holds the 36 transformed weights, v the transformed inputs, and m = v u. A prime is a transpose,
+ * and times_bt multiplies by B'. common.h has the memory layout of x and y. */
 #include "common.h"
 
 INLINE void times_bt(const vec *d, vec *o) { /* 6 -> 6 */

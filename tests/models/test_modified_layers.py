@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.autograd import forward_ad
 from torch.nn import functional
+from torch.nn.utils import prune
 from torch.utils.checkpoint import checkpoint
 
 from replaybench.core.batches import Examples
@@ -57,6 +58,18 @@ def binarise(model):
     conv._conv_forward = lambda x, w, b: functional.conv2d(x, w + w.sign(), b, 1, conv.padding)
 
 
+def skip_a_block(model):
+    model.backbone.blocks[0] = nn.Identity()
+
+
+def wrap_a_block(model):
+    model.backbone.blocks[1] = nn.Sequential(model.backbone.blocks[1], nn.Tanh())
+
+
+def prune_a_convolution(model):
+    prune.ln_structured(layers(model, nn.Conv2d)[1], "weight", amount=0.5, n=2, dim=0)
+
+
 def gradient(model, compiled, change):
     (model := copy.deepcopy(model)).backbone.use_kernels(compiled)
     x = torch.randn(8, 3, 12, 12, generator=torch.Generator().manual_seed(0))
@@ -78,6 +91,9 @@ def gradient(model, compiled, change):
         add_a_bias,
         set_forward,
         binarise,
+        skip_a_block,
+        wrap_a_block,
+        prune_a_convolution,
     ],
 )
 def test_a_changed_layer_acts_as_in_plain_pytorch(backbone, change):
@@ -88,6 +104,23 @@ def test_a_changed_layer_acts_as_in_plain_pytorch(backbone, change):
     plain, fast = gradient(model, False, change), gradient(model, True, change)
     unchanged = gradient(model, True, lambda each: each.train(change is not add_a_bias))
     assert (fast - plain).norm() < 1e-3 * plain.norm() < (unchanged - plain).norm() / 10
+
+
+@pytest.mark.parametrize("backbone", ["tiny_resnet18", "slim_resnet"])
+def test_a_module_in_place_of_a_block_sees_one_batch_at_a_time(backbone):
+    model, seen = Classifier(Settings(backbone=backbone, image_size=12), 4), []
+    model.backbone.use_kernels(True)
+    model.backbone.blocks[0] = nn.Tanh()
+    model.backbone.blocks[0].register_forward_pre_hook(lambda _, x: seen.append(len(x[0])))
+    model.logits_apart(*(Examples(torch.randn(n, 3, 12, 12), None, None) for n in (3, 2)))
+    assert seen == [3, 2]
+
+
+def test_a_layer_that_cannot_add_the_shortcut_is_refused():
+    model = Classifier(Settings(backbone="tiny_resnet18", image_size=12), 4)
+    model.backbone.blocks[0].second = nn.Identity()
+    with pytest.raises(ReplaybenchError, match="Replace its `conv` or `norm`"):
+        model(torch.ones(2, 3, 12, 12))
 
 
 def at_an_earlier_stage(backbone, x):

@@ -1,4 +1,4 @@
-"""Float32 linear layers by oneDNN, on a processor with AVX-512.
+"""Run float32 linear layers on oneDNN, if the processor has AVX-512.
 
 PyTorch's own choice, MKL, leaves those units idle on AMD's processors, and takes twice as long.
 """
@@ -14,27 +14,27 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from replaybench.models.counting import Counter, uncounted
-from replaybench.models.kernels.eligibility import are_plain_operators
+from replaybench.models.kernels.eligibility import operators_are_unobserved
 
-NARROWEST = 128
+MIN_FEATURES = 128
 """Below this many features, intercepting every operator costs more than oneDNN gains."""
 
 
 @functools.cache
-def _has_wide_products() -> bool:
+def _is_available() -> bool:
     capability = torch.backends.cpu.get_cpu_capability()
     return capability == "AVX512" and torch.backends.mkldnn.is_available()
 
 
-def wide_products(wanted: bool, features: int) -> contextlib.AbstractContextManager[Any]:
-    """A block in which a network with this many features uses oneDNN, if `wanted` and useful."""
-    if wanted and features >= NARROWEST and _has_wide_products():
-        return WideProducts()
+def onednn_linear(wanted: bool, features: int) -> contextlib.AbstractContextManager[Any]:
+    """Return a `OneDnnLinear` context if it is `wanted` and faster for this width, else a no-op."""
+    if wanted and features >= MIN_FEATURES and _is_available():
+        return OneDnnLinear()
     return contextlib.nullcontext()
 
 
-class WideProducts(TorchFunctionMode):
-    """Within this, `functional.linear` and its gradients go to oneDNN wherever they can."""
+class OneDnnLinear(TorchFunctionMode):
+    """A context in which `functional.linear` and its gradients run on oneDNN wherever they can."""
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -42,11 +42,11 @@ class WideProducts(TorchFunctionMode):
         return (self.linear if func is _LINEAR else func)(*args, **(kwargs or {}))
 
     def linear(self, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """As `functional.linear`."""
+        """Compute `functional.linear`, on oneDNN if it supports these tensors."""
         tensors = (input, weight) if bias is None else (input, weight, bias)
         plain = all(each.is_cpu and each.dtype == torch.float32 for each in tensors)
         usual = input.ndim >= 2 and input.numel() > 0 and weight.ndim == 2
-        if not (plain and usual and _has_wide_products() and are_plain_operators()):
+        if not (plain and usual and _is_available() and operators_are_unobserved()):
             return _LINEAR(input, weight, bias)
         if Counter.active:
             Counter.active.add(input.numel() * len(weight), *tensors)
@@ -58,7 +58,7 @@ _LINEAR = functional.linear
 
 
 class _Linear(torch.autograd.Function):
-    """x @ weight.T + bias, for a matrix x."""
+    """Compute x @ weight.T + bias for a matrix x, with derivatives of any order."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
