@@ -198,7 +198,8 @@ def rebuilt(
 def load(file: Path) -> nn.Module:
     """In eval mode. Its outputs follow the dataset's labels."""
     weights, about = read_weights(file)
-    model: Any = _scorer(file, weights, about).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    model: Any = _scorer(file, weights, about)
+    model.to(memory_format=torch.contiguous_format)  # or `parameters_to_vector` would fail
     s = Settings.from_flat(as_stored(about["settings"]))
     if "witness" in about:
         then = torch.tensor(about["witness"]["scores"])

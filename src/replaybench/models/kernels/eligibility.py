@@ -123,7 +123,7 @@ def supports_norm(norm: Any, channels: int, running: bool) -> bool:
         return False
     if norm.track_running_stats != running:
         return False
-    vectors = [norm.weight, norm.bias]
+    vectors: list[Tensor | None] = [norm.weight, norm.bias]
     if running:
         vectors += norm.running_mean, norm.running_var
         if getattr(norm.num_batches_tracked, "dtype", None) != torch.int64:
