@@ -150,6 +150,8 @@ def _extract(project: Project, run: Run, folder: Path) -> None:
             crop=s.encoder_crop,
         )
     store = DatasetCache(ensure_cache(project, run.source))
-    chosen = ImageSubset(store, s.train_per_class, s.test_per_class) if s.backbone == CACHED else None
+    chosen = (
+        ImageSubset(store, s.train_per_class, s.test_per_class) if s.backbone == CACHED else None
+    )
     images = chosen or store.images["train"]
     extract(images, encoder, folder, project.work / "features" / folder.name)
