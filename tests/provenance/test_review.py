@@ -10,10 +10,11 @@ import pytest
 from own_project import method
 from support import Workflow, command
 
-from replaybench.bundle.anonymity import refuse_telltales
+from replaybench.bundle.anonymity import require_anonymous
 from replaybench.bundle.comparison import Outcome, compare
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.records import checksum
+from replaybench.report import stages
 from replaybench.util.ownership import is_sealed_zip
 
 
@@ -71,17 +72,14 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     datasets = [{"dataset": str(private / "scans.npz")}, {"dataset": "digits"}]
     own.study(include=datasets, figures=[{"kind": "confusion", "where": datasets[1]}])
     source = method("W + int((HERE / 'w.json').read_text())", "from lib.w import W")
-    own.write({"methods/mine.py": f"# By SomeUser\n{source}", "methods/w.json": "1"})
+    own.write({"methods/mine.py": source, "methods/w.json": "1"})
     own.write({"lib/w.py": "W = 1", "notes.txt": "private", "methods/unused.py": ""})
     home = Workflow(own.root, copy=False)
     home.call("git", "init", "--quiet")
     home.commit()
     own.build()
-    command("report")
+    stages.make("tables", own.records())
     out = str(tmp_path / "for reviewers.zip")
-    refusal = "methods/mine.py, at line 1, has 'someuser', which is your user name"
-    assert refusal in command("supplement", "s", "--out", out, code=2)
-    own.write({"methods/mine.py": source})
     assert "not as replaybench wrote it" in command("supplement", "--out", "notes.txt", code=2)
     command("supplement", "s", "--out", out)
 
@@ -119,13 +117,18 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     assert there.call("python", "-m", *verify.split()).endswith("same bits: 1.\n")
 
 
-def test_a_name_in_an_edited_copy_of_the_package_is_found_in_the_wheel(own, tmp_path, monkeypatch):
+def test_a_name_is_found_in_a_plugin_and_in_an_edited_copy_of_the_package(
+    own, tmp_path, monkeypatch
+):
     monkeypatch.setattr("getpass.getuser", lambda: "someuser")
     (tmp_path / "edited").mkdir()
     (tmp_path / "edited" / "loop.py").write_text("\n# SomeUser's fix")
     monkeypatch.setattr("replaybench.bundle.own_wheel.PACKAGE", tmp_path / "edited")
     monkeypatch.setattr("replaybench.bundle.supplement.whole_report", lambda records: None)
-    own.write({"methods/mine.py": method("1")}).build()
+    own.write({"methods/mine.py": f"# By SomeUser\n{method('1')}"}).build()
+    refusal = "methods/mine.py, at line 1, has 'someuser', which is your user name"
+    assert refusal in command("supplement", "s", "--out", "out.zip", code=2)
+    own.write({"methods/mine.py": method("1")})
     said = command("supplement", "s", "--out", "out.zip", code=2)
     assert "replaybench/loop.py, at line 2, has 'someuser'" in said
     assert not (own.root / "out.zip").exists()
@@ -133,9 +136,9 @@ def test_a_name_in_an_edited_copy_of_the_package_is_found_in_the_wheel(own, tmp_
 
 def test_a_pdfs_own_keys_are_not_taken_for_a_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", "/root")
-    refuse_telltales({"figure.pdf": b"trailer << /Size 9 /Root 1 0 R >>"}, tmp_path)
+    require_anonymous({"figure.pdf": b"trailer << /Size 9 /Root 1 0 R >>"}, tmp_path)
     with pytest.raises(ReplaybenchError, match="has '/root'"):
-        refuse_telltales({"mine.py": b"open('/root/w.json')"}, tmp_path)
+        require_anonymous({"mine.py": b"open('/root/w.json')"}, tmp_path)
 
 
 @pytest.mark.parametrize("name", ["first_last", "First.Last", "FirstLast", "First\n  Last"])
@@ -145,4 +148,4 @@ def test_a_name_is_found_however_its_words_are_joined(tmp_path, monkeypatch, nam
     with pytest.raises(
         ReplaybenchError, match=r"(?s)at line 2, has 'first.*last', which is a name"
     ):
-        refuse_telltales({"mine.py": f"\n# by {name}".encode()}, tmp_path)
+        require_anonymous({"mine.py": f"\n# by {name}".encode()}, tmp_path)

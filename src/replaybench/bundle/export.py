@@ -1,6 +1,7 @@
-"""Write a suite's queue, with its code and data, for a machine that has no network."""
+"""`replaybench export`: pack a suite's unfinished runs for a machine with no network."""
 
 import gzip
+import os
 import re
 import shlex
 import shutil
@@ -10,9 +11,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from replaybench.bundle import launcher, wheels
-from replaybench.bundle.export_contents import Contents
+from replaybench.bundle.bundler import studies_named
+from replaybench.bundle.export_contents import ExportBundle
 from replaybench.bundle.tar_parts import write_parts
-from replaybench.errors import ReplaybenchError, unknown
+from replaybench.errors import ReplaybenchError
 from replaybench.plan.progress import not_run
 from replaybench.plan.records import Records
 from replaybench.runner.benchmark import measured_speed
@@ -28,27 +30,32 @@ SMALLEST_PART = 10_000
 def export(
     records: Records, out: Path, part_size: str, studies: Sequence[str], pythons: Sequence[str]
 ) -> list[str]:
-    """Return lines for the user. With `studies`, only those of the suite are exported."""
-    size = _bytes(part_size)
+    """Write an export into the new folder `out`, and return lines for the user.
+
+    With `studies`, only those of the suite are exported. Wheels are included for each version in
+    `pythons`.
+    """
+    size = _parse_size(part_size)
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise ReplaybenchError(f"{out} is not an empty folder. Choose another --out.")
-    records = _narrowed(records, studies)
-    speed, contents = measured_speed(records.project.machine), Contents(records)
-    queue = [each for each in cheapest_verdict_first(records, speed) if contents.add(each)]
-    lines = not_run(records.plan, records.plan.skipped | contents.unavailable)
+    chosen = studies_named(records.plan, studies) or records.plan.studies
+    records = Records(records.project, replace(records.plan, studies=chosen))
+    speed, bundle = measured_speed(records.project.machine), ExportBundle(records)
+    queue = [each for each in cheapest_verdict_first(records, speed) if bundle.add_run(each)]
+    lines = not_run(records.plan, records.plan.skipped | bundle.unavailable)
     if not queue:
-        return [
-            *lines,
-            f"{records.plan.name} has no run that is left to do, so nothing was written.",
-        ]
-    work = JobPlan(contents.portable_plan(), jobs={WHOLE_QUEUE: queue}, copy=contents.copy)
-    files = contents.files | {"project/plan.json.gz": gzip.compress(work.to_json(), mtime=0)}
+        lines.append(f"{records.plan.name} has no run that is left to do, so nothing was written.")
+        return lines
+    job_plan = JobPlan(bundle.portable_plan(), jobs={WHOLE_QUEUE: queue}, copy=bundle.snapshot)
+    bundle.files["plan.json.gz"] = gzip.compress(job_plan.to_json(), mtime=0)
+    files = {os.path.normpath(f"project/{name}"): file for name, file in bundle.files.items()}
 
-    required = wheels.requirements(contents.modules)
-    other_modules = sorted(contents.modules - {"torch", "numpy", *required})
+    required = wheels.requirements(bundle.modules)
+    other_modules = sorted(bundle.modules - {"torch", "numpy", *required})
     with tempfile.TemporaryDirectory() as scratch, replacing(out.resolve()) as folder:
         downloaded = wheels.download_wheels(required.values(), pythons, Path(scratch))
-        files |= {f"wheels/{file.name}": file for each in downloaded.values() for file in each}
+        for wheel_files in downloaded.values():
+            files |= {f"wheels/{file.name}": file for file in wheel_files}
         folder.mkdir()
         parts = write_parts(files, folder, size)
         manifest = {
@@ -65,10 +72,10 @@ def export(
         (folder / "replaybench").chmod(0o755)
 
     total = sum(part["bytes"] for part in parts) / 1e6
-    hours = duration(seconds_for(records, speed, queue))
+    time = duration(seconds_for(records, speed, queue))
     needed = ["Python 3.11 or later", "torch 2.11 or later", "numpy", *other_modules]
     lines.append(
-        f"Wrote {len(queue)} runs ({hours} of a core here) in {len(parts)} parts, {total:.1f} MB."
+        f"Wrote {len(queue)} runs ({time} of a core here) in {len(parts)} parts, {total:.1f} MB."
     )
     lines.append(f"The other machine needs {', '.join(needed)}.")
     named = " ".join(required.values())
@@ -81,18 +88,9 @@ def export(
     return lines
 
 
-def _bytes(text: str) -> int:
+def _parse_size(text: str) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmg]i?|)b?", text.strip().lower())
-    if not match or (size := int(float(match[1]) * UNITS[match[2]])) < SMALLEST_PART:
+    size = int(float(match[1]) * UNITS[match[2]]) if match else 0
+    if size < SMALLEST_PART:
         raise ReplaybenchError(f"--part-size cannot be {text}. Give 10kB or more, such as 60MB.")
     return size
-
-
-def _narrowed(records: Records, names: Sequence[str]) -> Records:
-    plan = records.plan
-    known = {study.name: study for study in plan.studies}
-    for name in names:
-        if name not in known:
-            raise unknown(f"study in the suite {plan.name}:", name, known)
-    studies = [known[name] for name in dict.fromkeys(names)] or plan.studies
-    return Records(records.project, replace(plan, studies=studies))

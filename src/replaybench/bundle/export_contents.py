@@ -1,4 +1,4 @@
-"""The files that a queue needs on a machine that has nothing."""
+"""The code, data and models that a suite's runs need on a machine that has none of them."""
 
 import logging
 import os
@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from replaybench.bundle.bundler import Bundle, source_files, weights_name
 from replaybench.errors import UnavailableError
 from replaybench.models import pretrained
 from replaybench.plan.freeze import commit_of, observed_files
@@ -28,30 +29,29 @@ from replaybench.util.files import digest
 
 log = logging.getLogger(__name__)
 EARLIER = "earlier"
-"""The suite under which the records that were made before the export travel."""
-BESIDE_WEIGHTS = ("config.json", "preprocessor_config.json")
+"""The suite whose folder, in the export, holds the records that were made before it."""
 
 
-class Contents:
-    """Collects `files`: code/ holds the package, project/ a project and cache/ the models."""
+class ExportBundle(Bundle):
+    """A project for an offline machine. The package is in ../code and the models in ../cache."""
 
     def __init__(self, records: Records):
-        self.records, self.project, self.plan = records, records.project, records.plan
-        self.files: dict[str, Path | bytes] = {"project/params.yaml": b""}
-        self.copy = Snapshot(
-            place=registry.user_files().cached_hash("place"), commit=commit_of(self.project.root)
+        super().__init__(records)
+        self.user_files = registry.user_files()
+        self.snapshot = Snapshot(
+            place=self.user_files.cached_hash("place"), commit=commit_of(self.project.root)
         )
         self.unavailable: dict[str, str] = {}
+        """Why each dataset or model that could not be had is missing."""
         self.modules: set[str] = set()
         """What the runs import beyond the standard library and the package."""
         self._seen: set[object] = set()
-        for file in sorted(PACKAGE.rglob("*")):
-            inside = file.relative_to(PACKAGE)
-            if file.is_file() and not {"shipped", "__pycache__"} & set(inside.parts):
-                self.files[f"code/replaybench/{inside}"] = file
+        self.files["params.yaml"] = b""  # which marks the root of a project
+        for name, file in source_files(PACKAGE).items():
+            self.files[f"../code/replaybench/{name}"] = file
 
-    def add(self, queued: QueuedRun) -> bool:
-        """Add all that the run needs. Return whether that could be had."""
+    def add_run(self, queued: QueuedRun) -> bool:
+        """Add all that a queued run needs, and return whether that was available."""
         names = list(queued.options)
         if queued.study:
             study = next(study for study in self.plan.studies if study.name == queued.study)
@@ -60,10 +60,10 @@ class Contents:
             return False
         try:
             for name in names:
-                if record := self.records.status(name).record:
-                    self.files[f"project/reports/{EARLIER}/records/{record.name}"] = record
-                elif marker := self.records.status(name).divergence:
-                    self.files[f"project/reports/{EARLIER}/diverged/{marker.name}"] = marker
+                status = self.records.status(name)
+                if status.file:
+                    kind = "records" if status.record else "diverged"
+                    self.files[f"reports/{EARLIER}/{kind}/{status.file.name}"] = status.file
                 else:
                     self._add_inputs(self.plan.runs[name])
         except UnavailableError as error:
@@ -72,53 +72,49 @@ class Contents:
         return True
 
     def portable_plan(self) -> Plan:
-        """The plan with the user's own files named by their places in the export."""
-        own: dict[str, list[str]] = {}
+        """Add the user's own files, and return the plan with their paths in the export."""
+        plugins: dict[str, list[str]] = {}
         for kind, path in registry.user_plugin_files():
-            own.setdefault(f"{kind}s", []).append(os.path.relpath(self._place(path), "project"))
-        for path in self._users_files() if own else ():
-            self.files.setdefault(self._place(path), path)
-        runs = {name: _portable(run) for name, run in self.plan.runs.items()}
-        return replace(self.plan, own=own, runs=runs, skipped=self.plan.skipped | self.unavailable)
+            plugins.setdefault(f"{kind}s", []).append(self._new_name(path))
+        if plugins:
+            self._add_user_files()
+        runs = {name: _with_bundled_weights(run) for name, run in self.plan.runs.items()}
+        skipped = self.plan.skipped | self.unavailable
+        return replace(self.plan, own=plugins, runs=runs, skipped=skipped)
 
-    def _users_files(self) -> list[Path]:
-        """The small ones near the parts; and any other that a run has used or that code names."""
-        files, known = registry.user_files(), observed_files(self.records)
-        paths, _ = nearby_files(files, known, raw_data(self.plan.runs.values(), self.project.root))
-        small = set(within_size_limit(paths))
-        options = [run.settings.options for run in self.plan.runs.values()]
-        text = os.fsdecode(b"".join(p.read_bytes() for p in small if p.suffix == ".py")) + repr(
-            options
-        )
-        large = [path for path in paths if path in known or path.name in text]
-        self.modules -= {name for name, top in files.anchors.items() if top}
-        self.modules -= {
-            each.stem
-            for path in paths
-            for each in (path, *path.parents)
-            if path.suffix == ".py"
-            and each.parent in (files.root, *(p.parent for p in files.plugins.values()))
-        }
-        ours = {self.project.root / name for name in ("local.yaml", "params.yaml")}
-        return sorted({*small, *large} - ours)
+    def _add_user_files(self) -> None:
+        """Add the small files near the plugins, and large ones that runs read or code names."""
+        files, root = self.user_files, self.project.root
+        observed = observed_files(self.records)
+        nearby, _ = nearby_files(files, observed, raw_data(self.plan.runs.values(), root))
+        small = set(within_size_limit(nearby))
+        code = b"".join(path.read_bytes() for path in small if path.suffix == ".py")
+        text = os.fsdecode(code) + repr([run.settings.options for run in self.plan.runs.values()])
+        needed = {path for path in nearby if path in observed or path.name in text}
+        for path in sorted((small | needed) - {root / "local.yaml", root / "params.yaml"}):
+            self.files.setdefault(self._new_name(path), path)
 
-    def _place(self, path: Path) -> str:
-        """Where a file goes, so that it has the same name in a record there as here."""
-        files = registry.user_files()
+        # The user's own modules and packages are included, so the other machine need not have them.
+        self.modules -= {name for name, folder in files.anchors.items() if folder}
+        import_roots = {root, *(plugin.parent for plugin in files.plugins.values())}
+        for path in nearby:
+            if path.suffix == ".py":
+                self.modules -= {p.stem for p in (path, *path.parents) if p.parent in import_roots}
+
+    def _new_name(self, path: Path) -> str:
+        """Return where a user's file goes, so that records name it alike on both machines."""
+        files = self.user_files
         name = files.name_of(path)
-        if anchored := re.fullmatch(r"<(\w+)>/?(.*)", name):
+        if anchored := re.fullmatch(r"<(\w+)>/?(.*)", name):  # in a plugin or package elsewhere
             owner, inside = anchored.groups()
-            top = (
-                f"parts/{owner}"
-                if owner in files.plugins
-                else f"code/{Path(str(files.anchors[owner])).name}"
-            )
-            return Path(top, inside).as_posix()
+            if owner in files.plugins:
+                return str(Path("../plugins", owner, inside))
+            return str(Path("../code", Path(str(files.anchors[owner])).name, inside))
         if name.startswith(("/", "~")):
-            self.copy.files[str(path)] = f"../elsewhere/{digest(name)}/{path.name}"
-            carried = self.copy.files[str(path)].removeprefix("../")
+            carried = f"elsewhere/{digest(name)}/{path.name}"
             log.warning("On the other machine, copy %s to %s, where runs read it.", carried, path)
-        return os.path.normpath(f"project/{self.copy.files.get(str(path), name)}")
+            name = self.snapshot.files[str(path)] = f"../{carried}"
+        return name
 
     def _is_new(self, key: object) -> bool:
         new = key not in self._seen
@@ -131,7 +127,7 @@ class Contents:
         if run.parent:
             parent = RunPaths.in_project(self.project, run.parent, self.records, for_weights=True)
             if parent.finished:
-                self._add_folder(parent.folder)
+                self.add(parent.folder)
                 self._add_backbone(run.ancestors[-1])  # its weights may lack what is frozen
             else:
                 self._add_inputs(run.parent)
@@ -140,69 +136,55 @@ class Contents:
         if run.features:
             self._add_features(run)
         if self._is_new(run.source.key):
-            self._add_folder(ensure_cache(self.project, run.source))
-        self._add_file(ensure_stream(self.project, run))
+            self.add(ensure_cache(self.project, run.source))
+        self.add(ensure_stream(self.project, run))
         self._add_modules(run)
 
     def _add_backbone(self, run: Run) -> None:
         if run.backbone_weights:
-            self._add_weights(run.backbone_weights)
+            self.add_weights(run.backbone_weights)
         elif run.backbone_model and self._is_new((run.backbone_model, run.settings.pretrained)):
-            self._add_model(run, run.backbone_model)
+            self._add_pretrained(run, run.backbone_model)
 
     def _add_features(self, run: Run) -> None:
-        s, folder = run.settings, self.project.features(str(run.features))
+        """Add the run's features if they have been computed, and otherwise their encoder."""
+        folder = self.project.features(str(run.features))
         if not self._is_new(folder):
             return
         if folder.exists():
-            return self._add_folder(folder)
-        if s.encoder != "pixels":
+            return self.add(folder)
+        if run.settings.encoder != "pixels":
             self.modules.add("timm")
         if run.weights:
-            self._add_weights(run.weights)
+            self.add_weights(run.weights)
         elif run.encoder_model:
-            self._add_model(run, run.encoder_model)
+            self._add_pretrained(run, run.encoder_model)
 
-    def _add_model(self, run: Run, name: str) -> None:
-        ensure_pretrained(self.project, run, name)
-        if self.project.pin(name).exists():
-            self._add_file(self.project.pin(name))
-        self.files |= {f"cache/{k}": file for k, file in pretrained.cached_files(name).items()}
-
-    def _add_weights(self, weights: Weights) -> None:
-        here, there = Path(weights.path), Path("project", _moved(weights).path)
-        for name in (here.name, *BESIDE_WEIGHTS):
-            if here.with_name(name).is_file():
-                self.files[str(there.with_name(name))] = here.with_name(name)
-
-    def _add_folder(self, folder: Path) -> None:
-        for file in sorted(folder.iterdir()):
-            self._add_file(file)
-
-    def _add_file(self, file: Path) -> None:
-        self.files[f"project/{file.relative_to(self.project.root)}"] = file
+    def _add_pretrained(self, run: Run, model: str) -> None:
+        ensure_pretrained(self.project, run, model)
+        self.add(self.project.pin(model))
+        for name, file in pretrained.cached_files(model).items():
+            self.files[f"../cache/{name}"] = file
 
     def _add_modules(self, run: Run) -> None:
         if sizes.is_vit(run.settings.backbone) or sizes.from_timm(run.settings.backbone):
             self.modules.add("timm")
         if run.settings.augmentation != "crop_flip":
             self.modules.add("kornia" if run.settings.augmentation == "simclr" else "torchvision")
-        for part in registry.of_run(run.settings):
-            if not self._is_new(part.path):
-                continue
-            beside = files_used(part.path)
-            names = {name.partition(".")[0] for file in beside for name in modules_imported(file)}
-            self.modules |= names - sys.stdlib_module_names - {"", "replaybench"}
+        for plugin in registry.of_run(run.settings):
+            if self._is_new(plugin.path):
+                for file in files_used(plugin.path):
+                    packages = {name.partition(".")[0] for name in modules_imported(file)}
+                    self.modules |= packages - sys.stdlib_module_names - {"", "replaybench"}
 
 
-def _moved(weights: Weights) -> Weights:
-    return replace(weights, path=f"weights/{weights.fingerprint}/{Path(weights.path).name}")
+def _with_bundled_weights(run: Run) -> Run:
+    def moved(weights: Weights | None) -> Weights | None:
+        return replace(weights, path=weights_name(weights)) if weights else None
 
-
-def _portable(run: Run) -> Run:
     return replace(
         run,
-        weights=_moved(run.weights) if run.weights else None,
-        backbone_weights=_moved(run.backbone_weights) if run.backbone_weights else None,
-        parent=_portable(run.parent) if run.parent else None,
+        weights=moved(run.weights),
+        backbone_weights=moved(run.backbone_weights),
+        parent=_with_bundled_weights(run.parent) if run.parent else None,
     )

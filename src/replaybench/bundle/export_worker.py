@@ -1,4 +1,4 @@
-"""What an export's launcher starts, inside the unpacked project."""
+"""Train an export's runs. Its launcher starts this module inside the unpacked project."""
 
 import gzip
 import logging
@@ -25,27 +25,33 @@ from replaybench.util.console import short_errors, stop_request
 from replaybench.util.files import write_bytes
 
 log = logging.getLogger("replaybench.bundle.export_worker")
-ARCHIVE_SECONDS = 2  # kept back for the last write of the archive
+ARCHIVE_SECONDS = 2  # reserved for the last write of the archive
 
 
 def work(project: Project, out: Path, deadline: float | None) -> None:
-    """The archive is kept up to date throughout, so that a kill loses no finished run."""
+    """Train the queue until `deadline`, and write the records to the archive `out`.
+
+    The archive is kept up to date throughout, so that a kill loses no finished run.
+    """
     folder = project.work / "builds" / uuid.uuid4().hex[:8]
     write_bytes(folder / "plan.json", gzip.decompress((project.root / "plan.json.gz").read_bytes()))
     plan = JobPlan.load(folder)
-    suite, archived = plan.plan.name, [Path()]
+    suite = plan.plan.name
+    archived: list[Path] | None = None
 
-    def archive() -> None:
-        if (files := outcome_files(project, suite)) != archived:
+    def update_archive() -> None:
+        nonlocal archived
+        files = outcome_files(project, suite)
+        if files != archived:
             write_archive(out, suite, files)
-            archived[:] = files
+            archived = files
 
-    archive()
+    update_archive()
     queue = still_to_do(Records(project, plan.plan), plan.jobs[WHOLE_QUEUE])
     plan.jobs = {WHOLE_QUEUE: queue}
     plan.deadline = deadline - ARCHIVE_SECONDS if deadline else None
     plan.save(folder)
-    setbacks = FailureLog(folder)
+    failure_log = FailureLog(folder)
     with stop_request() as stop:
         if queue:
             gpus, cores = usable_gpus(project.machine), core_count()
@@ -53,17 +59,18 @@ def work(project: Project, out: Path, deadline: float | None) -> None:
             log.info("Using %s", doctor.layout(project.machine, gpus, cores))
             if plan.deadline:
                 speed = measured_speed(project.machine, next(iter(gpus), None))
-                seconds, units = max(0, plan.deadline - time.time()), len(gpus) or len(workers)
+                seconds = max(0, plan.deadline - time.time())
+                units = len(gpus) or len(workers)
                 log.info(summary.forecast(plan.plan, queue, speed, seconds, units))
-            supervise(workers, folder, WHOLE_QUEUE, plan.deadline, stop, archive)
-        failures = setbacks.read(FAILED)
+            supervise(workers, folder, WHOLE_QUEUE, plan.deadline, stop, update_archive)
+        failures = failure_log.read(FAILED)
         files = outcome_files(project, suite)
         write_archive(out, suite, files + [project.log(name) for name in failures])
     log.info(summary.progress(Records(project, plan.plan), queue))
-    for line in not_run(plan.plan, plan.plan.skipped | setbacks.read(UNAVAILABLE)):
+    for line in not_run(plan.plan, plan.plan.skipped | failure_log.read(UNAVAILABLE)):
         log.info(line)
     log.info("%s has %d runs. At home, run: replaybench import %s", out, len(files), out.name)
-    lines = summary.failures(project, setbacks)
+    lines = summary.failures(project, failure_log)
     shutil.rmtree(folder)
     if lines:
         raise ReplaybenchError("\n  ".join(["runs failed. Their logs are in the archive.", *lines]))

@@ -7,13 +7,13 @@ import argparse
 import fcntl
 import hashlib
 import importlib.util
-import io
 import json
 import os
 import platform
 import shutil
 import sys
 import tarfile
+import tempfile
 import time
 import zipfile
 from pathlib import Path
@@ -24,6 +24,7 @@ MANIFEST = "export.json"
 
 
 def main() -> None:
+    """Unpack the export once, and replace this process by its worker."""
     started = time.time()
     arguments = _parser().parse_args()
     if sys.version_info < (3, 11):  # noqa: UP036
@@ -43,7 +44,7 @@ def main() -> None:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not home.exists():
             _unpack(folder, manifest["parts"], home)
-        paths = [home / "code", _site(home, manifest)]
+        paths = [home / "code", _site_packages(home, manifest)]
     if (folder / "local.yaml").exists():
         shutil.copyfile(folder / "local.yaml", home / "project" / "local.yaml")
     else:
@@ -64,16 +65,17 @@ def main() -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="replaybench", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    work = commands.add_parser("work", help="train; the same command goes on from there")
-    work.add_argument("--minutes", type=float, help="stop within this time")
-    work.add_argument("--out", type=Path, default=Path("records.zip"), help="for the records")
-    for command in work, commands.add_parser("doctor", help="try the devices, for a minute or two"):
+    work = commands.add_parser("work", help="train; the same command resumes")
+    work.add_argument("--minutes", type=float, help="time limit")
+    work.add_argument("--out", type=Path, default=Path("records.zip"), help="the records' archive")
+    for command in work, commands.add_parser("doctor", help="benchmark the CPU and GPUs"):
         command.add_argument("folder", type=Path, nargs="?", default=Path(__file__).parent)
-        command.add_argument("--scratch", type=Path, help="for its files; FOLDER/scratch otherwise")
+        command.add_argument("--scratch", type=Path, help="FOLDER/scratch by default")
     return parser
 
 
 def fail(message: str) -> NoReturn:
+    """Print an error, and exit with status 2."""
     print(f"Error: {message}", file=sys.stderr)
     raise SystemExit(2)
 
@@ -89,46 +91,29 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 
 
 def _unpack(folder: Path, parts: list[dict[str, Any]], home: Path) -> None:
-    faults = []
-    for part in parts:
-        if not (folder / part["name"]).is_file():
-            faults.append(f"{part['name']} is missing")
-            continue
-        with (folder / part["name"]).open("rb") as file:
-            if hashlib.file_digest(file, "sha256").hexdigest() != part["sha256"]:
-                faults.append(f"{part['name']} fails its checksum")
-    if faults:
-        fail(f"in {folder}, {', and '.join(faults)}. Copy from the export again.")
-    partial = home.with_suffix(".partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    stream = io.BufferedReader(_Joined([folder / part["name"] for part in parts]))
-    with tarfile.open(fileobj=stream, mode="r|gz") as archive:
-        archive.extractall(partial, filter="data")
+    """Check the parts, join them and extract them into `home`."""
+    problems = []
+    with tempfile.TemporaryFile(dir=home.parent) as whole:
+        for part in parts:
+            if not (folder / part["name"]).is_file():
+                problems.append(f"{part['name']} is missing")
+                continue
+            content = (folder / part["name"]).read_bytes()
+            if hashlib.sha256(content).hexdigest() != part["sha256"]:
+                problems.append(f"{part['name']} fails its checksum")
+            whole.write(content)
+        if problems:
+            fail(f"in {folder}, {', and '.join(problems)}. Copy from the export again.")
+        partial = home.with_suffix(".partial")
+        shutil.rmtree(partial, ignore_errors=True)
+        whole.seek(0)
+        with tarfile.open(fileobj=whole, mode="r|gz") as archive:
+            archive.extractall(partial, filter="data")
     partial.rename(home)
 
 
-class _Joined(io.RawIOBase):
-    """Several files, read as one."""
-
-    def __init__(self, files: list[Path]):
-        self._files = iter(files)
-        self._open: Any = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (count := self._open.readinto(buffer)):
-            self._open.close()
-            following = next(self._files, None)
-            self._open = following.open("rb") if following else io.BytesIO()
-            if following is None:
-                break
-        return count
-
-
-def _site(home: Path, manifest: dict[str, Any]) -> Path:
-    """A folder with the included wheels for this Python, unzipped."""
+def _site_packages(home: Path, manifest: dict[str, Any]) -> Path:
+    """Unzip the included wheels for this Python, check for missing modules, return the folder."""
     tag = f"{sys.version_info.major}.{sys.version_info.minor}-{platform.machine()}"
     site, partial = home / "site" / tag, home / "site" / "partial"
     wanted = {"torch": "torch", "numpy": "numpy"}

@@ -1,10 +1,9 @@
-"""The small archive in which a worker's records come home."""
+"""The zip file in which an export's records come back, and its import into the project."""
 
 import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,17 +21,18 @@ from replaybench.util.ownership import overwrite_error
 
 FORMAT = 1
 ABOUT = "archive.json"
-MOST_BYTES = 200_000_000  # of one record, unpacked
-KINDS = {"records": RECORD_FORMAT, "diverged": DIVERGENCE_FORMAT}
+MAX_BYTES = 200_000_000  # of one record, unpacked
+KINDS = {"records": RECORD_FORMAT, "diverged": DIVERGENCE_FORMAT}  # each folder's newest format
 
 
 def outcome_files(project: Project, suite: str) -> list[Path]:
+    """Return a suite's records, and its notes of runs that diverged."""
     folder = project.report(suite)
     return sorted(file for kind in KINDS for file in folder.glob(f"{kind}/*.json"))
 
 
 def write_archive(out: Path, suite: str, files: list[Path]) -> None:
-    """What an earlier call has put there stays."""
+    """Add files to the archive `out`. What it already holds stays."""
     members = {ABOUT: json.dumps({"format": FORMAT, "suite": suite}).encode()}
     if out.exists():
         try:
@@ -50,6 +50,7 @@ def write_archive(out: Path, suite: str, files: list[Path]) -> None:
 
 
 def suite_of(archive: Path) -> str:
+    """Return the name of the suite whose records an archive holds."""
     try:
         with zipfile.ZipFile(archive) as opened:
             about = json.loads(opened.read(ABOUT))
@@ -75,25 +76,32 @@ class Imported:
 
 
 def import_archive(archive: Path, records: Records) -> Imported:
-    """File each record that the plan asks for. One that is refused does not hold back the rest."""
+    """Add to the project each record that its plan asks for. A refusal does not stop the rest."""
     project, suite, result = records.project, records.plan.name, Imported()
     runs = {run.run_id: run for run in records.plan.runs.values()}
     with zipfile.ZipFile(archive) as opened:
-        for kind, member in _members(opened):
+        for member in opened.infolist():
+            kind = member.filename.partition("/")[0]
+            if kind not in KINDS or member.is_dir():
+                continue
             try:
-                content = _read(opened, member)
-                run, code_hash = _checked(json.loads(content), kind, runs, project)
+                if member.file_size > MAX_BYTES:
+                    raise ReplaybenchError(f"it is too large, at {member.file_size:,} bytes")
+                content = opened.read(member)
+                record = json.loads(content)
+                run = _planned_run(record, kind, runs, project)
             except ReplaybenchError as error:
                 result.refused[member.filename] = str(error)
                 continue
             except (ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
                 result.refused[member.filename] = f"it is damaged ({error})"
                 continue
-            name = run.name_under(code_hash)
+            code_hash = record["code_hash"]
             if any(project.root.glob(f"reports/*/{kind}/*-{run.run_id}-{code_hash}.json")):
                 result.known += 1
                 continue
-            write_bytes(file := project.report(suite) / kind / f"{name}.json", content)
+            file = project.report(suite) / kind / f"{run.name_under(code_hash)}.json"
+            write_bytes(file, content)
             result.filed += 1
             if changes := origin_of(file).changes(run, project):
                 result.stale.append(describe_changes(changes, origin_of(file), run))
@@ -101,28 +109,14 @@ def import_archive(archive: Path, records: Records) -> Imported:
     return result
 
 
-def _members(archive: zipfile.ZipFile) -> Iterator[tuple[str, zipfile.ZipInfo]]:
-    for member in archive.infolist():
-        kind = member.filename.partition("/")[0]
-        if kind in KINDS and not member.is_dir():
-            yield kind, member
-
-
-def _read(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    if member.file_size > MOST_BYTES:
-        raise ReplaybenchError(f"it has {member.file_size:,} bytes, which no record has")
-    return archive.read(member)
-
-
-def _checked(
-    record: dict[str, Any], kind: str, runs: dict[str, Run], project: Project
-) -> tuple[Run, str]:
-    """The planned run that the record is of, and the hash of the code that made it."""
+def _planned_run(record: dict[str, Any], kind: str, runs: dict[str, Run], project: Project) -> Run:
+    """Check a record against the plan, and return the planned run that it belongs to."""
     check_format(record["format"], KINDS[kind], "it")
-    if kind == "records" and (fault := record_error(record, checksum_needed=True)):
-        raise ReplaybenchError(f"it is damaged ({fault})")
+    if kind == "records" and (error := record_error(record, checksum_needed=True)):
+        raise ReplaybenchError(f"it is damaged ({error})")
     if not re.fullmatch("[0-9a-f]{8}", record["code_hash"]):
-        raise ReplaybenchError("it is damaged (its code hash is none)")
+        raise ReplaybenchError("it is damaged (its code hash is not valid)")
+    # For an unknown id, take the most similar run, so that the error can name what differs.
     run = runs.get(record["run_id"]) or min(
         runs.values(), key=lambda each: len(_differences(record, each)), default=None
     )
@@ -130,13 +124,14 @@ def _checked(
         raise ReplaybenchError("the suite plans no run on this machine")
     if differences := _differences(record, run):
         raise ReplaybenchError(f"it has other settings than the plan: {'; '.join(differences[:4])}")
-    if run.run_id != record["run_id"] or (kind == "records" and _other_data(record, run, project)):
+    is_same_run = run.run_id == record["run_id"]
+    if not is_same_run or (kind == "records" and _has_other_data(record, run, project)):
         raise ReplaybenchError(f"it was made from other data than {run.settings.dataset} has here")
-    return run, record["code_hash"]
+    return run
 
 
 def _differences(record: dict[str, Any], run: Run) -> list[str]:
-    """Files are left out: they count by their content, which the run id covers."""
+    """Describe the settings that differ. Paths may, since the run id covers their content."""
     planned = run.settings.flat()
     return [
         f"{key} is {value}, not {planned.get(key)}"
@@ -145,9 +140,10 @@ def _differences(record: dict[str, Any], run: Run) -> list[str]:
     ]
 
 
-def _other_data(record: dict[str, Any], run: Run, project: Project) -> bool:
-    data, store = record["provenance"]["data"], project.store(run.source.key) / "store.json"
+def _has_other_data(record: dict[str, Any], run: Run, project: Project) -> bool:
+    data = record["provenance"]["data"]
+    cache = project.store(run.source.key) / "store.json"
     if data["fingerprint"] != run.source.fingerprint:
         return True
-    cure = f"Delete {store.parent} and run again."
-    return store.exists() and data["content"] != read_json(store, "store", 2, cure)["content"]
+    fix = f"Delete {cache.parent} and run again."
+    return cache.exists() and data["content"] != read_json(cache, "cache", 2, fix)["content"]

@@ -10,7 +10,7 @@ from typing import Any
 
 
 def write_parts(files: Mapping[str, Path | bytes], folder: Path, size: int) -> list[dict[str, Any]]:
-    """`files` are by their names in the bundle. Return each part's name, size and SHA-256."""
+    """Pack `files` into parts of at most `size` bytes; return their names, sizes and hashes."""
     whole, parts = folder / "whole", list[dict[str, Any]]()
     with gzip.GzipFile(whole, "wb", 1, mtime=0) as zipped, tarfile.open(None, "w", zipped) as tar:
         for name, content in files.items():
@@ -21,7 +21,8 @@ def write_parts(files: Mapping[str, Path | bytes], folder: Path, size: int) -> l
                 tar.addfile(member, file)
     with whole.open("rb") as file:
         while block := file.read(size):
-            (part := folder / f"part-{len(parts) + 1:03}").write_bytes(block)
+            part = folder / f"part-{len(parts) + 1:03}"
+            part.write_bytes(block)
             digest = hashlib.sha256(block).hexdigest()
             parts.append({"name": part.name, "bytes": len(block), "sha256": digest})
     whole.unlink()
