@@ -40,10 +40,12 @@ class _Converter:
     def convert(self, value: Any, is_axis: bool = False) -> Any:
         """A list of two Datasets is a training and a test set, unless it is an axis of a grid."""
         if isinstance(value, Mapping):
-            return {
+            plain = {
                 self.convert(key): self.convert(each, is_axis or key == "grid")
                 for key, each in value.items()
             }
+            _check_dataset(plain.get("dataset", ""))
+            return plain
         if _is_dataset(value):
             return self._dataset_path([value])
         if isinstance(value, tuple | list | range):
@@ -72,6 +74,15 @@ class _Converter:
                 f"two {plugin.kind}s would be named {plugin.name}. Rename the class of one."
             )
         return plugin.name
+
+
+def _check_dataset(value: Any) -> None:
+    names = value if isinstance(value, list) else [value]
+    if not all(isinstance(name, str) for name in names):
+        raise ReplaybenchError(
+            "'dataset' must be a name, a path, a torch Dataset of (image, label), or a pair of "
+            "Datasets (train, test)."
+        )
 
 
 def _is_dataset(value: Any) -> bool:

@@ -70,7 +70,7 @@ def _hash(pixels: np.ndarray, label: int | str) -> str:
 
 
 def _same_items(dataset: Any, split: str, hashes: list[str]) -> Iterator[tuple[np.ndarray, Any]]:
-    """Read every item a second time, which shows a random transform however rarely it acts."""
+    """Read every item a second time, and refuse one that has changed."""
     for index, expected in enumerate(hashes):
         item = _item(dataset, split, index)
         if _hash(*item) != expected:

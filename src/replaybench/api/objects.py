@@ -114,7 +114,7 @@ def _attribute_names(given: type) -> Iterator[bytes]:
 def backbone_plugin(given: nn.Module) -> ObjectPlugin:
     """Return the plugin of a module. Its name, and so the run's id, has a hash of its weights."""
     kind = type(given).__name__
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(repr(given).encode())
     for name, tensor in (*given.named_parameters(), *given.named_buffers()):
         if nn.parameter.is_lazy(tensor):
             raise ReplaybenchError(f"{kind}'s {name} has no values yet. Call the module once.")

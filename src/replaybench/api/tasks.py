@@ -15,8 +15,10 @@ from replaybench.config.project import Project
 from replaybench.core.inputs import Images, with_own_input
 from replaybench.data.cache import DatasetCache
 from replaybench.plan.runs import Run
+from replaybench.plugins import registry
 from replaybench.runner.prepare import ensure_cache, pinned, stream_for
 from replaybench.settings import Settings
+from replaybench.settings.stream import CLASS_TASKS
 
 
 class TaskImages(Dataset[tuple[Tensor, int]]):
@@ -69,22 +71,24 @@ class Task:
 
 
 def tasks_of(project: Project, run: Run) -> list[Task]:
-    """Return a planned run's tasks, cut wherever its method is told that a segment ends."""
+    """Return a planned run's tasks, in the order of its stream."""
     cache = DatasetCache(ensure_cache(project, run.source))
     stream = stream_for(run, cache)
     with pinned(project, run.backbone_model):
         settings = with_own_input(run.located)
     test_split = "test" if settings.split == "test" else "train"
     label_of_rank, ends = stream.class_order, stream.segment_ends
+    if CLASS_TASKS in registry.find("scenario", settings.scenario).about.provides:
+        ends = np.union1d(stream.task_starts[1:], len(stream.ids))  # a segment may span two tasks
 
-    # A test image goes with the segment in which its own task begins.
+    # A test image goes with the span of the stream in which its own task begins.
     starts = stream.task_starts[stream.scored_tasks]
-    test_segments = np.searchsorted(ends, starts, side="right")
+    test_tasks = np.searchsorted(ends, starts, side="right")
     tasks = []
     for index, rows in enumerate(np.split(np.arange(len(stream.ids)), ends[:-1])):
         labels = label_of_rank[stream.labels[rows]]
         train = TaskImages(cache.folder, "train", settings, stream.ids[rows], labels)
-        scored = test_segments == index
+        scored = test_tasks == index
         labels = label_of_rank[stream.scored_labels[scored]]
         test = TaskImages(cache.folder, test_split, settings, stream.scored_ids[scored], labels)
         classes = label_of_rank[np.unique(stream.labels[rows])].tolist()
