@@ -272,7 +272,8 @@ def test_a_suite_and_a_study_with_a_search_are_built(project):
 
 
 @pytest.mark.parametrize(
-    "network", [{"input_size": 16, "center_crop": 0.8}, {"backbone": "features", "encoder": "pixels"}]
+    "network",
+    [{"input_size": 16, "center_crop": 0.8}, {"backbone": "features", "encoder": "pixels"}],
 )
 def test_a_model_classifies_a_file_as_its_run_did(project, network):
     images = [noise(1, 30, index)[0][:20] // 4 + 60 * (index % 4) for index in range(24)]

@@ -26,6 +26,9 @@ from replaybench.plugins.declarations import About
 from replaybench.settings.options import BaseOptions
 
 
+THIS_FILE = Path(__file__).resolve()
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ObjectPlugin(registry.Plugin):
     """A user plugin whose class is already in memory."""
@@ -34,7 +37,7 @@ class ObjectPlugin(registry.Plugin):
     """The caller's class or module."""
     factory: Callable[..., Any]
     """What builds the method or backbone of a run."""
-    path: Path = Path(__file__).resolve()
+    path: Path = THIS_FILE
     call_id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @property

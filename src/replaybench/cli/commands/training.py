@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from replaybench.api import check_selection, train_one
+from replaybench.api import check_selection
 from replaybench.cli.arguments import Minutes, SettingPairs, SuiteName, load_records, parse_settings
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
@@ -37,6 +37,8 @@ def run(
     again: Annotated[bool, Option("--again", help="Retrain a finished run.")] = False,
 ) -> None:
     """Train one run, without Snakemake. The same command resumes it from its checkpoint."""
+    from replaybench.api.training import train_one
+
     for key, value in {"DEVICE": device, "EXECUTION": execution, "THREADS": threads}.items():
         if value is not None:
             os.environ[f"REPLAYBENCH_{key}"] = str(value)
