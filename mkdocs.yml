@@ -54,7 +54,7 @@ nav:
       - Use your own data: docs/data.md
       - Run a smoke test: docs/smoke.md
       - Use GPUs and clusters: docs/clusters.md
-      - Analyse runs: docs/analysis.md
+      - Use Python, and analyse runs: docs/analysis.md
       - Make tables and figures: docs/tables-figures.md
       - Track with DVC and MLflow: docs/tracking.md
       - Verify and submit: docs/review.md

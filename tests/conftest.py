@@ -13,6 +13,7 @@ import torch
 from own_project import OwnProject
 from support import WARM, Lab, Workflow
 
+from replaybench.api.arguments import LATEST_PLUGINS
 from replaybench.models.resnet import ResNet
 from replaybench.plugins import registry
 from replaybench.runner.prepare import ensure_cache
@@ -74,6 +75,7 @@ def start_server(listening, address, servers):
 def no_own_parts():
     yield
     registry.register_user_plugins(Path(), {})
+    LATEST_PLUGINS.clear()
 
 
 @pytest.fixture(scope="session")

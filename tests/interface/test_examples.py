@@ -33,17 +33,27 @@ def test_the_proofs_use_only_the_public_interface():
             assert set(names.split(", ")) <= set(public[module])
 
 
-def test_the_notebook_and_the_page_on_analysis_run(project, monkeypatch):
-    monkeypatch.setenv("REPLAYBENCH_MLFLOW", "false")
-    monkeypatch.setattr("tempfile.tempdir", str(project))
-    cells = json.loads((ROOT / "examples" / "analysis.ipynb").read_text())["cells"]
-    names = {}
+def run_notebook(name):
+    """Return the variables that its cells leave."""
+    cells = json.loads((ROOT / "examples" / f"{name}.ipynb").read_text())["cells"]
+    names = {"__name__": "__main__"}
     for cell in (cell for cell in cells if cell["cell_type"] == "code"):
         exec("".join(cell["source"]), names)
-    assert names["confusion"].to_numpy().sum() == len(names["rows"]) == 355
-    rows = names["rows"]
-    wrong = 100 * ((rows.confidence > 0.5) & (rows.predicted != rows.label)).mean()
-    assert names["table"].set_index("method").sure_but_wrong["er"] == pytest.approx(wrong)
+    return names
+
+
+def test_the_notebook_and_the_page_on_analysis_run(project):
+    names = run_notebook("analysis")
+    assert names["confusion"].to_numpy().sum() == len(names["rows"]) == len(names["points"]) == 355
+    assert names["name"] == "9"
     page = (ROOT / "docs" / "analysis.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names := {})
-    assert list(names["rows"]) == ["image", "task", "label", "predicted", "confidence"]
+    assert names["results"].buffer.tolist() == [20, 50]
+    assert sum(len(task.test) for task in names["tasks"]) == len(names["rows"]) == 355
+
+
+def test_the_notebook_goes_from_a_new_method_to_a_plot(project):
+    names = run_notebook("new_method")
+    means = names["results"].groupby("method", sort=False).final_acc.mean()
+    assert list(means.index) == ["er", "er_ace", "MarginReplay"] and means.min() > 40
+    assert [bar.get_height() for bar in names["axes"].patches] == pytest.approx(means.tolist())

@@ -36,8 +36,6 @@ def animals(project):
     """Four classes of different brightness, in animals.npz."""
     train = {"x_train": PIXELS[:32], "y_train": LABELS[:32]}
     np.savez("animals.npz", **train, x_test=PIXELS[32:], y_test=LABELS[32:], classes=NAMES)
-    yield
-    LATEST_PLUGINS.clear()
 
 
 def run(**settings):
