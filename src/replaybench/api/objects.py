@@ -21,10 +21,9 @@ from torch import Tensor, nn
 from replaybench.core.method import Method
 from replaybench.errors import ReplaybenchError
 from replaybench.models.backbone import Backbone
-from replaybench.plugins import classes, registry, wrappers
+from replaybench.plugins import classes, inheritance, registry
 from replaybench.plugins.declarations import About
 from replaybench.settings.options import BaseOptions
-
 
 THIS_FILE = Path(__file__).resolve()
 
@@ -38,12 +37,8 @@ class ObjectPlugin(registry.Plugin):
     factory: Callable[..., Any]
     """What builds the method or backbone of a run."""
     path: Path = THIS_FILE
+    is_users: bool = True
     call_id: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    @property
-    def is_users(self) -> bool:
-        """Always true."""
-        return True
 
     def load(self, base: type) -> Any:
         """Return what builds the method or backbone."""
@@ -68,7 +63,7 @@ def method_plugin(given: type) -> ObjectPlugin:
             "file, or derive it from its host's class."
         )
     if host := _built_in_base(given):
-        about = wrappers.inherited(about, host.about)
+        about = inheritance.inherit(about, host.about)
     classes.refuse_uncalled_hooks(given, _attribute_names(given))
     # A CUDA graph would go on using the old value of a global that the class changes.
     executions = tuple(each for each in given.executions if each != "captured")
