@@ -302,3 +302,11 @@ def test_a_run_from_before_class_names_takes_them_from_the_dataset_cache(project
     save_file(tensors, file, {"replaybench": json.dumps(header)})
     assert replaybench.load_model("old").class_names == NAMES
     assert set(replaybench.load_predictions("old").label_name) == set(NAMES)
+
+
+def test_renamed_classes_reach_new_runs_and_change_no_id():
+    before = run()
+    np.savez("animals.npz", **(dict(np.load("animals.npz")) | {"classes": NAMES[::-1]}))
+    after = run(again=True)
+    assert after["run_id"] == before["run_id"]
+    assert after["class_names"] == replaybench.load_model(after).class_names == NAMES[::-1]

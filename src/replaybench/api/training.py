@@ -61,7 +61,12 @@ def train_one(
             queue.records.again.add(run.name)
         _train(queue, stop)
         result = queue.paths(run).result
-    return read_record(result) if result.exists() and not stop.is_set() else {}
+    if stop.is_set() or not result.exists():
+        return {}
+    record, names = read_record(result), list(run.source.class_names)
+    if names and record.get("class_names", names) != names:
+        log.warning("The classes were renamed after this run. For the new names, train it again.")
+    return record
 
 
 def study_config(project: Project, study: Mapping[str, Any], name: str) -> Config:

@@ -108,6 +108,7 @@ def survey(source: Source) -> tuple[Source, list[str], list[tuple[str, str]]]:
         suspect=index.suspect if is_users else None,
         largest_side=index.largest_side,
         scaling=index.scaling,
+        class_names=() if source.dataset in DATASETS else index.class_names,
         drawn=index.drawn,
     )
     return surveyed, index.notes, twins

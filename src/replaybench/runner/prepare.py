@@ -1,9 +1,11 @@
 """Make a run's store, stream and features, unless another process already has."""
 
 import contextlib
+import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from replaybench.config.model_inputs import PINNED
 from replaybench.config.project import Project
@@ -13,11 +15,15 @@ from replaybench.data.integrity import is_whole
 from replaybench.errors import UnavailableError
 from replaybench.plan.runs import Run
 from replaybench.plan.sources import NoCopyError
+from replaybench.settings import Settings
 from replaybench.settings.datasets import DATASETS, Source
 from replaybench.settings.sizes import CACHED
 from replaybench.streams.build import build_stream
 from replaybench.streams.stream import Stream
 from replaybench.util.files import read_json, stat_digest, walk, write_bytes, write_json
+
+if TYPE_CHECKING:
+    from replaybench.models.encoders import Encoder
 
 log = logging.getLogger(__name__)
 
@@ -86,8 +92,16 @@ def ensure_cache(project: Project, source: Source) -> Path:
                 )
             log.info("Building the dataset cache %s", source.key)
             build_cache(source, origin, folder, project.work)
+        _update_class_names(folder / "store.json", list(source.class_names))
         write_bytes(checked, _stamp(folder))
     return folder
+
+
+def _update_class_names(file: Path, names: list[str]) -> None:
+    """Names are no part of a fingerprint, so a cache outlives a renaming of its classes."""
+    about = json.loads(file.read_bytes())
+    if names != about["class_names"] and len(names) == len(about["class_names"]):
+        write_json(file, about | {"class_names": names})
 
 
 def _stamp(folder: Path) -> bytes:
@@ -131,24 +145,32 @@ def ensure_features(project: Project, run: Run) -> Path:
     return folder
 
 
-def _extract(project: Project, run: Run, folder: Path) -> None:
+def load_encoder(project: Project, s: Settings, weights: str | None) -> "Encoder":
+    """Return the frozen encoder of these settings: from the file `weights`, or else as pinned."""
     from replaybench.models.encoders import Encoder
-    from replaybench.models.extract import ImageSubset, extract
-    from replaybench.runner.devices import choose_device, keep_freed_memory
+    from replaybench.runner.devices import choose_device
 
-    keep_freed_memory()
-    s = run.settings
-    with pinned(project, run.encoder_model):
-        encoder = Encoder(
+    is_downloaded = s.encoder != "pixels" and not weights
+    with pinned(project, s.encoder if is_downloaded else None):
+        return Encoder(
             s.encoder,
             s.encoder_size,
-            run.weights.path if run.weights else None,
+            weights,
             choose_device(project.machine),
             precision=s.encoder_precision,
             normalize=s.encoder_normalize,
             resize=s.encoder_resize,
             crop=s.encoder_crop,
         )
+
+
+def _extract(project: Project, run: Run, folder: Path) -> None:
+    from replaybench.models.extract import ImageSubset, extract
+    from replaybench.runner.devices import keep_freed_memory
+
+    keep_freed_memory()
+    s = run.settings
+    encoder = load_encoder(project, s, run.weights.path if run.weights else None)
     store = DatasetCache(ensure_cache(project, run.source))
     chosen = (
         ImageSubset(store, s.train_per_class, s.test_per_class) if s.backbone == CACHED else None

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -86,6 +86,8 @@ class Source:
     """The shorter side of its largest image."""
     scaling: str = field(default="", compare=False)
     """What storing it does to its images, in words."""
+    class_names: Sequence[str] = field(default=(), compare=False)
+    """As the user's own data has them now; empty for a named dataset."""
     twins: int = 0
     """Test images that are also training images; not counted for the official pixels."""
 
