@@ -22,10 +22,9 @@ studies:
     cells: &by_dataset
       - &small {where: {dataset: [cifar100, tiny_imagenet]}, settings: &he {first_task.he_normal: true}}
       - &tiny {where: {dataset: tiny_imagenet}, settings: {crop_area: 1, crop_padding: 8, normalize: imagenet}}
-      - &tiny_warm {where: {dataset: tiny_imagenet, tasks: [6, 11, 21]}, settings: {first_classes: 100}}
-      - &imagenet
-        where: {dataset: [imagenet_subset, imagenet_1k]}
-        settings:
+      - {where: {dataset: tiny_imagenet, tasks: [11, 21]}, settings: &half {first_classes: 100}}
+      - where: {dataset: imagenet_subset}
+        settings: &imagenet
           {backbone: timm/resnet18, pretrained: false, input_size: 224, center_crop: 0.875,
            crop_padding: 0, normalize: imagenet, lr: 1e-5, head_lr: 1e-4, first_task.epochs: 160,
            first_task.optimizer: sgd, first_task.lr: 0.1, first_task.momentum: 0.9,
@@ -51,7 +50,7 @@ studies:
     title: Exemplar-free learning, warm start in five steps
     settings: {tasks: 6, first_classes: 50}
     grid: {dataset: [cifar100, tiny_imagenet], method: [fetril, efc]}
-    cells: [*small, *tiny, *tiny_warm]
+    cells: [*small, *tiny, {where: {dataset: tiny_imagenet}, settings: *half}]
     seeds: 5
     tables: [{columns: [dataset], metrics: &two [final_acc_per_image, incremental_acc_per_image]}]
     figures: []
@@ -61,7 +60,7 @@ studies:
     title: Exemplar-free learning on ImageNet-1K, cold start
     settings: {dataset: imagenet_1k, batch_size: 256, first_task.rotation: false}
     grid: {method: [fetril, efc], tasks: [10, 20]}
-    cells: [*imagenet]
+    cells: [{where: {dataset: imagenet_1k}, settings: *imagenet}]
     seeds: 3
     tables: [{columns: [tasks], metrics: *two}]
     figures: []

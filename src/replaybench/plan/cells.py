@@ -1,4 +1,4 @@
-"""Where a study's cells stand, and the settings that the study gives each."""
+"""Expand a study's grid into points, and work out the settings that the study gives each."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -12,24 +12,28 @@ from replaybench.plan.studies import Study, Values
 from replaybench.plugins import registry
 from replaybench.settings import DEFAULTS
 from replaybench.settings.datasets import Dataset
-from replaybench.util.files import digest
 
 SETTINGS, GRID, OVERRIDES = "the study's settings", "the study's grid", "the study's overrides"
-ITS_OVERRIDES = "the study's overrides for the variant"
-NO_SETTINGS = ("label", "maths", "colour", "seed", "seeds")
-"""What else a variant or an override may hold."""
+VARIANT_OVERRIDES = "the study's overrides for the variant"
+NOT_SETTINGS = ("label", "maths", "colour", "seed", "seeds")
+"""The other keys that a variant or an override may hold."""
+
+Layers = dict[str, Values]
+"""Settings, by the part of the study that gives them. Later layers take precedence."""
 
 
-def among(value: Any, wanted: Any) -> bool:
+def value_matches(value: Any, wanted: Any) -> bool:
+    """Return whether a value equals `wanted`, or is in it if that is a list."""
     return value == wanted or (isinstance(wanted, list) and value in wanted)
 
 
 def product(grid: Mapping[str, list[Any]]) -> Iterator[Values]:
+    """Yield every combination of a grid's values."""
     return (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
 
 
 def variant_of(name: Any, variants: dict[str, Values]) -> Values:
-    """What a name on the method axis stands for."""
+    """Return the settings and label that a method's or a variant's name stands for."""
     if not isinstance(name, str) or (name not in variants and name not in registry.every("method")):
         raise unknown("method", name, [*variants, *registry.every("method")])
     if name in variants:
@@ -40,97 +44,102 @@ def variant_of(name: Any, variants: dict[str, Values]) -> Values:
 
 @dataclass(frozen=True)
 class Point:
-    """One place in a study's grid."""
+    """One combination of values in a study's grid, before its settings are resolved."""
 
     at: Values
+    """Its value on each axis."""
     study: Study
     variants: dict[str, Values]
     dataset_of: Callable[[Any], Dataset]
 
     @property
     def name(self) -> str:
+        """The name of its method or variant."""
         return (DEFAULTS | self.study.settings | self.at)["method"]
 
     @property
-    def names(self) -> list[str]:
-        """Under which `overrides` and `search` may speak of it: its method's, then its own."""
-        return list(dict.fromkeys([variant_of(self.name, self.variants)["method"], self.name]))
+    def method(self) -> str:
+        """The name of its method; for a variant, of the method that it is based on."""
+        return variant_of(self.name, self.variants)["method"]
 
-    def layers(self, adjusted: bool = True) -> dict[str, Values]:
-        """What the study gives, by where it says so. Later ones win."""
-        study, (base, *own) = self.study, self.names
-        is_variant = self.name in self.variants
-        general, particular = dict(study.overrides.get(base, {})), Values()
-        for name in own:
-            particular |= study.overrides.get(name, {})
-        if is_variant and not own:  # it has its method's name
-            general, particular = {}, general
-        for adjustment in study.cells if adjusted else ():
-            if self.meets(adjustment.where):
-                named = is_variant and "method" in adjustment.where
-                (particular if named else general).update(adjustment.settings)
-        stands_for = variant_of(self.name, self.variants)
+    def layers(self, with_rules: bool = True) -> Layers:
+        """Return what the study sets for this point, with or without its `cells` rules.
+
+        A variant's own values beat what is set for its base method, but not what is set for the
+        variant by name.
+        """
+        study, is_variant = self.study, self.name in self.variants
+        for_method = dict(study.overrides.get(self.method, {}))
+        for_variant = dict(study.overrides.get(self.name, {}))
+        if is_variant and self.name == self.method:
+            for_method = {}
+        for rule in study.cells:
+            if not (with_rules and self.matches(rule.where)):
+                continue
+            if is_variant and "method" in rule.where:
+                for_variant.update(rule.settings)
+            else:
+                for_method.update(rule.settings)
+        named = variant_of(self.name, self.variants)
         if not is_variant:
-            return {SETTINGS: study.settings, GRID: self.at | stands_for, OVERRIDES: general}
-        layers = {SETTINGS: study.settings, GRID: self.at, OVERRIDES: general}
-        return layers | {f"the variant {self.name}": stands_for, ITS_OVERRIDES: particular}
+            return {SETTINGS: study.settings, GRID: self.at | named, OVERRIDES: for_method}
+        layers = {SETTINGS: study.settings, GRID: self.at, OVERRIDES: for_method}
+        return layers | {f"the variant {self.name}": named, VARIANT_OVERRIDES: for_variant}
 
-    def axes_searched(self) -> dict[str, list[Any]]:
-        """A variant's own values are searched only if that is said of the variant itself."""
+    def search_grid(self) -> dict[str, list[Any]]:
+        """Return the values to tune. A variant's own settings are tuned only if it is named."""
         if not (search := self.study.search):
             return {}
-        general = search.grid | search.methods.get(self.names[0], {})
+        general = search.grid | search.methods.get(self.method, {})
         kept = {k: v for k, v in general.items() if k not in self.variants.get(self.name, ())}
         return kept | search.methods.get(self.name, {})
 
-    def meets(self, rule: Values) -> bool:
-        """A key that is on no axis is held against what the run would really have."""
+    def matches(self, rule: Values) -> bool:
+        """Return whether a rule selects this point.
+
+        A key that the study does not set is compared with the value that the run would have.
+        """
         stated = self.study.settings | self.at | {"method": self.name}
-        if not all(among(stated[key], rule[key]) for key in rule.keys() & stated.keys()):
+        if not all(value_matches(stated[key], rule[key]) for key in rule.keys() & stated.keys()):
             return False
-        if rule.keys() <= stated.keys():
+        if not (unstated := rule.keys() - stated.keys()):
             return True
-        given = settings_in(self.layers(adjusted=False))
+        given = settings_in(self.layers(with_rules=False))
         dataset = self.dataset_of(given.get("dataset", DEFAULTS["dataset"]))
         resolved = resolve_unchecked(given, dataset).settings.flat() | given
-        return all(among(resolved.get(key), rule[key]) for key in rule.keys() - stated.keys())
+        return all(value_matches(resolved.get(key), rule[key]) for key in unstated)
 
 
-def settings_in(layers: dict[str, Values]) -> Values:
-    return {k: v for values in layers.values() for k, v in values.items() if k not in NO_SETTINGS}
+def settings_in(layers: Layers) -> Values:
+    """Merge layers into one dictionary of settings, without labels, colours and seeds."""
+    return {k: v for values in layers.values() for k, v in values.items() if k not in NOT_SETTINGS}
 
 
-def overruled(layers: dict[str, Values]) -> dict[str, str]:
-    """The study's values that it then replaces, other than as `overrides` are meant to."""
-    found = {}
+def overruled(layers: Layers) -> dict[str, str]:
+    """Return a notice for each value that a later layer replaces in a way that may surprise."""
+    notices = {}
     for key in sorted(settings_in(layers).keys() - {"method"}):
         *earlier, last = (source for source, values in layers.items() if key in values)
         for source in earlier:
-            meant = last in (OVERRIDES, ITS_OVERRIDES) and source != GRID
-            meant |= source == OVERRIDES or (source, last) == (SETTINGS, GRID)
-            if layers[source][key] != layers[last][key] and not meant:
-                found[key] = f"in {source} gives way to {as_yaml(layers[last][key])} from {last}"
-    return found
+            is_override = last in (OVERRIDES, VARIANT_OVERRIDES) and source != GRID
+            is_usual = is_override or source == OVERRIDES or (source, last) == (SETTINGS, GRID)
+            if layers[source][key] != layers[last][key] and not is_usual:
+                notices[key] = f"in {source} gives way to {as_yaml(layers[last][key])} from {last}"
+    return notices
 
 
-def whole_grid(
+def grid_points(
     study: Study, variants: dict[str, Values], dataset_of: Callable[[Any], Dataset]
-) -> list[Point]:
-    """Every combination of the grid's values, before `exclude` and `include`."""
-    return [Point(at, study, variants, dataset_of) for at in product(_axes(study))]
+) -> tuple[list[Point], list[Point]]:
+    """Return the points of the full grid, and the points after `exclude` and `include`.
 
-
-def _axes(study: Study) -> dict[str, list[Any]]:
-    return {key: values for key, values in study.grid.items() if key != "seed"}
-
-
-def points(
-    study: Study, variants: dict[str, Values], dataset_of: Callable[[Any], Dataset]
-) -> list[Point]:
-    """The grid less `exclude`, then each `include` crossed with the axes that it leaves open."""
-    found = whole_grid(study, variants, dataset_of)
-    found = [point for point in found if not any(map(point.meets, study.exclude))]
+    Each `include` is crossed with the axes that it leaves open.
+    """
+    axes = {key: values for key, values in study.grid.items() if key != "seed"}
+    full = [Point(at, study, variants, dataset_of) for at in product(axes)]
+    kept = [point for point in full if not any(map(point.matches, study.exclude))]
     for extra in study.include:
-        crossed = product(_axes(study) | {key: [value] for key, value in extra.items()})
-        found += [Point(at, study, variants, dataset_of) for at in crossed]
-    return list({digest(repr(sorted(point.at.items()))): point for point in found}.values())
+        crossed = product(axes | {key: [value] for key, value in extra.items()})
+        kept += [Point(at, study, variants, dataset_of) for at in crossed]
+    distinct = {repr(sorted(point.at.items())): point for point in kept}
+    return full, list(distinct.values())

@@ -1,85 +1,73 @@
-"""Why a run that was made before would be trained again."""
+"""Say why a run that already has a record would be trained again."""
 
 import functools
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 from replaybench.config.project import RESULT
-from replaybench.config.setting_sources import as_yaml
-from replaybench.plan.made_from import Origin, names_by_run_id, origin_of
+from replaybench.plan.made_from import Origin, origin_of, versions_in
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run, kind_of
 from replaybench.plugins import hashes, registry
 from replaybench.provenance.user_files import WITHOUT
-from replaybench.settings import as_stored, is_path
+from replaybench.settings import ID_DEFAULTS, is_path
+from replaybench.util.files import has_content
 
-MOST_NAMED = 4
+MAX_CAUSES = 4
+"""The most causes that one message names."""
 
 
 def retraining_reason(records: Records, run: Run) -> str:
-    """What has changed since its newest record; or else since the nearest run of its method and
-    seed that the plan no longer has. Empty if there is neither."""
-    folders = (
-        records.project.runs / name
-        for name in names_by_run_id(records.project.runs).get(run.run_id, ())
-    )
-    if files := records.status(run.name).versions + [
-        f / RESULT for f in folders if (f / RESULT).exists()
-    ]:
-        origin = max(map(origin_of, files), key=lambda origin: origin.finished)
-        if not origin.has_parts_of(run):
-            return "a part of the same name has taken the place of the one that made it"
-        if changes := origin.changes(run, records.project):
-            return describe_changes(changes, origin, run)
-        if run.parent and not origin.started_from(records.status(run.parent.name).record):
-            return "the run that it starts from was trained again, and ended with other weights"
-        return ""
-    others = [
-        _differences(record, run)
-        for record in _abandoned(records)
-        if all(record["settings"][key] == getattr(run.settings, key) for key in ("method", "seed"))
-    ]
-    return _listed(min(others, key=len, default=[]))
+    """Return what has changed since a run with these very settings was last trained.
+
+    The result is empty for a new run, whose settings have no record.
+    """
+    project = records.project
+    files = records.status(run.name).versions + versions_in(project.runs, run, f"/{RESULT}")
+    if not files:
+        return _changed_data(records, run)
+    origin = max(map(origin_of, files), key=lambda origin: origin.finished)
+    if not origin.has_plugins_of(run):
+        return "a plugin of the same name has replaced the one that made it"
+    if changes := origin.changes(run, project):
+        return describe_changes(changes, origin, run)
+    if run.parent and not origin.started_from(records.status(run.parent.name).record):
+        return "the run that it starts from was trained again, and ended with other weights"
+    return ""
 
 
 def describe_changes(changes: list[str], origin: Origin, run: Run) -> str:
-    """`changes` are the origin's."""
-    if any(kind_of(entry) == "part" for entry in changes):  # which says more than these
+    """Put the result of `origin.changes(run)` into words."""
+    if any(kind_of(entry) == "part" for entry in changes):  # which names the very file
         changes = [entry for entry in changes if entry != "parts"]
-    return _listed([_described(entry, origin, run) for entry in changes])
+    causes = list(dict.fromkeys(_describe(entry, origin, run) for entry in changes))
+    if len(causes) > MAX_CAUSES:
+        causes[MAX_CAUSES:] = [f"and {len(causes) - MAX_CAUSES} more"]
+    return "; ".join(causes)
 
 
-def _listed(causes: list[str]) -> str:
-    causes = list(dict.fromkeys(causes))
-    more = [f"and {len(causes) - MOST_NAMED} more"] if len(causes) > MOST_NAMED else []
-    return "; ".join(causes[:MOST_NAMED] + more)
-
-
-def _described(entry: str, origin: Origin, run: Run) -> str:
+def _describe(entry: str, origin: Origin, run: Run) -> str:
     kind, _, name = entry.partition(" ")
     files = registry.user_files()
     if kind == "part":
-        owner, _, inside = name.partition("/")
-        if inside == hashes.DECLARED:
-            return f"the scratch or inputs in the ABOUT of {owner} have changed"
-        if inside == hashes.VENDORED:
-            return f"the project's own copy of a library that {owner} imports has come or gone"
-        name = (
-            files.name_of(files.plugins[owner].parent / inside)
-            if owner in files.plugins
-            else inside
-        )
+        plugin, _, name = name.partition("/")
+        if name == hashes.DECLARED:
+            return f"the scratch or inputs in the ABOUT of {plugin} have changed"
+        if name == hashes.VENDORED:
+            return f"the project's own copy of a library that {plugin} imports has come or gone"
+        if plugin in files.plugins:
+            name = files.name_of(files.plugins[plugin].parent / name)
     if kind == "parts":
-        names = ", ".join(part.name for part in registry.of_run(run.settings))
-        return f"the code of its parts ({names}) has changed"
-    if kind == "option":
-        return f"the default of {name} has changed"
+        name = ", ".join(plugin.name for plugin in registry.of_run(run.settings))
     if kind in ("code", "file", "cache", "path", "link", "folder") and entry in origin.made_from:
-        then, now = origin.made_from[entry], files.cached_hash(entry)
         name = name.partition(WITHOUT)[0]
-        return f"{name} has {'appeared' if then is None else 'changed' if now else 'gone'}"
+        if origin.made_from[entry] is None:
+            return f"{name} has appeared"
+        return f"{name} has changed" if files.cached_hash(entry) else f"{name} has gone"
     return {
+        "parts": f"the code of its plugins ({name}) has changed",
         "part": f"{name} has changed",
+        "option": f"the default of {name} has changed",
         "path": f"{name} is not where it was",
         "core": f"replaybench's {name} has changed",
         "package": f"replaybench's {name} has changed",
@@ -90,29 +78,32 @@ def _described(entry: str, origin: Origin, run: Run) -> str:
     }[kind]
 
 
+def _changed_data(records: Records, run: Run) -> str:
+    """Explain a record with the same settings and another id: ids also hash data and weights."""
+    settings = run.settings.flat()
+    for file in _records_by_prefix(records).get(_prefix(run.name), ()):
+        record = read_record(file)
+        earlier = ID_DEFAULTS | record["settings"]
+        if any(earlier.get(key) != value for key, value in settings.items()):
+            continue
+        if record["provenance"]["data"]["fingerprint"] != run.source.fingerprint:
+            return f"the data of {run.settings.dataset} has changed"
+        paths = [str(v) for key, v in settings.items() if v and is_path(key) and key != "dataset"]
+        if paths:
+            return f"{' or '.join(paths)} has changed"
+    return ""
+
+
 @functools.lru_cache(1)
-def _abandoned(records: Records) -> list[dict[str, Any]]:
-    """The newest first."""
-    planned = {run.run_id for run in records.plan.runs.values()}
-    files: list[Path] = [*records.project.runs.glob(f"*/{RESULT}")]
-    files += (records.project.report(records.plan.name) / "records").glob("*.json")
-    found = (read_record(file) for file in files if file.stat().st_size)
-    return sorted(
-        (record for record in found if record["run_id"] not in planned),
-        key=lambda record: record["provenance"].get("finished", ""),
-        reverse=True,
-    )
+def _records_by_prefix(records: Records) -> dict[str, list[Path]]:
+    found = defaultdict(list)
+    for file in filter(has_content, records.project.runs.glob(f"*/{RESULT}")):
+        found[_prefix(file.parent.name)].append(file)
+    for file in filter(has_content, records.folder.glob("*.json")):
+        found[_prefix(file.stem)].append(file)
+    return found
 
 
-def _differences(record: dict[str, Any], run: Run) -> list[str]:
-    then, now = as_stored(record["settings"]), run.settings.flat()
-    found = [
-        f"{key} was {as_yaml(then[key])} and is {as_yaml(value)}"
-        for key, value in now.items()
-        if then.get(key, value) != value
-    ]
-    same_images = all(then[key] == now[key] for key in ("dataset", "image_size"))
-    if same_images and record["provenance"]["data"]["fingerprint"] != run.source.fingerprint:
-        found.append(f"the data of {run.settings.dataset} has changed")
-    files = " or ".join(str(now[k]) for k in now if is_path(k) and now[k] and k != "dataset")
-    return found or [f"{files or 'a default'} has changed"]
+def _prefix(name: str) -> str:
+    """Return a run's name without its id and code hash."""
+    return name.rsplit("-", 2)[0]

@@ -1,7 +1,6 @@
-"""Find the record, and the folder, that a user means by a run's id."""
+"""Find the record and the weights of a run that a user names."""
 
 import difflib
-import logging
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,13 +16,12 @@ from replaybench.plan.studies import adopt_user_plugins
 from replaybench.settings import as_stored
 from replaybench.util.files import has_content
 
-log = logging.getLogger(__name__)
 Asked = str | os.PathLike[str] | Mapping[str, Any]
-"""A run's id or whole name, its record, or the folder that `out` named."""
+"""A run as a user gives it: its id or full name, its record, or the folder that `out` named."""
 
 
 def record_file(project: Project, asked: Asked) -> Path:
-    """Of several versions under one id, the one that counts now."""
+    """Return the file of a run's record. Of several versions, it is the up-to-date one."""
     adopt_user_plugins(project.root)
     if isinstance(asked, Mapping):
         run_id, code_hash = asked["run_id"], asked["code_hash"]
@@ -31,22 +29,25 @@ def record_file(project: Project, asked: Asked) -> Path:
         return direct
     else:
         run_id, code_hash = split_name(str(asked)) or (str(asked), "")
-    places = dict.fromkeys(sorted(project.root.glob("reports/*/records")), ".json")
-    places[project.runs] = f"/{RESULT}"
+    endings = dict.fromkeys(sorted(project.root.glob("reports/*/records")), ".json")
+    endings[project.runs] = f"/{RESULT}"
     versions: dict[str, Path] = {}
-    for folder, ending in places.items():
+    for folder, ending in endings.items():
         for name in names_by_run_id(folder).get(run_id, ()):
-            if name.endswith(code_hash) and has_content(file := folder / f"{name}{ending}"):
+            file = folder / f"{name}{ending}"
+            if name.endswith(code_hash) and has_content(file):
                 versions.setdefault(name, file)
     if not versions:
-        known = {each for folder in places for each in names_by_run_id(folder)} - {run_id}
+        known = {each for folder in endings for each in names_by_run_id(folder)} - {run_id}
         if difflib.get_close_matches(run_id, known, n=1):
             raise unknown("run id", run_id, known)
         raise ReplaybenchError(
             f"no run in {project.runs} has the id '{run_id}'. Give a record's 'run_id', or the "
             "folder that 'out' named."
         )
-    current = [file for file in versions.values() if len(versions) == 1 or _counts(project, file)]
+    current = list(versions.values())
+    if len(current) > 1:
+        current = [file for file in current if _is_current(project, file)]
     if not current:
         raise ReplaybenchError(
             f"several versions of the code have made run {run_id}, and today's is none of them. "
@@ -56,38 +57,36 @@ def record_file(project: Project, asked: Asked) -> Path:
     return last_attempt_first(reported or current)[0]
 
 
-def _counts(project: Project, file: Path) -> bool:
+def _is_current(project: Project, file: Path) -> bool:
     try:
         run = make_run(as_stored(read_record(file)["settings"]), Sources(project))
-    except ReplaybenchError:  # such as for an option that the part no longer has
+    except ReplaybenchError:  # such as for an option that the plugin no longer has
         return False
     return is_current(file, run, project)
 
 
 def folder_of(project: Project, asked: Asked) -> Path:
-    """The one that holds the very weights which that record names."""
+    """Return the folder that holds the very weights which a run's record describes."""
     if not isinstance(asked, Mapping) and (Path(asked).expanduser() / WEIGHTS).is_file():
         adopt_user_plugins(project.root)
         return Path(asked).expanduser()
     file = record_file(project, asked)
     record = asked if isinstance(asked, Mapping) else read_record(file)
     folder = file.parent if file.name == RESULT else project.runs / file.stem
-    names = names_by_run_id(project.runs).get(record["run_id"], ())
-    others = last_attempt_first(project.runs / name / RESULT for name in names)
-    if (folder / WEIGHTS).exists():
-        beside = read_record(folder / RESULT) if (folder / RESULT).exists() else record
-        if beside["weights_sha256"] == record["weights_sha256"]:
-            return folder
-    elif others and _counts(project, others[0]) and others[0].parent != folder:
-        folder = others[0].parent
-        if origin_of(others[0]).weights == record["weights_sha256"]:
-            return folder
-    else:
+    if not (folder / WEIGHTS).exists():  # perhaps a later attempt has them
+        names = names_by_run_id(project.runs).get(record["run_id"], ())
+        results = last_attempt_first(project.runs / name / RESULT for name in names)
+        if not results or results[0].parent == folder or not _is_current(project, results[0]):
+            raise ReplaybenchError(
+                f"run {record['run_id']} has a record, but its weights are not in {project.runs}. "
+                "Fetch them with 'dvc pull', or train them with "
+                "replaybench.run(**record['settings'])."
+            )
+        folder = results[0].parent
+    result = read_record(folder / RESULT) if (folder / RESULT).exists() else record
+    if result["weights_sha256"] != record["weights_sha256"]:
         raise ReplaybenchError(
-            f"run {record['run_id']} has a record, but its weights are not in {project.runs}. "
-            "Fetch them with 'dvc pull', or train them with replaybench.run(**record['settings'])."
+            f"run {record['run_id']} has been trained again since that record, to other weights. "
+            f"Fetch its own with 'dvc pull', or ask for the new ones by their folder, {folder}"
         )
-    raise ReplaybenchError(
-        f"run {record['run_id']} has been trained again since that record, to other bits. "
-        f"Fetch its weights with 'dvc pull', or ask for the new ones by their folder, {folder}"
-    )
+    return folder

@@ -1,4 +1,4 @@
-"""Tell when a row without an adapter does not have the weights that an adapted row began with.
+"""Detect a test-time adaptation row whose baseline row has other weights than it began with.
 
 Children of one parent always share its weights (see `Records`). But a row without an adapter is a
 run of its own if it is scored differently from the adapters' host. It repeats the host's training,
@@ -21,7 +21,7 @@ OTHER_HOST = (
 
 
 def has_other_host(finished: Iterable[Finished]) -> bool:
-    """Whether any of these runs should have an adapted run's starting weights, and does not."""
+    """Return whether a run without an adapter has other weights than an adapter's host."""
     pairs = list(finished)
     trained = {_training(run.settings): record["weights_sha256"] for run, record in pairs}
     for run, record in pairs:
@@ -33,6 +33,6 @@ def has_other_host(finished: Iterable[Finished]) -> bool:
 
 
 def _training(settings: Settings) -> str:
-    """The settings, without those that only say how the run is scored."""
+    """Return a key of the settings that affect training, and not just scoring."""
     scoring = {"predict_over", *affecting("watching")}
     return repr([(key, value) for key, value in settings.flat().items() if key not in scoring])

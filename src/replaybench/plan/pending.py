@@ -1,4 +1,4 @@
-"""The runs of a plan that are still to be made."""
+"""List the runs of a plan that still have to be trained."""
 
 from dataclasses import dataclass
 
@@ -8,18 +8,20 @@ from replaybench.plan.records import Records
 
 @dataclass(frozen=True)
 class QueuedRun:
-    """A run to make: the only option, or the one that wins a cell's search."""
+    """A run to train. Until a cell's search ends, it is one of several options."""
 
     options: list[str]
+    """Run names: just one, or one for each candidate of the search in `study` and `cell`."""
     study: str | None = None
     cell: int = 0
     for_weights: bool = False
+    """Whether it has a record, and is trained only because a child needs its weights."""
 
 
 def cell_runs(
     records: Records, study: StudyPlan, index: int
 ) -> tuple[list[QueuedRun], list[QueuedRun | None]]:
-    """What a cell still needs: its trials; and its run for each seed, None where that has ended."""
+    """Return a cell's unfinished trials, and its run for each seed or None if that has ended."""
 
     def unless_ended(name: str) -> QueuedRun | None:
         return None if records.status(name).has_ended else QueuedRun([name])
@@ -28,15 +30,17 @@ def cell_runs(
     if chosen := records.chosen(study, index):
         return [], [unless_ended(name) for name in chosen.finals]
     by_seed = zip(*(candidate.finals for candidate in cell.candidates), strict=True)
-    trials = [queued for name in cell.trials if (queued := unless_ended(name))]
+    trials = list(filter(None, map(unless_ended, cell.trials)))
     return trials, [QueuedRun(list(options), study.name, index) for options in by_seed]
 
 
 def without_repeats(runs: list[QueuedRun]) -> list[QueuedRun]:
+    """Return the runs in order, each once."""
     return list({(*each.options, each.study, each.cell): each for each in runs}.values())
 
 
 def runs_left(records: Records) -> list[QueuedRun]:
+    """Return every trial and final run of the plan that has not ended."""
     left: list[QueuedRun] = []
     for study in records.plan.studies:
         for index in range(len(study.cells)):
@@ -46,7 +50,7 @@ def runs_left(records: Records) -> list[QueuedRun]:
 
 
 def still_to_do(records: Records, queue: list[QueuedRun]) -> list[QueuedRun]:
-    """Those of an earlier list that have not ended since."""
+    """Return the runs of an earlier list that have not ended since."""
     studies = {study.name: study for study in records.plan.studies}
 
     def has_ended(queued: QueuedRun) -> bool:

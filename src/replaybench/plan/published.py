@@ -1,4 +1,4 @@
-"""Read the papers' figures."""
+"""Read the results that papers report, from `workflow/published/`."""
 
 import csv
 import functools
@@ -13,7 +13,7 @@ from replaybench.util.yamlfile import read_yaml_cached
 
 
 def source_of(project: Project, name: str) -> tuple[list[dict[str, str]], dict[str, Any]]:
-    """A paper's figures, and the key to their words."""
+    """Return all rows of a paper's CSV, and the YAML that maps its names to our settings."""
     sources = {file.stem: file for file in project.workflow_files("published")}
     if name not in sources:
         raise unknown("published source", name, sources)
@@ -21,17 +21,17 @@ def source_of(project: Project, name: str) -> tuple[list[dict[str, str]], dict[s
 
 
 def rows_of(project: Project, reference: Published) -> tuple[list[dict[str, str]], dict[str, Any]]:
-    """Those of one table."""
+    """Return the rows of one of a paper's tables, and the YAML that maps its names to ours."""
     rows, key = source_of(project, reference.source)
-    if not (own := [row for row in rows if row["table"] == reference.table]):
+    if not (in_table := [row for row in rows if row["table"] == reference.table]):
         raise unknown("published table", reference.table, {row["table"] for row in rows})
     if reference.dataset and reference.dataset not in key["datasets"].values():
         raise unknown("published dataset", reference.dataset, key["datasets"].values())
-    return own, key
+    return in_table, key
 
 
 def stem_of(reference: Published) -> str:
-    """The stem of the report's file that sets our results in this table of a paper."""
+    """Return the stem of the report's file that shows our results in a paper's table."""
     return "published-" + re.sub(r"[^a-z0-9]+", "_", reference.table.lower()).strip("_")
 
 

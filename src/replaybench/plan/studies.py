@@ -18,16 +18,17 @@ from replaybench.settings.validation import validate
 from replaybench.util.yamlfile import read_yaml, read_yaml_cached
 
 FEWEST_SEEDS = 3
-"""For a verdict."""
-
+"""The fewest seeds from which a verdict is given."""
 
 Grid = Annotated[dict[str, Annotated[list[Any], Field(min_length=1)]], BeforeValidator(dotted)]
-Own = dict[str, list[str]]
-"""A project's files, by kind of part."""
+PluginFiles = dict[str, list[str]]
+"""The user plugins that params.yaml lists under `own`, by kind."""
 Seeds = PositiveInt | Annotated[list[NonNegativeInt], Field(min_length=1)]
 
 
 class Claim(BaseOptions):
+    """A statement that one method beats another, which the report tests."""
+
     method: str | int | float | bool | list[Any] | None
     beats: str | int | float | bool | list[Any] | None
     axis: str = "method"
@@ -37,14 +38,20 @@ class Claim(BaseOptions):
     more_than: Given | None = None
     """If given, the claim is that the lead is larger than it is with these settings."""
 
-    def absent_from(self, values: list[Any]) -> list[Any]:
-        """Those of its two sides that are not among these values of its axis."""
+    @property
+    def sides(self) -> list[Any]:
+        """The values of `axis` that the claim names. `beats: all` names none."""
         against_all = (self.axis, self.beats) == ("method", "all")
-        sides = [self.method] if against_all else [self.method, self.beats]
-        return [side for side in sides if side not in values]
+        return [self.method] if against_all else [self.method, self.beats]
+
+    def absent_from(self, values: list[Any]) -> list[Any]:
+        """Return the claim's sides that are not among these values of its axis."""
+        return [side for side in self.sides if side not in values]
 
 
 class Published(BaseOptions):
+    """A table of a paper, with which the study's results are compared."""
+
     source: str = Field(pattern=NAME)
     table: str
     dataset: str | None = None
@@ -52,6 +59,8 @@ class Published(BaseOptions):
 
 
 class Search(BaseOptions):
+    """A grid search over hyperparameters, scored on the validation split."""
+
     grid: Grid = {}
     methods: dict[str, Grid] = {}
     """Axes added for one method."""
@@ -63,12 +72,16 @@ class Search(BaseOptions):
     ] = "final_acc"
 
 
-class Adjustment(BaseOptions):
+class CellRule(BaseOptions):
+    """Settings for the cells that match `where`."""
+
     where: Given
     settings: Given
 
 
 class Study(BaseOptions):
+    """A grid of experiments, with the tables, figures and claims to make from it."""
+
     title: str | None = None
     extends: str | None = None
     settings: Given = {}
@@ -76,7 +89,7 @@ class Study(BaseOptions):
     include: list[Given] = []
     exclude: list[Given] = []
     overrides: dict[str, Given] = {}
-    cells: list[Adjustment] = []
+    cells: list[CellRule] = []
     """Settings for the cells that match, where `overrides` by method is not enough."""
     seeds: Seeds = 1
     search: Search | None = None
@@ -87,12 +100,14 @@ class Study(BaseOptions):
     quoted: str | None = None
     """A CSV of other people's numbers."""
     group: str | None = None
-    """The heading under which the report's page has it."""
+    """The heading under which it appears on the report's page."""
     note: str = ""
     """What it found, or how it is to be read."""
 
 
 class Suite(BaseOptions):
+    """The studies of one report."""
+
     studies: list[str] = []
     suites: list[str] = []
     """Other suites, whose studies come before its own. Loading moves them into `studies`."""
@@ -101,7 +116,7 @@ class Suite(BaseOptions):
     note: str = ""
     """Added to every caption."""
     findings: dict[str, str] = {}
-    """By group of studies: the words that open it on the page."""
+    """The text that opens each group of studies on the report's page."""
     scoreboard: str | None = None
     """The suite whose progress opens the report; by default, this one."""
     reuse_baselines: bool = False
@@ -116,26 +131,29 @@ class _File(BaseOptions):
 class _Params(_File):
     suite: str = "quick"
     suites: Values = {}
-    own: Own | None = None
+    own: PluginFiles | None = None
 
 
 @dataclass(frozen=True)
 class Config:
+    """All suites, studies and variants that a project can use."""
+
     suite: str
     suites: dict[str, Suite]
     studies: dict[str, Study]
     variants: dict[str, Values]
     """Named settings that can stand where a method's name does."""
-    own: Own
+    own: PluginFiles
     own_studies: list[str]
-    """Those that params.yaml defines."""
+    """The studies that params.yaml defines."""
     included: dict[str, dict[str, list[str]]] = field(default_factory=dict)
     """For each suite: the studies of each suite that it includes."""
 
 
 def adopt_user_plugins(root: Path) -> None:
-    """For commands that need nothing else of params.yaml, and work without one."""
-    params = read_yaml(file) if (file := root / "params.yaml").is_file() else {}
+    """Register a project's user plugins, without reading its studies or needing a params.yaml."""
+    file = root / "params.yaml"
+    params = read_yaml(file) if file.is_file() else {}
     registry.register_user_plugins(root, validate(_Params, {"own": params.get("own")}).own or {})
 
 
@@ -147,22 +165,13 @@ def load_config(root: Path, params_yaml: Values | None = None) -> Config:
         params_yaml = read_yaml(root / "params.yaml")
     params = validate(_Params, _without_blanks(params_yaml))
     registry.register_user_plugins(root, params.own or {})
-    files = Project(root).workflow_files("studies")
-    written: dict[str, Values] = {}
-    variants: dict[str, Values] = {}
-    local: set[tuple[str, str]] = set()  # only a name from the installed package may be replaced
-    for path in [*files, root / "params.yaml"]:
-        file = validate(_File, read_yaml_cached(path)) if path in files else params
-        for kind, known, new in (
-            ("study", written, file.studies),
-            ("variant", variants, file.variants),
-        ):
-            for name, values in (new or {}).items():
-                if (kind, name) in local:
-                    raise ReplaybenchError(f"the {kind} '{name}' is defined twice. Rename one.")
-                known[_checked_name(kind, name)] = values
-                if path.is_relative_to(root / "workflow"):
-                    local.add((kind, name))
+    files = {
+        path: validate(_File, read_yaml_cached(path))
+        for path in Project(root).workflow_files("studies")
+    }
+    files[root / "params.yaml"] = params
+    written = _merged("study", {path: file.studies for path, file in files.items()}, root)
+    variants = _merged("variant", {path: file.variants for path, file in files.items()}, root)
     studies = {name: _study(name, written, ()) for name in written}
     suites = {}
     for name, suite in params.suites.items():
@@ -188,8 +197,24 @@ def load_config(root: Path, params_yaml: Values | None = None) -> Config:
     )
 
 
+def _merged(
+    kind: str, files: dict[Path, dict[str, Values] | None], root: Path
+) -> dict[str, Values]:
+    """Merge the studies or variants of several files. Only built-in ones may be redefined."""
+    merged: dict[str, Values] = {}
+    in_project: set[str] = set()
+    for path, definitions in files.items():
+        for name, values in (definitions or {}).items():
+            if name in in_project:
+                raise ReplaybenchError(f"the {kind} '{name}' is defined twice. Rename one.")
+            merged[_checked_name(kind, name)] = values
+            if path.is_relative_to(root / "workflow"):
+                in_project.add(name)
+    return merged
+
+
 def _studies_of(name: str, suites: dict[str, Suite], within: tuple[str, ...]) -> list[str]:
-    """Those of the suites that it includes, and then its own."""
+    """Return the studies of the suites that a suite includes, and then its own."""
     if name not in suites:
         raise unknown("suite", name, suites)
     if name in within:
@@ -202,7 +227,7 @@ def _studies_of(name: str, suites: dict[str, Suite], within: tuple[str, ...]) ->
 
 
 def _without_blanks(values: Any) -> Any:
-    """A key that is left empty counts as absent. An empty `search` ends an inherited one."""
+    """Drop the keys that are left empty. An empty `search` stays, to cancel an inherited one."""
     if not isinstance(values, dict):
         return values
     return {
@@ -221,6 +246,7 @@ def _checked_name(kind: str, name: str) -> str:
 
 
 def _study(name: str, written: dict[str, Values], children: tuple[str, ...]) -> Study:
+    """Validate a study and resolve its `extends`. `children` are the studies that extend it."""
     if name not in written:
         raise unknown("study", name, written)
     if name in children:
@@ -232,11 +258,14 @@ def _study(name: str, written: dict[str, Values], children: tuple[str, ...]) -> 
         )
     if own.extends is None:
         return own
-    parent = _study(own.extends, written, (*children, name))
+    return _extended(_study(own.extends, written, (*children, name)), own)
+
+
+def _extended(parent: Study, own: Study) -> Study:
+    """Add a study's settings, axes and rules to its parent's. Its other keys replace them."""
     update = {key: getattr(own, key) for key in own.model_fields_set}
-    update["settings"] = {
-        k: v for k, v in parent.settings.items() if k not in own.grid
-    } | own.settings
+    inherited = {key: value for key, value in parent.settings.items() if key not in own.grid}
+    update["settings"] = inherited | own.settings
     update["grid"] = {k: v for k, v in parent.grid.items() if k not in own.settings} | own.grid
     update["note"] = own.note
     update["include"] = parent.include + own.include

@@ -1,4 +1,4 @@
-"""Names and settings, as a user writes them in a study."""
+"""Types for the names and settings that a user writes in a study."""
 
 from typing import Annotated, Any
 
@@ -11,16 +11,19 @@ NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]*$"
 
 
 def dotted(values: Any) -> Any:
-    """`er_ace: {mask: paper}` is `er_ace.mask: paper`, and wins over it: DVC writes only that."""
+    """Flatten nested plugin options, so that `er_ace: {mask: paper}` becomes `er_ace.mask: paper`.
+
+    The nested form takes precedence, since `dvc exp run --set-param` can write only that.
+    """
     if not isinstance(values, dict):
         return values
-    nested = {
-        part: own
-        for part, own in values.items()
-        if isinstance(own, dict) and "." not in str(part) and part not in DEFAULTS
-    }
-    plain = {key: value for key, value in values.items() if key not in nested}
-    return plain | {f"{part}.{key}": own[key] for part, own in nested.items() for key in own}
+    plain, options = {}, {}
+    for key, value in values.items():
+        if isinstance(value, dict) and "." not in str(key) and key not in DEFAULTS:
+            options |= {f"{key}.{name}": option for name, option in value.items()}
+        else:
+            plain[key] = value
+    return plain | options
 
 
 Values = dict[str, Any]

@@ -1,4 +1,4 @@
-"""Weights from one of our runs must not have been trained on the images that now score them."""
+"""Refuse initial weights that were trained on the images that would now score them."""
 
 import functools
 import json
@@ -12,10 +12,15 @@ from replaybench.plan.sources import Sources, Weights
 from replaybench.settings.datasets import Source
 
 
-def refuse_other_split(weights: Weights, source: Source, split: str, sources: Sources) -> None:
-    """Their settings give the cure where one is known. Their traces find any other overlap."""
-    about, name = _about(weights), Path(weights.path).name
-    if (then := about.get("settings")) and sources.is_same(then["dataset"], source.dataset):
+def refuse_leaking_weights(weights: Weights, source: Source, split: str, sources: Sources) -> None:
+    """Raise an error if weights saved by an earlier run have seen this split's scored images.
+
+    The earlier run's settings are checked first, since they show the fix. Any other overlap is found
+    from the hashes of training images that the file stores.
+    """
+    metadata, name = _metadata(weights), Path(weights.path).name
+    then = metadata.get("settings")
+    if then and sources.is_same(then["dataset"], source.dataset):
         side = then.get("split_size") or then["image_size"]
         if source.drawn and side != source.sides[-1]:
             raise ReplaybenchError(
@@ -27,17 +32,17 @@ def refuse_other_split(weights: Weights, source: Source, split: str, sources: So
                 f"{name} was trained on the validation images of {source.dataset} too. Train those "
                 "weights with 'split: validation'."
             )
-    for side, traces in about.get("trained_on", {}).items():
-        if met := sources.scored(source, int(side), split).intersection(traces):
+    for side, hashes in metadata.get("trained_on", {}).items():
+        if leaked := sources.scored_hashes(source, int(side), split).intersection(hashes):
             raise ReplaybenchError(
-                f"{name} was trained on at least {len(met)} of the {split} images of "
+                f"{name} was trained on at least {len(leaked)} of the {split} images of "
                 f"{source.dataset}. Train those weights again, on this split of the data."
             )
 
 
 @functools.cache
-def _about(weights: Weights) -> dict[str, Any]:
-    """Empty for a file that we did not write, or that is not here."""
+def _metadata(weights: Weights) -> dict[str, Any]:
+    """Return what we stored with the weights; nothing if the file is not ours, or is not here."""
     try:
         with safe_open(weights.path, "numpy") as file:
             return json.loads((file.metadata() or {}).get("replaybench", "{}")).get("about", {})
