@@ -91,6 +91,23 @@ def test_a_claim_between_cells_that_never_meet_is_listed_as_untestable(tmp_path)
     assert (row["verdict"], row["note"]) == ("missing", "no two of their cells agree in lr")
 
 
+@pytest.mark.parametrize("is_hosts", [True, False])
+def test_an_adapter_is_not_paired_with_a_row_that_lacks_its_hosts_weights(tmp_path, is_hosts):
+    claims = [{"axis": "adapter", "method": "arc", "beats": "none"}]
+    report = Report(tmp_path, grid={"adapter": ["none", "arc"]}, claims=claims, published=[])
+    hosts = {run.settings.seed: run.parent for run in report.plan.runs.values() if run.parent}
+
+    def weights(settings):
+        return {"weights_sha256": hosts[settings.seed].run_id} if is_hosts else {}
+
+    report.file(lambda s: 20 + s.seed + 30 * (s.adapter == "arc"), more=weights).build()
+    (row,) = report.rows("claims")
+    assert (row["verdict"], bool(row["p"])) == (
+        ("supported", True) if is_hosts else ("not paired", False)
+    )
+    assert ("trained apart from" in report.table()) != is_hosts
+
+
 def test_two_methods_never_share_a_label_and_unequal_streams_are_named(tmp_path):
     variants = {"other": {"method": "er", "label": "ER", "class_order": "shuffled"}}
     report = Report(tmp_path, variants=variants, grid={"method": ["er", "other"]}, claims=[])

@@ -5,11 +5,14 @@ import json
 import pytest
 from support import TINY, command, write_study
 
+from replaybench.config.project import Project
+from replaybench.plan.checks import checked_plan
 from replaybench.plan.displays import Table
 from replaybench.util.console import disk_size, duration
 
 GRID = {"method": ["er", "mir"], "buffer": [50, 200]}
 CLAIM = {"method": "er", "beats": "mir"}
+LR, MIRS = {"lr": [0.1, 0.5]}, {"mir.candidates": 5}
 
 
 @pytest.mark.parametrize(
@@ -18,7 +21,10 @@ CLAIM = {"method": "er", "beats": "mir"}
         ("cells", {"cells": [{"where": {"buffer": 500}, "settings": {"lr": 0.5}}]}),
         ("cells", {"cells": [{"where": {"buffer": "50"}, "settings": {"lr": 0.5}}]}),
         ("cells", {"cells": [{"where": {"epochs": 7}, "settings": {"lr": 0.5}}]}),
+        ("cells", {"cells": [{"where": {"buffer": [50, 5000]}, "settings": {"lr": 0.5}}]}),
         ("exclude", {"exclude": [{"method": "er", "buffer": 500}]}),
+        ("exclude", {"exclude": [{"method": "er", "buffer": [50, 5000]}]}),
+        ("tables", {"tables": [{"where": {"method": ["er", "er_ace"]}}]}),
         ("overrides", {"overrides": {"er_ace": {"lr": 0.5}}}),
         ("search.methods", {"search": {"methods": {"er_ace": {"lr": [0.1, 0.5]}}}}),
         ("tables", {"tables": [{"where": {"buffer": 500}}]}),
@@ -32,6 +38,40 @@ def test_a_rule_that_matches_no_cell_is_an_error(project, place, rules):
     message = command("report", code=2)
     assert f"study tiny: in '{place}'" in message and "matches no cell" in message
     assert ("'buffer' is 50 or 200" in message) == ("buffer" in json.dumps(rules))
+
+
+@pytest.mark.parametrize(
+    "study, message",
+    [
+        ({"search": {"grid": LR, "settings": {"split": "test"}}}, "never on test data"),
+        ({"search": {"methods": {"er": {"split": ["test"]}}}}, "never on test data"),
+        ({"search": {"grid": LR, "settings": {"seed": 0}}}, "'search' cannot set 'seed'"),
+        ({"search": {"grid": LR, "settings": {"lr": 0.3}}}, "'lr' is in 'search.settings' and"),
+        ({"cells": [{"where": {"method": "er"}, "settings": MIRS}]}, "no such cell uses mir"),
+        ({"overrides": {"er": MIRS}}, "no such cell uses mir"),
+        ({"search": {"methods": {"er": {"mir.candidates": [5, 9]}}}}, "no such cell uses mir"),
+        ({"claims": [CLAIM | {"metric": "labels_per_batch"}]}, "neither more nor less"),
+    ],
+)
+def test_what_a_study_would_ignore_or_could_not_judge_is_an_error(project, study, message):
+    write_study(project, grid=GRID, **study)
+    assert message in command("report", code=2)
+
+
+def test_a_setting_that_does_not_reach_a_method_is_reported(project):
+    write_study(
+        project,
+        grid={"method": ["gdumb", "mir"], "repeats": [3]},
+        include=[{"method": "er", **MIRS}],
+        cells=[{"where": {"probes": []}, "settings": {"gdumb.epochs": 2}}],
+        search={"methods": {"er": LR}, "settings": {"adapter_lr": 0.5}},
+    )
+    notices = checked_plan(Project(project), None).studies[0].notices()
+    assert [notice.partition(" has no effect")[0] for notice in notices] == [
+        "for gdumb, 'repeats'",
+        "for er, 'mir.candidates'",
+        "for er, 'adapter_lr' in 'search.settings'",
+    ]
 
 
 def write_params(project, suites, studies):

@@ -271,7 +271,7 @@ def test_a_child_is_trained_again_when_its_parent_would_be(own):
     assert own.table()[0][0][0] == first[0][0][0] and own.table() != first
 
 
-def test_explain_names_the_setting_or_the_data_that_changed(own):
+def test_explain_tells_a_new_run_from_one_whose_data_changed(own):
     def write_data(seed):
         x = np.random.default_rng(seed).integers(256, size=(80, 12, 12, 3), dtype=np.uint8)
         np.savez(own.root / "x.npz", x=x, y=np.arange(80) % 4)
@@ -281,9 +281,11 @@ def test_explain_names_the_setting_or_the_data_that_changed(own):
     own.build()
     assert command("explain").endswith("Nothing of s is left to train.\n")
     own.study(settings={"dataset": "x.npz", "buffer": 7})
-    assert "1 run of mine would be trained again: buffer was 30 and is 7." in command("explain")
-    own.study(settings={"dataset": "x.npz"})
+    assert "1 run of mine would be new." in command("explain")
+    own.study(settings={"dataset": "x.npz", "lr": 0.3})
     write_data(1)
+    assert "1 run of mine would be new." in command("explain")
+    own.study(settings={"dataset": "x.npz"})
     assert "the data of x.npz has changed" in command("explain")
 
 

@@ -86,7 +86,8 @@ class _Planner:
         notices |= _search_notices(grid, given, searched)
 
         scored_once = settings.anytime == "final" and search.metric != "incremental_acc"
-        fixed = {"split": "validation", "anytime": "final" if scored_once else "none", "probes": []}
+        anytime = "final" if scored_once else "none"
+        fixed: Values = {"split": "validation", "anytime": anytime, "probes": []}
         trial_seeds = [FIRST_TUNING_SEED + index for index in range(search.seeds)]
         candidates = []
         try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from replaybench.config.project import RESULT, WEIGHTS, Project
 from replaybench.errors import ReplaybenchError, unknown
-from replaybench.plan.made_from import is_current, last_attempt_first, names_by_run_id, origin_of
+from replaybench.plan.made_from import is_current, last_attempt_first, names_by_run_id
 from replaybench.plan.records import read_record
 from replaybench.plan.runs import make_run, split_name
 from replaybench.plan.sources import Sources

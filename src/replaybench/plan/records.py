@@ -10,7 +10,7 @@ from typing import Any
 
 from replaybench.config.project import SHIPPED, Project
 from replaybench.errors import ReplaybenchError
-from replaybench.plan.grid import Candidate, Cell, Plan, StudyPlan
+from replaybench.plan.grid import Candidate, Plan, StudyPlan
 from replaybench.plan.made_from import (
     RECORD_FORMAT,
     Origin,

@@ -9,8 +9,8 @@ from typing import Any
 from replaybench.config.parents import parent_settings
 from replaybench.config.resolve import resolve
 from replaybench.plan.corrections import corrections_of
-from replaybench.plan.weight_leaks import refuse_leaking_weights
 from replaybench.plan.sources import Sources, Weights
+from replaybench.plan.weight_leaks import refuse_leaking_weights
 from replaybench.plugins import hashes, registry
 from replaybench.provenance.revision import (
     CORE_REVISION,

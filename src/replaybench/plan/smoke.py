@@ -77,7 +77,7 @@ class SmallSources(Sources):
     def weights(self, key: str, name: str) -> Weights:
         return self._full.weights(key, name)
 
-    def scored(self, source: Source, side: int, split: str) -> set[str]:
+    def scored_hashes(self, source: Source, side: int, split: str) -> set[str]:
         """The full plan has been checked for leaks."""
         return set()
 

@@ -273,7 +273,7 @@ class Sources:
         key = digest([asdict(source), self._stamps[path], READERS_REVISION], 24)
         return self.project.work / "sources" / f"{key}{kind}.json"
 
-    def scored(self, source: Source, side: int, split: str) -> set[str]:
+    def scored_hashes(self, source: Source, side: int, split: str) -> set[str]:
         """The traces that a local copy's scored images have at this side. A copy of the official
         data, or one that is not here, has none."""
         if not source.path or _is_absent(source):

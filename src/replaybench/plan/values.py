@@ -17,7 +17,7 @@ def dotted(values: Any) -> Any:
     """
     if not isinstance(values, dict):
         return values
-    plain, options = {}, {}
+    plain, options = {}, Values()
     for key, value in values.items():
         if isinstance(value, dict) and "." not in str(key) and key not in DEFAULTS:
             options |= {f"{key}.{name}": option for name, option in value.items()}

@@ -15,8 +15,8 @@ from replaybench.settings.datasets import Source
 def refuse_leaking_weights(weights: Weights, source: Source, split: str, sources: Sources) -> None:
     """Raise an error if weights saved by an earlier run have seen this split's scored images.
 
-    The earlier run's settings are checked first, since they show the fix. Any other overlap is found
-    from the hashes of training images that the file stores.
+    The earlier run's settings are checked first, since they show the fix. Any other overlap is
+    found from the hashes of training images that the file stores.
     """
     metadata, name = _metadata(weights), Path(weights.path).name
     then = metadata.get("settings")
