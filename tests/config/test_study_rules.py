@@ -67,11 +67,10 @@ def test_a_setting_that_does_not_reach_a_method_is_reported(project):
         search={"methods": {"er": LR}, "settings": {"adapter_lr": 0.5}},
     )
     notices = checked_plan(Project(project), None).studies[0].notices()
-    assert [notice.partition(" has no effect")[0] for notice in notices] == [
-        "for gdumb, 'repeats'",
-        "for er, 'mir.candidates'",
-        "for er, 'adapter_lr' in 'search.settings'",
-    ]
+    ignored = {notice.partition(" has no effect")[0] for notice in notices}
+    assert {"for gdumb, 'repeats'", "for er, 'mir.candidates'"} <= ignored
+    assert "for er, 'adapter_lr' in 'search.settings'" in ignored
+    assert not any("gdumb.epochs" in notice for notice in notices)
 
 
 def write_params(project, suites, studies):

@@ -33,7 +33,8 @@ def _rules(study: Study) -> Iterator[Rule]:
     yield from (Rule("exclude", where) for where in study.exclude)
     yield from (Rule("cells", each.where, list(each.settings)) for each in study.cells)
     for name, settings in study.overrides.items():
-        yield Rule("overrides", {"method": name}, list(settings))
+        yield Rule("overrides", {"method": name})
+        yield from (Rule("overrides", {"method": name}, [key]) for key in settings)
     for name, grid in study.search.methods.items() if study.search else ():
         yield Rule("search.methods", {"method": name}, list(grid))
     yield from (Rule("tables", each.where) for each in study.tables)
@@ -98,29 +99,29 @@ def check_rules(
             return [cell for point, cell in cells if where["method"] in (point.name, point.method)]
         return [cell for _, cell in cells if cell.matches(where)]
 
+    def require_match(section: str, where: Values) -> None:
+        if not selected(section, where):
+            points = full_grid if section == "exclude" else [point for point, _ in cells]
+            raise ReplaybenchError(
+                f"in '{section}', {json.dumps(where)} matches no cell.{_values_in(points, where)} "
+                "Correct or remove it."
+            )
+
     inherited = list(_rules(parent)) if parent else []
-    for rule in _rules(study):
-        old = [each for each in inherited if each[:2] == rule[:2]]
-        narrowed = [] if old else [rule.where]
-        for key, values in rule.where.items():
-            # A list may also be one value of a setting, such as `lr_milestones`.
-            if not old and isinstance(values, list):
-                if not selected(rule.section, rule.where | {key: [values]}):
-                    narrowed += [rule.where | {key: value} for value in values]
-        for where in narrowed:
-            if not selected(rule.section, where):
-                points = full_grid if rule.section == "exclude" else [p for p, _ in cells]
+    for section, where, sets in _rules(study):
+        if Rule(section, where, sets) in inherited:
+            continue
+        require_match(section, where)
+        for key, values in where.items():
+            # A list may also be the one value of a setting, such as `lr_milestones`.
+            if isinstance(values, list) and not selected(section, where | {key: [values]}):
+                for value in values:
+                    require_match(section, where | {key: value})
+        for key in sets:
+            if "." in key and not any(key in cell.options for cell in selected(section, where)):
                 raise ReplaybenchError(
-                    f"in '{rule.section}', {json.dumps(where)} matches no cell."
-                    f"{_values_in(points, where)} Correct or remove it."
-                )
-        for key in rule.sets:
-            if "." not in key or any(key in each.sets for each in old):
-                continue
-            if not any(key in cell.options for cell in selected(rule.section, rule.where)):
-                raise ReplaybenchError(
-                    f"in '{rule.section}', '{key}' is set for {json.dumps(rule.where)}, and no "
-                    f"such cell uses {key.rpartition('.')[0]}. Correct or remove it."
+                    f"in '{section}', '{key}' is set for {json.dumps(where)}, and no such cell "
+                    f"uses {key.rpartition('.')[0]}. Correct or remove it."
                 )
 
 

@@ -14,6 +14,11 @@ ENCODES = Acts(
     lambda s, chosen: chosen.selector.needs_features or s.backbone == sizes.CACHED,
     "unless the selector or the backbone reads stored features",
 )
+UPDATES_ON_ARRIVAL = Acts(
+    lambda _, chosen: chosen.method.schedule != "per_task" and not chosen.method.final_only,
+    "on a method that does not learn from each batch as it arrives",
+    resets=False,
+)
 NOT_BILINEAR = Acts(
     lambda s, _: s.encoder not in ("inception_v3", "pixels"), "on an encoder that scales bilinearly"
 )
@@ -44,6 +49,7 @@ class MemorySettings(BaseOptions):
         1,
         "Updates on each incoming batch, each with its own replay and augmentation.",
         "learning",
+        UPDATES_ON_ARRIVAL,
         heading="Repeats",
         ge=1,
         le=1000,
