@@ -1,4 +1,7 @@
-"""What a project's own part says about itself. These names load no torch."""
+"""The names with which a user's plugin declares its `ABOUT` and `Options`.
+
+None of them imports torch, so planning stays fast. The base classes are in `replaybench.extend`.
+"""
 
 from replaybench.plugins.declarations import GROWING, NO_BUFFER, About
 from replaybench.settings import Settings

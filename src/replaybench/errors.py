@@ -6,27 +6,28 @@ import traceback
 from collections.abc import Iterable
 from pathlib import Path
 
-PACKAGE, STANDARD = (str(Path(file).parent) for file in (__file__, traceback.__file__))
+PACKAGE = str(Path(__file__).parent)
+STANDARD_LIBRARY = str(Path(traceback.__file__).parent)
 
 
 class ReplaybenchError(Exception):
-    """A fault in the settings, data or machine. The message names its cause and its cure."""
+    """An error in the settings, data or machine. The message names its cause and its fix."""
 
 
 class UnavailableError(ReplaybenchError):
-    """A dataset or a pretrained model cannot be had. Runs that do not need it can go on."""
+    """A dataset or a pretrained model is unavailable. Runs that do not need it can go on."""
 
     def __init__(self, needed: str, message: str):
         super().__init__(message)
         self.needed = needed
-        """Its name, as the settings give it."""
+        """The dataset's or model's name, as the settings give it."""
 
 
 class DivergedError(ReplaybenchError):
     """Training left weights that are not finite. The same run would do so again."""
 
     made_from: dict[str, str | None]
-    """As a record would have it."""
+    """The hashes of the run's inputs, as its record would have listed them."""
 
 
 class RestartError(ReplaybenchError):
@@ -34,11 +35,12 @@ class RestartError(ReplaybenchError):
 
 
 def is_disk_full(error: BaseException) -> bool:
+    """Return whether an error means that the disk is full or the quota is used up."""
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def explain(error: BaseException) -> str:
-    """In one line. An error that is not ours is given with its kind, and its place in the part."""
+    """Describe an error in one line. An unexpected one is given with its type and its line."""
     if hasattr(error, "explanation"):  # from the process that raised it, which had its traceback
         return str(error.explanation)
     if is_disk_full(error):
@@ -47,25 +49,30 @@ def explain(error: BaseException) -> str:
         return str(error)
     if isinstance(error.__cause__, StopIteration):  # which the loop's generators turn into this
         error = error.__cause__
-    words = str(error).strip().partition("\n")[0][:300]
-    if words.endswith(":"):  # the cause is on the following lines
-        words = " ".join(str(error).split())[:300]
+    message = str(error).strip().partition("\n")[0]
+    if message.endswith(":"):  # the cause is on the following lines
+        message = " ".join(str(error).split())
     if isinstance(error, SystemExit):
-        said = f"it called sys.exit({words})"
-    else:
-        said = f"{type(error).__name__}: {words}" if words else type(error).__name__
+        return f"it called sys.exit({message[:300]}){_place(error)}"
+    return ": ".join(filter(None, [type(error).__name__, message[:300]])) + _place(error)
+
+
+def _place(error: BaseException) -> str:
+    """Name the innermost line of the user's code in the traceback, or else the innermost line."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if frame.filename.endswith(".py")]
-    own = [frame for frame in own if "-packages" not in frame.filename]
-    own = [frame for frame in own if not frame.filename.startswith((STANDARD, PACKAGE))]
-    places = (
-        f", at line {frame.lineno} of {Path(frame.filename).name}" for frame in (own or frames)[-1:]
-    )
-    return said + "".join(places)
+    if not frames:
+        return ""
+    frame = next((each for each in reversed(frames) if _is_users(each.filename)), frames[-1])
+    return f", at line {frame.lineno} of {Path(frame.filename).name}"
+
+
+def _is_users(file: str) -> bool:
+    is_library = "-packages" in file or file.startswith((STANDARD_LIBRARY, PACKAGE))
+    return file.endswith(".py") and not is_library
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> ReplaybenchError:
-    """An error for a name that does not exist, offering the nearest that does."""
+    """Return the error for an unknown name, which suggests the nearest known one."""
     names = sorted(known)
     nearest = difflib.get_close_matches(str(name).lower(), names, n=1, cutoff=0)
     hint = f" Did you mean '{nearest[0]}'?" if nearest else ""

@@ -120,8 +120,8 @@ def test_two_methods_never_share_a_label_and_unequal_streams_are_named(tmp_path)
 @pytest.mark.parametrize(
     ("given", "cure"),
     [
-        ({"predictor": "nearest_mean", "buffer": 9}, "a slot per class, 10"),
-        *(({"method": name, "buffer": 9}, "a slot per class, 10") for name in ("icarl", "scr")),
+        ({"predictor": "nearest_mean", "buffer": 9}, "a sample per class, 10"),
+        *(({"method": name, "buffer": 9}, "a sample per class, 10") for name in ("icarl", "scr")),
         ({"method": "er_ace", "tasks": 10, "replay_batch_size": 0}, "batches of one class"),
         ({"method": "pcr", "batch_size": 1, "replay_batch_size": 0}, "batches of one class"),
         ({"method": "er_aml", "replay_batch_size": 0}, "only on replayed samples"),

@@ -54,7 +54,7 @@ def planned(root, study, more=""):
         ("{settings: {selector: cares, cares.gamma: 1}}", "'cares.gamma' cannot be 1"),
         ("{settings: {selector: cares, pool: 0}}", "'pool' cannot be 0"),
         ("{settings: {selector: cares, encoder_weights: no.pt}}", "no.pt is not a file"),
-        ("{settings: {method: task_replay, buffer: 4}}", "a slot per task, 5"),
+        ("{settings: {method: task_replay, buffer: 4}}", "a sample per task, 5"),
         ("{claims: [{axis: selector, method: care, beats: uniform}]}", "Did you mean 'cares'"),
         ("{claims: [{method: true, beats: false}]}", "unknown method 'True'"),
         ("{seeds: 0}", "'studies.one.seeds' cannot be 0"),

@@ -1,4 +1,4 @@
-"""Each kind of figure, once: what draws it, and what its runs must have recorded."""
+"""The kinds of figure: which module draws each, and what its runs must have recorded."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,29 +7,33 @@ from replaybench.settings import Settings
 
 
 class Kind(NamedTuple):
+    """One kind of figure."""
+
     module: str
-    """In `report/figures/`. Its function of the kind's name draws the figure."""
+    """The module in `report/figures/` whose function of the kind's name draws it."""
     lacks: Callable[[Settings], str | None] = lambda settings: None
-    """The setting that a run would need for it."""
+    """Returns the setting that a run still needs for this figure, or None."""
 
 
 def _of_probe(name: str) -> Kind:
     return Kind("analyses", lambda s: None if name in s.probes else f"probes: [{name}]")
 
 
+def _lacks_future_tasks(settings: Settings) -> str | None:
+    if settings.scored_within_tasks and settings.anytime_scope != "all":
+        return "anytime_scope: all"
+    return None
+
+
 NEED_RUN_OUTPUTS = "confusion", "buffer_images"
+"""The figures that read a run's predictions or buffer, and not only its record."""
 _EXACT = Kind("curves", lambda s: None if s.anytime == "exact" else "anytime: exact")
 KINDS = {
     "anytime": Kind("curves"),
     "incremental": Kind("curves", lambda s: "anytime: none" if s.anytime == "final" else None),
     "task_switch": _EXACT,
     "current_task": _EXACT,
-    "compute": Kind(
-        "curves",
-        lambda s: (
-            "anytime_scope: all" if s.scored_within_tasks and s.anytime_scope != "all" else None
-        ),
-    ),
+    "compute": Kind("curves", _lacks_future_tasks),
     **dict.fromkeys(("sweep", "bars", "frontier"), Kind("summaries")),
     **{name: _of_probe(name) for name in ("drift", "gradient_norm", "features", "buffer_overlap")},
     "embedding": _of_probe("embedding"),

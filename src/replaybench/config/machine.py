@@ -1,4 +1,4 @@
-"""The settings that belong to one machine, and what the machine is."""
+"""Read `local.yaml`, the settings of one machine, and identify its hardware."""
 
 import functools
 import os
@@ -22,7 +22,7 @@ FINDINGS_FORMAT = 1
 
 
 class Reading(BaseOptions):
-    """What a copy of a dataset cannot say of itself."""
+    """How to read a user's dataset where its files are ambiguous: `reading` in local.yaml."""
 
     encoding: str | None = None
     classes: Literal["inner", "outer"] | None = None
@@ -46,7 +46,7 @@ class Reading(BaseOptions):
 
 
 class Machine(BaseOptions):
-    """`local.yaml`. None of it enters a run id."""
+    """The settings in `local.yaml`. None of them enters a run id."""
 
     sources: dict[str, str] = {}
     reading: dict[str, Reading] = {}
@@ -65,7 +65,11 @@ class Machine(BaseOptions):
 
 
 def read_machine(file: Path) -> Machine:
-    """The doctor's findings, then the file, then REPLAYBENCH_<KEY> and _SOURCE_<DATASET>."""
+    """Return the machine's settings.
+
+    The file overrides what `replaybench doctor` found. The variables `REPLAYBENCH_<KEY>` and
+    `REPLAYBENCH_SOURCE_<DATASET>` override the file.
+    """
     values = given_values(file)
     try:
         machine = validate(Machine, _findings(values.get("device")) | values)
@@ -96,7 +100,7 @@ def _check_mirror(mirror: str) -> None:
 
 
 def given_values(file: Path) -> dict[str, Any]:
-    """What the user has set, in the file or the environment."""
+    """Return what the user has set, in the file or the environment."""
     values = read_yaml(file) if file.exists() else {}
     for key in Machine.model_fields.keys() - {"sources"}:
         variable = f"REPLAYBENCH_{key.upper()}"
@@ -106,6 +110,7 @@ def given_values(file: Path) -> dict[str, Any]:
 
 
 def save_findings(device: str, settings: dict[str, Any]) -> None:
+    """Save the settings that `replaybench doctor` chose for this device."""
     content = {"format": FINDINGS_FORMAT, "device": device, "settings": settings}
     write_json(machine_folder() / "doctor.json", content)
 
@@ -119,7 +124,7 @@ def _findings(device: str | None) -> dict[str, Any]:
 
 
 def machine_folder() -> Path:
-    """For what was measured here. Nodes that share a home folder have one per kind of hardware."""
+    """Return the cache folder for measurements. Each kind of hardware has its own."""
     return cache_folder() / "machines" / _hardware()
 
 
@@ -133,6 +138,7 @@ def _hardware() -> str:
 
 @functools.cache
 def processor_name() -> str:
+    """Return the CPU's model name."""
     if platform.system() == "Darwin":
         asked = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         return subprocess.run(asked, capture_output=True, text=True).stdout.strip()
@@ -142,7 +148,7 @@ def processor_name() -> str:
 
 
 def core_count() -> int:
-    """Those that this process may use."""
+    """Return the number of CPU cores that this process may use."""
     limited = hasattr(os, "sched_getaffinity")
     return len(os.sched_getaffinity(0)) if limited else os.cpu_count() or 1
 

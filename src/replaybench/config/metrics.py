@@ -1,32 +1,35 @@
-"""Each metric, once: how it is named, ranked and shown. The user's own are parts."""
+"""How each metric is named, ranked and shown. A user's metrics are plugins."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from replaybench.errors import unknown
 from replaybench.plugins import registry
 
 Kind = Literal["accuracy", "points", "cost", "time", "other"]
-"""A verdict's margin is in points, which is also the unit of an accuracy."""
+"""What a metric measures. "points" is a difference of accuracies, in percentage points."""
 Average = Literal["images", "tasks", "classes", "one class", "time", "changes"]
 """What counts equally in a mean over test images. `changes` are those of each earlier task."""
 
 
 @dataclass(frozen=True)
 class Metric:
+    """The description of one metric."""
+
     heading: str
-    """In a table."""
+    """Its name in a table."""
     words: str
-    """On a figure's axis."""
+    """Its name on a figure's axis."""
     kind: Kind = "other"
     better: Literal["higher", "lower", None] = "higher"
     """None if no value is the best."""
     decimals: int = 1
     over: Average | None = None
-    """It sets the metric's sampling error. None if it is no mean over test images."""
+    """What it averages over, which sets its sampling error. None if not over test images."""
 
     @property
     def is_ranked(self) -> bool:
+        """Whether tables mark its best value."""
         return self.better is not None and self.kind not in ("cost", "time")
 
 
@@ -92,21 +95,23 @@ ALIASES = {"Class-IL": "final_acc", "Task-IL": "within_task_acc"}
 
 
 def every() -> dict[str, Metric]:
-    own = {name: part.about for name, part in registry.every("metric").items()}
-    return BUILT_IN | {
-        name: Metric(
-            a.label, a.label, "other", "lower" if a.lower_is_better else "higher", a.decimals
-        )
-        for name, a in own.items()
-    }
+    """Return the built-in metrics and the user's, by name."""
+    metrics = dict(BUILT_IN)
+    for name, plugin in registry.every("metric").items():
+        about = plugin.about
+        better: Any = "lower" if about.lower_is_better else "higher"
+        metrics[name] = Metric(about.label, about.label, "other", better, about.decimals)
+    return metrics
 
 
 def find(name: str) -> Metric:
-    if name not in (known := every()):
+    """Return the metric of this name, or raise an error that suggests one."""
+    known = every()
+    if name not in known:
         raise unknown("metric", name, known)
     return known[name]
 
 
 def kind_of(name: str | None) -> Kind:
-    """Also for a published quantity that we do not measure."""
+    """Return the kind of a built-in metric, or "other" for any other quantity."""
     return BUILT_IN[name].kind if name in BUILT_IN else "other"

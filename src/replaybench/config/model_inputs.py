@@ -23,7 +23,7 @@ SHIPPED_REVISIONS = {
 }
 """The hub's commit for each repository that a built-in method or a shipped study loads."""
 PINNED: dict[str, str | None] = {}
-"""The project's own commit for each model, which comes before the shipped one."""
+"""The commit that the project has pinned for each model. It overrides the shipped one."""
 TORCHVISION_ENCODER = "inception_v3"
 BICUBIC = 3  # Pillow's number
 
@@ -73,7 +73,7 @@ def repository(name: str) -> str | None:
 
 
 def wanted_revision(name: str) -> str | None:
-    """Return the hub's commit at which to load the model, or None for whichever is at hand."""
+    """Return the hub's commit at which to load the model, or None if any will do."""
     return PINNED.get(name) or SHIPPED_REVISIONS.get(repository(name) or "")
 
 
@@ -103,20 +103,25 @@ def model_input(name: str, weights: str | None = None) -> ModelInput:
         return ModelInput(299, IMAGENET_MEAN, IMAGENET_STD)
     if not sizes.from_hub(name):
         return _of_timm(timm_name(name))
-    if not (file := hub_file(name, weights, "preprocessor_config.json")).exists():
+    file = hub_file(name, weights, "preprocessor_config.json")
+    if not file.exists():
         raise ReplaybenchError(f"{file} must say what input {name} takes. Copy it from the hub.")
-    said = json.loads(file.read_bytes())
-    size: Any = (said.get("do_center_crop") and said.get("crop_size")) or said.get("size", 224)
-    interpolation = "bicubic" if said.get("resample") == BICUBIC else "bilinear"
+    config = json.loads(file.read_bytes())
+    size: Any = (config.get("do_center_crop") and config.get("crop_size")) or config.get(
+        "size", 224
+    )
+    interpolation = "bicubic" if config.get("resample") == BICUBIC else "bilinear"
     side = size if isinstance(size, int) else min(size.values())
-    return ModelInput(side, tuple(said["image_mean"]), tuple(said["image_std"]), interpolation)
+    return ModelInput(side, tuple(config["image_mean"]), tuple(config["image_std"]), interpolation)
 
 
 def _of_timm(name: str) -> ModelInput:
     import timm
 
-    if not (said := timm.get_pretrained_cfg(name)):
+    config = timm.get_pretrained_cfg(name)
+    if not config:
         raise unknown(
             "timm model", name, [*timm.list_models(), *timm.models.get_deprecated_models()]
         )
-    return ModelInput(said.input_size[-1], tuple(said.mean), tuple(said.std), said.interpolation)
+    side = config.input_size[-1]
+    return ModelInput(side, tuple(config.mean), tuple(config.std), config.interpolation)

@@ -1,4 +1,8 @@
-"""Turn the settings that a user gave into the full settings of a run, or refuse them."""
+"""Turn the settings that a user gave into the full settings of a run, or refuse them.
+
+The values come in layers, each overriding those before it: the defaults of the dataset and the
+plugins, the values that a method's authors tuned, the user's, and those that a plugin fixes.
+"""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -13,7 +17,7 @@ from replaybench.provenance.imports import PACKAGE
 from replaybench.settings import DEFAULTS, SETTING_INFO, Settings, sizes
 from replaybench.settings.datasets import Dataset
 from replaybench.settings.evaluation import WITH_AN_ADAPTER
-from replaybench.settings.field import Chosen
+from replaybench.settings.field import Declarations
 from replaybench.settings.inputs import AUGMENTATIONS, OWN
 from replaybench.settings.other_names import unknown_name
 from replaybench.settings.stream import CLASS_TASKS, DOMAINS
@@ -21,8 +25,9 @@ from replaybench.util.yamlfile import read_yaml
 
 PER_TASK_POOL = 1000
 TUNED_FILE = "tuned.yaml"
-"""In a family's folder: the values that its paper's search chose."""
+"""In a folder of built-in methods: the hyperparameters that their paper's search chose."""
 GIVEN = "given"
+"""The name of the layer that holds the user's values."""
 
 Values = dict[str, Any]
 Layers = dict[str, Values]
@@ -31,59 +36,66 @@ Layers = dict[str, Values]
 
 @dataclass(frozen=True)
 class Resolution:
+    """A run's full settings, and where they came from."""
+
     settings: Settings
     layers: Layers
-    chosen: Chosen
+    declared: Declarations
     before_resets: Settings
+    """`settings`, before those that have no effect were reset."""
 
 
 def check_keys(keys: Iterable[str]) -> None:
+    """Raise an error for a key that is neither a setting nor an option of a plugin."""
     for key in keys:
         if key not in DEFAULTS and key not in registry.option_fields():
             raise unknown_name("setting", key, [*DEFAULTS, *registry.option_fields()])
 
 
 def resolve(given: Mapping[str, Any], dataset: Dataset) -> Settings:
+    """Return a run's full settings, or raise an error if they are invalid or in conflict."""
     resolution = resolve_unchecked(given, dataset)
     refuse_conflicts(resolution)
     return resolution.settings
 
 
 def resolve_unchecked(given: Mapping[str, Any], dataset: Dataset) -> Resolution:
-    """The settings may be unable to work together."""
+    """Work out a run's full settings, without checking that they can work together."""
     check_keys(given)
     layers = _layers(dict(given), dataset)
     settings = Settings.from_flat(_merged(layers))
-    own = registry.of_run(settings)
-    by_kind = {part.kind: part.about for part in reversed(own)}
-    chosen = Chosen(
+    plugins = registry.of_run(settings)
+    by_kind = {plugin.kind: plugin.about for plugin in reversed(plugins)}
+    declared = Declarations(
         dataset=dataset,
         method=by_kind["method"],
         selector=by_kind["selector"],
         scenario=by_kind["scenario"],
         adapter=by_kind.get("adapter"),
-        all=tuple(part.about for part in own),
+        all=tuple(plugin.about for plugin in plugins),
     )
     options = {
-        f"{part.name}.{key}": value
-        for part in own
-        for key, value in settings.of(part.name, part.options).model_dump().items()
+        f"{plugin.name}.{key}": value
+        for plugin in plugins
+        for key, value in settings.of(plugin.name, plugin.options).model_dump().items()
     }
-    pool = chosen.selector.pool * settings.buffer
-    if settings.selection == "per_task" and chosen.selector.staged:
+    pool = declared.selector.pool * settings.buffer
+    if settings.selection == "per_task" and declared.selector.staged:
         pool = PER_TASK_POOL
-    filled = {"options": options, "probes": sorted(set(settings.probes))}
-    settings = settings.model_copy(update=filled | {"pool": settings.pool or pool})
+    probes = sorted(set(settings.probes))
+    filled = {"options": options, "probes": probes, "pool": settings.pool or pool}
+    settings = settings.model_copy(update=filled)
     resets = {
-        key: meaning.unnamed
-        for key, meaning in SETTING_INFO.items()
-        for acts in meaning.acts
-        if acts.resets and not acts.when(settings, chosen)
+        key: info.id_default
+        for key, info in SETTING_INFO.items()
+        for condition in info.conditions
+        if condition.resets and not condition.holds(settings, declared)
     }
-    return Resolution(settings.model_copy(update=resets), layers, chosen, settings)
+    return Resolution(settings.model_copy(update=resets), layers, declared, settings)
 
 
 def _layers(given: Values, dataset: Dataset) -> Layers:
+    """Return all layers of values, from the lowest priority to the highest."""
     method = registry.method_named(given.get("method", DEFAULTS["method"]), given)
     about = method.about
     suggested = {
@@ -95,22 +107,34 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
     asked = Settings.from_flat(_merged(suggested) | given)
     registry.of_run(asked)  # a misspelt name is refused even where the method would ignore it
     if asked.augmentation in registry.every("augmentation"):
-        own_policy = registry.find("augmentation", asked.augmentation)
-        suggested[f"the augmentation {own_policy.name}"] = own_policy.about.defaults
-    if usual := (scenario := registry.find("scenario", asked.scenario)).about.defaults:
-        suggested[f"the scenario {scenario.name}"] = usual
+        augmentation = registry.find("augmentation", asked.augmentation)
+        suggested[f"the augmentation {augmentation.name}"] = augmentation.about.defaults
+    scenario = registry.find("scenario", asked.scenario)
+    suggested[f"the scenario {scenario.name}"] = scenario.about.defaults
     suggested |= _for_pretrained(asked, about, dataset, given)
-    by_class = CLASS_TASKS in registry.find("scenario", asked.scenario).about.provides
+    by_class = CLASS_TASKS in scenario.about.provides
     if by_class and asked.classes and asked.classes < _merged(suggested)["tasks"]:
         suggested["the number of classes"] = {"tasks": max(1, asked.classes // 2)}
+    if asked.adapter != "none":
+        adapter = registry.find("adapter", asked.adapter)
+        suggested = {f"the adapter {adapter.name}": adapter.about.defaults} | suggested
+    fixed = _fixed_layers(asked, method, dataset)
+    tuned = _tuned(method.lineage[-1], asked.model_copy(update=_merged(fixed)), dataset)
+    passed_on = _from_hosts(registry.of_run(asked), tuned, given)
+    return suggested | {"the authors' search": tuned, "its host": passed_on, GIVEN: given} | fixed
 
+
+def _fixed_layers(asked: Settings, method: registry.Plugin, dataset: Dataset) -> Layers:
+    """Return the values that override the user's, because a plugin or a setting dictates them."""
+    about = method.about
     fixed: Layers = {}
     for kind in "scenario", "selector":
-        part = registry.find(kind, about.fixed.get(kind, getattr(asked, kind)))
-        fixed[f"fixed by the {kind} {part.name}"] = part.about.fixed
-        if DOMAINS in part.about.provides and dataset.domains:
+        plugin = registry.find(kind, about.fixed.get(kind, getattr(asked, kind)))
+        fixed[f"fixed by the {kind} {plugin.name}"] = plugin.about.fixed
+        if DOMAINS in plugin.about.provides and dataset.domains:
             fixed["fixed by the dataset's domains"] = {"tasks": dataset.domains}
-    if listed := [label for task in asked.task_classes or () for label in task]:
+    listed = [label for task in asked.task_classes or () for label in task]
+    if listed:
         fixed["fixed by 'task_classes'"] = {
             "tasks": len(asked.task_classes or ()),
             "classes": max(2, len(listed)),
@@ -125,20 +149,15 @@ def _layers(given: Values, dataset: Dataset) -> Layers:
         }
     fixed[f"fixed by the method {method.name}"] = about.fixed
     if asked.adapter != "none":
-        adapter = registry.find("adapter", asked.adapter)
-        suggested = {f"the adapter {adapter.name}": adapter.about.defaults} | suggested
-        fixed[f"fixed by the adapter {adapter.name}"] = WITH_AN_ADAPTER
+        fixed[f"fixed by the adapter {asked.adapter}"] = WITH_AN_ADAPTER
     if about.stage:
         own = asked.of(method.name, method.options)
         fixed[f"fixed by the options of {method.name}"] = {k: v for k, v in own if k in DEFAULTS}
-    searched = method.lineage[-1]
-    tuned = _tuned(searched, asked.model_copy(update=_merged(fixed)), dataset)
-    passed_on = _from_hosts(registry.of_run(asked), tuned, given)
-    return suggested | {"the authors' search": tuned, "its host": passed_on, GIVEN: given} | fixed
+    return fixed
 
 
 def _for_pretrained(asked: Settings, about: About, dataset: Dataset, given: Values) -> Layers:
-    """A pretrained model gets its own input, whatever suits the method's usual network."""
+    """Return the defaults that give a pretrained model the input that it was trained on."""
     layers: Layers = {}
     models = []
     if asked.is_pretrained:
@@ -158,17 +177,17 @@ def _for_pretrained(asked: Settings, about: About, dataset: Dataset, given: Valu
 
 
 def _from_hosts(used: list[registry.Plugin], tuned: Values, given: Values) -> Values:
-    """An option that a subclass declares again takes what is said of its host's."""
+    """Return the values of a base's options, for the options that a subclass declares again."""
     found: Values = {}
-    for part in reversed(used):
-        if part.host and not part.about.host:
-            theirs = part.host.options.model_fields
-            for name, field in part.options.model_fields.items():
-                key = f"{part.host.name}.{name}"
+    for plugin in reversed(used):
+        if plugin.host and not plugin.about.host:
+            theirs = plugin.host.options.model_fields
+            for name, field in plugin.options.model_fields.items():
+                key = f"{plugin.host.name}.{name}"
                 same_default = name in theirs and field.default == theirs[name].default
-                said = (tuned if same_default else {}) | found | given
-                if key in said:
-                    found[f"{part.name}.{name}"] = said[key]
+                values = (tuned if same_default else {}) | found | given
+                if key in values:
+                    found[f"{plugin.name}.{name}"] = values[key]
     return found
 
 
@@ -177,22 +196,25 @@ def _merged(layers: Layers) -> Values:
 
 
 def refuse_conflicts(resolution: Resolution) -> None:
+    """Raise an error for the first way in which the settings cannot work together."""
     s = resolution.settings
     known = [*sizes.BUILT_IN, *registry.every("backbone")]
     if s.backbone not in known and not (sizes.from_timm(s.backbone) or sizes.from_hub(s.backbone)):
         raise unknown("backbone", s.backbone, known)
-    if s.augmentation not in (policies := [*AUGMENTATIONS, *registry.every("augmentation")]):
+    policies = [*AUGMENTATIONS, *registry.every("augmentation")]
+    if s.augmentation not in policies:
         raise unknown("augmentation", s.augmentation, policies)
-    if not set(resolution.chosen.selector.requires) <= set(resolution.chosen.method.provides):
+    if not set(resolution.declared.selector.requires) <= set(resolution.declared.method.provides):
         suited = methods_for(s.selector)
         raise ReplaybenchError(
             f"'selector: {s.selector}' cannot work with {s.method}. Use {' or '.join(suited)}."
         )
-    if fault := next(s.faults(resolution.chosen), None):
-        raise ReplaybenchError(fault)
+    if message := next(s.conflicts(resolution.declared), None):
+        raise ReplaybenchError(message)
 
 
 def methods_for(selector: str) -> list[str]:
+    """Return the names of the methods that provide what a selector requires."""
     about = registry.find("selector", selector).about
     return [
         name
@@ -202,16 +224,22 @@ def methods_for(selector: str) -> list[str]:
 
 
 def _tuned(method: registry.Plugin, settings: Settings, dataset: Dataset) -> Values:
-    """A column is a dataset, with "+" if it is augmented. A list follows `slots_per_class`."""
-    table, chosen = _tuned_table(method.path.with_name(TUNED_FILE)), {}
+    """Return the hyperparameters that a method's authors tuned for this dataset and buffer size.
+
+    A column of the table is a dataset, with "+" if it is augmented. A list has a value for each
+    buffer size in `slots_per_class`.
+    """
+    table = _tuned_table(method.path.with_name(TUNED_FILE))
+    values = {}
     column = f"{settings.dataset}+" if settings.augment else settings.dataset
     for key, row in table.get("methods", {}).get(method.name, {}).items():
-        if isinstance(value := row.get(column), list):
+        value = row.get(column)
+        if isinstance(value, list):
             by_size = dict(zip(table["slots_per_class"], value, strict=True))
             value = by_size.get(settings.buffer / dataset.classes, value[-1])
         if value is not None:
-            chosen[key] = value
-    return chosen
+            values[key] = value
+    return values
 
 
 @functools.cache

@@ -57,7 +57,7 @@ def modules_imported(path: Path) -> set[str]:
     return {module for module, _ in _imports(acting(path, source_of(path)), path)}
 
 
-def python_hash(source: bytes | str, path: Path = Path("part.py")) -> str:
+def python_hash(source: bytes | str, path: Path = Path("plugin.py")) -> str:
     """Return the hash of Python source: its syntax tree, and the names that it imports."""
     tree = acting(path, source if isinstance(source, bytes) else source.encode())
     imports = sorted({_import_key(module, alias) for module, alias in _imports(tree, path)})

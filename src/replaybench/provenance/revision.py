@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 CORE_REVISION = 1
 """Raise it when a change to the core changes any run's record."""
 FEATURES_REVISION = "fc95b991"
-"""Change it when an encoder's output changes. Stored features are named after it."""
+"""Change it when an encoder's output changes. Cached features are named after it."""
 
 CORE = """core/**/*.py engine/*.py models/**/*.py models/kernels/*.[ch] streams/*.py data/cache.py
     data/features.py data/variations.py config/parents.py extend.py util/randomness.py

@@ -1,4 +1,4 @@
-"""The named datasets."""
+"""The built-in datasets, and the description of one copy of a dataset."""
 
 import hashlib
 import re
@@ -10,6 +10,7 @@ from typing import Any
 from replaybench.util.files import digest
 
 OWN_SIDE = 32
+"""The default image size of a user's dataset."""
 MOST_CLASSES = 50_000
 CIFAR_MIRRORS = "https://www.cs.toronto.edu/~kriz/", "https://dataset.bj.bcebos.com/cifar/"
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -17,6 +18,8 @@ IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 @dataclass(frozen=True)
 class Dataset:
+    """What planning knows about a dataset. `side`, `tasks` and `flip` are its default settings."""
+
     title: str
     classes: int
     train_images: int
@@ -31,23 +34,24 @@ class Dataset:
     class_names: tuple[str, ...] = ()
     """In label order, where that is not alphabetical."""
     exact: bool = True
-    """Every copy has this many classes. If not, each user's own processing decides."""
+    """Whether every copy has this many classes. If not, each user's preprocessing decides."""
     timed: bool = False
-    """Each image has a time."""
+    """Whether each image has a timestamp."""
     domains: int = 0
     """The number of distinct times. A domain's number serves as its images' time."""
     class_level: str | None = None
+    """With two levels of folders, whether the "inner" or the "outer" ones are the classes."""
     variation: str | None = None
     """How its domains are made from another dataset's images: see `data/variations.py`."""
     drawn: bool = False
-    """It has no test split of its own."""
+    """Whether we draw its test split, because it has none."""
     split_side: int | None = None
     """The side at which all cells of a study draw that split, if they differ in size."""
     least_side: int = 0
-    """For the user's own: the side at which another cell of the same study needs it."""
+    """For a user's dataset: the image size at which another cell of the study needs it."""
     side_for: Callable[[str, str | None, Any], int] | None = field(default=None, compare=False)
-    """For the user's own: the side at which to store it for a pretrained model, given that model's
-    name, its file of weights and any side that was asked for."""
+    """For a user's dataset: returns the size at which to cache it for a pretrained model, given
+    that model's name, its file of weights and any input size that was asked for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,19 +81,19 @@ class Source:
     exact_labels: bool = False
     near_copies: bool = True
     duplicates: str | None = None
-    """These eight are from `reading` in local.yaml."""
+    """The fields from `encoding` to here come from `reading` in local.yaml."""
     validating: bool = False
-    """It is read for a run on the validation split, which must keep near-copies together too."""
+    """Whether it is read for a run on the validation split, which must not split near-copies."""
     suspect: str | None = None
     """The question that the user must answer before a validation split is drawn."""
     largest_side: int = 0
     """The shorter side of its largest image."""
     scaling: str = field(default="", compare=False)
-    """What storing it does to its images, in words."""
+    """How its images are resized for the dataset cache, in words."""
     class_names: Sequence[str] = field(default=(), compare=False)
     """As the user's own data has them now; empty for a named dataset."""
     twins: int = 0
-    """Test images that are also training images; not counted for the official pixels."""
+    """How many test images are also training images. Not counted for official data."""
 
     @property
     def label(self) -> str:
@@ -103,15 +107,17 @@ class Source:
 
     @property
     def sides(self) -> tuple[int, ...]:
+        """The image sizes at which the data is read: for training, and perhaps for the split."""
         return (self.side, self.split_side) if self.split_side else (self.side,)
 
     @property
     def key(self) -> str:
+        """The name of its folder in the dataset cache."""
         return f"{self.label}-{self.fingerprint}"
 
 
 def resized_fingerprint(fingerprint: str, *sides: int) -> str:
-    """Of a named dataset that is stored, or split, at another side than its own."""
+    """Return the fingerprint of a built-in dataset that is cached, or split, at another size."""
     return digest([fingerprint, *sides], 16)
 
 
@@ -151,7 +157,7 @@ DATASETS = {
         fingerprint=_by_name("MiniImageNet, Zenodo record 7978538"),
         mirrors=("https://zenodo.org/record/7978538/files/",),
         checksums={
-            f"mini-imagenet-cache-{part}.pkl": None for part in ("train", "validation", "test")
+            f"mini-imagenet-cache-{split}.pkl": None for split in ("train", "validation", "test")
         },
     ),
     "imagenet_subset": Dataset("ImageNet-Subset", 100, 130_000, 256, 10),

@@ -1,4 +1,4 @@
-"""How a setting says what it is, what it affects and when it acts."""
+"""Declare a setting: its default, what it affects, and when it has an effect."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Chosen:
-    """What a run's dataset and parts declare."""
+class Declarations:
+    """A run's dataset, and the `About` of each of its plugins."""
 
     dataset: Dataset
     method: "About"
@@ -26,22 +26,25 @@ class Chosen:
 
 
 @dataclass(frozen=True)
-class Acts:
-    """The condition under which a setting does anything."""
+class Condition:
+    """A condition that must hold for a setting to have any effect."""
 
-    when: Callable[[Any, Chosen], object]
+    holds: Callable[[Any, Declarations], object]
+    """Is given the run's settings and declarations."""
     otherwise: str
     """Ends the sentence "It has no effect ..."."""
     resets: bool = True
-    """Where it does not act it takes the value that ids leave out, so that one run has one id."""
+    """Whether the setting is reset when it has no effect, so that one run has one id."""
 
 
 @dataclass(frozen=True)
-class Meaning:
+class SettingInfo:
+    """What `setting` attaches to a pydantic field."""
+
     affects: Affects
-    acts: tuple[Acts, ...]
+    conditions: tuple[Condition, ...]
     is_path: bool
-    unnamed: Any
+    id_default: Any
     """The value that a run id leaves out. It never changes, or stored records would be lost."""
 
 
@@ -49,14 +52,25 @@ def setting(
     default: Any,
     description: str,
     affects: Affects,
-    *acts: Acts,
+    *conditions: Condition,
     heading: str | None = None,
     is_path: bool = False,
     formerly: Any = ...,
     **limits: Any,
 ) -> Any:
-    """`heading` names it in tables. `is_path` says that it may name a file. `formerly` is what
-    runs did before this default, if that was something else."""
+    """Return the pydantic field of a setting.
+
+    Args:
+        default: Its value, unless the user, the dataset or a plugin gives another.
+        description: Its row in the manual.
+        affects: Which stage of a run it changes.
+        conditions: All must hold for it to have an effect.
+        heading: Its name in tables.
+        is_path: Whether its value may be a path.
+        formerly: Its first default, if the default has changed.
+        limits: Constraints for `pydantic.Field`, such as `ge=1`.
+    """
     field = Field(default=default, description=description, title=heading, **limits)
-    field.metadata.append(Meaning(affects, acts, is_path, default if formerly is ... else formerly))
+    id_default = default if formerly is ... else formerly
+    field.metadata.append(SettingInfo(affects, conditions, is_path, id_default))
     return field

@@ -1,42 +1,52 @@
-"""The method, and what its buffer keeps."""
+"""The method, and its replay buffer."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from replaybench.settings import sizes
-from replaybench.settings.field import Acts, Chosen, setting
+from replaybench.settings.field import Condition, Declarations, setting
 from replaybench.settings.options import PER_CLASS, BaseOptions
 from replaybench.settings.stream import BOUNDARIES, CLASS_TASKS, SEGMENTS
 
-POOLS = Acts(lambda _, chosen: chosen.selector.pool, "with a selector that has no pool")
-STAGES = Acts(lambda _, chosen: chosen.selector.staged, "with a selector that is not staged")
-ENCODES = Acts(
-    lambda s, chosen: chosen.selector.needs_features or s.backbone == sizes.CACHED,
-    "unless the selector or the backbone reads stored features",
+HAS_POOL = Condition(lambda _, declared: declared.selector.pool, "with a selector that has no pool")
+IS_STAGED = Condition(
+    lambda _, declared: declared.selector.staged, "with a selector that is not staged"
 )
-UPDATES_ON_ARRIVAL = Acts(
-    lambda _, chosen: chosen.method.schedule != "per_task" and not chosen.method.final_only,
+UPDATES_ON_ARRIVAL = Condition(
+    lambda _, declared: declared.method.schedule != "per_task" and not declared.method.final_only,
     "on a method that does not learn from each batch as it arrives",
     resets=False,
 )
-NOT_BILINEAR = Acts(
+USES_ENCODER = Condition(
+    lambda s, declared: declared.selector.needs_features or s.backbone == sizes.CACHED,
+    "unless the selector or the backbone reads cached features",
+)
+NOT_BILINEAR = Condition(
     lambda s, _: s.encoder not in ("inception_v3", "pixels"), "on an encoder that scales bilinearly"
 )
 
 
 class MemorySettings(BaseOptions):
-    method: str = setting("er", "How the model learns.", "learning", heading="Method")
-    selector: str = setting("reservoir", "What the buffer keeps.", "learning", heading="Selector")
+    """The settings of the method, the replay buffer and its selector."""
+
+    method: str = setting("er", "The continual learning algorithm.", "learning", heading="Method")
+    selector: str = setting(
+        "reservoir",
+        "The rule that chooses which samples the buffer keeps.",
+        "learning",
+        heading="Selector",
+    )
     buffer: int = setting(
-        200, "The buffer's slots, over all classes.", "learning", heading="Buffer", ge=0, le=10**8
+        200, "The replay buffer's size, in samples.", "learning", heading="Buffer", ge=0, le=10**8
     )
     buffer_per_class: int | None = setting(
         None,
-        "In place of `buffer`: a memory that grows, with this many samples of each class met. A "
-        "reservoir is then kept for each class, and a staged selector chooses within each.",
+        "In place of `buffer`: a growing buffer, with this many exemplars per class seen. "
+        "Reservoirs and staged selectors then work within each class.",
         "learning",
-        Acts(
-            lambda _, chosen: "buffer" not in chosen.method.fixed, "on a method that fixes 'buffer'"
+        Condition(
+            lambda _, declared: "buffer" not in declared.method.fixed,
+            "on a method that fixes 'buffer'",
         ),
         heading="Buffer per class",
         ge=1,
@@ -56,8 +66,8 @@ class MemorySettings(BaseOptions):
     )
     compute: float | None = setting(
         None,
-        "Give the method this many forward passes' worth of measured work for each incoming "
-        "sample; ER uses 6. It then repeats its updates, or skips some, to spend just that.",
+        "A compute budget, in forward passes per incoming sample; ER uses 6. The method repeats "
+        "or skips updates to spend exactly that.",
         "learning",
         heading="Compute",
         gt=0,
@@ -65,91 +75,95 @@ class MemorySettings(BaseOptions):
     )
     predictor: Literal["head", "nearest_mean"] = setting(
         "head",
-        "`nearest_mean` predicts the class whose mean feature in the buffer is nearest.",
+        "`nearest_mean` is a nearest-class-mean (NCM) classifier over the buffer.",
         "learning",
-        Acts(lambda _, c: c.method.predicts_with_head, "on a method with its own way to predict"),
+        Condition(
+            lambda _, declared: declared.method.predicts_with_head,
+            "on a method with its own way to predict",
+        ),
         heading="Predictor",
     )
 
     pool: int | None = setting(
         None,
-        "Further slots, in which a segment's samples wait to be chosen. By default a multiple "
-        "of `buffer`, or 1,000 with `selection: per_task`.",
+        "Extra room, in which candidates wait for a staged selector. By default a multiple of "
+        "`buffer`, or 1,000 with `selection: per_task`.",
         "learning",
-        POOLS,
+        HAS_POOL,
         heading="Pool",
         ge=1,
         le=10**8,
     )
     replay_pool: bool = setting(
-        True, "Whether the samples in the pool are replayed too.", "learning", STAGES
+        True, "Replay the candidates in the pool too.", "learning", IS_STAGED
     )
     selection: Literal["pooled", "per_task"] = setting(
         "pooled",
-        "Choose from memory and pool together, or give each task an equal share.",
+        "Select from buffer and pool together, or give each task an equal share.",
         "learning",
-        STAGES,
+        IS_STAGED,
     )
     encoder: str = setting(
         "inception_v3",
-        "The frozen model whose features are stored: torchvision's `inception_v3`, a timm "
-        "model, a hub's transformer, or `pixels`.",
+        "The frozen model whose features are cached: torchvision's `inception_v3`, a timm model, "
+        "a ViT from the hub, or `pixels`.",
         "tasks",
-        ENCODES,
+        USES_ENCODER,
         heading="Encoder",
         min_length=1,
     )
     encoder_size: int | None = setting(
         None,
-        "The side of the encoder's input; by default its own.",
+        "The encoder's input size; by default its own.",
         "tasks",
-        ENCODES,
+        USES_ENCODER,
         heading="Encoder size",
         ge=1,
         le=2048,
     )
     encoder_resize: Literal["own", "bilinear", "pytorch"] = setting(
         "own",
-        "How images reach that side: by the encoder's `own` interpolation or by a `bilinear` one, "
-        "as Pillow computes them; or by `pytorch`'s version of its own, whose bicubic is up to 13 "
-        "grey levels from Pillow's.",
+        "The encoder's `own` interpolation or `bilinear`, both as in Pillow; or `pytorch`'s "
+        "version of its own, whose bicubic differs by up to 13 grey levels.",
         "tasks",
-        ENCODES,
+        USES_ENCODER,
         NOT_BILINEAR,
         formerly="pytorch",
     )
     encoder_crop: float = setting(
-        1.0, "The middle share of each image that the encoder sees.", "tasks", ENCODES, ge=0.1, le=1
+        1.0, "The encoder's centre crop, as a fraction.", "tasks", USES_ENCODER, ge=0.1, le=1
     )
     encoder_weights: str | None = setting(
         None,
         "A local file with the encoder's weights. Its content enters the run id.",
         "tasks",
-        ENCODES,
+        USES_ENCODER,
         is_path=True,
     )
     encoder_normalize: Literal["own", "unit"] = setting(
         "own",
-        "The encoder's `own` mean and deviation, or `unit`: pixels from 0 to 1, as most code for "
-        "pretrained models feeds them.",
+        "The encoder's `own` mean and standard deviation, or `unit`: pixels in [0, 1], as in "
+        "most code for pretrained models.",
         "tasks",
-        ENCODES,
+        USES_ENCODER,
     )
     encoder_precision: Literal["fp32", "tf32", "bf16", "auto"] = setting(
         "fp32",
-        "`tf32` matters only on a GPU. `auto` is bf16 where the device has units for it. The "
-        "record says which was used.",
+        "`tf32` matters only on a GPU. `auto` is bf16 on hardware that supports it. The record "
+        "says which.",
         "tasks",
-        ENCODES,
+        USES_ENCODER,
     )
 
     @property
     def slots(self) -> int:
+        """The number of samples that the buffer and its pool hold together."""
         return self.buffer + (self.pool or 0)
 
 
-def faults(s: Any, chosen: Chosen) -> Iterator[str]:
-    selector, provided = chosen.selector, chosen.scenario.provides
+def conflicts(s: Any, declared: Declarations) -> Iterator[str]:
+    """Yield an error message for each conflict in the settings `s` that concerns this topic."""
+    selector, provided = declared.selector, declared.scenario.provides
     if selector.needs_linear_head and s.head != "linear":
         yield f"'selector: {s.selector}' needs gradients at a linear head. Add 'head: linear'."
     if selector.staged and SEGMENTS not in provided:
@@ -158,41 +172,39 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
             "has only one. Use 'scenario: chunked' or 'selector: reservoir'."
         )
     if s.selection == "per_task" and (BOUNDARIES not in provided or s.buffer < s.tasks):
-        yield f"'selection: per_task' needs 'scenario: disjoint' and a slot per task, {s.tasks}."
-    if s.buffer == 0 and "buffer" not in chosen.method.fixed:
-        yield f"'buffer' cannot be 0 for {s.method}. Give it slots, or use a method without replay."
+        yield f"'selection: per_task' needs 'scenario: disjoint' and a sample per task, {s.tasks}."
+    if s.buffer == 0 and "buffer" not in declared.method.fixed:
+        yield f"'buffer' cannot be 0 for {s.method}. Raise it, or use a method without replay."
     if s.predictor == "nearest_mean" and (s.adapter != "none" or not s.buffer):
         yield "'predictor: nearest_mean' needs a buffer, and no 'adapter'. Use 'predictor: head'."
-    classes = s.classes or chosen.dataset.classes
-    if chosen.method.schedule == "joined" and s.buffer < classes:
-        yield f"'buffer' cannot be {s.buffer}: {s.method} needs a slot per class, {classes}."
+    classes = s.classes or declared.dataset.classes
+    if declared.method.schedule == "joined" and s.buffer < classes:
+        yield f"'buffer' cannot be {s.buffer}: {s.method} needs a sample per class, {classes}."
     if PER_CLASS in selector.provides and s.buffer < classes:
-        yield f"'buffer' cannot be {s.buffer}: its selector needs a slot per class, {classes}."
-    by_class = selector.staged or PER_CLASS in (*selector.provides, *chosen.method.provides)
-    if s.buffer_per_class and not by_class and chosen.method.schedule != "joined":
+        yield f"'buffer' cannot be {s.buffer}: its selector needs a sample per class, {classes}."
+    by_class = selector.staged or PER_CLASS in (*selector.provides, *declared.method.provides)
+    if s.buffer_per_class and not by_class and declared.method.schedule != "joined":
         yield (
             f"'selector: {s.selector}' does not choose class by class, as 'buffer_per_class' "
             "needs. Use 'buffer', or a selector such as class_reservoir or herding."
         )
-    by_means = s.predictor == "nearest_mean" or chosen.method.means_of_buffer
-    if by_means and s.buffer < (
-        met := s.classes_met(classes) if CLASS_TASKS in provided else classes
-    ):
+    by_means = s.predictor == "nearest_mean" or declared.method.means_of_buffer
+    met = s.classes_met(classes) if CLASS_TASKS in provided else classes
+    if by_means and s.buffer < met:
         yield (
             f"'buffer' cannot be {s.buffer}: {s.method} predicts here by its exemplars' means, and "
-            f"so never a class without one. Give it a slot per class, {met}."
+            f"so never a class without one. It needs a sample per class, {met}."
         )
     one_class = s.batch_size == 1 or (CLASS_TASKS in provided and s.smallest_task(classes) < 2)
-    if chosen.method.within_batch and one_class and not s.replay_batch_size:
+    if declared.method.within_batch and one_class and not s.replay_batch_size:
         yield (
             f"without replay, {s.method} ranks only a batch's own classes, so it cannot learn from "
             "batches of one class. Raise 'replay_batch_size'."
         )
-    if chosen.method.schedule == "budgeted" and not s.budget_steps:
+    if declared.method.schedule == "budgeted" and not s.budget_steps:
         yield f"{s.method} needs a budget. Set 'budget_steps'."
-    if s.compute and (
-        s.repeats > 1 or chosen.method.schedule != "streamed" or chosen.method.final_only
-    ):
+    has_own_schedule = declared.method.schedule != "streamed" or declared.method.final_only
+    if s.compute and (s.repeats > 1 or has_own_schedule):
         yield (
             f"'compute' decides the updates on each batch, and {s.method} has its own 'repeats' or "
             "schedule. Set 'repeats: 1', or exclude this cell."

@@ -6,29 +6,37 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from replaybench.settings import sizes
-from replaybench.settings.field import Acts, Chosen, setting
+from replaybench.settings.field import Condition, Declarations, setting
 from replaybench.settings.options import BaseOptions
 
-ON_IMAGES = Acts(lambda s, _: s.backbone != sizes.CACHED, "on stored features")
-MASKS = Acts(lambda s, _: s.decoder or s.pretrain_dataset, "where nothing is reconstructed")
-PROMPTS = Acts(lambda s, _: s.prompt_pool, "without a 'prompt_pool'")
-DOWNLOADED = Acts(lambda s, _: sizes.is_downloaded(s.backbone), "on a built-in or own backbone")
-POOLS_TOKENS = Acts(
+ON_IMAGES = Condition(lambda s, _: s.backbone != sizes.CACHED, "on cached features")
+RECONSTRUCTS = Condition(
+    lambda s, _: s.decoder or s.pretrain_dataset, "where nothing is reconstructed"
+)
+HAS_PROMPTS = Condition(lambda s, _: s.prompt_pool, "without a 'prompt_pool'")
+DOWNLOADED = Condition(
+    lambda s, _: sizes.is_downloaded(s.backbone), "on a built-in or own backbone"
+)
+POOLS_TOKENS = Condition(
     lambda s, _: sizes.is_vit(s.backbone) and not s.prompt_pool,
     "unless the backbone is a transformer without prompts",
 )
 
 
 class NetworkSettings(BaseOptions):
-    backbone: str = setting("reduced_resnet18", "The network below the head.", "network")
+    """The settings of the backbone and the classifier."""
+
+    backbone: str = setting("reduced_resnet18", "The feature extractor.", "network")
     head: Literal["linear", "cosine", "bias_free", "unit"] = setting(
         "linear",
-        "`linear`, `bias_free`, `cosine`, or `unit`, which is linear in features of length 1.",
+        "The classifier: `linear`, `bias_free`, `cosine`, or `unit` (linear on L2-normalised "
+        "features).",
         "learning",
     )
     pretrained: bool = setting(
         True,
-        "For timm's and the hub's models. Weights that cannot be had are an error.",
+        "Load the pretrained weights of a timm or hub model. It is an error if they are "
+        "unavailable.",
         "network",
         DOWNLOADED,
     )
@@ -41,44 +49,51 @@ class NetworkSettings(BaseOptions):
     )
     pretrain_dataset: str | None = setting(
         None,
-        "First pretrain a transformer on this dataset, by masked reconstruction.",
+        "First pretrain a ViT on this dataset, as a masked autoencoder (MAE).",
         "tasks",
         is_path=True,
     )
     freeze_backbone: bool = setting(False, "Train only the head.", "learning", ON_IMAGES)
     pooling: Literal["class", "patches"] = setting(
         "class",
-        "A transformer's feature: its `class` token, or the mean of its `patches`.",
+        "A ViT's feature: its `class` token, or the mean of its `patches`.",
         "tasks",
         POOLS_TOKENS,
     )
-    decoder: bool = setting(
-        False, "Give a transformer a decoder, so that it can reconstruct images.", "learning"
-    )
+    decoder: bool = setting(False, "Give a ViT an MAE decoder.", "learning")
     mask_ratio: float = setting(
-        0.75, "The share of patches that reconstruction hides.", "network", MASKS, gt=0, lt=1
+        0.75,
+        "The fraction of patches masked for reconstruction.",
+        "network",
+        RECONSTRUCTS,
+        gt=0,
+        lt=1,
     )
     prompt_pool: NonNegativeInt = setting(
-        0, "Freeze a transformer, and learn this many prompts for it.", "learning"
+        0, "Freeze a ViT, and learn a pool of this many prompts.", "learning"
     )
-    prompt_length: PositiveInt = setting(5, "The tokens of each prompt.", "learning", PROMPTS)
-    prompt_count: PositiveInt = setting(5, "How many prompts an image gets.", "learning", PROMPTS)
+    prompt_length: PositiveInt = setting(5, "Tokens per prompt.", "learning", HAS_PROMPTS)
+    prompt_count: PositiveInt = setting(5, "Prompts per image.", "learning", HAS_PROMPTS)
 
     @property
     def is_pretrained(self) -> bool:
+        """Whether the backbone starts from downloaded weights."""
         return self.pretrained and sizes.is_downloaded(self.backbone)
 
     def visible(self, patches: int) -> int:
+        """Return how many of an image's patches stay unmasked."""
         return int(patches * (1 - self.mask_ratio) + 1e-9)
 
 
-def faults(s: Any, chosen: Chosen) -> Iterator[str]:
+def conflicts(s: Any, declared: Declarations) -> Iterator[str]:
+    """Yield an error message for each conflict in the settings `s` that concerns this topic."""
     if (s.decoder or s.prompt_pool or s.pretrain_dataset) and not sizes.is_vit(s.backbone):
         yield (
             f"{s.method} with these settings needs a vision transformer, and {s.backbone} is none. "
             f"Use a 'backbone' such as {', '.join(sizes.VITS)}."
         )
-    if size := sizes.VITS.get(s.backbone):
+    if s.backbone in sizes.VITS:
+        size = sizes.VITS[s.backbone]
         if s.side % size.patch:
             yield (
                 f"{s.backbone} cuts images into patches that do not divide {s.side} px. Set "
@@ -92,16 +107,16 @@ def faults(s: Any, chosen: Chosen) -> Iterator[str]:
     if s.prompt_pool and s.prompt_count > s.prompt_pool:
         yield f"'prompt_count' cannot be {s.prompt_count}: use 1 to 'prompt_pool', {s.prompt_pool}."
     if s.backbone == sizes.CACHED:
-        if chosen.method.needs_images or chosen.selector.needs_images:
+        if declared.method.needs_images or declared.selector.needs_images:
             yield (
-                f"{s.method} with the selector {s.selector} needs images, not stored features. "
+                f"{s.method} with the selector {s.selector} needs images, not cached features. "
                 "Use another 'backbone'."
             )
         if s.backbone_weights:
-            yield "stored features have no weights. Use 'encoder_weights', not 'backbone_weights'."
+            yield "cached features have no weights. Use 'encoder_weights', not 'backbone_weights'."
     is_loaded = s.is_pretrained or s.backbone_weights or s.pretrain_dataset
-    trained_first = any(each.parent and each.parent.segments for each in chosen.all)
-    is_asked = s.freeze_backbone and "freeze_backbone" not in chosen.method.fixed
+    trained_first = any(each.parent and each.parent.segments for each in declared.all)
+    is_asked = s.freeze_backbone and "freeze_backbone" not in declared.method.fixed
     if is_asked and is_loaded and trained_first:
         yield (
             f"{s.method} trains the backbone on the first task, so 'freeze_backbone' would not "

@@ -60,11 +60,11 @@ HOOKS = {
     "before_training_epoch": "learn",
     "after_training_epoch": "learn",
 }
-"""For each of their hooks, ours in which its work belongs."""
+"""For each of their hooks, the one of ours that does the same work."""
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str]) -> ReplaybenchError:
-    """An error for a name that does not exist. Another library's name is translated."""
+    """Return the error for an unknown name. If it is another library's, the error gives ours."""
     advice = {"setting": SETTINGS, "method": METHODS}.get(kind, {}).get(str(name).lower())
     if advice:
         return ReplaybenchError(f"unknown {kind} '{name}'. {advice}")

@@ -3,19 +3,24 @@
 from typing import NamedTuple
 
 CACHED = "features"
-"""The backbone that is no network: the model reads a frozen encoder's stored output."""
+"""The backbone whose features are a frozen encoder's cached output."""
 FLATTEN = "flatten"
-"""Nor is this one: the features are the pixels."""
+"""The backbone whose features are the pixels."""
 
 
 class ResNetSize(NamedTuple):
+    """The dimensions of a ResNet. `width` is the channels of its first stage."""
+
     width: int
     window: int | None
+    """The side of the last average pooling; None for global pooling."""
     blocks: int = 2
-    """Per stage."""
+    """Residual blocks per stage."""
 
 
 class ViTSize(NamedTuple):
+    """The dimensions of a vision transformer, and of its decoder for masked reconstruction."""
+
     patch: int
     width: int
     blocks: int
@@ -28,7 +33,7 @@ class ViTSize(NamedTuple):
     layer_scale: bool = False
     learned_positions: bool = False
     standardised: bool = True
-    """Whether the decoder predicts each patch less its mean and over its deviation."""
+    """Whether the decoder predicts normalised patches, as MAE's `norm_pix_loss`."""
 
 
 RESNETS = {
@@ -58,25 +63,26 @@ VITS = {
     ),
 }
 BUILT_IN = (*RESNETS, "slim_resnet", *VITS, CACHED, FLATTEN)
-NARROW = (
-    *("tiny_resnet18", "reduced_resnet18", "narrow_resnet10", "slim_resnet"),
-    *("vit_nano", "pixels", CACHED, FLATTEN),
-)
+NARROW_RESNETS = "tiny_resnet18", "reduced_resnet18", "narrow_resnet10", "slim_resnet"
+NARROW = (*NARROW_RESNETS, "vit_nano", "pixels", CACHED, FLATTEN)
 """Backbones and encoders whose layers are too small to gain from bf16."""
 
 
 def is_downloaded(name: str) -> bool:
+    """Return whether a backbone comes from timm or from Hugging Face's hub."""
     return "/" in name
 
 
 def from_timm(name: str) -> bool:
+    """Return whether a backbone is a timm model."""
     return name.startswith("timm/")
 
 
 def from_hub(name: str) -> bool:
-    """A vision transformer in the format of Hugging Face's `transformers`."""
+    """Return whether a backbone is a ViT in the format of Hugging Face's `transformers`."""
     return "/" in name and not from_timm(name) and ":" not in name  # timm's own hub names have one
 
 
 def is_vit(name: str) -> bool:
+    """Return whether a backbone is a built-in vision transformer, or one from the hub."""
     return name in VITS or from_hub(name)

@@ -1,41 +1,47 @@
-"""Batches, passes and the optimiser."""
+"""Batches, epochs and the optimiser."""
 
 from collections.abc import Iterator
 from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from replaybench.settings.field import Acts, Chosen, setting
+from replaybench.settings.field import Condition, Declarations, setting
 from replaybench.settings.options import BaseOptions
 
-REPEATS = Acts(lambda s, _: s.epochs > 1, "in a single pass")
-ON_A_BUDGET = Acts(
-    lambda _, chosen: chosen.method.schedule == "budgeted", "unless the method is on a budget"
+SEVERAL_EPOCHS = Condition(lambda s, _: s.epochs > 1, "in a single pass")
+ON_A_BUDGET = Condition(
+    lambda _, declared: declared.method.schedule == "budgeted", "unless the method is on a budget"
 )
-IN_EPOCHS = Acts(
-    lambda _, c: c.method.schedule in ("streamed", "joined") and not c.method.final_only,
+IN_EPOCHS = Condition(
+    lambda _, declared: (
+        declared.method.schedule in ("streamed", "joined") and not declared.method.final_only
+    ),
     "on a method that does not learn in epochs over each task",
 )
-REACHED = Acts(
+MILESTONE_REACHED = Condition(
     lambda s, _: any(epoch < s.epochs for epoch in s.lr_milestones),
     "unless one of 'lr_milestones' is below 'epochs'",
 )
-SGD = Acts(lambda s, _: s.optimizer == "sgd", "unless 'optimizer' is sgd")
+SGD = Condition(lambda s, _: s.optimizer == "sgd", "unless 'optimizer' is sgd")
 
 
 class TrainingSettings(BaseOptions):
+    """The settings of the training loop and the optimiser."""
+
     batch_size: PositiveInt = setting(
         10, "Incoming samples per step. A short last batch is kept.", "tasks"
     )
     replay_batch_size: NonNegativeInt = setting(10, "Replayed samples per step.", "learning")
     epochs: PositiveInt = setting(
-        1, "Passes over each task. The buffer is offered each image once.", "learning"
+        1,
+        "Epochs per task; 1 is online learning. The buffer is offered each image once.",
+        "learning",
     )
-    reshuffle: bool = setting(True, "Whether later passes get a new order.", "learning", REPEATS)
-    max_steps: PositiveInt | None = setting(None, "A cap on the steps of each task.", "learning")
+    reshuffle: bool = setting(True, "Reshuffle for each epoch.", "learning", SEVERAL_EPOCHS)
+    max_steps: PositiveInt | None = setting(None, "Steps per task, at most.", "learning")
     budget_steps: PositiveInt | None = setting(
         None,
-        "Each task's steps, for a method on a budget.",
+        "Steps per task, for a budgeted method.",
         "learning",
         ON_A_BUDGET,
         heading="Steps",
@@ -45,36 +51,36 @@ class TrainingSettings(BaseOptions):
     )
     lr: float = setting(
         0.1,
-        "The learning rate. It is constant, unless the method or the next four settings say "
-        "otherwise. Those start anew with each task, and replace a method's own schedule.",
+        "The learning rate. The next four settings schedule it anew in each task, in place of a "
+        "method's own schedule.",
         "learning",
         gt=0,
     )
     lr_milestones: list[PositiveInt] = setting(
         [],
-        "After each of these epochs, rates are multiplied by `lr_gamma`.",
+        "Multiply the learning rate by `lr_gamma` after each of these epochs.",
         "learning",
         IN_EPOCHS,
-        REACHED,
+        MILESTONE_REACHED,
     )
     lr_gamma: float = setting(
         0.1,
         "The factor at each milestone.",
         "learning",
         IN_EPOCHS,
-        REACHED,
+        MILESTONE_REACHED,
         gt=0,
         le=1,
     )
     lr_schedule: Literal["constant", "cosine"] = setting(
         "constant",
-        "`cosine` lowers the rates at every step, along half a cosine towards 0.",
+        "`cosine` anneals to 0, at every step.",
         "learning",
         IN_EPOCHS,
     )
     warmup_epochs: float = setting(
         0.0,
-        "First raise the rates in a straight line over this many epochs, which may be a fraction.",
+        "Epochs of linear warm-up, which may be a fraction.",
         "learning",
         IN_EPOCHS,
         ge=0,
@@ -86,9 +92,9 @@ class TrainingSettings(BaseOptions):
     weight_decay: float = setting(0.0, "The optimiser's weight decay.", "learning", ge=0)
     precision: Literal["fp32", "tf32", "bf16", "auto"] = setting(
         "fp32",
-        "`tf32` matters only on a GPU. `bf16` is far slower on a CPU without units for it (AMX "
-        "or AVX-512 BF16). `auto` is bf16 where the device has such units and the network is "
-        "wide, and otherwise `fp32`; the record says which.",
+        "`tf32` matters only on a GPU. `bf16` is far slower on a CPU without AMX or AVX-512 "
+        "BF16. `auto` is bf16 for a wide network on such hardware, else `fp32`; the record says "
+        "which.",
         "network",
     )
 
@@ -98,6 +104,7 @@ class TrainingSettings(BaseOptions):
         return bool(self.lr_milestones or self.lr_schedule != "constant" or self.warmup_epochs)
 
 
-def faults(s: Any, chosen: Chosen) -> Iterator[str]:
+def conflicts(s: Any, declared: Declarations) -> Iterator[str]:
+    """Yield an error message for each conflict in the settings `s` that concerns this topic."""
     if s.lr_milestones and s.lr_schedule == "cosine":
         yield "'lr_milestones' and 'lr_schedule: cosine' are two schedules. Remove one."

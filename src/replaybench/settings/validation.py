@@ -1,4 +1,4 @@
-"""Turn pydantic's faults into short errors."""
+"""Turn pydantic's validation errors into short messages."""
 
 from typing import Any, TypeVar
 
@@ -10,28 +10,28 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def validate(model: type[Model], values: Any, prefix: str = "") -> Model:
-    """Build `model`, turning the first fault into a short error that names its key."""
+    """Build `model`, and turn the first validation error into a short one that names its key."""
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        fault = error.errors()[0]
-        path, owner = _locate(model, fault["loc"])
+        problem = error.errors()[0]
+        path, owner = _locate(model, problem["loc"])
         key = prefix + ".".join(path)
-        if fault["type"] == "extra_forbidden":
+        if problem["type"] == "extra_forbidden":
             stem = key.removesuffix(path[-1])
             raise unknown("key", key, [stem + name for name in owner.model_fields]) from None
-        if fault["type"] == "literal_error":
-            choices = fault["ctx"]["expected"].split("'")[1::2]
-            raise unknown(key, fault["input"], choices) from None
-        if fault["type"] == "missing":
+        if problem["type"] == "literal_error":
+            choices = problem["ctx"]["expected"].split("'")[1::2]
+            raise unknown(key, problem["input"], choices) from None
+        if problem["type"] == "missing":
             raise ReplaybenchError(f"'{key}' is missing. Add it.") from None
-        rule = fault["msg"].replace("Input should", "it should")
+        rule = problem["msg"].replace("Input should", "it should")
         rule = rule.replace("a valid boolean", "true or false")
-        raise ReplaybenchError(f"'{key}' cannot be {fault['input']!r}: {rule}.") from None
+        raise ReplaybenchError(f"'{key}' cannot be {problem['input']!r}: {rule}.") from None
 
 
 def _locate(model: type[BaseModel], location: tuple[int | str, ...]) -> tuple[list[str], Any]:
-    """The keys leading to a fault, without pydantic's union tags, and the model that holds it."""
+    """Return the keys that lead to an error, less pydantic's union tags, and the model there."""
     path: list[str] = []
     owner: Any = model
     kind: Any = model
