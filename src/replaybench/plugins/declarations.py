@@ -79,11 +79,11 @@ class About:
     needs_times: bool = False
     """A scenario that needs a timestamp or a domain for each image."""
     within_task: bool = False
-    """Its loss ranks only the classes of the present task, so it cannot learn a task of one."""
+    """Its loss ranks only the current task's classes, so a task of one class is refused."""
     within_batch: bool = False
-    """Without replay, its loss ranks only the classes of the incoming batch."""
+    """Without replay its loss ranks only a batch's classes, so one-class batches need replay."""
     means_of_buffer: bool = False
-    """It predicts by its exemplars' class means, so never a class that has no exemplar."""
+    """It predicts by its exemplars' class means, so the buffer needs a sample of each class."""
     scratch: tuple[str, ...] = ()
     """Attributes that each step overwrites. Like gradients, they do not count as its memory."""
     inputs: tuple[str, ...] = ()
@@ -106,7 +106,7 @@ class About:
     metrics: tuple[str, ...] = ()
     """The metrics in a probe's result. Each is a column of results.csv."""
     refuse: Callable[[Any, int], str | None] | None = field(default=None, compare=False)
-    """Given the settings and the number of classes: why they cannot work, and the fix."""
+    """Given the settings and the number of classes: why they cannot work, or None."""
     work: Callable[[Any, float], float] | None = field(default=None, compare=False)
     """Given the settings and the number of samples: its forward passes, for estimates of time."""
     holds: Callable[[Any, int], float] | None = field(default=None, compare=False)
