@@ -40,7 +40,8 @@ def run(
     A run with a class or a module is always trained, in this process.
 
     Args:
-        out: A folder for the record and weights. By default they go under results/runs.
+        out: A folder for the record and weights. It must not hold another run, such as an earlier
+            one of the same class. By default the files go under results/runs.
         again: Train the run even if it has finished.
         **settings: Any settings. A plugin's option has a dotted key, as in
             `run(method="er_ace", **{"er_ace.mask": "paper"})`.

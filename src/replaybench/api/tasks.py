@@ -59,7 +59,8 @@ class Task:
 
     Attributes:
         train: The labelled training images, in the order of a run's first epoch.
-        test: The images that a run is scored on. With `split="validation"`, those held out.
+        test: The images that a run is scored on. With `split="validation"`, those held out. In
+            a blurry stream, a class's test images are all in the first task that has the class.
         classes: The labels that occur in `train`, in the run's class order.
         class_names: The name of each label of the whole dataset.
     """

@@ -103,9 +103,9 @@ def build_suite(project: Project, suite: str | None, config: Config | None) -> s
 
 
 def _train(queue: Queue, stop: threading.Event) -> None:
-    # A class of the caller's may have patched this process. That must not reach a run whose
-    # record will be used again, so such runs now get fresh processes.
-    isolate_all = any(plugin.kind == "method" for plugin in LATEST_PLUGINS.values())
+    # A class or module of the caller's may have patched this process. That must not reach a run
+    # whose record will be used again, so from then on such runs get fresh processes.
+    isolate_all = bool(LATEST_PLUGINS)
     runs = queue.records.plan.runs.values()
     if any(not plugin.call_id for run in runs for plugin in run.user_plugins):
         fork_server.start_early()

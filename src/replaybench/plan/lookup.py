@@ -51,7 +51,7 @@ def record_file(project: Project, asked: Asked) -> Path:
     if not current:
         raise ReplaybenchError(
             f"several versions of the code have made run {run_id}, and today's is none of them. "
-            f"Train it again, or ask for one by name: {', '.join(versions)}"
+            f"Give its record, train it again, or name one: {', '.join(versions)}"
         )
     reported = [file for file in current if file.name != RESULT]
     return last_attempt_first(reported or current)[0]
