@@ -19,7 +19,7 @@ from replaybench.cli import app
 from replaybench.plugins import registry
 from replaybench.runner.queue import Queue
 from replaybench.runner.worker import Worker
-from replaybench.testing.contract import TINY, Lab, finish, miniature, outcome
+from replaybench.testing.lab import TINY, Lab, finish, miniature, outcome
 
 __all__ = ["THINNED", "TINY", "Lab", "finish", "outcome"]
 

@@ -14,7 +14,7 @@ from replaybench.plan.studies import adopt_user_plugins
 from replaybench.plugins import registry
 from replaybench.settings import DEFAULTS, Settings, affecting
 from replaybench.settings.datasets import DATASETS
-from replaybench.testing.contract import outcome
+from replaybench.testing.lab import outcome
 
 OTHER = {  # where no other value follows from the setting's type
     "dataset": "mnist",

@@ -12,7 +12,7 @@ from support import ROOT, TINY, Workflow, command, plan_row, trained_in
 import replaybench
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.studies import adopt_user_plugins
-from replaybench.testing.contract import Lab
+from replaybench.testing.lab import Lab
 
 (METHOD,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/own-method.md").read_text(), re.DOTALL)
 

@@ -1,14 +1,13 @@
 """`verify` and `supplement`."""
 
 import json
-import os
 import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 from own_project import method
-from support import Workflow, command
+from support import WARM, Workflow, command
 
 from replaybench.bundle.anonymity import require_anonymous
 from replaybench.bundle.comparison import Outcome, compare
@@ -26,7 +25,9 @@ def alter(file, processor=None, **results):
 
 @pytest.mark.slow
 def test_verify_demands_the_same_bits_here_and_changes_nothing(own, monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    monkeypatch.setenv("PYTHONPATH", str(WARM))
+    monkeypatch.setenv("WARM_SERVER", Workflow.warm())
+    monkeypatch.setattr("replaybench.bundle.verify.core_count", lambda: 1)
     own.study(seeds=3)
     own.write({"methods/mine.py": method("int(open('w').read())"), "w": "2"}).build()
     sound, forged, foreign = sorted(own.root.glob("reports/s/records/*"))

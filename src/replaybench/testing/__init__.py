@@ -1,1 +1,1 @@
-"""The contract that every part keeps."""
+"""The checks that `replaybench check` and the test suite run on a plugin."""

@@ -1,4 +1,4 @@
-"""`replaybench check`: the checks that apply to each kind of part."""
+"""`replaybench check`: choose and run the checks that apply to a plugin."""
 
 import logging
 import tempfile
@@ -14,7 +14,8 @@ from replaybench.report.measures import measured
 from replaybench.runner.queue import Queue
 from replaybench.runner.worker import Worker
 from replaybench.testing import soundness
-from replaybench.testing.contract import CHECKS, Check, Lab, Values, miniature
+from replaybench.testing.contract import CHECKS, Check
+from replaybench.testing.lab import Lab, Values, miniature
 from replaybench.util.processes import refusing_silent_exit
 
 NETWORK_CHECKS: list[Check] = [
@@ -37,26 +38,31 @@ BY_KIND: dict[str, list[Check]] = {
 def _check_of_metric(name: str) -> Check:
     def gives_a_number(lab: Lab, settings: Values) -> list[str]:
         """`measure(run)` must return one number, the same each time."""
-        Worker(queue := Queue.of(lab.project, [run := lab.run(**settings)])).run(threading.Event())
+        run = lab.run(**settings)
+        queue = Queue.of(lab.project, [run])
+        Worker(queue).run(threading.Event())
         finished = FinishedRun.at(lab.project, queue.paths(run).result)
         first, second = (measured(registry.find("metric", name), finished) for _ in range(2))
-        return ["no number"] if first is None else [f"{first}, then {second}"] * (first != second)
+        if first is None:
+            return ["no number"]
+        return [] if first == second else [f"{first}, then {second}"]
 
     return gives_a_number
 
 
 def examine(kind: str, name: str, settings: Values) -> Iterator[tuple[Check, list[str]]]:
-    """Each check with its faults, in a scratch folder."""
+    """Run a plugin's checks in a scratch folder, and yield each with the problems it found."""
     logger = logging.getLogger("replaybench")
     level = logger.level
     logger.setLevel(logging.WARNING)
     torch.set_num_threads(1)
+    checks = [_check_of_metric(name)] if kind == "metric" else CHECKS + BY_KIND[kind]
     with tempfile.TemporaryDirectory() as folder:
         lab = Lab(Path(folder))
         try:
-            for check in [_check_of_metric(name)] if kind == "metric" else CHECKS + BY_KIND[kind]:
+            for check in checks:
                 with refusing_silent_exit():
-                    faults = check(lab, miniature(kind, name) | settings)
-                yield check, faults
+                    problems = check(lab, miniature(kind, name) | settings)
+                yield check, problems
         finally:
             logger.setLevel(level)

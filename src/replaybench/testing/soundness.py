@@ -1,4 +1,8 @@
-"""Checks that a part does its job, and takes no more than its share."""
+"""Checks that a plugin does its job: it learns, and keeps within its buffer, for example.
+
+Each check takes a `Lab` and a run's settings, and returns the problems that it found. When one
+fails, `replaybench check` prints its docstring as advice.
+"""
 
 import itertools
 from collections.abc import Iterator
@@ -17,24 +21,27 @@ from replaybench.engine import weights
 from replaybench.errors import DivergedError, ReplaybenchError
 from replaybench.plugins import registry
 from replaybench.settings import Settings
-from replaybench.testing.contract import Lab, Values, finish
+from replaybench.testing.lab import Lab, Values, finish
 
 TWO_TASKS: Values = {"classes": 4, "tasks": 2, "train_per_class": 120}
-LEARNED = 65
-"""Percent of a task of two classes. Always naming one of them scores 50."""
+MIN_ACCURACY = 65
+"""In percent, on a task of two classes, where chance is 50."""
 TRIES: list[Values] = [{}, {"lr": 0.1}, {"lr": 0.003}, {"lr": 0.03, "epochs": 6}]
 STEPS_COMPARED = 8
-ITS_OWN_WORK = {"warm_first_task": False}
-"""Otherwise the base class trains the first task."""
+NO_WARM_START = {"warm_first_task": False}
+"""With a warm start, the base class trains the first task in place of the method."""
 
 
 def learns(lab: Lab, settings: Values) -> list[str]:
-    """It must learn two tasks of digits at one of a few rates. Check the loss, and that
-    `learn` calls `update`; if it needs other settings, give them after its name."""
-    given = TWO_TASKS | settings | ITS_OWN_WORK | {"test_per_class": 30}
+    """It must learn two tasks of digits at one of a few learning rates.
+
+    Check the loss, and that `learn` calls `update`. If it needs other settings, give them after its
+    name.
+    """
+    given = TWO_TASKS | settings | NO_WARM_START | {"test_per_class": 30}
     planned = lab.run(**given).settings
     if registry.method_of(planned).about.parent:
-        return []  # others are judged on what it learns
+        return []  # it only trains a starting point for other runs
     if planned.budget_steps:
         given |= {"budget_steps": 60, "batch_size": 24}
     best = 0.0
@@ -44,26 +51,32 @@ def learns(lab: Lab, settings: Values) -> list[str]:
         except DivergedError:
             continue
         best = max(best, results["acc_matrix"][-1][-1], results["within_task_acc"])
-        if best >= LEARNED:
+        if best >= MIN_ACCURACY:
             return []
     return [f"at best {best:.0f}% on tasks of two classes"]
 
 
 def trains_every_parameter(lab: Lab, settings: Values) -> list[str]:
-    """Use each layer in the loss, or freeze it with `requires_grad_(False)`. Keep modules in
-    attributes. A method that has no use for the head says so in its ABOUT."""
-    training = lab.training("eager", "cpu", **settings | ITS_OWN_WORK)
+    """Every trainable parameter must change.
+
+    Use each layer in the loss, or freeze it with `requires_grad_(False)`. Keep modules in
+    attributes. A method that has no use for the head says so in its ABOUT.
+    """
+    training = lab.training("eager", "cpu", **settings | NO_WARM_START)
     method, about = training.method, registry.method_of(training.settings).about
     first: dict[str, Tensor] = {}
-    free, moved = set[str](), set[str]()
-    for _ in itertools.chain([None], training, [None]):  # a layer may be merged, and start anew
+    trainable, moved = set[str](), set[str]()
+    # Look before training, after each step and at the end, since a method may reset a layer.
+    for _ in itertools.chain([None], training, [None]):
         for name, value in _parameters(method):
-            free.update([name] * value.requires_grad)
+            if value.requires_grad:
+                trainable.add(name)
             if not torch.equal(value, first.setdefault(name, value.detach().clone())):
                 moved.add(name)
     in_head = {name for name in first if name.startswith("model.head.")}
-    meant = free | in_head if about.predicts_with_head and not about.parent else free - in_head
-    still = {_layer(name) for name in meant - moved if not _is_cancelled(name, moved)}
+    uses_head = about.predicts_with_head and not about.parent
+    expected = trainable | in_head if uses_head else trainable - in_head
+    still = {_layer(name) for name in expected - moved if not _is_cancelled(name, moved)}
     return [
         f"{name} never changed" for name in sorted(still | own_modules.never_moved(method).keys())
     ]
@@ -74,23 +87,26 @@ def _layer(name: str) -> str:
 
 
 def _is_cancelled(name: str, moved: set[str]) -> bool:
-    """As a bias is by the normalisation that follows it."""
+    """Return whether this is a bias with no gradient, as before a normalisation layer."""
     return name.endswith(".bias") and f"{_layer(name)}.weight" in moved
 
 
 def keeps_what_is_frozen(lab: Lab, settings: Values) -> list[str]:
-    """Weight decay and momentum must not move what does not learn. Freeze a whole parameter with
-    `requires_grad_(False)`, and a part of one with `self.hold`."""
-    pushing = {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 0.1}
-    training = lab.training("eager", "cpu", **settings | pushing)
-    method, faults = training.method, set[str]()
-    frozen: dict[tuple[str, Tensor], tuple[Tensor, Tensor]] = {}
-    place = -1, -1
+    """Weight decay and momentum must not move frozen parameters.
+
+    Freeze a whole parameter with `requires_grad_(False)`, and a part of one with `self.hold`.
+    """
+    decaying = {"optimizer": "sgd", "momentum": 0.9, "weight_decay": 0.1}
+    training = lab.training("eager", "cpu", **settings | decaying)
+    method, problems = training.method, set[str]()
+    frozen: dict[tuple[str, Tensor], tuple[Tensor, Tensor]] = {}  # the mask and the last value
+    phase = None  # a method may change frozen weights on purpose between two phases
     for _ in training:
-        before, place = place, (training.progress.segment, training.progress.closing_steps)
+        last_phase = phase
+        phase = training.progress.segment, training.progress.closing_steps
         for (name, value), (mask, was) in frozen.items():
-            if place == before and not torch.equal(value.where(mask, was), was):
-                faults.add(f"{name} moved")
+            if phase == last_phase and not torch.equal(value.where(mask, was), was):
+                problems.add(f"{name} moved")
         held = {value: mask for value, (mask, _) in method._held.items()}
         held |= {p: torch.tensor(True) for p in method.parameters() if not p.requires_grad}
         frozen = {
@@ -98,39 +114,40 @@ def keeps_what_is_frozen(lab: Lab, settings: Values) -> list[str]:
             for name, value in _parameters(method)
             if value in held and name.startswith("model.")  # a teacher may follow its student
         }
-    return sorted(faults)
+    return sorted(problems)
 
 
 def fast_equals_plain(lab: Lab, settings: Values) -> list[str]:
-    """The fast path must compute what plain PyTorch does. If it cannot, give your class
-    `executions = ("eager",)`."""
+    """The fast path must compute what plain PyTorch does.
+
+    If it cannot, give your class `executions = ("eager",)`.
+    """
     fast = lab.training(None, "cpu", **settings)
     if fast.execution == "eager":
         return []
-    plain, faults = lab.training("eager", "cpu", **settings), []
+    plain, problems = lab.training("eager", "cpu", **settings), []
     for _ in zip(range(STEPS_COMPARED), plain, fast, strict=False):
         pairs = zip(_parameters(fast.method), _parameters(plain.method), strict=True)
         for (name, found), (_, expected) in pairs:
             if (found - expected).norm() > 0.01 * expected.norm() + 1e-3:
-                faults.append(f"other weights in {name}")
+                problems.append(f"other weights in {name}")
             found.detach().copy_(expected.detach())  # or rounding would grow
-        if faults:
+        if problems:
             break
-    return faults
+    return problems
 
 
 def leaves_training_alone(lab: Lab, settings: Values) -> list[str]:
-    """A probe only watches. Look at the model within `method.observed()`."""
+    """A probe must not change training. Look at the model within `method.observed()`."""
     without = lab.reference(settings | {"probes": []})["weights_sha256"]
     return [] if lab.reference(settings)["weights_sha256"] == without else ["other weights"]
 
 
 def changes_the_images(lab: Lab, settings: Values) -> list[str]:
-    """An augmentation must return other images than it was given."""
+    """An augmentation must change the images that it is given."""
     without = lab.reference(settings | {"augment": False})["weights_sha256"]
-    return ["the weights of no augmentation"] * (
-        lab.reference(settings)["weights_sha256"] == without
-    )
+    is_same = lab.reference(settings)["weights_sha256"] == without
+    return ["the same weights as without augmentation"] if is_same else []
 
 
 def _parameters(method: Any) -> Iterator[tuple[str, Tensor]]:
@@ -142,27 +159,27 @@ def keeps_within_its_buffer(lab: Lab, settings: Values) -> list[str]:
     """Between tasks, nothing but the buffer may hold samples. Draw from `self.buffer`."""
     training = lab.trained(**settings)
     method, stream = training.method, training.stream
-    given = method.segment.given  # the last task, where the schedule hands it over whole
-    handed = {*given.ids.tolist(), *method.segment.unlabelled.ids.tolist()} if given else set()
+    given = method.segment.given  # the last task, where the schedule passes it as a whole
+    task_ids = {*given.ids.tolist(), *method.segment.unlabelled.ids.tolist()} if given else set()
     arrived = set(stream.ids.tolist())
     held = {*method.memory().ids.tolist(), *method.buffer.ids[: method.buffer.filled].tolist()}
-    allowed, faults = handed | held, []
+    allowed, problems = task_ids | held, []
     keeps_all = registry.method_of(method.settings).about.schedule == "budgeted"
     if len(held) > method.settings.slots and not keeps_all:
-        faults.append(f"{len(held)} samples in {method.settings.slots} slots")
+        problems.append(f"{len(held)} samples in a buffer of {method.settings.slots}")
     for holder in method, method.buffer.selector:
         for name, value in vars(holder).items():
             if value is method.buffer or name in ("segment", "_stepper", "model_view"):
                 continue
             ids, images = _samples_in(value, method.settings.side)
-            spare = images + (len(ids - allowed) if ids <= arrived | handed else 0)
-            if spare > max(method.settings.batch_size, len(method.seen)):
-                faults.append(f"'{name}' holds {spare} more samples")
-    return faults
+            extra = images + (len(ids - allowed) if ids <= arrived | task_ids else 0)
+            if extra > max(method.settings.batch_size, len(method.seen)):
+                problems.append(f"'{name}' holds {extra} more samples")
+    return problems
 
 
 def _samples_in(value: Any, side: int, depth: int = 4) -> tuple[set[int], int]:
-    """The whole numbers that may be ids, and how many images there are."""
+    """Search a value for samples; return the integers that may be ids, and a count of images."""
     if isinstance(value, Batch):
         return set(value.ids.tolist()), 0
     if isinstance(value, Buffer):
@@ -184,22 +201,22 @@ def _samples_in(value: Any, side: int, depth: int = 4) -> tuple[set[int], int]:
 
 
 def loads_as_scored(lab: Lab, settings: Values) -> list[str]:
-    """`load_model` must give the model that was scored. Keep what `predict` reads in
-    attributes."""
+    """`load_model` must give the model that was evaluated. Keep `predict`'s state in attributes."""
     run = lab.run(**{"classes": 4, "tasks": 2, "class_order": "shuffled"} | settings)
-    store, stream = lab.inputs(run)
-    training = finish(lab.assemble(run, store, stream, "eager"))
+    cache, stream = lab.inputs(run)
+    training = finish(lab.assemble(run, cache, stream, "eager"))
     if run.settings.predict_over == "task" or training.model.backbone.batch_statistics:
         return []  # the score also depends on what a batch is known to hold
-    training.save_weights(file := lab.project.work / "loaded.safetensors", run.settings)
+    file = lab.project.work / "loaded.safetensors"
+    training.save_weights(file, run.settings)
     try:
         model = weights.load(file)
     except ReplaybenchError as error:
         return [str(error).removeprefix(f"{file} ").partition(". ")[0]]
-    images = inputs(store, lab.features(run), "test", run.settings, torch.device("cpu"))
+    images = inputs(cache, lab.features(run), "test", run.settings, torch.device("cpu"))
     ids = stream.scored_ids[stream.task_starts[stream.scored_tasks] < len(stream.ids)]
     with torch.no_grad():
         guesses = model(images.gather(torch.from_numpy(ids))).argmax(1).numpy()
-    loaded = 100 * (guesses == store.labels["test"].take(ids, mode="wrap")).mean()
+    loaded = 100 * (guesses == cache.labels["test"].take(ids, mode="wrap")).mean()
     scored = training.results()["final_acc_per_image"]
     return [] if abs(loaded - scored) < 1e-6 else [f"{loaded:.1f}% loaded, {scored:.1f}% scored"]
