@@ -17,8 +17,11 @@ from replaybench.core.inputs import Images
 from replaybench.errors import ReplaybenchError
 from replaybench.models import zoo
 from replaybench.models.classifier import Classifier
+from replaybench.models.prompts import Prompted
 from replaybench.models.resnet import by_running_statistics
+from replaybench.models.vit import ViT
 from replaybench.settings import Settings
+from replaybench.settings.sizes import ViTSize
 from replaybench.testing.contract import resumable
 
 
@@ -103,6 +106,26 @@ def test_a_transformers_gradient_in_bf16_points_where_it_does_in_float32():
         gradients.append(torch.autograd.grad(loss, model.backbone.embed.weight)[0].flatten())
     assert not torch.equal(*gradients)
     assert functional.cosine_similarity(*gradients, dim=0) > 0.99
+
+
+def test_prompts_act_on_timms_transformer_as_on_ours_with_the_same_weights():
+    given = {"pretrained": False, "input_size": 32, "prompt_pool": 6}
+    theirs = Classifier(Settings(backbone="timm/test_vit", **given), 4).backbone
+    timm_vit = theirs.vit.model
+    size = ViTSize(16, 64, 6, 2, 16, 1, 2, mlp_ratio=3, eps=1e-6, learned_positions=True)
+    ours = Prompted(ViT(size, 32, "class", decoder=False), 6, 5, 5)
+    ours.prompts, ours.keys = theirs.prompts, theirs.keys
+    ours.vit.stack.blocks, ours.vit.stack.norm = timm_vit.blocks, timm_vit.norm
+    ours.vit.stack.token.copy_(timm_vit.cls_token.flatten())
+    ours.vit.stack.positions.copy_(timm_vit.pos_embed[0])
+    ours.vit.embed.weight.copy_(timm_vit.patch_embed.proj.weight.movedim(1, -1).flatten(1))
+    ours.vit.embed.bias.copy_(timm_vit.patch_embed.proj.bias)
+    x = torch.randn(3, 3, 32, 32)
+    torch.testing.assert_close(theirs(x, with_cosines=True), ours(x, with_cosines=True))
+
+    hybrid = Classifier(Settings(backbone="timm/mobilevit_xxs", **given), 4)
+    with pytest.raises(ReplaybenchError, match="prompts need a plain vision transformer"):
+        hybrid(x)
 
 
 def test_a_missing_package_is_named_and_not_blamed_on_the_network(monkeypatch):

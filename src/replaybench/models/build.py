@@ -3,6 +3,7 @@
 from typing import Any
 
 from replaybench.models.backbone import Backbone, Cached, Flatten, allow_single_values
+from replaybench.models.prompts import Prompted
 from replaybench.models.resnet import ResNet
 from replaybench.models.slim import DropoutSeeds, SlimResNet
 from replaybench.models.zoo import Timm, loading, timm_model
@@ -16,6 +17,15 @@ Shape = dict[str, Any]
 
 def build_backbone(settings: Settings, shape: Shape | None) -> tuple[Backbone, Shape]:
     """Return the backbone and its shape. Given a `shape`, nothing is downloaded or loaded."""
+    backbone, shape = _network(settings, shape)
+    if settings.prompt_pool:
+        backbone = Prompted(
+            backbone, settings.prompt_pool, settings.prompt_length, settings.prompt_count
+        )
+    return backbone, shape
+
+
+def _network(settings: Settings, shape: Shape | None) -> tuple[Backbone, Shape]:
     name, side, weights = settings.backbone, settings.side, settings.backbone_weights
     load_weights = shape is None and settings.pretrained
     if name in sizes.RESNETS:
@@ -40,7 +50,6 @@ def build_backbone(settings: Settings, shape: Shape | None) -> tuple[Backbone, S
 
 def _transformer(s: Settings, shape: Shape | None, load_weights: bool) -> tuple[Backbone, Shape]:
     from replaybench.models.hub import Checkpoint  # these import timm, which takes seconds
-    from replaybench.models.prompts import Prompted
     from replaybench.models.vit import ViT
 
     checkpoint = Checkpoint(s.backbone, s.backbone_weights)
@@ -51,6 +60,4 @@ def _transformer(s: Settings, shape: Shape | None, load_weights: bool) -> tuple[
     vit = ViT(size, s.side, s.pooling, s.decoder)
     if load_weights and sizes.from_hub(s.backbone):
         checkpoint.fill(vit)
-    if s.prompt_pool:
-        return Prompted(vit, s.prompt_pool, s.prompt_length, s.prompt_count), size._asdict()
     return vit, size._asdict()

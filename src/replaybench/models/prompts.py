@@ -3,20 +3,24 @@
 Any method can train it, through the settings `prompt_pool`, `prompt_length` and `prompt_count`.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from replaybench.models.backbone import Backbone
-from replaybench.models.vit import ViT
 
 
 class Prompted(Backbone):
-    """A frozen ViT with `pool` prompts of `length` tokens each, of which an image gets `count`."""
+    """A frozen ViT with `pool` prompts of `length` tokens each, of which an image gets `count`.
+
+    `vit` is a `ViT` or a `Timm` backbone. Its `encode` places the prompts after the class token.
+    """
 
     executions = ("eager", "compiled", "captured")
 
-    def __init__(self, vit: ViT, pool: int, length: int, count: int):
+    def __init__(self, vit: Any, pool: int, length: int, count: int):
         super().__init__()
         self.vit = vit.requires_grad_(False)
         self.count, self.dimension = count, vit.dimension

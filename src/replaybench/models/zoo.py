@@ -118,3 +118,21 @@ class Timm(Backbone):
         """Return the model's pooled features, [n, dimension]."""
         with onednn_linear(self.compiled, self.dimension):
             return self.model(x)
+
+    def encode(self, x: Tensor, prompts: Tensor | None = None) -> Tensor:
+        """Return a ViT's output tokens: the class token, any `prompts` [n, P, d], and the rest."""
+        from timm.models import VisionTransformer
+
+        vit = self.model
+        if type(vit) is not VisionTransformer or vit.cls_token is None:
+            raise ReplaybenchError(
+                "prompts need a plain vision transformer with a class token. Use a 'backbone' such "
+                "as timm/vit_base_patch16_224."
+            )
+        with onednn_linear(self.compiled, self.dimension):
+            tokens = vit._pos_embed(vit.patch_embed(x))
+            if prompts is not None:
+                if vit.pos_embed is not None and not vit.no_embed_class:
+                    prompts = prompts + vit.pos_embed[:, :1]  # they share the class token's
+                tokens = torch.cat([tokens[:, :1], prompts, tokens[:, 1:]], 1)
+            return vit.norm(vit.blocks(vit.norm_pre(tokens)))

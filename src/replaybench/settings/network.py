@@ -87,10 +87,12 @@ class NetworkSettings(BaseOptions):
 
 def conflicts(s: Any, declared: Declarations) -> Iterator[str]:
     """Yield an error message for each conflict in the settings `s` that concerns this topic."""
-    if (s.decoder or s.prompt_pool or s.pretrain_dataset) and not sizes.is_vit(s.backbone):
+    is_timm_vit = sizes.from_timm(s.backbone) and ("vit" in s.backbone or "deit" in s.backbone)
+    needs_our_vit = s.decoder or s.pretrain_dataset or (s.prompt_pool and not is_timm_vit)
+    if needs_our_vit and not sizes.is_vit(s.backbone):
         yield (
-            f"{s.method} with these settings needs a vision transformer, and {s.backbone} is none. "
-            f"Use a 'backbone' such as {', '.join(sizes.VITS)}."
+            f"{s.method} with these settings needs a vision transformer, and cannot use "
+            f"{s.backbone}. Use a 'backbone' such as {', '.join(sizes.VITS)}."
         )
     if s.backbone in sizes.VITS:
         size = sizes.VITS[s.backbone]

@@ -22,7 +22,7 @@ def refuse(settings: Settings, classes: int) -> str | None:
 ABOUT = host(
     "L2P",
     defaults={
-        "backbone": "google/vit-base-patch16-224",  # its prompts need the hub's form
+        "backbone": "google/vit-base-patch16-224",
         "prompt_pool": 10,
         "optimizer": "adam",
         "lr": 1.875e-3,
