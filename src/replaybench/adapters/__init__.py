@@ -1,1 +1,1 @@
-"""One file per test-time adapter."""
+"""The built-in adapters, which adapt a trained model at test time: one file for each."""

@@ -19,6 +19,7 @@ from replaybench.plugins.registry import method_of
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
+    """Return an error message if prompts should adapt and the model has none."""
     prompted = settings.prompt_pool or "prompts" in method_of(settings).about.provides
     if settings.options["arc.adapt_prompts"] and not prompted:
         return "'arc.adapt_prompts' needs a host with prompts. Use a method with a 'prompt_pool'."
@@ -29,12 +30,18 @@ ABOUT = About("ARC", refuse=refuse, tiny={"arc.beta": 0.3})
 
 
 class Options(BaseOptions):
+    """ARC's hyperparameters, and the switches of its ablations."""
+
     beta: float = Field(default=0.8, ge=0, le=1, title="Beta")
+    """The confidence above which a prediction is retained."""
     gamma: float = Field(default=1.0, ge=0, title="Gamma")
+    """The relative confidence below which a prediction of the newest task is corrected."""
     tau: float = Field(default=1.1, ge=1)
+    """The temperature that is applied once for each task of a task's age."""
     retain_on: Literal["past", "all"] = "past"
     loss: Literal["both", "cross_entropy", "entropy"] = "both"
     soften: bool = False
+    """Smooth the pseudo-label, to 0.9 on the prediction."""
     relative: bool = True
     """Compare gamma with the confidence over that among old classes, not with the confidence."""
     adapt_prompts: bool = False
@@ -42,7 +49,10 @@ class Options(BaseOptions):
 
 
 def detect(z: Tensor, ends: list[int], options: Options) -> tuple[Tensor, Tensor]:
-    """Masks [n] of the images to retain and to correct. z is [n, classes seen]."""
+    """Return masks [n] of the images to retain and of those to correct.
+
+    z holds logits [n, classes seen]. `ends` has the number of classes seen after each task.
+    """
     old = [0, *ends][-2]
     confidence, guess = z.softmax(1).max(1)
     retained = (confidence > options.beta) & ((guess < old) | (options.retain_on == "all"))
@@ -53,7 +63,10 @@ def detect(z: Tensor, ends: list[int], options: Options) -> tuple[Tensor, Tensor
 
 
 def task_scores(z: Tensor, ends: list[int], tau: float) -> Tensor:
-    """[n, tasks]: each task's best softmax among itself and earlier tasks, tempered by its age."""
+    """Return each task's score [n, tasks]: its best softmax among itself and earlier tasks.
+
+    The logits are divided by `tau` to the power of the task's age.
+    """
     spans = enumerate(zip([0, *ends], ends, strict=False), 1)
     odds = [
         (z[:, :end] / tau ** (len(ends) - task)).softmax(1)[:, start:]
@@ -63,13 +76,14 @@ def task_scores(z: Tensor, ends: list[int], tau: float) -> Tensor:
 
 
 def corrected(z: Tensor, ends: list[int], tau: float) -> Tensor:
-    """z without the classes after the best-scoring task. A tie goes to the later task."""
+    """Mask the logits of the classes after the best-scoring task. A tie goes to the later one."""
     best = len(ends) - 1 - task_scores(z, ends, tau).flip(1).argmax(1)
     limits = torch.tensor(ends, device=z.device)[best]
     return z.masked_fill(torch.arange(z.shape[1], device=z.device) >= limits[:, None], -torch.inf)
 
 
 def retention_loss(z: Tensor, options: Options) -> Tensor:
+    """Return the cross-entropy with the predicted labels, the mean entropy, or their sum."""
     classes = z.shape[1]
     smoothing = 0.1 * classes / (classes - 1) if options.soften else 0.0  # 0.9 on the guess
     sharpen = functional.cross_entropy(z, z.argmax(1), label_smoothing=smoothing)
@@ -79,6 +93,8 @@ def retention_loss(z: Tensor, options: Options) -> Tensor:
 
 
 class ARC(Adapter):
+    """Test-time retention of old classes, and correction of the bias towards the newest task."""
+
     options: Options
     detectors = {  # a retained image should be rightly classified, and a corrected one be old
         "retention": lambda scores, labels, ends: scores.argmax(1) == labels,
@@ -86,12 +102,14 @@ class ARC(Adapter):
     }
 
     def setup(self) -> None:
+        """Make the optimiser for the head and, with `adapt_prompts`, for the prompts."""
         self.move(self.model.head.parameters(), adam=hasattr(self.model.backbone, "prompts"))
         if self.options.adapt_prompts:
             prompts = self.model.get_parameter("backbone.prompts").requires_grad_()
             self.optimizer.add_param_group({"params": [prompts], "lr": self.options.prompt_lr})
 
     def predict(self, batch: Arrival) -> Outcome:
+        """Score the batch, take a step on the retained images, and correct the doubtful ones."""
         z = self.logits(batch.x)
         scores = z.detach()
         retained, doubtful = detect(scores, self.ends, self.options)

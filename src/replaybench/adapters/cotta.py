@@ -21,28 +21,37 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """CoTTA's hyperparameters."""
+
     average: float = Field(default=0.999, ge=0, le=1)
     """What the teacher keeps of itself at each step."""
     confidence: float = Field(default=0.1, ge=0, le=1)
-    """Below this, on average, the teacher looks at several augmentations."""
+    """Below this mean confidence of the original model, the teacher sees augmentations."""
     views: PositiveInt = 32
+    """The number of those augmentations."""
     restore: float = Field(default=0.001, ge=0, le=1)
+    """The probability that a weight is reset to the original model's at each step."""
 
 
 def symmetric_cross_entropy(first: Tensor, second: Tensor) -> Tensor:
+    """Return the mean of the two cross-entropies between two sets of logits [n, K]."""
     one = functional.cross_entropy(first, second.softmax(1))
     return (one + functional.cross_entropy(second, first.softmax(1))) / 2
 
 
 class CoTTA(Adapter):
+    """Continual test-time adaptation towards a moving-average teacher."""
+
     options: Options
 
     def setup(self) -> None:
+        """Switch to batch statistics, copy the teacher and the original, and train all weights."""
         normalise_by_batch(self.model)
         self.teacher, self.original = copy.deepcopy(self.model), copy.deepcopy(self.model)
         self.move(self.model.parameters())
 
     def predict(self, batch: Arrival) -> Outcome:
+        """Return the teacher's scores, after a step of the student towards them."""
         own = self.options
         with torch.no_grad():
             unsure = self.logits(batch.x, self.original).softmax(1).amax(1).mean() < own.confidence
@@ -55,6 +64,7 @@ class CoTTA(Adapter):
 
     @torch.no_grad()
     def follow(self) -> None:
+        """Move the teacher towards the student, and restore random weights of the student."""
         models = self.model, self.teacher, self.original
         for student, teacher, original in zip(*(m.parameters() for m in models), strict=True):
             teacher.lerp_(student, 1 - self.options.average)

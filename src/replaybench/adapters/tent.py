@@ -12,7 +12,7 @@ NORMS = nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm
 
 
 def normalise_by_batch(model: Classifier) -> None:
-    """BatchNorm takes each test batch's statistics, and leaves its running ones alone."""
+    """Make BatchNorm use each test batch's statistics, and leave its running ones alone."""
     model.backbone.use_kernels(False)
     for layer in model.modules():
         if isinstance(layer, nn.BatchNorm2d):
@@ -20,7 +20,10 @@ def normalise_by_batch(model: Classifier) -> None:
 
 
 class TENT(EntropyHead):
+    """Test-time entropy minimisation by the normalisation layers' scales and shifts."""
+
     def setup(self) -> None:
+        """Switch to batch statistics, and make the optimiser for the normalisation layers."""
         layers = [layer for layer in self.model.modules() if isinstance(layer, NORMS)]
         if not (weights := [weight for layer in layers for weight in layer.parameters()]):
             raise ReplaybenchError(

@@ -1,1 +1,1 @@
-"""Networks below the head that are parts, as a project's own are."""
+"""The built-in backbone plugins, which are written as a user's would be."""

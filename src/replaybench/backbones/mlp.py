@@ -12,6 +12,8 @@ ABOUT = About("MLP")
 
 
 class Options(BaseOptions):
+    """The number and width of the hidden layers."""
+
     width: PositiveInt = 100
     depth: PositiveInt = 2
     grey: bool = False
@@ -19,6 +21,8 @@ class Options(BaseOptions):
 
 
 class MLP(Backbone):
+    """A multilayer perceptron on the flattened pixels, with Xavier's initial weights."""
+
     def __init__(self, side: int, options: Options):
         super().__init__()
         self.dimension, self.grey, self.layers = options.width, options.grey, nn.Sequential()
@@ -29,4 +33,5 @@ class MLP(Backbone):
             nn.init.zeros_(layer.bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return features [n, width] for images [n, 3, side, side]."""
         return self.layers((sum(x.unbind(1), x.new_zeros(())) / 3 if self.grey else x).flatten(1))

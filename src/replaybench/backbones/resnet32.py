@@ -13,7 +13,7 @@ ABOUT = About("ResNet-32")
 
 
 def conv_norm(inputs: int, outputs: int, stride: int = 1) -> list[nn.Module]:
-    """A 3x3 convolution with He's first weights, and its BatchNorm."""
+    """Build a 3x3 convolution with He's initial weights, and its BatchNorm."""
     conv = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
     nn.init.kaiming_normal_(conv.weight, mode="fan_out")
     return [conv, nn.BatchNorm2d(outputs)]
@@ -30,6 +30,7 @@ class Block(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return relu(layers(x) + shortcut)."""
         shortcut = x
         if self.added:
             skipped = x[:, :, :: self.stride, :: self.stride]
@@ -38,7 +39,7 @@ class Block(nn.Module):
 
 
 class ResNet32(Backbone):
-    """Images [n, 3, side, side] to features [n, 64]."""
+    """A stem and fifteen residual blocks, of 16, 32 and 64 channels."""
 
     def __init__(self, side: int, options: BaseOptions):
         super().__init__()
@@ -49,4 +50,5 @@ class ResNet32(Backbone):
             self.dimension = width
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return features [n, 64] for images [n, 3, side, side]."""
         return self.layers(x).mean((2, 3))

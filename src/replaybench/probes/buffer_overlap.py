@@ -9,6 +9,7 @@ from replaybench.declare import About, Settings
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
+    """Return an error message unless the run holds out validation images."""
     if settings.split != "validation":
         return "the probe buffer_overlap needs held-out images. Add 'split: validation'."
     return None
@@ -18,7 +19,10 @@ ABOUT = About("buffer overfitting", refuse=refuse)
 
 
 class BufferOverlap(Probe):
+    """Measures how near the buffer's features lie to those of unseen images."""
+
     def result(self) -> dict[str, Any]:
+        """Return, for each task, the mean of its buffer samples' largest cosines."""
         view, stream = self.view, self.view.stream
         items = view.method.buffer.contents()
         nearest = np.zeros(len(items))

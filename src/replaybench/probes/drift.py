@@ -11,6 +11,7 @@ from replaybench.declare import About, Settings
 
 
 def work(settings: Settings, samples: float) -> float:
+    """Estimate the probe's cost in forward passes: one over the buffer at each step."""
     return samples / settings.batch_size * settings.buffer
 
 
@@ -18,6 +19,8 @@ ABOUT = About("representation drift", work=work, metrics=("drift_task2",))
 
 
 class Drift(Probe):
+    """Measures the representation drift of old classes at every step."""
+
     def __init__(self, view: View):
         super().__init__(view)
         self.drift: list[float | None] = []
@@ -27,7 +30,11 @@ class Drift(Probe):
         self.before = torch.zeros(0)
 
     def before_step(self) -> None:
-        """Within a task, earlier items can only leave: the last step's features are reused."""
+        """Get the features of earlier tasks' buffer samples.
+
+        Within a task those samples can only leave the buffer, so the last step's features are
+        reused.
+        """
         method = self.view.method
         items = method.buffer.contents(before=method.segment.index)
         if self.tasks and self.tasks[-1] == method.segment.index and len(items):
@@ -38,6 +45,7 @@ class Drift(Probe):
         self.slots, self.ids = items.slots, items.ids
 
     def after_step(self, segment_steps: int) -> None:
+        """Record the mean distance that those features have moved."""
         drift = None
         if len(self.ids):
             after = self.view.directions(self.view.train, self.ids)
@@ -46,6 +54,7 @@ class Drift(Probe):
         self.tasks.append(self.view.method.segment.index)
 
     def result(self) -> dict[str, Any]:
+        """Return each step's drift, each task's number of steps, and the second task's mean."""
         pairs = zip(self.drift, self.tasks, strict=True)
         second = [drift for drift, task in pairs if task == 1 and drift is not None]
         return {

@@ -13,8 +13,10 @@ ABOUT = About("t-SNE embedding")
 
 
 class Options(BaseOptions):
+    """The size and perplexity of the embedding."""
+
     images: int = Field(default=1000, ge=4)
-    """Drawn at random from the tasks that the run met."""
+    """The number of images, drawn at random from the tasks that the run met."""
     perplexity: float = Field(default=30, gt=0)
     """It is lowered to a third of the images, if those are few."""
 
@@ -32,6 +34,7 @@ class Embedding(Probe):
         self.points = np.zeros((len(self._rows), 2))
 
     def end_segment(self) -> None:
+        """After the last segment, embed the images' features."""
         view = self.view
         if not view.method.segment.last:
             return
@@ -44,6 +47,7 @@ class Embedding(Probe):
             self.points = TSNE(perplexity=perplexity, random_state=0).fit_transform(features)
 
     def result(self) -> dict[str, Any]:
+        """Return the points [images, 2], with each one's class and task."""
         stream = self.view.stream
         return {
             "points": self.points.astype(float).round(2).tolist(),

@@ -16,13 +16,17 @@ ABOUT = About("second-task features")
 
 
 class Options(BaseOptions):
+    """When the probe looks, and at how many images."""
+
     steps: list[PositiveInt] = [1, 100, 400]
-    """The end of the task is always added."""
+    """The steps of the second task after which it looks. The task's end is always added."""
     images: PositiveInt = 200
-    """Per class."""
+    """The number of images of each class."""
 
 
 class Features(Probe):
+    """Records how the second task moves the features and the class prototypes."""
+
     def __init__(self, view: View):
         super().__init__(view)
         self.options = view.method.settings.of("features", Options)
@@ -36,11 +40,13 @@ class Features(Probe):
         self.vectors = np.zeros((0, len(self._rows) + self._classes, width), np.float32)
 
     def after_step(self, segment_steps: int) -> None:
+        """Record the features and head rows, if this is one of the chosen steps."""
         self.step = segment_steps
         if segment_steps in self.options.steps:
             self._look()
 
     def end_segment(self) -> None:
+        """Record them at the end of the task, unless that step is recorded already."""
         if self.step not in self.steps:
             self._look()
 
@@ -54,6 +60,7 @@ class Features(Probe):
             self.steps.append(self.step)
 
     def result(self) -> dict[str, Any]:
+        """Return the samples and prototypes of each moment, projected into one plane."""
         if not self.steps:
             return {"steps": []}
         centred = self.vectors.astype(float) - self.vectors.mean((0, 1))

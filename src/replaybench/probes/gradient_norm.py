@@ -14,6 +14,8 @@ ABOUT = About("gradient norm")
 
 
 class GradientNorm(Probe):
+    """Measures how hard each step pushes on the first task's classes."""
+
     executions = ("eager", "compiled")  # a replayed graph calls no Python
 
     def __init__(self, view: View):
@@ -25,6 +27,7 @@ class GradientNorm(Probe):
         self._norms: list[Tensor] = []
 
     def before_step(self) -> None:
+        """Hook the features of every batch that the step forwards."""
         self.view.method.model.watcher = self._watch
 
     def _watch(self, batch: Examples, features: Tensor) -> None:
@@ -36,6 +39,7 @@ class GradientNorm(Probe):
             features.register_hook(note)
 
     def after_step(self, segment_steps: int) -> None:
+        """Record the mean norms at the features and at the head's rows."""
         method = self.view.method
         method.model.watcher = None
         norms = torch.cat(self._norms) if self._norms else torch.zeros(0)
@@ -46,6 +50,7 @@ class GradientNorm(Probe):
         self.tasks.append(method.segment.index)
 
     def result(self) -> dict[str, Any]:
+        """Return both norms for each step, and each task's number of steps."""
         steps = np.bincount(self.tasks).tolist()
         return {"features": self.features, "head": self.head, "task_steps": steps}
 

@@ -16,6 +16,7 @@ from replaybench.util.randomness import generator
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
+    """Return an error message if the run leaves too few classes unseen."""
     if settings.options["linear_probe.classes"] > classes - settings.classes_met(classes):
         return (
             "the probe linear_probe needs classes that the run never meets. Set "
@@ -28,18 +29,23 @@ ABOUT = About("linear probe", refuse=refuse, metrics=("probe_acc",))
 
 
 class Options(BaseOptions):
+    """The number of unseen classes, and the schedule of their linear classifier."""
+
     classes: int = Field(default=50, ge=2)
     epochs: PositiveInt = 50
     lr: float = Field(default=1e-3, gt=0)
 
 
 class LinearProbe(Probe):
+    """Measures transfer, by training a linear classifier on the final features."""
+
     def __init__(self, view: View):
         super().__init__(view)
         self.options = view.method.settings.of("linear_probe", Options)
         self.accuracy: float | None = None
 
     def end_segment(self) -> None:
+        """After the last segment, train and test the classifier on the unseen classes."""
         view, own = self.view, self.options
         stream, settings, device = view.stream, view.method.settings, view.train.device
         if not view.method.segment.last:
@@ -68,4 +74,5 @@ class LinearProbe(Probe):
         self.accuracy = float(100 * np.mean(guesses.cpu().numpy() == labels[labels >= 0]))
 
     def result(self) -> dict[str, Any]:
+        """Return the classifier's accuracy, in per cent."""
         return {"probe_acc": self.accuracy}

@@ -17,6 +17,7 @@ from replaybench.util.randomness import generator
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
+    """Return an error message unless the head is linear in the features."""
     if settings.head not in ("linear", "bias_free"):
         return "the probe perturbation needs 'head: linear' or 'head: bias_free'."
     return None
@@ -26,19 +27,23 @@ ABOUT = About("feature perturbation", refuse=refuse)
 
 
 class Options(BaseOptions):
+    """When the probe looks, and how much noise it adds."""
+
     tasks: PositiveInt = 3
-    """It looks after each of the first so many."""
+    """It looks after each of this many first tasks."""
     scales: list[PositiveFloat] = [0.25, 0.5, 1.0]
     """The noise's length, as a share of the mean feature's."""
 
 
 def split_directions(matrix: Tensor, classes: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Eigenvalues, falling; the leading C - 1 eigenvectors, as columns; and the others."""
+    """Return the eigenvalues, falling; the leading `classes` - 1 eigenvectors; and the rest."""
     values, vectors = (part.flip(-1) for part in torch.linalg.eigh(matrix))
     return values, vectors[:, : classes - 1], vectors[:, classes - 1 :]
 
 
 class Perturbation(Probe):
+    """Measures which directions of the feature space the predictions depend on."""
+
     def __init__(self, view: View):
         super().__init__(view)
         self.options = view.method.settings.of("perturbation", Options)
@@ -46,6 +51,7 @@ class Perturbation(Probe):
 
     @torch.no_grad()
     def end_segment(self) -> None:
+        """Add noise in each subspace, and record how accuracy and probabilities change."""
         view, method = self.view, self.view.method
         stream, task, device = view.stream, method.segment.index, view.train.device
         if task >= self.options.tasks:
@@ -80,6 +86,7 @@ class Perturbation(Probe):
         self.tasks.append(found)
 
     def result(self) -> dict[str, Any]:
+        """Return the noise's scales, and each task's spectrum and measurements."""
         return {"scales": self.options.scales, "tasks": self.tasks}
 
 

@@ -36,14 +36,18 @@ NEUMANN_TERMS = 3
 
 
 class Options(BaseOptions):
+    """BCSR's hyperparameters."""
+
     rounds: PositiveInt = 5
+    """The number of outer steps on the samples' weights."""
     proxy_lr: float = Field(default=10.0, gt=0)
+    """The learning rate of the proxy, a copy of the model, in the inner problem."""
     weight_lr: float = Field(default=10.0, gt=0)
     topk_reg: bool = False
 
 
 def onto_simplex(v: Tensor) -> Tensor:
-    """The nearest vector that is not negative and sums to 1."""
+    """Return the vector nearest to v that is not negative and sums to 1."""
     ranks = torch.arange(1, len(v) + 1, device=v.device)
     return (v - ((v.sort(descending=True).values.cumsum(0) - 1) / ranks).max()).clamp(min=0)
 
@@ -51,7 +55,11 @@ def onto_simplex(v: Tensor) -> Tensor:
 def hypergradient(
     losses: Callable[[], Tensor], theta: Sequence[Tensor], w: Tensor, eta: float
 ) -> Tensor:
-    """How the mean loss at the inner optimum moves with w, by a Neumann series for the Hessian."""
+    """Return the gradient at the weights w [n] of the mean loss at the inner optimum.
+
+    The inverse Hessian is approximated by a Neumann series with step `eta`. `losses` computes the
+    samples' losses [n] under the parameters `theta`.
+    """
     w = w.detach().requires_grad_()
     v = term = grad(losses().mean(), theta)
     inner = grad((w.softmax(0) * losses()).mean(), theta, create_graph=True)
@@ -63,33 +71,46 @@ def hypergradient(
 
 
 def sampled_ranking(w: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Draws without replacement; zero weights come last, and weights that diverged count alike."""
+    """Order the rows by drawing without replacement, in proportion to the weights w.
+
+    Zero weights come last. If any weight has diverged, all count alike.
+    """
     w = w if np.isfinite(w).all() else np.ones_like(w)
     waits = rng.exponential(size=len(w))
     return np.lexsort((waits / np.where(w > 0, w, 1), w <= 0))
 
 
 class BCSR(Staged):
+    """Selection of both training samples and exemplars by bilevel optimisation."""
+
     options: Options
 
     def filter(self, batch: Batch, count: int, position: Position, buffer: Buffer) -> Batch | None:
+        """Return the best-ranked samples to train on, or None for a random choice.
+
+        It ranks in a task's last pass and, from the second task on, in every pass but the first.
+        """
         if position.last_pass or (position.segment and position.epoch):
             return batch[self.ranking(batch, count)[:count]]
         return None
 
     def shortlist(self, batch: Batch, trained: Batch) -> Batch:
+        """Offer the buffer the samples that were trained on."""
         return trained
 
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return the best-ranked rows of each class."""
         return class_fair(self.ranking(batch, count), batch.labels, count)
 
     @torch.no_grad()
     def shrink(self, batch: Batch, count: int, buffer: Buffer) -> np.ndarray:
+        """Return the rows of each class of an earlier task that have the lowest loss."""
         chunk = self.model_view.load(batch)
         losses = chunk.losses(self.model_view.proxy(kernels=True).train()(chunk.x))
         return class_fair(losses.argsort(stable=True).cpu().numpy(), batch.labels, count)
 
     def ranking(self, batch: Batch, wanted: int) -> np.ndarray:
+        """Alternate steps of the proxy and of the samples' weights, and rank by the weights."""
         own, chunk = self.options, self.model_view.load(batch)
         proxy = self.model_view.proxy(kernels=True).train()
         theta, w = [*proxy.parameters()], chunk.x.new_full([len(batch)], 1 / len(batch))

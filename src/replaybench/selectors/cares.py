@@ -23,16 +23,22 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """CARES's hyperparameters, and the switches of its ablations."""
+
     gamma: float = Field(default=0.4, gt=0, lt=1, title="Gamma")
+    """The target coverage, which sets the size of a neighbourhood."""
     distance: Annotated[Literal["euclidean", "cosine"], OnlyIf(density=True)] = "euclidean"
     per_class: bool = True
     density: bool = True
 
 
 class CARES(Staged):
+    """Selection by density-weighted facility location, on a frozen encoder's features."""
+
     options: Options
 
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return the rows that best cover the batch's stored features."""
         assert self.model_view.encoded is not None
         own, features = self.options, self.model_view.encoded[batch.ids]
         labels = batch.labels if own.per_class else np.zeros_like(batch.labels)

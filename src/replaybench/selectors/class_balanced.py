@@ -13,5 +13,8 @@ ABOUT = About("class-balanced random", fixed=POOLED, staged=True, pool=2)
 
 
 class ClassBalanced(Staged):
+    """Random selection with an equal share for each class."""
+
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return random rows, as many of each class as its budget allows."""
         return class_fair(self.rng.permutation(len(batch)), batch.labels, count)

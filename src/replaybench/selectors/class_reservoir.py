@@ -11,10 +11,14 @@ ABOUT = About("reservoir for each class", provides=(PER_CLASS,))
 
 
 class ClassReservoir(Selector):
+    """Reservoir sampling within each class."""
+
     def setup(self) -> None:
+        """Start each class's count of arrivals."""
         self.arrivals = np.zeros(self.classes, np.int64)
 
     def place(self, batch: Batch, buffer: Buffer) -> np.ndarray:
+        """Return each sample's buffer index within its class's reservoir, or -1 to drop it."""
         share, slots = self.settings.buffer // self.classes, np.full(len(batch), -1)
         labels = buffer.labels[: buffer.filled]
         for row, label in enumerate(batch.labels):

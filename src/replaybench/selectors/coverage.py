@@ -17,7 +17,10 @@ ROWS = 512  # of a class's similarity matrix, handled at a time
 
 
 def neighbourhood_size(n: int, m: int, gamma: float) -> int:
-    """The least k for which m random points include one of k neighbours with chance `gamma`."""
+    """Return the least k for which m random points of n likely include one of k neighbours.
+
+    "Likely" is with a probability of at least `gamma`.
+    """
     target, missed, k = 1 - Fraction(str(gamma)), Fraction(1), 0
     while missed > target and k < n - m - 1:
         k += 1
@@ -26,7 +29,7 @@ def neighbourhood_size(n: int, m: int, gamma: float) -> int:
 
 
 def radii(similarity: np.ndarray, k: int, distance: str) -> np.ndarray:
-    """The distance from each point to its k-th nearest other, given cosines [n, n]."""
+    """Return the distance from each point to its k-th nearest other, given cosines [n, n]."""
     nearest = []
     for start in range(0, len(similarity), ROWS):
         block = similarity[start : start + ROWS].copy()
@@ -38,13 +41,16 @@ def radii(similarity: np.ndarray, k: int, distance: str) -> np.ndarray:
 
 
 def density_scores(r: np.ndarray) -> np.ndarray:
-    """Highest at the mean radius: both crowded and isolated points lose weight."""
+    """Return weights [n] that peak at the mean radius: crowded and isolated points lose."""
     spread = r.std()
     return np.exp(-0.5 * ((r - r.mean()) / spread) ** 2) if spread > 1e-6 else np.ones_like(r)
 
 
 def lazy_greedy(value: np.ndarray, count: int) -> list[int]:
-    """Maximise the sum over i of the largest value[j, i] among chosen j. Ties go to the first."""
+    """Greedily choose `count` rows j to maximise the sum over i of the largest value[j, i].
+
+    Ties go to the first row.
+    """
     covered = np.zeros(len(value))
 
     def entry(j: int, stamp: int) -> tuple[float, int, int]:
@@ -69,7 +75,7 @@ def select(
     density: bool = True,
     distance: str = "euclidean",
 ) -> np.ndarray:
-    """Rows of features [n, d]: class after class, each in the order chosen."""
+    """Return `budget` rows of features [n, d]: class after class, each in the order chosen."""
     chosen = []
     for rows, count in by_class(labels, budget):
         if 0 < count < len(rows):

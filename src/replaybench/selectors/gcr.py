@@ -26,13 +26,20 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """GCR's hyperparameters."""
+
     ridge: float = Field(default=0.5, gt=0)
+    """The penalty on the squared weights, in matching pursuit."""
 
 
 def matching_pursuit(
     gram: np.ndarray, weights: np.ndarray, count: int, ridge: float
 ) -> dict[int, float]:
-    """At most `count` rows, with weights v >= 0 that minimise |sum (w - v) g|^2 + ridge |v|^2."""
+    """Choose at most `count` rows, and return each with its weight v >= 0.
+
+    The weights minimise |sum (w - v) g|^2 + ridge |v|^2. `gram` [n, n] holds the inner products of
+    the gradients g, and `weights` [n] is w.
+    """
     target, support, v = gram @ weights, np.zeros(0, np.int64), np.zeros(0)
     for _ in range(4 * count):
         pick = np.argmax(target - gram[:, support] @ v)
@@ -50,11 +57,13 @@ def matching_pursuit(
 
 
 class GCR(Staged):
+    """Selection of a weighted coreset by gradient matching at the head."""
+
     options: Options
     weighs = True
 
     def draw(self, buffer: Buffer, count: int) -> np.ndarray:
-        """The pool's part of a draw is its segment's part of the stream so far."""
+        """Draw buffer indices to replay. The pool's share is its segment's share of the stream."""
         rng, pooled = buffer.rng, len(buffer) - self.kept
         wanted = count * self.arrivals // max(1, self.arrivals + self.earlier_arrivals)
         new = self.kept + rng.choice(pooled, min(wanted, pooled), replace=False)
@@ -62,6 +71,10 @@ class GCR(Staged):
         return rng.permutation(np.concatenate([new, old]))
 
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return each class's rows from matching pursuit, and store their weights in the buffer.
+
+        Random rows of weight 1 fill what is left of a class's budget.
+        """
         assert buffer is not None
         inputs, logits, errors = self.model_view.head_terms(batch)
         if buffer.logits is not None:  # the gradient of DER++'s replay loss

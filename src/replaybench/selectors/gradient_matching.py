@@ -14,6 +14,9 @@ ABOUT = About("gradient matching", staged=True, pool=2, needs_linear_head=True)
 
 
 class GradientMatching(Staged):
+    """Selection of samples whose mean gradient is near that of all."""
+
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return the first `count` rows in the herding order of the unit gradients."""
         inputs, _, errors = self.model_view.head_terms(batch)
         return np.fromiter(islice(herd(unit_rows(inputs), unit_rows(errors)), count), np.int64)

@@ -23,11 +23,14 @@ AT_ONCE = 8  # whole gradients held at a time, besides the references'
 
 
 class Options(BaseOptions):
+    """GSS's hyperparameters."""
+
     references: PositiveInt = 10
+    """The number of buffer samples whose gradients an arrival is compared with."""
 
 
 def sample_gradients(model: Classifier, chunk: Chunk) -> Tensor:
-    """[n, parameters]: the unit gradient of each sample, forwarded alone."""
+    """Return the unit gradient of each sample, forwarded alone, [n, parameters]."""
 
     def loss(parameters: dict[str, Tensor], *sample: Tensor) -> Tensor:
         alone = Chunk(*(tensor[None] for tensor in sample))
@@ -39,13 +42,23 @@ def sample_gradients(model: Classifier, chunk: Chunk) -> Tensor:
 
 
 class GSS(Selector):
+    """Gradient-based sample selection.
+
+    A sample's score is 1 plus its largest cosine to the reference gradients, so lower is rarer.
+    """
+
     options: Options
 
     def setup(self) -> None:
+        """Make room for each buffer sample's score."""
         self.scores = np.zeros(self.settings.buffer)
 
     def place(self, batch: Batch, buffer: Buffer) -> np.ndarray:
-        """A score is 1 plus the largest cosine to the gradients of a few items: lower is rarer."""
+        """Return each sample's buffer index, or -1 to drop it.
+
+        Once the buffer is full, only a batch that scores below 1 may replace samples, and those
+        with high scores are the likeliest to go.
+        """
         slots, room = np.full(len(batch), -1), len(self.scores) - buffer.filled
         score, load = FIRST_SCORE, self.model_view.load
         if buffer.filled:

@@ -17,7 +17,10 @@ ABOUT = About("herding", staged=True, pool=2)
 
 
 class Herding(Staged):
+    """Selection of samples whose mean feature is near their class's."""
+
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return `count` rows, taken from the classes' herding orders in turn."""
         features = unit_rows(self.model_view.embed(batch))
         classes = (np.flatnonzero(batch.labels == label) for label in np.unique(batch.labels))
         turns, chosen = deque((rows, herd(features[rows])) for rows in classes), list[int]()

@@ -11,7 +11,10 @@ ABOUT = About("k-means embedding", staged=True, pool=2)
 
 
 def seeding(vectors: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each pick is drawn in proportion to its squared distance from the nearest earlier one."""
+    """Return `count` rows of `vectors` [n, d], chosen by k-means++ seeding.
+
+    Each is drawn in proportion to its squared distance from the nearest earlier one.
+    """
     lengths, chosen = np.square(vectors).sum(1), list[int]()
     nearest, unused = np.full(len(vectors), np.inf), np.ones(len(vectors))
     while len(chosen) < count:
@@ -25,5 +28,8 @@ def seeding(vectors: np.ndarray, count: int, rng: np.random.Generator) -> np.nda
 
 
 class KMeans(Staged):
+    """Selection of samples that are spread out in the model's feature space."""
+
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return the rows that k-means++ seeding picks among the features."""
         return seeding(self.model_view.embed(batch), count, self.rng)

@@ -7,4 +7,6 @@ ABOUT = About("reservoir of equal total size", pool=2)
 
 
 class LargeReservoir(Reservoir):
-    pass
+    """Reservoir sampling that also fills the room of a pool."""
+
+    pass  # noqa: PIE790 (removing it would change the plugin's code hash)

@@ -15,10 +15,14 @@ ABOUT = About("reservoir")
 
 
 class Reservoir(Selector):
+    """A uniform random sample of the stream so far."""
+
     def setup(self) -> None:
+        """Start the count of arrivals."""
         self.arrivals = 0
 
     def place(self, batch: Batch, buffer: Buffer) -> np.ndarray:
+        """Return each sample's buffer index, or -1 to drop it."""
         slots = reservoir_slots(self.arrivals, len(batch), len(buffer.ids), self.rng)
         self.arrivals += len(batch)
         return slots

@@ -11,5 +11,8 @@ ABOUT = About("uniform", staged=True, pool=2)
 
 
 class Uniform(Staged):
+    """Random selection from the pool when a segment ends."""
+
     def choose(self, batch: Batch, count: int, buffer: Buffer | None) -> np.ndarray:
+        """Return `count` distinct rows at random."""
         return self.rng.choice(len(batch), count, replace=False)

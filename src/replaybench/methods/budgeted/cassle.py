@@ -24,6 +24,7 @@ from replaybench.methods.budgeted.diet_er import BalancedReplay
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message if a batch or micro-batch would have too few images to correlate."""
     if s.batch_size < 6:
         return (
             f"'batch_size' cannot be {s.batch_size}: {s.method} needs at least 6, for two images."
@@ -45,19 +46,22 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """CaSSLe's hyperparameters."""
+
     width: PositiveInt = 2048
-    """Of every layer of the projector and the predictor."""
+    """The width of every layer of the projector and the predictor."""
     redundancy: float = Field(default=5e-3, ge=0)
     """The weight of the correlations between different units."""
     scale: float = Field(default=0.1, gt=0)
-    """Of Barlow Twins' loss."""
+    """The factor on the whole self-supervised loss."""
     distillation: float = Field(default=1.0, ge=0)
+    """The weight of predicting the last task's projections."""
     head_rate: float = Field(default=5.0, gt=0)
     """The head's peak learning rate, as a multiple of `lr`."""
 
 
 def barlow_twins(first: Tensor, second: Tensor, redundancy: float) -> Tensor:
-    """How far the cross-correlation of two sets of projections [n, d] is from the identity."""
+    """Return how far the cross-correlation of two projections [n, d] is from the identity."""
     first, second = (functional.batch_norm(z, None, None, training=True) for z in (first, second))
     correlation = first.T @ second / len(first)
     same = correlation.diagonal()
@@ -67,7 +71,7 @@ def barlow_twins(first: Tensor, second: Tensor, redundancy: float) -> Tensor:
 
 
 def perceptron(inputs: int, width: int, hidden_layers: int) -> nn.Sequential:
-    """Linear layers of one width, with BatchNorm and ReLU between them."""
+    """Build linear layers of one width, with BatchNorm and ReLU between them."""
     layers = nn.Sequential(nn.Linear(inputs, width))
     for _ in range(hidden_layers):
         norm = nn.BatchNorm1d(width, track_running_stats=False)
@@ -81,17 +85,20 @@ class CaSSLe(BalancedReplay):
     options: Options
 
     def setup(self) -> None:
+        """Make the projector and the predictor."""
         super().setup()
         self.projector = perceptron(self.model.backbone.dimension, self.options.width, 2)
         self.predictor = perceptron(self.options.width, self.options.width, 1)
 
     def begin_segment(self) -> None:
+        """After the first task, copy the network and the projector as the teacher."""
         super().begin_segment()
         if self.segment.index:
             self.teacher = self.frozen_copy()
             self.teacher_projector = copy.deepcopy(self.projector).requires_grad_(False)
 
     def learn(self, batch: Batch) -> None:
+        """Take a self-supervised step or, in the task's last fifth, a step of the head."""
         size, switch = self.settings.batch_size, 4 * self.position.steps // 5
         if self.position.step >= switch:
             self.follow_cosine(first=switch, peak=self.options.head_rate)
@@ -107,12 +114,15 @@ class CaSSLe(BalancedReplay):
         self.update(self.self_supervised, view, view, distils)
 
     def self_supervised(self, first: Examples, second: Examples, distils: bool) -> Tensor:
+        """Return `twins_loss` of two views, averaged over any micro-batches."""
+
         def share(*views: Tensor) -> Tensor:
             return len(views[0]) / len(first.x) * self.twins_loss(views, distils)
 
         return self.in_pieces(share, first.x, second.x)
 
     def twins_loss(self, views: tuple[Tensor, ...], distils: bool) -> Tensor:
+        """Return the Barlow Twins loss between the views, and from each to the teacher's."""
         own = self.options
         projections = [self.projector(self.model.features(x)) for x in views]
         loss = barlow_twins(projections[0], projections[1], own.redundancy)
@@ -124,6 +134,7 @@ class CaSSLe(BalancedReplay):
         return own.scale * loss
 
     def classified(self, x: Tensor, targets: Tensor, classes: Tensor) -> Tensor:
+        """Return the head's summed masked cross-entropy, with the backbone frozen."""
         self.model.eval()
         with torch.no_grad():
             features = self.model.features(x)

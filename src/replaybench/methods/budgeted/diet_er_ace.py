@@ -11,6 +11,9 @@ ABOUT = on_a_budget("ER-ACE", colour="#d55e00")
 
 
 class MaskedReplay(BalancedReplay):
+    """Balanced replay with an asymmetric cross-entropy."""
+
     def learn(self, batch: Batch) -> None:
+        """Take one step, with the current images' softmax over their own task's classes."""
         self.follow_cosine()
         self.replay(self.segment.classes)

@@ -8,6 +8,9 @@ ABOUT = on_a_budget("ER uniform", colour="#92c5de")
 
 
 class UniformReplay(Budgeted):
+    """Training on all stored images alike, whatever their task."""
+
     def learn(self, batch: Batch) -> None:
+        """Take one step on a batch of stored images."""
         self.follow_cosine()
         self.train((self.others.take(self.settings.batch_size, self.stored, self.rng), self.seen))

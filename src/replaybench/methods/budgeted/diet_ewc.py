@@ -14,17 +14,24 @@ ABOUT = on_a_budget("EWC", colour="#35978f")
 
 
 class Options(BaseOptions):
+    """EWC's hyperparameters."""
+
     weight: float = Field(default=5000.0, ge=0)
+    """The weight of the penalty."""
 
 
 class BudgetedEWC(CurrentOnly):
+    """EWC whose Fisher estimate is paid for from the budget."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make the anchor, which holds the old weights and their Fisher information."""
         super().setup()
         self.anchor = Anchor(self.model)
 
     def learn(self, batch: Batch) -> None:
+        """Train on current images or, in the task's last steps, estimate the Fisher on them."""
         size, steps = self.settings.batch_size, self.position.steps
         training = steps - min(-(-len(self.samples) // size), -(-steps // 10), steps - 1)
         if self.position.step < training:
@@ -37,7 +44,9 @@ class BudgetedEWC(CurrentOnly):
             self.anchor.measure(piece, upload(self.seen, piece.x.device))
 
     def penalty(self) -> Tensor:
+        """Return the weighted penalty on changes of the weights."""
         return self.options.weight * self.anchor.penalty()
 
     def end_segment(self) -> None:
+        """Anchor the present weights with the new Fisher estimate."""
         self.anchor.settle()

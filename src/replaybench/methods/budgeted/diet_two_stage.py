@@ -11,7 +11,10 @@ ABOUT = on_a_budget("Two-stage", fixed={"decoder": True}, colour="#7fbc41")
 
 
 class TwoStage(BalancedReplay):
+    """Self-supervised training, and then supervised fine-tuning, in each task."""
+
     def learn(self, batch: Batch) -> None:
+        """Take a step of reconstruction or, in the task's last fifth, of balanced replay."""
         first = 4 * self.position.steps // 5 if len(self.segment.unlabelled) else 0
         if self.position.step < first:
             self.follow_cosine(end=first)

@@ -1,8 +1,8 @@
 """DietCL (Zhang et al., arXiv 2404.12766): few labels, a fixed budget, and unlabelled images.
 
 A joint stage learns from unlabelled, current and stored images; what is left of the budget goes to
-the store alone. Batches are shared 40:30:30, as in the code. Unlike the code, a stream split by
-time gets the true mask, and a full store is trimmed at random rather than by class.
+the buffer alone. Batches are shared 40:30:30, as in the code. Unlike the code, a stream split by
+time gets the true mask, and a full buffer is trimmed at random rather than by class.
 """
 
 from typing import Annotated, Literal
@@ -23,18 +23,22 @@ ABOUT = on_a_budget(
 
 
 class Options(BaseOptions):
+    """DietCL's hyperparameters, and the switches of its ablations."""
+
     alpha: float = Field(default=50.0, ge=0)
     """The weight of reconstruction, L_r."""
     threshold: Annotated[PositiveInt | None, OnlyIf(balanced=True)] = Field(400, title="Threshold")
     """The most steps of the joint stage. None is the code's rule: four fifths of the budget."""
     shares: Literal["code", "paper"] = "code"
+    """Share a batch 40:30:30 as the code does, or in thirds as the paper does."""
     masked: bool = True
+    """Restrict the current images' softmax to their own task's classes."""
     balanced: bool = True
     """Draw evenly from all tasks, this one included, and have a buffer stage."""
 
 
 def shares(size: int, rule: str, unlabelled: bool, first: bool) -> tuple[int, int, int]:
-    """How many unlabelled, current and stored images a batch has."""
+    """Return how many unlabelled, current and stored images a batch of `size` has."""
     hidden = 0
     if unlabelled:
         hidden = 2 * size // 5 if rule == "code" else size // 3
@@ -43,13 +47,17 @@ def shares(size: int, rule: str, unlabelled: bool, first: bool) -> tuple[int, in
 
 
 def joint_steps(steps: int, threshold: int | None) -> int:
+    """Return how many of a task's steps the joint stage takes."""
     return min(steps, threshold or 4 * steps // 5)
 
 
 class DietCL(Budgeted):
+    """Joint training on three sources, and then fine-tuning on the buffer."""
+
     options: Options
 
     def learn(self, batch: Batch) -> None:
+        """Take a joint step or, after the threshold, a buffer step at a tenth of the rate."""
         own, size, first = self.options, self.settings.batch_size, self.segment.index == 0
         joint = self.position.steps
         if own.balanced and not first:
@@ -69,6 +77,7 @@ class DietCL(Budgeted):
         )
 
     def draw_stored(self, count: int) -> Batch:
+        """Draw evenly from all tasks or, without `balanced`, from earlier tasks' images."""
         if self.options.balanced:
             return self.draw_evenly(count, self.stored_tasks)
         return self.draw_earlier(count)

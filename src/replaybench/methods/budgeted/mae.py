@@ -43,15 +43,17 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """The pretraining's own schedule."""
+
     epochs: PositiveInt = 100
     batch_size: PositiveInt = 256
     lr: float = Field(default=1e-3, gt=0)
     warm_up: float = Field(default=0.05, ge=0, lt=1)
-    """As a share of the steps."""
+    """The length of the warm-up, as a share of the steps."""
 
 
 def rate_share(step: int, steps: int, warm_up: float) -> float:
-    """A straight rise, then half a cosine down to 0."""
+    """Return the learning rate's factor: a linear warm-up, then half a cosine down to 0."""
     rising = math.ceil(warm_up * steps)
     if step < rising:
         return (step + 1) / rising
@@ -59,15 +61,20 @@ def rate_share(step: int, steps: int, warm_up: float) -> float:
 
 
 class MAE(Growing):
+    """Training of a masked autoencoder."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make the optimiser, with no weight decay on vectors."""
         super().setup()
         self.optimize(layer_groups(self.model, self.settings, 1), betas=BETAS, fused=True)
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Set the learning rate, draw the patches to hide, and take one step."""
         self.scale_rates(rate_share(self.position.step, self.position.steps, self.options.warm_up))
         return self.update(self.loss, batch, draw_patches(len(batch), self.model, self.rng))
 
     def loss(self, batch: Examples, order: Tensor) -> Tensor:
+        """Return the mean squared error over the hidden patches."""
         return reconstruction_loss(self.model, self.settings, batch.x, order)

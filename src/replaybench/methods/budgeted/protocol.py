@@ -1,4 +1,4 @@
-"""What the family declares alike: DietCL's protocol, for images of 32 px."""
+"""The defaults of the methods on a budget: DietCL's protocol, for images of 32 px."""
 
 from typing import Any
 
@@ -21,6 +21,7 @@ DIET_AT_32_PX = {
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message if the batch size, capacity or mixing cannot work."""
     if s.batch_size < 3:
         return (
             f"'batch_size' cannot be {s.batch_size}: {s.method} shares it among up to three "
@@ -52,4 +53,5 @@ FAMILY = {
 
 
 def on_a_budget(label: str, **own: Any) -> About:
+    """Return a method's `About`, with these defaults under its `own` declarations."""
     return with_family(label, FAMILY, own)

@@ -34,40 +34,54 @@ ABOUT = exemplar_free(
 
 
 class Options(BaseOptions):
+    """EFC's hyperparameters, and the switches of its ablations."""
+
     elastic: float = Field(default=10.0, ge=0)
-    """The paper's lambda."""
+    """The paper's lambda: the weight of feature drift under the empirical feature matrix."""
     isotropic: float = Field(default=0.1, ge=0)
-    """The paper's eta."""
+    """The paper's eta: the weight of feature drift in every direction."""
     loss: Literal["pr_ace", "symmetric"] = "pr_ace"
     compensate: bool = True
+    """Move the old prototypes by the estimated drift after each task."""
     sigma: Annotated[float, OnlyIf(compensate=True)] = Field(default=0.2, gt=0)
+    """The width of the kernel that weighs the images in that estimate."""
     covariance: Literal["class", "task", "latest"] = "class"
+    """Keep a covariance for each class, for each task, or only the latest task's."""
     rank: PositiveInt | None = None
+    """Keep only this many eigenvectors of each covariance."""
 
 
 def pr_ace(
     new: Tensor, y: Tensor, even: Tensor, labels: Tensor, current: Tensor, seen: Tensor
 ) -> Tensor:
-    """The batch's logits compete within the new head; those of an even draw, across all heads."""
+    """Return the PR-ACE loss: CE(new, over `current`) + CE(even, over `seen`).
+
+    `new` [n, K] holds the batch's logits, and `even` [m, K] those of a class-balanced draw of
+    prototypes and current images. `y` and `labels` are their labels.
+    """
     return cross_entropy(new, y, current) + cross_entropy(even, labels, seen)
 
 
 def symmetric(new: Tensor, y: Tensor, prototypes: Tensor, labels: Tensor, seen: Tensor) -> Tensor:
+    """Return CE(new) + 10 CE(prototypes), both over all `seen` classes. Logits are [n, K]."""
     return cross_entropy(new, y, seen) + 10 * cross_entropy(prototypes, labels, seen)
 
 
 def even_draw(
     old: int, classes: int, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, int]:
-    """The old classes among `size` slots dealt evenly to all, and how many slots are left."""
+    """Draw `size` classes evenly, and return the old ones and the number of new ones."""
     dealt = np.tile(rng.permutation(classes), 2)[:size]
     return dealt[dealt < old], int((dealt >= old).sum())
 
 
 class EFC(NewHead):
+    """Elastic feature distillation, with replay of Gaussian prototypes."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make the teacher, the feature matrix, and each class's mean and Cholesky factor."""
         super().setup()
         weights, width = self.model.head.weight, self.model.backbone.dimension
         if weights.is_cuda and self.settings.optimizer != "sgd":
@@ -79,9 +93,14 @@ class EFC(NewHead):
         self.previous_x, self.previous_y = weights.new_zeros(0), np.zeros(0, np.int64)
 
     def moving(self) -> np.ndarray:
+        """Train the head rows of all classes seen."""
         return self.seen
 
     def learn(self, batch: Batch) -> None:
+        """Draw prototypes' labels and noise, take one step, and keep the batch for the next.
+
+        The new classes' share of the balanced draw is filled with images of the previous batch.
+        """
         old, size = int(self.earlier.sum()), self.settings.batch_size
         if self.position.step == 0 or self.options.loss == "symmetric":
             drawn, count = np.resize(self.rng.permutation(old), size), 0
@@ -99,6 +118,11 @@ class EFC(NewHead):
     def loss(
         self, batch: Examples, labels: Tensor, noise: Tensor, current: Tensor, seen: Tensor
     ) -> tuple[Tensor, Tensor]:
+        """Return the classification loss plus the elastic drift penalty; and the batch's images.
+
+        `noise` [m, d, 1] samples the prototypes of the first m `labels`. The other labels are those
+        of the previous batch's first images.
+        """
         own, drawn, x = self.options, labels[: len(noise)], batch.x
         if count := len(labels) - len(drawn):
             x = torch.cat(
@@ -117,10 +141,12 @@ class EFC(NewHead):
         return loss + drift, batch.x
 
     def end_segment(self) -> None:
+        """Update the stored statistics."""
         with torch.no_grad():
             self.consolidate()
 
     def consolidate(self) -> None:
+        """Compensate the old means, then renew the feature matrix, Gaussians and teacher."""
         own, old, classes = self.options, int(self.earlier.sum()), int(self.seen.sum())
         models = [self.model, self.teacher] if old and own.compensate else [self.model]
         chunks = self.chunks(self.samples, augmented=True)

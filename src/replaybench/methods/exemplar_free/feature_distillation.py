@@ -15,4 +15,6 @@ ABOUT = exemplar_free(
 
 
 class FeatureDistillation(EFC):
-    pass
+    """EFC with isotropic distillation, the symmetric loss and no drift compensation."""
+
+    pass  # noqa: PIE790 (removing it would change the plugin's code hash)

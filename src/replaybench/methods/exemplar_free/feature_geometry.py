@@ -9,14 +9,18 @@ JITTERS = (1e-5, 1e-4, 1e-3, 1e-2)
 
 
 def elastic_loss(drift: Tensor, matrix: Tensor, elastic: float, isotropic: float) -> Tensor:
-    """The mean of drift' (lambda E + eta I) drift."""
+    """Return the mean of drift' (lambda E + eta I) drift, where E is `matrix` [d, d]."""
     return (drift * (elastic * drift @ matrix + isotropic * drift)).sum(1).mean()
 
 
 def compensated(
     means: Tensor, before: Tensor, after: Tensor, matrix: Tensor, sigma: float
 ) -> Tensor:
-    """Means [C, d], moved by the drift of the images that were nearest to them under `matrix`."""
+    """Return class means [C, d], each moved by a weighted mean of the features' drift.
+
+    `before` and `after` are the task's features under the old and the new network. An image weighs
+    more the nearer it was to the class's mean, as measured by `matrix`.
+    """
     means, before, after, matrix = (tensor.double() for tensor in (means, before, after, matrix))
     own = [((points @ matrix) * points).sum(1) for points in (means, before)]
     distances = own[0][:, None] - 2 * means @ matrix @ before.T + own[1]
@@ -26,7 +30,7 @@ def compensated(
 
 
 def covariance(features: Tensor, rank: int | None = None) -> Tensor:
-    """Zero for a single image. With `rank`, only that many leading eigenvectors are kept."""
+    """Return the features' covariance [d, d], cut to `rank` if given. One image gives zero."""
     centred = features.double() - features.double().mean(0)
     full = centred.T @ centred / max(1, len(features) - 1)
     if rank is None:
@@ -36,6 +40,7 @@ def covariance(features: Tensor, rank: int | None = None) -> Tensor:
 
 
 def cholesky(matrix: Tensor, label: int) -> Tensor:
+    """Return a covariance's Cholesky factor, adding the least of `JITTERS` that allows one."""
     identity = torch.eye(len(matrix)).to(matrix)
     for jitter in JITTERS:
         factor, failed = torch.linalg.cholesky_ex(matrix + jitter * identity)

@@ -29,6 +29,8 @@ ABOUT = exemplar_free(
 
 
 class Options(BaseOptions):
+    """FeTrIL's hyperparameters."""
+
     c: float = Field(default=1.0, gt=0)
     """The SVMs' cost of a margin violation."""
 
@@ -36,7 +38,7 @@ class Options(BaseOptions):
 def translate(
     features: np.ndarray, labels: np.ndarray, means: np.ndarray, old: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The new classes' features [n, d] and labels, followed by stand-ins for the `old` classes."""
+    """Return the new classes' features [n, d] and labels, then pseudo-features of `old` ones."""
     new, rows, names = np.unique(labels), [features], [labels]
     for label in old:
         nearest = new[np.linalg.norm(means[new] - means[label], axis=1).argmin()]
@@ -46,16 +48,20 @@ def translate(
 
 
 class FeTrIL(Growing):
+    """Linear SVMs on frozen features, with translated features for the old classes."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make room for each class's mean feature."""
         super().setup()
         self.means = np.zeros(self.model.head.weight.shape)
 
     def step(self, batch: Batch) -> None:
-        """Nothing is learned by gradient."""
+        """Do nothing: nothing is learned by gradient descent."""
 
     def end_segment(self) -> None:
+        """Store the new classes' means, and refit the classifier."""
         with torch.no_grad():
             pieces = [self.model.features(chunk.x).cpu() for chunk in self.chunks(self.samples)]
         features, labels = torch.cat(pieces).double().numpy(), self.samples.labels
@@ -64,6 +70,7 @@ class FeTrIL(Growing):
         self.fit(*translate(features, labels, self.means, np.flatnonzero(self.earlier)))
 
     def fit(self, features: np.ndarray, labels: np.ndarray) -> None:
+        """Fit one-against-all SVMs to normalised features [n, d], and copy them into the head."""
         from sklearn.preprocessing import normalize
         from sklearn.svm import LinearSVC
 

@@ -20,6 +20,7 @@ from replaybench.settings import sizes
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message if reinitialising would overwrite loaded weights."""
     loaded = s.backbone_weights or (s.pretrained and sizes.is_downloaded(s.backbone))
     if loaded and s.options["first_task.he_normal"]:
         return "'first_task.he_normal' would overwrite the backbone's weights. Remove it."
@@ -40,6 +41,8 @@ ABOUT = exemplar_free(
 
 
 class Options(BaseOptions):
+    """The first task's own optimiser and schedule."""
+
     epochs: PositiveInt = 100
     optimizer: Literal["sgd", "adam", "adamw"] = "adam"
     lr: float = Field(default=1e-3, gt=0)
@@ -49,20 +52,27 @@ class Options(BaseOptions):
     milestones: list[PositiveInt] = [45, 90]
     """After each of these epochs the rate falls to a tenth."""
     rotation: bool = True
+    """Train with self-rotation."""
     he_normal: bool = False
     """Draw the convolutions' first weights as EFC's code does, not as PyTorch does."""
 
 
 def rotated(batch: Examples, classes: int) -> tuple[Tensor, Tensor]:
-    """Four times the images. Class y turned by k quarters is `classes` + 3y + k - 1."""
+    """Return the images in all four rotations, [4n, 3, side, side], and their labels [4n].
+
+    Class y turned by k > 0 quarters gets the label `classes` + 3y + k - 1.
+    """
     x = torch.cat([batch.x.rot90(turns, (2, 3)) for turns in range(4)])
     return x, torch.cat([batch.y, *(classes + 3 * batch.y + turn for turn in range(3))])
 
 
 class FirstTask(Growing):
+    """Supervised training of the first task, optionally with self-rotation."""
+
     options: Options
 
     def setup(self) -> None:
+        """Add a head for the rotated classes, and make the optimiser."""
         super().setup()
         if self.options.he_normal:
             self.draw_convolutions()
@@ -73,18 +83,21 @@ class FirstTask(Growing):
 
     @torch.no_grad()
     def draw_convolutions(self) -> None:
+        """Reinitialise the convolutions with He's normal weights, by fan-out."""
         for layer in self.model.modules():
             if isinstance(layer, nn.Conv2d):
                 spread = (2 / layer.weight[:, 0].numel()) ** 0.5
                 layer.weight.copy_(torch.from_numpy(self.rng.normal(0, spread, layer.weight.shape)))
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Set the epoch's learning rate, and take one step."""
         self.scale_rates(
             0.1 ** sum(self.position.epoch >= epoch for epoch in self.options.milestones)
         )
         return self.update(self.loss, batch, self.seen, self.seen.repeat(3))
 
     def loss(self, batch: Examples, classes: Tensor, turned_classes: Tensor) -> Tensor:
+        """Return the cross-entropy over the task's `classes` [K] and `turned_classes` [3K]."""
         if not self.options.rotation:
             return cross_entropy(self.model(batch.x), batch.y, classes)
         x, labels = rotated(batch, len(classes))

@@ -40,6 +40,8 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """PASS's hyperparameters."""
+
     temperature: float = Field(default=0.1, gt=0)
     prototype_weight: float = Field(default=10.0, ge=0)
     feature_weight: float = Field(default=10.0, ge=0)
@@ -48,15 +50,19 @@ class Options(BaseOptions):
 
 
 class PASS(Growing):
+    """Prototype augmentation, self-supervision by rotation, and feature distillation."""
+
     options: Options
 
     def setup(self) -> None:
+        """Add a head for the rotated classes, and make room for the prototypes."""
         super().setup()
         head = self.model.head
         self.turned = nn.Linear(head.in_features, 3 * head.out_features)
         self.prototypes, self.radius = torch.zeros_like(head.weight), 0.0
 
     def begin_segment(self) -> None:
+        """Unfreeze the new classes' rotation rows, and copy the model as the teacher."""
         super().begin_segment()
         for parameter in self.turned.parameters():
             self.release(parameter)
@@ -68,6 +74,7 @@ class PASS(Growing):
                 layer.momentum = 1 - (1 - layer.momentum) ** 2
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Draw old classes and noise for their prototypes, and take one step."""
         self.scale_rates(0.1 ** ((self.position.epoch + 1) // self.options.period))
         old = int(self.earlier.sum())
         labels = self.rng.integers(old or 1, size=self.settings.batch_size if old else 0)
@@ -76,11 +83,15 @@ class PASS(Growing):
         return self.update(self.loss, batch, labels, noise, classes)
 
     def scores(self, features: Tensor) -> Tensor:
-        """Class y turned by k quarters is K + 3y + k - 1."""
+        """Return tempered logits [n, 4K]. Class y turned by k > 0 quarters is K + 3y + k - 1."""
         logits = torch.cat([self.model.head(features), self.turned(features)], 1)
         return logits / self.options.temperature
 
     def loss(self, batch: Examples, labels: Tensor, noise: Tensor, classes: Tensor) -> Tensor:
+        """Return CE(four rotations) + weighted CE(noisy prototypes) + weighted feature distance.
+
+        `labels` [m] and `noise` [m, d] give the prototypes. `classes` [4K] masks the softmax.
+        """
         x = torch.cat([batch.x.rot90(turns, (2, 3)) for turns in range(4)])
         x = x.contiguous(memory_format=torch.channels_last)
         y = torch.cat([batch.y, *(len(self.seen) + 3 * batch.y + turn for turn in range(3))])
@@ -97,6 +108,7 @@ class PASS(Growing):
 
     @torch.no_grad()
     def end_segment(self) -> None:
+        """Store the new classes' mean features. The first task also sets the noise's radius."""
         self.model.eval()
         chunks = self.chunks(self.samples, augmented=True)
         features = torch.cat([self.model.features(chunk.x) for chunk in chunks])

@@ -1,4 +1,4 @@
-"""What the family declares alike: the protocol of EFC's paper on CIFAR-100."""
+"""The defaults of the exemplar-free methods: the protocol of EFC's paper on CIFAR-100."""
 
 from typing import Any
 
@@ -30,4 +30,5 @@ FAMILY = {
 
 
 def exemplar_free(label: str, **own: Any) -> About:
+    """Return a method's `About`, with these defaults under its `own` declarations."""
     return with_family(label, FAMILY, own)

@@ -24,6 +24,7 @@ RESNETS = "resnet18", "reduced_resnet18", "tiny_resnet18", "narrow_resnet10", "t
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message unless the backbone is a ResNet whose blocks can be expanded."""
     if s.backbone.partition(".")[0] not in RESNETS:
         return f"{s.method} cannot expand 'backbone: {s.backbone}'. Use {', '.join(RESNETS)}."
     return None
@@ -55,6 +56,8 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """SSRE's hyperparameters."""
+
     first_rate: float = Field(default=5.0, gt=0)
     """The first task's learning rate, as a multiple of `lr`."""
     temperature: float = Field(default=0.1, gt=0)
@@ -74,11 +77,12 @@ class Expanded(nn.Module):
         nn.init.zeros_(self.side.weight)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return the sum of the two branches."""
         return self.main(x) + self.side(x)
 
     @torch.no_grad()
     def merged(self) -> nn.Conv2d:
-        """The main convolution, changed so that it alone computes the sum."""
+        """Add the side branch's weights into the main convolution, and return that."""
         self.main.weight += functional.pad(self.side.weight, (1, 1, 1, 1))
         return self.main
 
@@ -95,7 +99,7 @@ def fold_scale(conv: nn.Conv2d, norm: Any) -> None:
 
 
 def expandable(backbone: nn.Module) -> list[tuple[nn.Module, str, nn.Module]]:
-    """Each 3x3 convolution of a ResNet's blocks: its owner, its name there, and its BatchNorm."""
+    """List each 3x3 convolution of a ResNet's blocks as (its parent, its name, its BatchNorm)."""
     found = []
     modules: Any = backbone.modules()
     for block in modules:
@@ -107,7 +111,7 @@ def expandable(backbone: nn.Module) -> list[tuple[nn.Module, str, nn.Module]]:
 
 
 def resemblance(features: Tensor, prototypes: Tensor) -> Tensor:
-    """[n]: the cosine between each of features [n, d] and the nearest of prototypes [m, d]."""
+    """Return each feature's largest cosine to a prototype: [n], from [n, d] and [m, d]."""
     return (functional.normalize(features) @ functional.normalize(prototypes).T).amax(1)
 
 
@@ -117,10 +121,12 @@ class SSRE(Growing):
     options: Options
 
     def setup(self) -> None:
+        """Make room for each class's mean feature."""
         super().setup()
         self.prototypes = torch.zeros_like(self.model.head.weight)
 
     def begin_segment(self) -> None:
+        """After the first task: freeze the backbone, copy the teacher, and add side branches."""
         super().begin_segment()
         if self.segment.index == 1:
             self.model.eval().backbone.requires_grad_(False)
@@ -132,6 +138,7 @@ class SSRE(Growing):
                 setattr(owner, name, Expanded(getattr(owner, name)))
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Set the epoch's learning rate, draw old classes to replay, and take one step."""
         own, old = self.options, int(self.earlier.sum())
         self.scale_rates(
             0.1 ** (self.position.epoch // own.period) * (1 if old else own.first_rate)
@@ -140,6 +147,11 @@ class SSRE(Growing):
         return self.update(self.loss, batch, replayed, old, int(self.seen.sum()))
 
     def loss(self, batch: Examples, replayed: Tensor, old: int, seen: int) -> Tensor:
+        """Return (1 - r) CE + weighted CE(prototypes) + weighted r |feature drift|.
+
+        r is each sample's `resemblance` to the old prototypes. `replayed` [m] names the prototypes.
+        `old` and `seen` count classes.
+        """
         own, head, features = self.options, self.model.head, self.model.features(batch.x)
         logits = head(features)[:, :seen] / own.temperature
         errors = functional.cross_entropy(logits, batch.y, reduction="none")
@@ -156,6 +168,7 @@ class SSRE(Growing):
 
     @torch.no_grad()
     def end_segment(self) -> None:
+        """Merge the side branches, and store the new classes' mean features."""
         if self.segment.index:
             for owner, name, _ in expandable(self.model.backbone):
                 setattr(owner, name, getattr(owner, name).merged())

@@ -22,13 +22,16 @@ ABOUT = on_frozen_features(
 
 
 class Options(BaseOptions):
+    """The shrinkage of FeCAM's covariances."""
+
     on_diagonal: float = Field(default=1.0, gt=0)
     """The multiple of the mean variance that is added to each variance."""
     off_diagonal: float = Field(default=0.0, ge=0)
-    """Likewise, for the covariances."""
+    """The multiple of the mean covariance that is added to each covariance."""
 
 
 def correlations(covariance: Tensor, options: Options) -> Tensor:
+    """Shrink a covariance [d, d], and normalise it to a correlation matrix."""
     width, variances = len(covariance), covariance.diagonal()
     eye = torch.eye(width, dtype=covariance.dtype, device=covariance.device)
     between = (covariance.sum() - variances.sum()) / max(1, width * (width - 1))
@@ -40,14 +43,18 @@ def correlations(covariance: Tensor, options: Options) -> Tensor:
 
 
 class FeCAM(FromFeatures):
+    """A Mahalanobis classifier with a correlation matrix for each class."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make room for each class's mean [d] and inverse correlation matrix [d, d]."""
         classes, width = self.model.head.weight.shape
         self.means = self.zeros(classes, width)
         self.inverses = self.zeros(classes, width, width)
 
     def end_segment(self) -> None:
+        """Compute those statistics for the task's classes, from normalised features."""
         features, labels = self.task_features()
         features = functional.normalize(features)
         for label in labels.unique():
@@ -58,6 +65,7 @@ class FeCAM(FromFeatures):
             self.charge(covariance.numel() * (len(own) + len(covariance)))
 
     def predict(self, x: Tensor) -> Tensor:
+        """Return minus the squared Mahalanobis distance to each class seen, [n, K]."""
         features = functional.normalize(self.features(x).to(self.means))
         scores = features.new_full((len(x), len(self.seen)), -1e30)
         for label in self.seen.nonzero()[0].tolist():

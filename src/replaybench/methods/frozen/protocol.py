@@ -1,4 +1,4 @@
-"""What these methods declare alike."""
+"""The defaults of the methods on frozen features: a pretrained ViT-B/16, and no optimiser."""
 
 from typing import Any
 
@@ -24,4 +24,5 @@ FAMILY = {
 
 
 def on_frozen_features(label: str, **own: Any) -> About:
+    """Return a method's `About`, with these defaults under its `own` declarations."""
     return with_family(label, FAMILY, own)

@@ -22,6 +22,7 @@ from replaybench.methods.frozen.statistics import (
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message if images would be mirrored after their pixels are rearranged."""
     if s.augment and s.flip and s.scenario in ("permuted", "rotated"):
         return f"randumb would mirror images after they are {s.scenario}. Set 'flip: false'."
     return None
@@ -44,19 +45,26 @@ BAND = 5000
 
 
 class Options(BaseOptions):
+    """RanDumb's hyperparameters."""
+
     width: int = Field(default=25_000, ge=0, le=50_000)
     """The number of Fourier features. 0 uses the pixels as they are."""
     ridge: float = Field(default=1e-5, gt=0)
+    """Added to the covariance's diagonal."""
 
 
 def fourier_features(x: Tensor, waves: Tensor, phases: Tensor) -> Tensor:
+    """Return sqrt(2 / D) cos(x W' + b), for x [n, d], `waves` W [D, d] and `phases` b [D]."""
     return math.sqrt(2 / len(phases)) * torch.addmm(phases, x, waves.T).cos()
 
 
 class RanDumb(FromFeatures):
+    """Linear discriminant analysis on a fixed random embedding."""
+
     options: Options
 
     def setup(self) -> None:
+        """Draw the random embedding, and make room for the sums and the classifier."""
         (classes, inputs), count = self.model.head.weight.shape, self.options.width
         width, kind = count or inputs, self.model.head.weight.dtype
         self._waves = self.zeros(count, inputs, dtype=kind)
@@ -70,12 +78,14 @@ class RanDumb(FromFeatures):
         self.weight, self.bias = torch.zeros_like(self.sums), torch.zeros_like(self.counts)
 
     def embedded(self, x: Tensor) -> Tensor:
+        """Return the images' random Fourier features, [n, width]."""
         features = self.features(x)
         return (
             fourier_features(features, self._waves, self._phases) if len(self._phases) else features
         )
 
     def end_segment(self) -> None:
+        """Add the task to the sums, and solve for the classifier if it will be evaluated."""
         assert self.segment.samples is not None
         mirrors = self.settings.augment and self.settings.flip
         for chunk in self.chunks(self.segment.samples, ROWS_AT_ONCE):
@@ -92,6 +102,7 @@ class RanDumb(FromFeatures):
             self.squares = self.squares[:0].clone()
 
     def add_squares(self, rows: Tensor) -> None:
+        """Add the outer products of `rows` [n, width] to the lower part of `squares`."""
         for start in range(0, len(self.squares), BAND):
             stop = start + BAND
             band = self.squares[start:stop, :stop]
@@ -99,6 +110,7 @@ class RanDumb(FromFeatures):
             self.charge(len(rows) * band.numel())
 
     def solve(self) -> None:
+        """Complete `squares` by symmetry, shrink the covariance, and fit the discriminant."""
         for start in range(BAND, len(self.squares), BAND):
             stop = start + BAND
             self.squares[:start, start:stop] = self.squares[start:stop, :start].T
@@ -109,4 +121,5 @@ class RanDumb(FromFeatures):
         self.charge(len(covariance) ** 3 / 3)
 
     def predict(self, x: Tensor) -> Tensor:
+        """Return the discriminant's scores, [n, K]."""
         return self.embedded(x) @ self.weight.T + self.bias

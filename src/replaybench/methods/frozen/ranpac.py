@@ -25,18 +25,24 @@ FITTED_SHARE = 0.8
 
 
 class Options(BaseOptions):
+    """RanPAC's hyperparameters."""
+
     width: int = Field(default=10_000, ge=0, le=50_000)
-    """Of the projection. 0 uses the features as they are."""
+    """The number of random projections. 0 uses the features as they are."""
 
 
 def ridge_solution(gram: Tensor, cross: Tensor, ridge: float) -> Tensor:
+    """Return (gram + ridge I)^-1 cross, for `gram` [D, D] and `cross` [D, K]."""
     steadied = gram.clone()
     steadied.diagonal().add_(ridge)
     return torch.linalg.solve(steadied, cross)
 
 
 def best_ridge(rows: Tensor, targets: Tensor) -> float:
-    """Fit on the first rows, and score on the rest. One decomposition serves every candidate."""
+    """Return the ridge that, fitted on 80% of `rows` [n, D], errs least on the others.
+
+    One eigendecomposition serves every candidate.
+    """
     count = max(1, int(FITTED_SHARE * len(rows)))
     fitted, held = rows[:count], rows[count:]
     if count < rows.shape[1]:  # the smaller of the two equal forms
@@ -54,9 +60,12 @@ def best_ridge(rows: Tensor, targets: Tensor) -> float:
 
 
 class RanPAC(FromFeatures):
+    """Ridge regression from randomly projected features to one-hot labels."""
+
     options: Options
 
     def setup(self) -> None:
+        """Draw the projection, and make room for the regression's sums."""
         classes, inputs = self.model.head.weight.shape
         width = self.options.width or inputs
         self._projection = self.zeros(inputs, self.options.width)
@@ -65,10 +74,12 @@ class RanPAC(FromFeatures):
         self.solution = self.zeros(width, classes)
 
     def projected(self, features: Tensor) -> Tensor:
+        """Return relu(features @ projection), [n, width]."""
         features = features.to(self._projection)
         return (features @ self._projection).relu() if self.options.width else features
 
     def end_segment(self) -> None:
+        """Add the task to the sums, choose the ridge on its samples, and solve."""
         features, labels = self.task_features()
         rows, targets = (
             self.projected(features),
@@ -85,4 +96,5 @@ class RanPAC(FromFeatures):
             self.gram = self.gram[:0].clone()
 
     def predict(self, x: Tensor) -> Tensor:
+        """Return the regression's outputs, [n, K]."""
         return self.projected(self.features(x)) @ self.solution

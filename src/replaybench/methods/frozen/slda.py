@@ -23,14 +23,20 @@ ABOUT = on_frozen_features("Streaming LDA", colour="#ddcc77")
 
 
 class Options(BaseOptions):
+    """How streaming LDA estimates its covariance."""
+
     covariance: Literal["streaming", "exact", "oas"] = "streaming"
     """The authors' running rule; the pooled covariance; or that, shrunk as in RanDumb."""
     shrinkage: float = Field(default=1e-4, gt=0, le=1)
+    """How far the covariance is moved towards the identity."""
 
 
 def deviations(features: Tensor, labels: Tensor, sums: Tensor, counts: Tensor) -> Tensor:
-    """Each sample less its class's mean so far, which is 0 before the first, scaled as the running
-    rule weighs it. `sums` and `counts` are from before these samples."""
+    """Return rows [n, d] whose outer products are the streaming rule's covariance updates.
+
+    Each is a sample less its class's mean so far (0 before the first), times sqrt(t / (t + 1))
+    after t samples. `sums` [K, d] and `counts` [K] are from before these samples.
+    """
     result = torch.empty_like(features)
     for label in labels.unique():
         own = features[labels == label]
@@ -42,14 +48,18 @@ def deviations(features: Tensor, labels: Tensor, sums: Tensor, counts: Tensor) -
 
 
 class StreamingLDA(FromFeatures):
+    """Linear discriminant analysis with running class means and one shared covariance."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make room for the class sums and counts, and the sum of outer products."""
         classes, width = self.model.head.weight.shape
         self.sums, self.counts = self.zeros(classes, width), self.zeros(classes)
         self.squares = self.zeros(width, width)
 
     def end_segment(self) -> None:
+        """Add the task to the statistics, and write the discriminant into the head."""
         features, labels = self.task_features()
         streaming = self.options.covariance == "streaming"
         rows = deviations(features, labels, self.sums, self.counts) if streaming else features

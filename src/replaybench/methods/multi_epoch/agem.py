@@ -14,6 +14,7 @@ from replaybench.extend import Batch, Method, cross_entropy
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message if the buffer or the replay batch is too small."""
     if s.buffer < s.tasks:
         return f"'buffer' cannot be {s.buffer}: {s.method} needs a sample of each task, {s.tasks}."
     if not s.replay_batch_size:
@@ -54,9 +55,11 @@ class AGEM(Method):
     offers_batches = False
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Take one step of cross-entropy on the incoming batch."""
         return self.update(self.plain_loss, batch)
 
     def before_update(self) -> None:
+        """Project the gradient, so that it does not oppose that of a batch from the memory."""
         if not len(self.buffer):
             return
         old = self.examples(self.buffer.draw(self.settings.replay_batch_size))
@@ -67,6 +70,7 @@ class AGEM(Method):
         project(list(gradients.values()), list(reference))
 
     def end_segment(self) -> None:
+        """Store the task's share of random samples."""
         s, samples = self.settings, self.segment.samples
         shuffled = samples[self.rng.permutation(len(samples))]
         if s.buffer_per_class:

@@ -20,6 +20,7 @@ from replaybench.extend import Batch, Examples, Growing, cross_entropy, distilla
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message if the buffer cannot hold two samples of each class."""
     if s.buffer < 2 * classes:
         return (
             f"{s.method} needs two samples of each class, to train on and to validate on. Raise "
@@ -50,6 +51,8 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """BiC's hyperparameters."""
+
     temperature: float = Field(default=2.0, gt=0)
     validation: float = Field(default=0.1, gt=0, le=0.5)
     """The share of each class's memory that is held out. It is at least one sample."""
@@ -60,9 +63,9 @@ class Options(BaseOptions):
 
 
 def fit_correction(logits: Tensor, labels: Tensor, old: int, shift_decay: float) -> list[float]:
-    """The scale and shift of the columns from `old` on that minimise the cross-entropy.
+    """Return the scale and shift of the new classes' logits that minimise the cross-entropy.
 
-    logits [n, classes seen], labels [n].
+    `logits` is [n, classes seen], and the new classes are its columns from `old` on.
     """
     logits, labels = logits.cpu().double(), labels.cpu()
     fitted = torch.tensor([1.0, 0.0], dtype=torch.float64, requires_grad=True)
@@ -80,24 +83,30 @@ def fit_correction(logits: Tensor, labels: Tensor, old: int, shift_decay: float)
 
 
 class BiC(Growing):
-    """The correction is written into the head, and undone when the next task begins."""
+    """Replay with distillation and a bias correction.
+
+    The correction is written into the head, and undone when the next task begins.
+    """
 
     options: Options
 
     def setup(self) -> None:
+        """Start with no exemplars, and make room for the uncorrected head."""
         super().setup()
         self.exemplars = self.held_out = self.buffer.contents()
         self.uncorrected = copy.deepcopy(self.model.head).requires_grad_(False)
 
     def memory(self) -> Batch:
+        """Return the exemplars, including those that are held out."""
         return self.exemplars
 
     def shares(self, classes: int) -> tuple[int, int]:
-        """With so many classes: the samples stored of each, and how many of those are held out."""
+        """Return how many samples each of `classes` classes stores, and how many are held out."""
         stored = self.settings.buffer_per_class or self.settings.buffer // classes
         return stored, max(1, int(self.options.validation * stored))
 
     def begin_segment(self) -> None:
+        """Copy the teacher, undo the correction, and hold out samples of the new classes."""
         if self.segment.index:
             self.teacher = self.frozen_copy()
             self.model.head.load_state_dict(self.uncorrected.state_dict())
@@ -109,9 +118,11 @@ class BiC(Growing):
             self.held_out += own[: min(count, len(own) // 2)]
 
     def without_held_out(self, batch: Batch) -> Batch:
+        """Return the samples of a batch that may be trained on."""
         return batch[~np.isin(batch.ids, self.held_out.ids)]
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Replace the batch's held-out samples by others, and take one step."""
         self.scale_rates(0.1 ** sum(self.position.epoch >= n for n in self.options.milestones))
         usable = self.without_held_out(batch)
         if missing := len(batch) - len(usable):  # random others keep the batch full
@@ -120,6 +131,7 @@ class BiC(Growing):
         return self.update(self.loss, usable, int(self.earlier.sum()), int(self.seen.sum()))
 
     def loss(self, batch: Examples, old: int, seen: int) -> Tensor:
+        """Return lambda * distillation + (1 - lambda) * CE, where lambda = old / seen classes."""
         logits = self.model(batch.x)
         classified = cross_entropy(logits[:, :seen], batch.y)
         if not old:
@@ -130,12 +142,14 @@ class BiC(Growing):
         return old / seen * distilled + (1 - old / seen) * classified
 
     def end_segment(self) -> None:
+        """Keep the uncorrected head, correct the bias, and choose the exemplars."""
         self.uncorrected.load_state_dict(self.model.head.state_dict())
         if self.earlier.any() and len(self.held_out):
             self.correct_bias(int(self.earlier.sum()), int(self.seen.sum()))
         self.renew_memory()
 
     def correct_bias(self, old: int, seen: int) -> None:
+        """Fit the correction on the held-out samples, and apply it to the new head rows."""
         self.model.eval()
         with torch.no_grad():
             logits = torch.cat([self.model(chunk.x) for chunk in self.chunks(self.held_out)])
@@ -148,7 +162,7 @@ class BiC(Growing):
             self.model.head.bias[old:seen].mul_(scale).add_(shift)
 
     def renew_memory(self) -> None:
-        """Each class keeps its first held-out samples, and the start of its herding order."""
+        """Keep each class's first held-out samples, and the start of its herding order."""
         stored, count = self.shares(int(self.seen.sum()))
         trained = self.without_held_out(self.exemplars)
         trained += self.herded(self.without_held_out(self.samples), stored)

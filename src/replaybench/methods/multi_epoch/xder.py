@@ -22,6 +22,7 @@ from replaybench.extend import Batch, Examples, Method, cross_entropy, supcon
 
 
 def refuse(s: Settings, classes: int) -> str | None:
+    """Return an error message if the buffer or the replay batch is too small."""
     if s.buffer < classes:
         return f"'buffer' cannot be {s.buffer}: {s.method} needs a sample per class, {classes}."
     if not s.replay_batch_size:
@@ -47,6 +48,8 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """X-DER's hyperparameters."""
+
     alpha: float = Field(default=0.3, ge=0)
     """The weight of the stored logits."""
     beta: float = Field(default=0.8, ge=0)
@@ -59,14 +62,14 @@ class Options(BaseOptions):
     contrast_draw: NonNegativeInt = 64
     """Replayed samples that join the incoming ones in the contrastive loss."""
     similarity_weight: float = Field(default=0.0, ge=0)
-    """For keeping those samples as alike, in the future heads, as their stored logits are."""
+    """The weight of matching those samples' similarities to their stored logits'."""
     constraint_weight: float = Field(default=0.1, ge=0)
     margin: float = Field(default=0.3, ge=0)
     past_constraint: bool = False
 
 
 def rewritten(stored: Tensor, fresh: Tensor, labels: Tensor, span: slice, gamma: float) -> Tensor:
-    """`stored` [n, K] with the columns `span` of `fresh`, scaled to stay below the true class."""
+    """Return `stored` [n, K] with the columns `span` of `fresh`, scaled below the true class."""
     true, implant = stored.gather(1, labels[:, None]), fresh[:, span].to(stored)
     largest, result = implant.amax(1, keepdim=True), stored.clone()
     result[:, span] = torch.where(largest > true, implant * (gamma * true / largest), implant)
@@ -74,14 +77,14 @@ def rewritten(stored: Tensor, fresh: Tensor, labels: Tensor, span: slice, gamma:
 
 
 def mean_violation(gaps: Tensor) -> Tensor:
-    """The mean of the positive values among `gaps` [n], or 0."""
+    """Return the mean of the positive values among `gaps` [n], or 0 if there is none."""
     return gaps.relu().sum() / (gaps > 0).sum().clamp(min=1)
 
 
 def similarity_gap(views: Tensor, stored: Tensor) -> Tensor:
-    """The mean squared difference of the samples' Gram matrices, whose rows have unit L1 norm.
+    """Return the mean squared difference of two Gram matrices, with rows of unit L1 norm.
 
-    views [views, n, d], stored [n, d].
+    `views` is [views, n, d], and `stored` [n, d].
     """
     now, then = (functional.normalize(each @ each.mT, p=1, dim=-1) for each in (views, stored))
     return (now - then).square().mean()
@@ -89,7 +92,7 @@ def similarity_gap(views: Tensor, stored: Tensor) -> Tensor:
 
 @contextlib.contextmanager
 def keeping_statistics(model: nn.Module) -> Iterator[None]:
-    """BatchNorm uses each batch's statistics as usual, and leaves its running ones alone."""
+    """Within this context, BatchNorm uses batch statistics but leaves its running ones alone."""
     kinds = nn.BatchNorm1d, nn.BatchNorm2d
     momenta = {layer: layer.momentum for layer in model.modules() if isinstance(layer, kinds)}
     for layer in momenta:
@@ -102,15 +105,20 @@ def keeping_statistics(model: nn.Module) -> Iterator[None]:
 
 
 class XDER(Method):
-    """The present task's classes are those from `first` up to `end`."""
+    """DER++ with rewritten logits, separate softmaxes and prepared future heads.
+
+    The current task's classes are those from `first` up to `end`.
+    """
 
     options: Options
     offers_batches = False
 
     def setup(self) -> None:
+        """Start the table of each class's task."""
         self.task_of = np.full(len(self.seen), -1)
 
     def begin_segment(self) -> None:
+        """Record the task's classes, and reset each buffer sample's count of draws."""
         self.first = int(self.seen.sum())
         self.task_of[self.segment.classes & ~self.seen] = self.segment.index
         self.seen |= self.segment.classes
@@ -118,6 +126,7 @@ class XDER(Method):
         self.times_drawn = np.zeros(len(self.buffer))
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Draw two replay batches and the contrastive views, and take one step."""
         own, size = self.options, self.settings.replay_batch_size
         for_logits, for_labels = self.buffer.draw(size), self.buffer.draw(size)
         replayed = for_logits + for_labels
@@ -146,8 +155,11 @@ class XDER(Method):
         rewrite: Tensor,
         own_head: Tensor,
     ) -> Tensor:
-        """The masks `distinct` and `rewrite` cover both draws. `own_head` [n, K] has the classes
-        of each sample's task, for the batch and then both draws."""
+        """Return CE(current task) + replay + the margin constraints + the future heads' loss.
+
+        The masks `distinct` and `rewrite` cover both draws. `own_head` [n, K] marks the classes of
+        each sample's task, for the batch and then both draws.
+        """
         own, first, end = self.options, self.first, self.end
         with keeping_statistics(self.model) if first else contextlib.nullcontext():
             logits = self.model(batch.x)
@@ -170,7 +182,7 @@ class XDER(Method):
     def replay(
         self, batch: Examples, for_logits: Examples, for_labels: Examples, rewrite: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """DER++'s two terms, and the logits of both draws. It rewrites stored logits too."""
+        """Return DER++'s two terms and the logits of both draws, and rewrite stored logits."""
         own, stored = self.options, self.buffer.tensors["logits"]
         company = batch.x[: self.settings.replay_batch_size // self.segment.index]
         matched = self.model(torch.cat([for_logits.x, company]))[: len(for_logits.y)]
@@ -186,7 +198,10 @@ class XDER(Method):
         return loss, torch.cat([matched, classified])
 
     def prepare_future(self, views: Examples, incoming: int) -> Tensor:
-        """The mean loss of the future heads. Each view has replayed samples, then `incoming`."""
+        """Return the future heads' mean contrastive loss, plus any similarity term.
+
+        Each view holds replayed samples, and then `incoming` new ones.
+        """
         own, heads = self.options, max(1, self.settings.tasks - self.segment.index - 1)
         with keeping_statistics(self.model):
             outputs = self.model(views.x)[:, self.end :].tensor_split(heads, 1)
@@ -203,7 +218,7 @@ class XDER(Method):
         return loss + own.similarity_weight * torch.stack(gaps).mean()
 
     def end_segment(self) -> None:
-        """Old classes shrink to an equal share, and the new ones fill the room that is left."""
+        """Shrink the old classes to equal shares, add new samples, and rewrite old logits."""
         s, gamma, old = self.settings, self.options.gamma, self.buffer.contents()
         for label in np.unique(old.labels):
             self.buffer.remove(old[old.labels == label][s.buffer // self.end :])
@@ -223,7 +238,7 @@ class XDER(Method):
             stored[every.slots] = torch.where(is_old, after, stored[every.slots])
 
     def balanced_draw(self, count: int) -> Batch:
-        """Random samples of the task, in random order, with the classes as even as can be."""
+        """Draw samples of the task in random order, with the classes as even as possible."""
         samples = self.segment.samples[self.rng.permutation(len(self.segment.samples))]
         ranks = np.zeros(len(samples), int)
         for label in np.unique(samples.labels):
@@ -232,7 +247,7 @@ class XDER(Method):
         return samples[self.rng.permutation(np.argsort(ranks)[:count])]
 
     def logits_of(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Logits as training sees them, augmented and in batches of its size; and the labels."""
+        """Return logits [n, K] as training sees them, augmented and in batches; and labels."""
         with torch.no_grad(), keeping_statistics(self.model):
             chunks = self.chunks(batch, self.settings.batch_size, augmented=True)
             logits, labels = zip(*((self.model(each.x), each.y) for each in chunks), strict=True)

@@ -1,1 +1,1 @@
-"""Online replay, and its bounds: ER-ACE's paper and later ones."""
+"""Online replay methods and their baselines, from ER-ACE's paper and later ones."""

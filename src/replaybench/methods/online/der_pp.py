@@ -25,22 +25,31 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """DER++'s hyperparameters."""
+
     alpha: float = Field(default=0.25, ge=0)
+    """The weight of the squared error against the stored logits."""
     beta: float = Field(default=1.0, ge=0)
+    """The weight of the replayed samples' cross-entropy."""
     draws: Literal["halved", "independent"] = "halved"
-    """One draw, forwarded together and halved; or two apart, as in DER++'s own code."""
+    """One draw that is forwarded together and halved; or two draws, as in DER++'s own code."""
 
 
 class DERPlusPlus(Method):
+    """Replay of both stored logits and stored labels."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make the buffer store each sample's logits."""
         self.buffer.keep_logits(len(self.seen), self.model.head.weight.device)
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Take one step, with the incoming batch's softmax over all classes."""
         return self.replay_beside(batch, None)
 
     def replay_beside(self, batch: Batch, classes: np.ndarray | None) -> Tensor | None:
+        """Draw replay samples and take one step. `classes` [K] masks the incoming softmax."""
         size = self.settings.replay_batch_size
         sizes = [2 * size] if self.options.draws == "halved" else [size, size]
         draws = [self.buffer.draw(count) for count in sizes]
@@ -49,6 +58,11 @@ class DERPlusPlus(Method):
     def loss(
         self, incoming: Examples, classes: Tensor | None, weights: Tensor | None, *draws: Examples
     ) -> tuple[Tensor, Tensor]:
+        """Return CE(incoming) + alpha MSE(stored logits) + beta CE(stored labels).
+
+        The incoming logits [n, K] are returned too, for the buffer to store. `weights` holds the
+        replayed samples' weights, if the selector sets any.
+        """
         new, *old = self.model.logits_apart(incoming, *draws)
         if len(draws) == 1:
             halves = slice(half := len(old[0]) // 2), slice(half, None)

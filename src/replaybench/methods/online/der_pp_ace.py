@@ -23,12 +23,18 @@ ABOUT = About(
 
 
 class Options(der_pp.Options):
+    """DER++'s hyperparameters, and ER-ACE's choice of mask."""
+
     mask: Literal["code", "paper"] = "code"
+    """Mask as ER-ACE's code does, or as its paper does."""
 
 
 class DERPlusPlusACE(der_pp.DERPlusPlus):
+    """DER++ with an asymmetric cross-entropy on the incoming batch."""
+
     options: Options
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Take DER++'s step, with the incoming softmax restricted by ER-ACE's mask."""
         present, _ = ace_masks(batch.labels, self.seen, self.options.mask)
         return self.replay_beside(batch, present)

@@ -25,13 +25,19 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """Dual view consistency's hyperparameters."""
+
     weight: float = Field(default=2.0, ge=0)
-    """Of the agreement. The authors use 4 on CIFAR-100."""
+    """The weight of the agreement term. The authors use 4 on CIFAR-100."""
     candidates: PositiveInt = 50
+    """The number of buffer samples that are scored for replay at each step."""
 
 
 def consistency_loss(views: Tensor, joint: Tensor, labels: Tensor, weight: float) -> Tensor:
-    """The two views' logits [2, n, K], and those that the small network made of them [n, K]."""
+    """Return cross-entropy - entropy of the mean predictions + `weight` * L1 disagreement.
+
+    `views` [2, n, K] holds the two views' logits, and `joint` [n, K] the small network's.
+    """
     p, q = views.softmax(2), joint.softmax(1)
     means = torch.cat([p, q[None]]).mean(1)
     diversity = -(means * (means + 1e-12).log()).sum(1).mean()
@@ -40,25 +46,30 @@ def consistency_loss(views: Tensor, joint: Tensor, labels: Tensor, weight: float
 
 
 def gradient_size(features: Tensor, logits: Tensor, labels: Tensor) -> Tensor:
-    """The L1 norm of each sample's gradient at the head's weights."""
+    """Return the L1 norm of each sample's gradient at the head's weights, [n]."""
     errors = logits.softmax(1) - torch.zeros_like(logits).scatter(1, labels[:, None], 1)
     return errors.abs().sum(1) * features.abs().sum(1)
 
 
 class DualView(Method):
+    """Consistency between two views, with replay of the most interfered samples."""
+
     options: Options
 
     def setup(self) -> None:
+        """Make the small joint network, and a model copy for the look-ahead step."""
         classes = len(self.seen)
         self.joint = nn.Sequential(nn.Linear(2 * classes, 128), nn.ReLU(), nn.Linear(128, classes))
         self._ahead = self.frozen_copy().train()  # overwritten at every step
 
     def learn(self, batch: Batch) -> None:
+        """Draw replay candidates, and take one step on two views of each image."""
         candidates = self.buffer.draw(self.options.candidates)
         views = [(b.plain(), b.view("simclr", jitter=1, shared=True)) for b in (batch, candidates)]
         self.update(self.loss, *views[0], *views[1])
 
     def loss(self, plain: Examples, strong: Examples, *candidates: Examples) -> Tensor:
+        """Backpropagate the incoming loss, then return that of the most interfered candidates."""
         incoming = self.pair_loss(plain, strong)
         if not len(candidates[0].y) or not self.settings.replay_batch_size:
             return incoming
@@ -68,12 +79,14 @@ class DualView(Method):
         return self.pair_loss(*(view.take(chosen) for view in candidates))
 
     def pair_loss(self, plain: Examples, strong: Examples) -> Tensor:
+        """Return the consistency loss of a plain and a strongly augmented view."""
         views = self.model(torch.cat([plain.x, strong.x])).unflatten(0, (2, -1))
         joint = self.joint(torch.cat(views.unbind(), 1))
         return consistency_loss(views, joint, plain.y, self.options.weight)
 
     @torch.no_grad()
     def interference(self, plain: Examples, strong: Examples) -> Tensor:
+        """Return how much each candidate's head gradient would grow after the step, [n]."""
         for ahead, now in zip(self._ahead.parameters(), self.model.parameters(), strict=True):
             ahead.copy_(now if now.grad is None else now - self.settings.lr * now.grad)
         sizes = []

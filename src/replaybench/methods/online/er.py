@@ -16,6 +16,7 @@ from replaybench.settings.stream import lacking_boundaries
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
+    """Return an error message if balanced replay is asked for without task boundaries."""
     if settings.options["er.balanced"] and settings.scenario != "disjoint":
         return lacking_boundaries(settings)
     return None
@@ -25,6 +26,8 @@ ABOUT = About("ER", defaults={"lr": 0.1}, passes=6, colour="#0072b2", refuse=ref
 
 
 class Options(BaseOptions):
+    """Variants of experience replay."""
+
     balanced: bool = False
     """Replay a batch per earlier task, from those tasks only, weighing every sample alike."""
     joined: Annotated[bool, OnlyIf(balanced=False)] = False
@@ -32,9 +35,12 @@ class Options(BaseOptions):
 
 
 class ER(Method):
+    """Cross-entropy on the incoming batch and on a random batch from the buffer."""
+
     options: Options
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Draw a replay batch, and take one step on it and the incoming batch."""
         size, task = self.settings.replay_batch_size, self.segment.index
         if self.options.balanced:
             replay = self.buffer.draw(size * task, before=task)
@@ -44,5 +50,6 @@ class ER(Method):
         return self.update(self.loss, batch, self.buffer.draw(size))
 
     def loss(self, incoming: Examples, replay: Examples, weight: float = 1.0) -> Tensor:
+        """Return CE(incoming) + `weight` * CE(replay), with separate BatchNorm statistics."""
         new, old = self.model.logits_apart(incoming, replay)
         return cross_entropy(new, incoming.y) + weight * cross_entropy(old, replay.y)

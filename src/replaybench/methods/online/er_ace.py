@@ -21,11 +21,17 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """ER-ACE's options."""
+
     mask: Literal["code", "paper"] = "code"
+    """Mask the softmax as the authors' code does, or as their paper does."""
 
 
 def ace_masks(labels: np.ndarray, seen: np.ndarray, rule: str) -> tuple[np.ndarray, np.ndarray]:
-    """The classes that compete for incoming samples, and for replayed ones. All are [K]."""
+    """Return masks [K] of the classes in the softmax: for incoming, and for replayed samples.
+
+    `labels` [n] are the incoming batch's, and `seen` [K] marks the classes met so far.
+    """
     incoming = np.zeros_like(seen)
     incoming[labels] = True
     if rule == "paper":
@@ -35,13 +41,17 @@ def ace_masks(labels: np.ndarray, seen: np.ndarray, rule: str) -> tuple[np.ndarr
 
 
 class ERACE(Method):
+    """Experience replay with a masked softmax on the incoming batch."""
+
     options: Options
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Draw a replay batch, build the two masks, and take one step."""
         replay = self.buffer.draw(self.settings.replay_batch_size)
         masks = ace_masks(batch.labels, self.seen, self.options.mask)
         return self.update(self.loss, batch, replay, *masks)
 
     def loss(self, incoming: Examples, replay: Examples, present: Tensor, known: Tensor) -> Tensor:
+        """Return CE(incoming, over `present`) + CE(replay, over `known`). Masks are [K]."""
         new, old = self.model.logits_apart(incoming, replay)
         return cross_entropy(new, incoming.y, present) + cross_entropy(old, replay.y, known)

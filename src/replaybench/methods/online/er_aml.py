@@ -21,6 +21,7 @@ from replaybench.models.backbone import unit
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
+    """Return an error message if the head predicts but would never be trained."""
     if not settings.replay_batch_size and settings.predictor == "head":
         return "er_aml trains its head only on replayed samples. Raise 'replay_batch_size'."
     return None
@@ -32,8 +33,11 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """ER-AML's hyperparameters."""
+
     loss: Literal["supcon", "triplet"] = "supcon"
     negatives: Literal["incoming", "all"] = "incoming"
+    """Draw negatives from the incoming batch's classes, or from all."""
     temperature: Annotated[float, OnlyIf(loss="supcon")] = Field(default=0.1, gt=0)
     margin: Annotated[float, OnlyIf(loss="triplet")] = Field(default=0.2, ge=0)
     batch_first: bool = False
@@ -41,20 +45,27 @@ class Options(BaseOptions):
 
 
 def supcon_loss(anchors: Tensor, others: Tensor, same: Tensor, temperature: float) -> Tensor:
-    """Unit vectors anchors [V, d] and others [2V, d]; `same` [V, 2V] marks equal labels."""
+    """Return the supervised contrastive loss of V anchors against their drawn pairs.
+
+    `anchors` [V, d] and `others` [2V, d] are unit vectors. `same` [V, 2V] marks equal labels.
+    """
     similarity = anchors @ others.T / temperature
     losses = similarity.logsumexp(1) - (similarity * same).sum(1) / same.sum(1)
     return temperature / 0.07 * losses.mean()
 
 
 def triplet_loss(anchors: Tensor, positives: Tensor, negatives: Tensor, margin: float) -> Tensor:
-    """Unit vectors, each [V, d]."""
+    """Return twice the mean of max(0, |a - p| + margin - |a - n|), for unit vectors [V, d]."""
     near, far = (anchors - positives).norm(dim=1), (anchors - negatives).norm(dim=1)
     return 2 * (near - far + margin).relu().mean()
 
 
 def draw_pairs(batch: Batch, pool: Batch, options: Options, rng: np.random.Generator) -> np.ndarray:
-    """Rows of `pool`, which starts with `batch`, as [3, V]: anchor, positive and negative."""
+    """Draw a positive and a negative for each incoming sample that has both.
+
+    The result [3, V] holds the rows of the anchors, positives and negatives in `pool`, which starts
+    with `batch`.
+    """
     allowed = np.isin(pool.labels, batch.labels) | (options.negatives == "all")
 
     def one_of(mask: np.ndarray) -> int:
@@ -73,12 +84,16 @@ def draw_pairs(batch: Batch, pool: Batch, options: Options, rng: np.random.Gener
 
 
 class ERAML(Method):
+    """Metric learning on the incoming batch, and cross-entropy on replayed samples."""
+
     options: Options
 
     def setup(self) -> None:
+        """Start the count of buffer images that serve as positives or negatives."""
         self.extra_images = 0
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Draw pairs for the incoming samples and a replay batch, and take one step."""
         if len(self.buffer) == 0:
             return self.update(self.plain_loss, batch.plain())
         pool = batch + self.buffer.contents()
@@ -91,6 +106,7 @@ class ERAML(Method):
         return self.update(self.loss, batch, pairs, replay, triples[0])
 
     def loss(self, incoming: Examples, pairs: Examples, replay: Examples, kept: Tensor) -> Tensor:
+        """Return CE(replay) plus the metric loss. `kept` [V] indexes the anchors in `incoming`."""
         new, paired, old = self.model.features_apart(incoming, pairs, replay)
         loss = cross_entropy(self.model.head(old), replay.y)
         if len(kept) == 0:
@@ -103,6 +119,6 @@ class ERAML(Method):
         return loss + supcon_loss(anchors, others, same, self.options.temperature)
 
     def nominal_passes(self, samples: int, evaluations: int) -> float:
-        """An image that is both an anchor and in a pair is charged once."""
+        """Return the cost in forward passes. An anchor that is also in a pair counts once."""
         replayed = samples * self.settings.replay_batch_size / self.settings.batch_size
         return 3 * (samples + self.extra_images + replayed)

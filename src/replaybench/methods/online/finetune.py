@@ -10,5 +10,8 @@ ABOUT = About("Fine-tuning", defaults={"lr": 0.1}, fixed=NO_BUFFER, passes=3, co
 
 
 class Finetune(Method):
+    """Plain training on the stream, with no buffer."""
+
     def learn(self, batch: Batch) -> Tensor | None:
+        """Take one step of cross-entropy on the incoming batch."""
         return self.update(self.plain_loss, batch)

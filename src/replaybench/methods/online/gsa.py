@@ -27,24 +27,31 @@ UNWEIGHTED_STEPS = 5  # at the start of each task
 
 
 class Options(BaseOptions):
+    """GSA's options."""
+
     train_head: bool = False
+    """Go on training the head after the first task, which the authors' code does not."""
 
 
 def pulls_and_pushes(probabilities: Tensor, labels: Tensor) -> Tensor:
-    """[2, K]: each class's gradient from its own samples, and from the others."""
+    """Return each class's summed logit gradient from its own samples and from others, [2, K]."""
     own = torch.zeros_like(probabilities).scatter(1, labels[:, None], 1)
     return torch.stack([(own * (1 - probabilities)).sum(0), ((1 - own) * probabilities).sum(0)])
 
 
 def class_weights(sums: Tensor) -> Tensor:
+    """Return loss weights [K], 2 sigmoid(pull / push - 1), from `pulls_and_pushes` sums."""
     return 2 * torch.sigmoid(sums[0] / sums[1].clamp(min=1e-12) - 1)
 
 
 class GSA(Method):
+    """A within-task loss, and a cross-task loss whose classes are weighted by their gradients."""
+
     options: Options
     executions = ("eager", "compiled")  # its loss adds to `sums`
 
     def setup(self) -> None:
+        """Start the gradient sums, keep the initial head, and set Adam's betas as in the code."""
         self.sums = self.model.head.weight.new_zeros(2, len(self.seen))
         self._first_head = copy.deepcopy(self.model.head).requires_grad_(False)
         if self.settings.optimizer != "sgd":
@@ -53,13 +60,14 @@ class GSA(Method):
 
     @torch.no_grad()
     def begin_segment(self) -> None:
-        """The head grows: weight decay has worn the new classes' rows, which start afresh."""
+        """Restore the initial head rows of the new classes, which weight decay has shrunk."""
         self.seen |= self.segment.classes
         pairs = zip(self.model.head.parameters(), self._first_head.parameters(), strict=True)
         for now, first in pairs:
             now[self.segment.classes] = first[self.segment.classes]
 
     def learn(self, batch: Batch) -> None:
+        """Build a batch of the current task and one that mixes old and new, and take a step."""
         task, size = self.segment.index, self.settings.replay_batch_size
         share = self.segment.classes.sum() / self.seen.sum()
         new = batch + self.buffer.draw_from(task, CURRENT_ITEMS)
@@ -80,6 +88,10 @@ class GSA(Method):
         seen: Tensor,
         weighted: bool,
     ) -> Tensor:
+        """Return CE(new, over `current`) + 2 * class-weighted CE(mixed, over `seen`).
+
+        Each batch comes as two views. It also adds the mixed batch's gradients to `sums`.
+        """
         new, mixed = self.both(new, new_again), self.both(mixed, mixed_again)
         within, across = map(self.logits, self.model.features_apart(new, mixed))
         loss = cross_entropy(within, new.y, current)
@@ -93,9 +105,11 @@ class GSA(Method):
         return loss + 2 * losses.mean()
 
     def both(self, first: Examples, second: Examples) -> Examples:
+        """Join two views into one batch, mirroring the second if `flip` is set."""
         return Examples.joined(first, second.mirrored() if self.settings.flip else second)
 
     def logits(self, features: Tensor) -> Tensor:
+        """Apply the head. After the first task it gets no gradient, unless `train_head`."""
         head = self.model.head
         if self.options.train_head or self.segment.index == 0:
             return head(features)

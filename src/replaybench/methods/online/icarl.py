@@ -29,24 +29,30 @@ ABOUT = About(
 
 
 def binary_cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
-    """Summed over classes and averaged over samples. Both are [n, K]."""
+    """Return the binary cross-entropy of [n, K], summed over classes and averaged over n."""
     total = functional.binary_cross_entropy_with_logits(logits, targets, reduction="sum")
     return total / len(logits)
 
 
 class ICaRL(Method):
+    """Binary cross-entropy with distillation, and a nearest-class-mean classifier."""
+
     def setup(self) -> None:
+        """Make the teacher, and the linear layer that will hold the class means."""
         self.teacher = self.frozen_copy()
         self.nearest_mean = copy.deepcopy(self.teacher.head)
 
     def begin_segment(self) -> None:
+        """Copy the model into the teacher."""
         self.teacher.load_state_dict(self.model.state_dict())
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Draw a replay batch from earlier tasks, and take one step."""
         replay = self.buffer.draw(self.settings.replay_batch_size, before=self.segment.index)
         return self.update(self.loss, batch, replay)
 
     def loss(self, incoming: Examples, replay: Examples) -> Tensor:
+        """Return BCE(incoming, one-hot labels) + BCE(replay, the teacher's sigmoids)."""
         new, old = self.model.logits_apart(incoming, replay)
         loss = binary_cross_entropy(new, torch.zeros_like(new).scatter(1, incoming.y[:, None], 1))
         if len(old) == 0:
@@ -56,7 +62,10 @@ class ICaRL(Method):
         return loss + binary_cross_entropy(old, targets)
 
     def prepare_to_predict(self) -> None:
-        """The nearest mean m maximises 2 m.f - |m|^2, which is a linear layer."""
+        """Compute the buffer's class means, and write them into `nearest_mean`.
+
+        The mean m nearest to features f maximises 2 m.f - |m|^2, which is a linear layer.
+        """
         head = self.nearest_mean
         sums, counts = torch.zeros_like(head.weight), torch.zeros_like(head.bias)
         for chunk in self.chunks(self.buffer.contents()):
@@ -68,12 +77,15 @@ class ICaRL(Method):
         head.bias.copy_((-means.square().sum(1)).masked_fill(counts == 0, -1e30))
 
     def predict(self, x: Tensor) -> Tensor:
+        """Return scores [n, K] that are highest for the nearest class mean."""
         return self.nearest_mean(self.model.features(x))
 
     def export(self) -> Classifier:
+        """Return a copy of the model with the nearest-mean layer as its head."""
         model = self.frozen_copy()
         model.head = self.nearest_mean
         return model
 
     def nominal_passes(self, samples: int, evaluations: int) -> float:
+        """Return the cost in forward passes, with one over the buffer for each evaluation."""
         return super().nominal_passes(samples, evaluations) + self.settings.buffer * evaluations

@@ -1,4 +1,7 @@
-"""iid: one pass over all classes shuffled together. With `epochs`, it is the offline baseline."""
+"""iid, or joint training: all classes shuffled together, the upper bound for one pass.
+
+With `epochs`, it is the offline baseline.
+"""
 
 from replaybench.declare import NO_BUFFER, About
 from replaybench.methods.online.finetune import Finetune
@@ -13,4 +16,6 @@ ABOUT = About(
 
 
 class IID(Finetune):
-    pass
+    """Fine-tuning on the scenario `mixed`."""
+
+    pass  # noqa: PIE790 (removing it would change the plugin's code hash)

@@ -21,11 +21,15 @@ ABOUT = About(
 
 
 class IIDPlusPlus(Method):
+    """Joint training with two batches in each step."""
+
     def setup(self) -> None:
+        """Start the second shuffle empty."""
         self.drawn = 0
         self.order = self.rng.permutation(0)
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Take one step on the incoming batch and the next batch of the second shuffle."""
         samples = self.segment.samples
         assert samples is not None
         start = self.drawn % len(samples)
@@ -35,8 +39,10 @@ class IIDPlusPlus(Method):
         return self.update(self.loss, batch, samples[self.order[start : start + len(batch)]])
 
     def loss(self, first: Examples, second: Examples) -> Tensor:
+        """Return the sum of the two batches' cross-entropies."""
         one, two = self.model.logits_apart(first, second)
         return cross_entropy(one, first.y) + cross_entropy(two, second.y)
 
     def nominal_passes(self, samples: int, evaluations: int) -> float:
+        """Return the cost in forward passes: three for each of two images per sample."""
         return 6 * samples

@@ -31,10 +31,14 @@ ABOUT = About(
 
 
 class RAR(Method):
+    """Experience replay with one joint forward pass. The repeats are a setting."""
+
     def learn(self, batch: Batch) -> None:
+        """Draw a replay batch, and take one step."""
         self.update(self.loss, batch, self.buffer.draw(self.settings.replay_batch_size))
 
     def loss(self, incoming: Examples, replay: Examples) -> Tensor:
+        """Return CE(incoming) + CE(replay), with shared BatchNorm statistics."""
         logits = self.model(torch.cat([incoming.x, replay.x]))
         new, old = logits.split([len(incoming.y), len(replay.y)])
         return cross_entropy(new, incoming.y) + cross_entropy(old, replay.y)

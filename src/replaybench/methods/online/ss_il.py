@@ -21,13 +21,19 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """SS-IL's options."""
+
     distill: bool = False
+    """Add task-wise distillation on the replayed samples."""
     balanced: bool = False
     """Replay a batch per earlier task, weighing every sample alike."""
 
 
 def task_distillation(logits: Tensor, teacher: Tensor, tasks: list[list[int]]) -> Tensor:
-    """The sum over tasks of KL(teacher || model) at temperature 2; a task is a range of columns."""
+    """Return the sum over tasks of KL(teacher || model), at temperature 2.
+
+    Logits are [n, K]. Each task is a range of their columns, [start, end].
+    """
     total = logits.new_zeros(())
     for start, end in tasks:
         ours, theirs = ((z[:, start:end] / 2).log_softmax(1) for z in (logits, teacher))
@@ -36,19 +42,24 @@ def task_distillation(logits: Tensor, teacher: Tensor, tasks: list[list[int]]) -
 
 
 class SSIL(Method):
+    """Replay with separate softmaxes for the current task and the earlier ones."""
+
     options: Options
 
     def setup(self) -> None:
+        """Start the list of the tasks' class ranges, and make the teacher if it is needed."""
         self.tasks: list[list[int]] = []
         self.teacher = self.frozen_copy() if self.options.distill else None
 
     def begin_segment(self) -> None:
+        """Record the task's range of classes, and copy the model into the teacher."""
         classes = np.flatnonzero(self.segment.classes).tolist()
         self.tasks.append([classes[0], classes[-1] + 1])
         if self.teacher:
             self.teacher.load_state_dict(self.model.state_dict())
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Draw a replay batch from earlier tasks, and take one step."""
         task, balanced = self.segment.index, self.options.balanced
         size = self.settings.replay_batch_size * (task if balanced else 1)
         replay = self.buffer.draw(size, before=task)
@@ -59,6 +70,7 @@ class SSIL(Method):
     def loss(
         self, incoming: Examples, replay: Examples, current: Tensor, earlier: Tensor, weight: float
     ) -> Tensor:
+        """Return CE(incoming, over `current`) + weight * (CE(replay, over `earlier`) + KD)."""
         new, old = self.model.logits_apart(incoming, replay)
         replay_loss = cross_entropy(old, replay.y, earlier)
         if self.teacher and len(old):
@@ -68,6 +80,7 @@ class SSIL(Method):
         return cross_entropy(new, incoming.y, current) + weight * replay_loss
 
     def nominal_passes(self, samples: int, evaluations: int) -> float:
+        """Return the cost in forward passes, including the teacher's."""
         replayed = samples * self.settings.replay_batch_size / self.settings.batch_size
         if self.options.balanced:
             replayed *= (len(self.tasks) - 1) / 2

@@ -1,4 +1,4 @@
-"""What GSA and MOSE share: a wide network, and two batches for each step."""
+"""The defaults that GSA and MOSE share: a full-width ResNet-18, Adam and large replay batches."""
 
 from typing import Any
 
@@ -25,4 +25,5 @@ CURRENT_ITEMS = 22
 
 
 def wide(label: str, **own: Any) -> About:
+    """Return a method's `About`, with these defaults under its `own` declarations."""
     return with_family(label, FAMILY, own)

@@ -41,6 +41,8 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """DER's hyperparameters."""
+
     auxiliary: float = Field(default=1.0, ge=0)
     """The weight of the second head's loss."""
     first_decay: float = Field(default=5e-4, ge=0)
@@ -48,38 +50,47 @@ class Options(BaseOptions):
 
 
 class Branches(nn.Module):
-    """A copy of one module for each task. Their outputs follow each other along the batch's axis;
-    so do their inputs, unless they share one."""
+    """A copy of one module for each task, of which only the newest learns.
+
+    Their outputs are concatenated along the batch axis. So are their inputs, unless `shared_input`.
+    """
 
     def __init__(self, first: nn.Module, shared_input: bool):
         super().__init__()
         self.copies, self.shared_input = nn.ModuleList([first]), shared_input
 
     def grow(self) -> None:
+        """Freeze the copies, and append a trainable copy of the newest."""
         newest = copy.deepcopy(self.copies[-1])
         self.copies.requires_grad_(False).append(newest)
         self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:
+        """Set the training mode. The earlier copies stay in eval mode."""
         super().train(mode)
         self.copies[:-1].eval()
         return self
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return all copies' outputs, [copies * n, ...]."""
         inputs = [x] * len(self.copies) if self.shared_input else x.chunk(len(self.copies))
         return torch.cat([each(own) for each, own in zip(self.copies, inputs, strict=True)])
 
 
 class SideBySide(Backbone):
+    """A backbone that lays the features of its `Branches` side by side."""
+
     def __init__(self, inner: nn.Module, dimension: int):
         super().__init__()
         self.inner, self.dimension = inner, dimension
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return features [n, copies * d]."""
         return torch.cat(self.inner(x).split(len(x)), 1)
 
 
 def new_head(features: int, classes: int) -> nn.Linear:
+    """Build a linear head with He's uniform weights and no initial bias."""
     head = nn.Linear(features, classes)
     nn.init.kaiming_uniform_(head.weight, nonlinearity="linear")
     nn.init.zeros_(head.bias)
@@ -87,20 +98,26 @@ def new_head(features: int, classes: int) -> nn.Linear:
 
 
 class DER(Growing):
+    """A backbone that grows by a branch for each task, trained with herded exemplars."""
+
     options: Options
 
     def setup(self) -> None:
+        """Wrap the backbone so that it can grow."""
         self.width, self.exemplars = self.model.backbone.dimension, self.buffer.contents()
         self.model.backbone = SideBySide(self.branched(self.model.backbone), self.width)
 
     def branched(self, backbone: nn.Module) -> nn.Module:
+        """Return the backbone with `Branches` around what is copied: here, all of it."""
         return Branches(backbone, shared_input=True)
 
     def grow(self) -> None:
+        """Add a copy to every `Branches` in the model."""
         for branches in [each for each in self.model.modules() if isinstance(each, Branches)]:
             branches.grow()
 
     def begin_segment(self) -> None:
+        """Add a branch and an auxiliary head, and widen the head, keeping its old weights."""
         model, old = self.model, int(self.seen.sum())
         if old:
             self.grow()
@@ -114,12 +131,14 @@ class DER(Growing):
         super().begin_segment()
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Set the task's weight decay, and take one step."""
         old = int(self.earlier.sum())
         for group in self.optimizer.param_groups:
             group["weight_decay"] = self.settings.weight_decay if old else self.options.first_decay
         return self.update(self.loss, batch, self.seen, old)
 
     def loss(self, batch: Examples, seen: Tensor, old: int) -> Tensor:
+        """Return CE(over `seen`) plus the auxiliary CE, in which all `old` classes are one."""
         features = self.model.features(batch.x)
         loss = cross_entropy(self.model.head(features), batch.y, seen)
         if not old:
@@ -129,9 +148,11 @@ class DER(Growing):
         return loss + self.options.auxiliary * second
 
     def memory(self) -> Batch:
+        """Return the exemplars, which the schedule mixes into each task."""
         return self.exemplars
 
     def end_segment(self) -> None:
+        """Shrink the old classes' exemplars to an equal share, and herd the new classes'."""
         share, old = self.settings.buffer // int(self.seen.sum()), self.exemplars
         kept = (old[old.labels == label][:share] for label in np.unique(old.labels))
         self.exemplars = sum(kept, old[:0]) + self.herded(self.samples, share)

@@ -16,6 +16,7 @@ from replaybench.methods.pretrained.protocol import host
 
 
 def refuse(settings: Settings, classes: int) -> str | None:
+    """Return an error message if the model has no prompts."""
     return None if settings.prompt_pool else "l2p needs prompts. Set 'prompt_pool' to 1 or more."
 
 
@@ -40,20 +41,27 @@ ABOUT = host(
 
 
 class Options(BaseOptions):
+    """L2P's hyperparameters. The pool's sizes are the settings that start with `prompt_`."""
+
     pull: float = Field(default=0.1, ge=0)
     """The weight of the chosen keys' cosines with the query."""
 
 
 class L2P(Growing):
+    """Training of a prompt pool (`models/prompts.py`), its keys and the head."""
+
     options: Options
 
     def moving(self) -> np.ndarray:
+        """Train only the head rows of the current task's classes."""
         return self.segment.classes
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Take one step on the incoming batch."""
         return self.update(self.loss, batch, self.segment.classes)
 
     def loss(self, batch: Examples, current: Tensor) -> Tensor:
+        """Return CE(over `current`) - pull * the summed cosines of the query and chosen keys."""
         features, cosines = self.model.backbone(batch.x, with_cosines=True)
         loss = cross_entropy(self.model.head(features), batch.y, current)
         return loss - self.options.pull * cosines.sum(1).mean()

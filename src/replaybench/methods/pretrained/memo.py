@@ -21,7 +21,10 @@ ABOUT = About(
 
 
 class MEMO(DER):
+    """DER with shared lower blocks, and a copy of the last block for each task."""
+
     def branched(self, backbone: nn.Module) -> nn.Module:
+        """Return the transformer with `Branches` around its last block and its last norm."""
         for stack in backbone.modules():
             blocks, norm = getattr(stack, "blocks", None), getattr(stack, "norm", None)
             if isinstance(blocks, nn.Sequential) and isinstance(norm, nn.LayerNorm):
@@ -33,6 +36,7 @@ class MEMO(DER):
         )
 
     def grow(self) -> None:
+        """Add the copies, and freeze all of the backbone but them."""
         super().grow()
         self.model.backbone.requires_grad_(False)
         for branches in self.model.modules():

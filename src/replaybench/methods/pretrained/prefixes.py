@@ -1,4 +1,4 @@
-"""Learned rows before the keys and values of a frozen transformer's attention."""
+"""Prefix tuning: learned rows before the keys and values of a frozen transformer's attention."""
 
 from typing import Any
 
@@ -14,7 +14,10 @@ from replaybench.models.backbone import Backbone
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, prefix: Tensor | None) -> Tensor:
-    """The first three are [n, heads, tokens, width of a head]; `prefix` is [n, 2, rows, width]."""
+    """Compute attention, with a `prefix` [n, 2, rows, d] before the keys and the values.
+
+    `query`, `key` and `value` are [n, heads, tokens, d / heads].
+    """
     if prefix is not None:
         keys, values = prefix.unflatten(3, (query.shape[1], -1)).transpose(2, 3).to(key).unbind(1)
         key, value = torch.cat([keys, key], 2), torch.cat([values, value], 2)
@@ -22,12 +25,15 @@ def attend(query: Tensor, key: Tensor, value: Tensor, prefix: Tensor | None) -> 
 
 
 class PrefixedAttention(nn.Module):
+    """A wrapper of timm's attention that applies its `prefix`, if one is set."""
+
     def __init__(self, inner: Any):
         super().__init__()
         self.inner = inner
         self.prefix: Tensor | None = None
 
     def forward(self, x: Tensor, **_: Any) -> Tensor:
+        """Return the attention's output, [n, tokens, d]."""
         inner = self.inner
         query, key, value = (
             inner.qkv(x).unflatten(2, (3, inner.num_heads, -1)).permute(2, 0, 3, 1, 4)
@@ -37,11 +43,12 @@ class PrefixedAttention(nn.Module):
 
 
 class Prefixed(Backbone):
-    """Override `prefixes`. The features are the transformer's, with those in its first blocks."""
+    """A frozen transformer whose first `blocks` blocks get prefixes. Override `prefixes`."""
 
     known: Tensor
-    """A mask over the tasks: those begun."""
+    """A mask of the tasks begun."""
     current: Tensor
+    """A mask of the current task."""
 
     def __init__(self, vit: Backbone, blocks: int, tasks: int):
         super().__init__()
@@ -58,18 +65,20 @@ class Prefixed(Backbone):
         self.register_buffer("current", torch.zeros(tasks, dtype=torch.bool))
 
     def prefixes(self, queries: Tensor) -> list[Tensor]:
-        """For each block, [n, 2, rows, width]. `queries` are the features without any."""
+        """Return each block's prefix [n, 2, rows, d], given the features without prefixes."""
         raise NotImplementedError
 
     def by_task(self) -> list[tuple[nn.Parameter, int]]:
-        """The parameters that have a slice for each task, and the axis of those."""
+        """Return the parameters that have a slice for each task, each with that axis."""
         return []
 
     def begin_task(self, task: int) -> None:
+        """Mark a task as begun and current."""
         self.known[task] = True
         self.current.fill_(False)[task] = True
 
     def forward(self, x: Tensor, with_queries: bool = False) -> Tensor | tuple[Tensor, Tensor]:
+        """Return features [n, d] with prefixes; and `with_queries`, also those without."""
         with torch.no_grad():
             queries = self.vit(x)
         self.meter.passes += len(x)
@@ -85,14 +94,16 @@ class Prefixed(Backbone):
 
 
 class Prompting(Growing):
-    """Its `extend_model` makes the backbone a `Prefixed` one."""
+    """The base class of methods whose `extend_model` makes the backbone a `Prefixed` one."""
 
     executions = ("eager",)
 
     def moving(self) -> np.ndarray:
+        """Train only the head rows of the current task's classes."""
         return self.segment.classes
 
     def begin_segment(self) -> None:
+        """Begin the backbone's task, and freeze the other tasks' slices of its parameters."""
         super().begin_segment()
         backbone: Any = self.model.backbone
         with torch.no_grad():

@@ -1,4 +1,4 @@
-"""What the hosts declare alike: the protocol of ARC's paper."""
+"""The defaults of the methods on a pretrained backbone: the protocol of ARC's paper."""
 
 from typing import Any
 
@@ -24,11 +24,12 @@ FAMILY = {
 
 
 def host(label: str, **own: Any) -> About:
+    """Return a method's `About`, with these defaults under its `own` declarations."""
     return with_family(label, FAMILY, own)
 
 
 def prompt_host(label: str, defaults: dict[str, Any], tiny: dict[str, Any], **own: Any) -> About:
-    """For prefixes on a frozen transformer, trained as in CODA-Prompt's code."""
+    """Return the `About` of a method that learns prefixes, trained as in CODA-Prompt's code."""
     usual = {
         "augment": True,
         "crop_area": 0.08,

@@ -27,22 +27,29 @@ ABOUT = host(
 
 
 class ReplayHost(LinearHost):
+    """Cross-entropy and distillation, on the task's data and herded exemplars."""
+
     def setup(self) -> None:
+        """Make the teacher, and start with no exemplars."""
         super().setup()
         self.teacher = self.frozen_copy()
         self.exemplars = NOTHING
 
     def memory(self) -> Batch:
+        """Return the exemplars, which the schedule mixes into each task."""
         return self.exemplars
 
     def begin_segment(self) -> None:
+        """Copy the model into the teacher."""
         super().begin_segment()
         self.teacher.load_state_dict(self.model.state_dict())
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Take one step on the batch, which includes exemplars."""
         return self.update(self.loss, batch, self.seen, int(self.segment.classes.argmax()))
 
     def loss(self, batch: Examples, seen: Tensor, old: int) -> Tensor:
+        """Return CE(over `seen`) + distillation of the first `old` logits at temperature 2."""
         logits = self.model(batch.x)
         loss = cross_entropy(logits, batch.y, seen)
         if old == 0:
@@ -52,7 +59,7 @@ class ReplayHost(LinearHost):
         return loss + distillation(logits[:, :old], taught[:, :old], 2)
 
     def end_segment(self) -> None:
-        """Each class keeps the start of its herding order."""
+        """Shrink the old classes' exemplars to their share, and herd the new classes'."""
         share, old, kept = (
             slots_per_class(self.settings, int(self.seen.sum())),
             self.exemplars,

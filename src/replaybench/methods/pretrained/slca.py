@@ -22,6 +22,7 @@ from replaybench.extend import Batch, Examples, Growing, cross_entropy
 
 
 def holds(s: Settings, classes: int) -> float:
+    """Estimate the bytes that the method keeps besides its model."""
     return 4 * classes * 768**2  # a covariance for each class, at ViT-B's width
 
 
@@ -53,8 +54,10 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """SLCA's hyperparameters."""
+
     align_epochs: NonNegativeInt = 5
-    """0 leaves the slow learner alone, without alignment."""
+    """The epochs of classifier alignment. 0 gives the slow learner alone."""
     samples: PositiveInt = 256
     """Features drawn of each class in each of those epochs, and the size of their batches."""
     temperature: float = Field(default=0.1, gt=0)
@@ -63,7 +66,7 @@ class Options(BaseOptions):
 
 
 def gaussian(features: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean of features [n, d], and the Cholesky factor of their covariance plus 1e-4 I."""
+    """Return the mean of features [n, d], and the Cholesky factor of their covariance + 1e-4 I."""
     precise = features.double()
     covariance = torch.cov(precise.T, correction=min(1, len(features) - 1))
     covariance.diagonal().add_(1e-4)
@@ -71,7 +74,7 @@ def gaussian(features: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def normalised(logits: Tensor, task_sizes: list[int], temperature: float) -> Tensor:
-    """Logits [n, classes seen], over the temperature and the mean length of each task's part."""
+    """Divide logits [n, classes seen] by the temperature and their mean norm within tasks."""
     lengths = torch.stack([each.norm(dim=1) for each in logits.split(task_sizes, 1)], 1)
     return logits / (lengths.mean(1, keepdim=True) + 1e-7) / temperature
 
@@ -82,6 +85,7 @@ class SLCA(Growing):
     options: Options
 
     def setup(self) -> None:
+        """Initialise the head as the code does, and start with no Gaussians."""
         head = self.model.head
         nn.init.trunc_normal_(head.weight, std=0.02)
         nn.init.zeros_(head.bias)
@@ -92,6 +96,7 @@ class SLCA(Growing):
         self.task_sizes: list[int] = []
 
     def begin_segment(self) -> None:
+        """Restore the unaligned head; or, at the first task, reset the last LayerNorm."""
         if self.segment.index:
             self.model.head.load_state_dict(self.unaligned.state_dict())
         elif not self.settings.freeze_backbone:
@@ -101,16 +106,20 @@ class SLCA(Growing):
         super().begin_segment()
 
     def moving(self) -> np.ndarray:
+        """Train only the head rows of the current task's classes."""
         return self.segment.classes
 
     def learn(self, batch: Batch) -> Tensor | None:
+        """Set the epoch's learning rate, and take one step."""
         self.scale_rates(0.1 ** sum(self.position.epoch >= n for n in self.options.milestones))
         return self.update(self.loss, batch, self.segment.classes)
 
     def loss(self, batch: Examples, current: Tensor) -> Tensor:
+        """Return the cross-entropy over the `current` task's classes, a mask [K]."""
         return cross_entropy(self.model(batch.x), batch.y, current)
 
     def end_segment(self) -> None:
+        """Keep the unaligned head, store the new classes' Gaussians, and align the head."""
         self.unaligned.load_state_dict(self.model.head.state_dict())
         if self.options.align_epochs:
             self.store_gaussians()
@@ -119,6 +128,7 @@ class SLCA(Growing):
 
     @torch.no_grad()
     def store_gaussians(self) -> None:
+        """Fit a Gaussian to each new class's unaugmented features."""
         self.model.eval()
         with self.autocast():
             features = torch.cat([self.model.features(c.x) for c in self.chunks(self.samples)])
@@ -132,7 +142,7 @@ class SLCA(Growing):
         self.task_sizes.append(len(new))
 
     def draw_features(self) -> Tensor:
-        """[classes seen, samples, d], from the stored Gaussians."""
+        """Draw features [classes seen, samples, d] from the stored Gaussians."""
         tasks = len(self.task_sizes)
         shrinkage = np.repeat(0.9 + 0.1 * np.arange(1, tasks + 1) / tasks, self.task_sizes)
         drawn = []

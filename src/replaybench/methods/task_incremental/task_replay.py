@@ -16,6 +16,7 @@ from replaybench.declare import About, BaseOptions, Settings
 
 
 def work(settings: Settings, samples: float) -> float:
+    """Estimate the run's cost in forward passes."""
     return 6 * samples * min(1, settings.options["task_replay.samples"] / settings.batch_size)
 
 
@@ -43,30 +44,39 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """The learner's hyperparameters."""
+
     samples: PositiveInt = 10
-    """Of each batch, per step."""
+    """The number of each batch's samples that are trained on."""
     decay: float = Field(default=0.875, gt=0, le=1)
-    """Of the learning rate, per task."""
+    """The factor by which the learning rate falls with each task."""
     weight: float = Field(default=0.1, ge=0)
+    """The weight of the replay loss."""
 
 
 class TaskReplay(Method):
+    """Replay in which each sample's softmax is over the classes of its own task."""
+
     options: Options
 
     def setup(self) -> None:
+        """Start the table of each class's task, and an empty queue of replay batches."""
         self.class_tasks = np.full(len(self.seen), -1)
         self.exemplars = self.buffer.contents()
         self.queue: list[list[int]] = []
 
     def begin_segment(self) -> None:
+        """Record the task's classes, clear the momentum, and lower the learning rate."""
         self.class_tasks[self.segment.classes] = self.segment.index
         self.optimizer.state.clear()
         self.scale_rates(self.options.decay**self.segment.index)
 
     def competing(self, labels: np.ndarray) -> np.ndarray:
+        """Return a mask [n, K] of the classes in each label's task."""
         return self.class_tasks[labels, None] == self.class_tasks
 
     def step(self, batch: Batch) -> None:
+        """Train on part of the batch with a replay batch. In the last pass, offer samples too."""
         self.seen[batch.labels] = True
         if self.position.number == 0:
             self.shuffle_exemplars()
@@ -93,6 +103,7 @@ class TaskReplay(Method):
         self.queue = [batches[index] for index in self.rng.permutation(len(batches))]
 
     def thin(self, batch: Batch) -> Batch:
+        """Return the `samples` images to train on: the selector's choice, or a random one."""
         count = self.options.samples
         if len(batch) <= count:
             return batch
@@ -108,11 +119,13 @@ class TaskReplay(Method):
         earlier: Tensor,
         weights: Tensor | None,
     ) -> Tensor:
+        """Return CE(incoming) + weight * CE(replay) / its size, under task masks [n, K]."""
         new, old = self.model.logits_apart(incoming, replay)
         replay_loss = cross_entropy(old, replay.y, earlier, weights) / max(1, len(old))
         return cross_entropy(new, incoming.y, current) + self.options.weight * replay_loss
 
     def nominal_passes(self, samples: int, evaluations: int) -> float:
+        """Return the cost in forward passes: three for each image that is trained on."""
         size = self.settings.batch_size
         return (
             3 * samples / size * (min(size, self.options.samples) + self.settings.replay_batch_size)

@@ -1,1 +1,1 @@
-"""One file per way of ordering samples."""
+"""The built-in scenarios: one file for each way of ordering a stream's samples."""

@@ -22,15 +22,20 @@ KAPPA = {1: 1000.0, 2: 1.6, 3: 0.82, 4: 0.45, 5: 0.23}
 
 
 class Options(BaseOptions):
+    """The rule by which classes overlap, and how much they do."""
+
     level: Annotated[int, OnlyIf(rule="code")] = Field(default=2, ge=1, le=5, title="Blur level")
     rule: Literal["code", "paper"] = "code"
     width: Annotated[float, OnlyIf(rule="paper")] = Field(default=0.25, gt=0)
 
 
 class Blurry(Scenario):
+    """One long segment in which the classes follow each other with overlap."""
+
     options: Options
 
     def arrange(self, classes: list[np.ndarray]) -> Arrangement:
+        """Draw each position's class by the rule, and take that class's next random sample."""
         queues = [list(self.rng.permutation(ids)) for ids in classes]
         sizes = np.array([len(ids) for ids in classes])
         middles = np.cumsum(sizes) - sizes / 2

@@ -17,12 +17,17 @@ ABOUT = About(
 
 
 class Options(BaseOptions):
+    """The number of samples in a chunk."""
+
     size: PositiveInt = 6250
 
 
 class Chunked(Disjoint):
+    """Class-incremental tasks, whose segments are chunks of a fixed size."""
+
     options: Options
 
     def arrange(self, classes: list[np.ndarray]) -> Arrangement:
+        """Order the samples as `Disjoint` does, and end a segment after every `size`."""
         tasks, size = super().arrange(classes), self.options.size
         return replace(tasks, ends=np.append(np.arange(size, len(tasks.ids), size), len(tasks.ids)))

@@ -1,4 +1,4 @@
-"""Tasks of whole classes, one after another, each shuffled once."""
+"""Class-incremental learning: tasks of whole classes, one after another, each shuffled once."""
 
 import numpy as np
 
@@ -9,9 +9,12 @@ ABOUT = About("disjoint tasks", provides=(BOUNDARIES, SEGMENTS, CLASS_TASKS))
 
 
 class Disjoint(Scenario):
+    """Tasks that share no class."""
+
     separate_classes = True
 
     def arrange(self, classes: list[np.ndarray]) -> Arrangement:
+        """Split the classes into tasks, evenly or as the settings say, and shuffle each task."""
         ranks = np.arange(len(classes))
         groups = np.array_split(ranks, self.tasks)  # spare classes go first
         if first := self.settings.first_classes:

@@ -8,4 +8,4 @@ ABOUT = About("domains", provides=(SEGMENTS, DOMAINS), needs_times=True)
 
 
 class Domains(Timed):
-    """An image's time is its domain's number, and there are as many tasks as times."""
+    """Domain-incremental tasks: `Timed`, with each domain's number as its images' time."""

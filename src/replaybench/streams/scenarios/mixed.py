@@ -18,4 +18,6 @@ ABOUT = About(
 
 
 class Mixed(Disjoint):
-    pass
+    """A single task that has every class."""
+
+    pass  # noqa: PIE790 (removing it would change the plugin's code hash)

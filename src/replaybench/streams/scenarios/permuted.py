@@ -15,5 +15,8 @@ ABOUT = About(
 
 
 class Permuted(Timed):
+    """The tasks of Permuted MNIST, for any dataset."""
+
     def pixel_sources(self, side: int) -> np.ndarray:
+        """Draw the next task's permutation of the pixels, [side * side]."""
         return self.rng.permutation(side**2)

@@ -16,7 +16,9 @@ ABOUT = About(
 
 
 class Rotated(Timed):
+    """The tasks of Rotated MNIST, for any dataset."""
+
     def pixel_sources(self, side: int) -> np.ndarray:
-        """By the nearest pixel, as torchvision turns an image by default."""
+        """Draw an angle, and return each pixel's nearest source, or -1 outside the image."""
         places = Image.fromarray(np.arange(side**2, dtype=np.int32).reshape(side, side))
         return np.asarray(places.rotate(self.rng.uniform(0, 180), fillcolor=-1)).ravel()

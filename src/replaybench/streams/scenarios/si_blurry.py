@@ -16,6 +16,8 @@ MOST_DRAWS = 1000
 
 
 class Options(BaseOptions):
+    """Si-Blurry's disjoint class ratio and blurry sample ratio."""
+
     disjoint: int = Field(default=50, ge=0, le=100)
     """The per cent of classes that keep to their task."""
     blurred: int = Field(default=10, ge=0, le=100)
@@ -23,14 +25,20 @@ class Options(BaseOptions):
 
 
 class SiBlurry(Scenario):
+    """Tasks of random sizes that share some of their classes."""
+
     def arrange(self, classes: list[np.ndarray]) -> list[np.ndarray]:
+        """Draw the tasks' samples, again and again until no task is empty."""
         for _ in range(MOST_DRAWS):
             if all(map(len, tasks := self.draw(classes))):
                 return tasks
         raise ReplaybenchError(f"{len(classes)} classes leave some task empty. Use fewer 'tasks'.")
 
     def draw(self, classes: list[np.ndarray]) -> list[np.ndarray]:
-        """A task that is home to no class may still be dealt images."""
+        """Give each class a home task, then deal a share of the blurry classes' images anew.
+
+        A task that is home to no class may still be dealt images.
+        """
         kept = len(classes) * self.options.disjoint // 100 // self.tasks * self.tasks
         sizes = np.stack([self.shares(kept), self.shares(len(classes) - kept)], 1)
         ends, none = sizes.cumsum().tolist(), classes[0][:0]
@@ -46,6 +54,6 @@ class SiBlurry(Scenario):
         ]
 
     def shares(self, total: int) -> np.ndarray:
-        """Each task's, between cuts at random places."""
+        """Split `total` among the tasks, by cuts at random places."""
         cuts = np.sort(self.rng.integers(total or 1, size=self.tasks - 1))
         return np.diff(cuts, prepend=0, append=total)

@@ -14,7 +14,10 @@ ABOUT = About("tasks in order of time", provides=(SEGMENTS,), needs_times=True)
 
 
 class Timed(Scenario):
+    """Tasks that are consecutive spans of time."""
+
     def arrange(self, classes: list[np.ndarray]) -> Arrangement:
+        """Sort the samples by time, cut them into tasks, and shuffle each task."""
         assert self.times is not None
         ids = np.concatenate(classes)
         if len(ids) < self.tasks:
@@ -35,6 +38,7 @@ class Timed(Scenario):
         )
 
     def _cut(self, order: np.ndarray, times: np.ndarray) -> list[np.ndarray]:
+        """Cut sorted samples into tasks: one for each time if that fits, else of equal sizes."""
         starts = np.unique(times, return_index=True)[1]
         if len(starts) == self.tasks:
             return np.split(order, starts[1:])
