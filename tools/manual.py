@@ -11,10 +11,10 @@ from replaybench.config import metrics
 from replaybench.config.resolve import resolve
 from replaybench.config.setting_sources import as_yaml
 from replaybench.plugins import registry
-from replaybench.report.for_papers import bibliography
+from replaybench.report.references import bibliography
+from replaybench.report.stats.scoreboard import SCOREBOARD_COLUMNS
 from replaybench.report.stats.statistics import equivalent, estimate
-from replaybench.report.stats.verdicts import WORDS, disfavour, word
-from replaybench.report.summary import SCOREBOARD_COLUMNS
+from replaybench.report.stats.verdicts import JUDGED, outcome, severity
 from replaybench.settings import TOPICS
 from replaybench.settings.datasets import DATASETS
 
@@ -86,7 +86,8 @@ def perfect_score():
     cells = [
         row
         for row in reported("verdicts")
-        if (row["table"], row["metric"]) == ("ER-ACE Table 1", "final_acc") and word(row) in WORDS
+        if (row["table"], row["metric"]) == ("ER-ACE Table 1", "final_acc")
+        and outcome(row) in JUDGED
     ]
     rng = np.random.default_rng(0)
 
@@ -97,7 +98,7 @@ def perfect_score():
         return equivalent(estimate(ours), estimate(theirs))
 
     three, ten = (np.mean([reproduced(cell, seeds) for cell in cells * 200]) for seeds in (3, 10))
-    found = [word(cell) for cell in cells].count("reproduced")
+    found = [outcome(cell) for cell in cells].count("reproduced")
     return (
         f"By simulation, a perfect reimplementation would be called `reproduced` in {three:.0%} of "
         f"the final accuracies\nof ER-ACE's Table 1 with three seeds, and in {ten:.0%} with ten. "
@@ -115,18 +116,18 @@ def methods():
     of_selectors = {row["run_id"] for row in results if row["selector"] != "reservoir"}
     cells, outcomes = {}, {}
     for row in reported("verdicts"):
-        if word(row) in WORDS and metrics.kind_of(row["metric"]) != "cost":
+        if outcome(row) in JUDGED and metrics.kind_of(row["metric"]) != "cost":
             cells.setdefault(row["run_ids"].split()[0], []).append(row)
     for first, judged in cells.items():
         if first not in of_selectors or runs[first] != "der_pp":  # that verdict is the selector's
-            outcomes.setdefault(runs[first], []).append(word(max(judged, key=disfavour)))
+            outcomes.setdefault(runs[first], []).append(outcome(max(judged, key=severity)))
     rows = []
-    for name, part in registry.every("method").items():
+    for name, plugin in registry.every("method").items():
         own = outcomes.get(name, [])
-        evidence = ", ".join(f"{own.count(each)} {each}" for each in WORDS if each in own)
+        evidence = ", ".join(f"{own.count(each)} {each}" for each in JUDGED if each in own)
         evidence = evidence or ("small study" if name in runs.values() else "none")
-        family = part.path.parent.name
-        rows.append((family, f"`{name}`", paper(name), *needs_and_cost(part), evidence))
+        family = plugin.path.parent.name
+        rows.append((family, f"`{name}`", paper(name), *needs_and_cost(plugin), evidence))
     rows.sort(key=lambda row: list(FAMILIES).index(row[0]))
     head = "Family", "`method`", "Paper", "Needs", "Passes", "Evidence"
     return table(head, [(FAMILIES[family], *rest) for family, *rest in rows])
@@ -142,8 +143,8 @@ def paper(name):
     return ""
 
 
-def needs_and_cost(part):
-    about, s = part.about, resolve({"method": part.name}, DATASETS["cifar100"])
+def needs_and_cost(plugin):
+    about, s = plugin.about, resolve({"method": plugin.name}, DATASETS["cifar100"])
     needs = {
         "a buffer": s.buffer,
         "task boundaries": about.needs_tasks,

@@ -8,9 +8,9 @@ from scipy import stats
 
 from replaybench.report.stats import statistics as ours
 from replaybench.report.stats.results import gather
+from replaybench.report.stats.scoreboard import scoreboard
 from replaybench.report.stats.statistics import Estimate
-from replaybench.report.stats.verdicts import word
-from replaybench.report.summary import scoreboard
+from replaybench.report.stats.verdicts import outcome
 
 TRIALS = 1500
 KINDS = {  # what a paper prints of its runs
@@ -56,7 +56,7 @@ def test_a_doubtful_spread_is_judged_both_ways_and_the_less_favourable_counts(tm
     report = Report(tmp_path).file()
     report.file(more=lambda s: {"anytime_acc": [47.0, 47.2, 47.4][s.seed]}).build()
     (row,) = report.rows("verdicts", method="ER", metric="anytime_acc")
-    assert word(row) == "higher" and "less favourable" in row["note"]
+    assert outcome(row) == "higher" and "less favourable" in row["note"]
 
 
 def test_a_table_is_judged_as_a_whole_and_a_cell_is_counted_once(tmp_path):

@@ -109,7 +109,7 @@ def test_a_colour_stays_when_methods_are_added_and_alike_ones_differ_in_line(tmp
     for methods in ["v3", "v5"], ["er", "mir", *variants]:
         report = Report(tmp_path, variants=variants, grid={"method": methods}, seeds=1, **PLAIN)
         canvas.set_style(report.plan.studies[0].cells)
-        looks.append(dict(canvas._looks))
+        looks.append(dict(canvas._styles))
     assert all(looks[1][name].colour == look.colour for name, look in looks[0].items())
     assert len({look[:2] for look in looks[1].values()}) == 10
 

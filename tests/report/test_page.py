@@ -19,7 +19,7 @@ from replaybench.report import stages
 from replaybench.report.contents import contents
 from replaybench.report.site.markdown import escaped
 from replaybench.report.site.pages import pages
-from replaybench.report.tables.layout import text
+from replaybench.report.tables.text import text
 from replaybench.util.files import write_bytes
 from replaybench.util.yamlfile import parse_yaml
 

@@ -9,7 +9,7 @@ from support import compile_tables
 from replaybench.errors import ReplaybenchError
 from replaybench.report import stages
 from replaybench.report.figures import canvas
-from replaybench.report.tables import layout
+from replaybench.report.tables import text as markup
 
 MEANS = "method,value,sd,runs,source\nNew & 100%,61.5,2.0,4,A\nER,30.0,2.0,4,A\n"
 
@@ -88,8 +88,8 @@ def test_a_cost_is_judged_to_its_last_printed_digit(tmp_path, quoted, verdict):
     ],
 )
 def test_the_page_sets_a_formula_rightly_or_shows_it_as_written(monkeypatch, formula, shown):
-    monkeypatch.setattr(layout, "_maths", [formula])
-    assert layout.text(formula).html == shown
+    monkeypatch.setattr(markup, "_maths", [formula])
+    assert markup.text(formula).html == shown
 
 
 def test_figures_set_mathematics_when_theirs_is_the_only_stage(tmp_path, monkeypatch):
@@ -97,7 +97,7 @@ def test_figures_set_mathematics_when_theirs_is_the_only_stage(tmp_path, monkeyp
     study = {"grid": {"method": ["a"]}, "claims": [], "published": []}
     report = Report(tmp_path, variants=variants, figures=[{"kind": "anytime"}], **study).file()
     legends = []
-    monkeypatch.setattr(layout, "_maths", [])
+    monkeypatch.setattr(markup, "_maths", [])
     monkeypatch.setattr(canvas.sns, "despine", lambda figure: legends.extend(figure.legends))
     stages.draw_figures(report.records(), report.folder)
     assert [words.get_parse_math() for words in legends[0].texts] == [True]

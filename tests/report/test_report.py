@@ -26,8 +26,8 @@ from replaybench.report.figures import analyses, canvas
 from replaybench.report.figures.summaries import on_frontier
 from replaybench.report.stats.published import matches
 from replaybench.report.stats.results import gather
-from replaybench.report.summary import scoreboard
-from replaybench.report.tables import layout as sheets
+from replaybench.report.stats.scoreboard import scoreboard
+from replaybench.report.tables.text import escape
 from replaybench.util.files import write_json
 
 
@@ -167,7 +167,7 @@ def test_a_method_scored_only_at_the_end_is_tuned_by_that_score(tmp_path):
 @needs_tex
 def test_any_name_stays_text_in_latex(tmp_path):
     name = r"50% a_b & #1 {x} $y ~ ^ \end é 鳥"
-    assert sheets.escape("a_b 5% é 鳥") == r"a\_b 5\% é \ifdefined\Umathcode{鳥}\else{U+9CE5}\fi{}"
+    assert escape("a_b 5% é 鳥") == r"a\_b 5\% é \ifdefined\Umathcode{鳥}\else{U+9CE5}\fi{}"
     compile_tables(
         Report(tmp_path, title=name, overrides={"er": {"label": "[a] & b"}}).file().build().folder
     )
@@ -291,8 +291,8 @@ def test_a_corroborated_figure_is_judged_and_marked_and_absent_data_is_not_run(t
 
 def test_a_spectrum_is_labelled_in_plain_numbers(tmp_path):
     record = {"probes": {"perturbation": {"tasks": [{"spectrum": [1, 0.1, 0.01]}]}}}
-    study, result = SimpleNamespace(varying=lambda _: []), SimpleNamespace(records=[record])
-    figure = analyses.spectrum(study, [result], None)
+    (study,) = gather(Report(tmp_path).file(**record).records())
+    figure = analyses.spectrum(study, study.results[:1], None)
     canvas.save(figure, tmp_path / "figure")
     labels = {label.get_text() for label in figure.axes[0].get_yticklabels(which="both")}
     assert {"1", "0.1", "0.01"} <= labels and "$" not in "".join(labels)
@@ -353,7 +353,7 @@ def test_a_long_warning_fits_and_an_underscore_hides_no_label(tmp_path):
 
 
 def test_greek_and_signs_are_set_as_maths():
-    assert sheets.escape("λ=0.1 ±") == r"$\lambda$=0.1 $\pm$"
+    assert escape("λ=0.1 ±") == r"$\lambda$=0.1 $\pm$"
 
 
 @pytest.mark.parametrize(("scatter", "equivalence"), [(0.1, "reproduced"), (3, "not shown")])

@@ -49,6 +49,8 @@ class Figure(BaseOptions):
     x: str = "buffer"
     metrics: list[Metric] = ["final_acc"]
     where: Given = {}
+    caption: str = ""
+    """Shown below it on the web page and in report.pdf. The figure's own file has no title."""
     width: Literal["column", "text"] | Inches | None = None
     """By default, a figure of one panel is a column wide, and any other as wide as the text."""
     height: Inches | None = None

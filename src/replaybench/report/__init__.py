@@ -1,1 +1,1 @@
-"""Statistics, verdicts, tables and figures, made from records alone. No torch."""
+"""Make statistics, tables, figures and web pages from runs' records, without importing torch."""

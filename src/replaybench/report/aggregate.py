@@ -1,4 +1,7 @@
-"""The report's data files."""
+"""Write the report's data files: CSV files of runs, cells, claims and verdicts, and metrics.json.
+
+docs/formats.md describes their columns.
+"""
 
 import csv
 import io
@@ -9,39 +12,38 @@ from statistics import fmean
 from typing import Any
 
 from replaybench.config import metrics
-from replaybench.config.setting_sources import as_yaml
-from replaybench.plan.grid import Cell
 from replaybench.plan.records import Records
 from replaybench.plugins import registry
 from replaybench.report.stats.agreement import AGREEMENT_COLUMNS, agreement
 from replaybench.report.stats.claims import CLAIM_COLUMNS, claims
-from replaybench.report.stats.results import Row, StudyResults, metric_of
+from replaybench.report.stats.record_metrics import metric_of, thinned
+from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.sampling import has_collapsed
+from replaybench.report.stats.scoreboard import SCOREBOARD_COLUMNS, scoreboard
+from replaybench.report.stats.tuning import TUNING_COLUMNS, tuning
 from replaybench.report.stats.verdicts import VERDICT_COLUMNS, verdicts
-from replaybench.report.summary import SCOREBOARD_COLUMNS, scoreboard
-from replaybench.report.wording import describe
 from replaybench.util.files import escape_formula, write_bytes
 
-HEADLINE = ("final_acc", "anytime_acc", "forgetting")
+HEADLINE = "final_acc", "anytime_acc", "forgetting"
+"""The built-in metrics in metrics.json."""
 CELL_COLUMNS = (
     "study method cell metric mean se runs planned older_code run_ids diverged failed collapsed"
 ).split()
-CURVE_COLUMNS, CURVE_POINTS = ("study", "cell", "step", "acc"), 50
-TUNING_COLUMNS = (
-    "study method cell settings_tried choice validation_acc winner run_ids validation_labels "
-    "grid at_edge"
-).split()
+CURVE_COLUMNS = "study", "cell", "step", "acc"
+CURVE_POINTS = 50
 
 
-def aggregate(records: Records, studies: list[StudyResults], folder: Path) -> None:
+def write_data(records: Records, folder: Path) -> None:
+    """Write a suite's data files into `folder`."""
+    studies = gather(records)
     _write(folder / "cells.csv", (row for s in studies for row in cell_rows(s)), CELL_COLUMNS)
     _write(folder / "claims.csv", (row for s in studies for row in claims(s)), CLAIM_COLUMNS)
-    judged = [row for study in studies for row in verdicts(records, study)]
+    _write(folder / "curves.csv", (row for s in studies for row in _curves(s)), CURVE_COLUMNS)
+    judged = [row for study in studies for row in verdicts(study)]
     _write(folder / "verdicts.csv", judged, VERDICT_COLUMNS)
     if tables := agreement(judged):
         _write(folder / "agreement.csv", tables, AGREEMENT_COLUMNS)
-    _write(folder / "curves.csv", (row for s in studies for row in _curves(s)), CURVE_COLUMNS)
-    if searches := [row for study in studies for row in tuning(records, study)]:
+    if searches := [row for study in studies for row in tuning(study)]:
         _write(folder / "tuning.csv", searches, TUNING_COLUMNS)
     if board := scoreboard(records, studies):
         _write(folder / "scoreboard.csv", board, list(SCOREBOARD_COLUMNS))
@@ -49,38 +51,40 @@ def aggregate(records: Records, studies: list[StudyResults], folder: Path) -> No
     write_bytes(folder / "metrics.json", json.dumps(means, indent=1).encode() + b"\n")
     runs = [row for study in studies for row in _runs(study)]
     columns = dict.fromkeys(["study", "run_id", *(key for row in runs for key in row)])
-    _write(folder / "results.csv", runs, sorted(columns, key=lambda key: "." in key))
+    options_last = sorted(columns, key=lambda key: "." in key)
+    _write(folder / "results.csv", runs, options_last)
 
 
 def _write(file: Path, rows: Iterable[Row], columns: Sequence[str]) -> None:
     text = io.StringIO()
     writer = csv.DictWriter(text, columns, lineterminator="\n")
     writer.writeheader()
-    writer.writerows({key: _short(value) for key, value in row.items()} for row in rows)
+    writer.writerows({key: _for_csv(value) for key, value in row.items()} for row in rows)
     write_bytes(file, text.getvalue().encode())
 
 
-def _short(value: Any) -> Any:
-    """Twelve digits, so that a rebuild elsewhere gives the same file."""
+def _for_csv(value: Any) -> Any:
+    """Escape text, and round floats to twelve digits, so that any machine writes the same file."""
     if isinstance(value, str):
         return escape_formula(value)
     return float(f"{value:.12g}") if isinstance(value, float) else value
 
 
 def _runs(study: StudyResults) -> Iterable[Row]:
+    """Return a row of results.csv for each of a study's finished runs."""
+    of_probes = [name for probe in registry.every("probe").values() for name in probe.about.metrics]
     rows = {}
     for result in study.results:
         for run, record in result.finished:
             made = record["provenance"]
             scalars = {k: v for k, v in record.items() if not isinstance(v, dict | list)}
-            scalars = {k: v for k, v in scalars.items() if k not in ("format", "checksum")}
             rows[run.run_id] = {
                 "study": study.plan.name,
                 "run_id": run.run_id,
                 "variant": result.cell.variant,
                 **run.settings.flat(),
-                **scalars,
-                **{key: metric_of(record, key) for key in ("drift_task2", "probe_acc")},
+                **{k: v for k, v in scalars.items() if k not in ("format", "checksum")},
+                **{name: metric_of(record, name) for name in of_probes},
                 **record.get("measures", {}),
                 "parent_run_id": made.get("parent", {}).get("run_id"),
                 "older_code": result.older_code,
@@ -94,7 +98,7 @@ def _runs(study: StudyResults) -> Iterable[Row]:
 
 
 def cell_rows(study: StudyResults) -> Iterator[Row]:
-    axes = study.varying(study.results, but=["method"])
+    """Yield a row of cells.csv for each cell and metric. A cell with no result has one row."""
     for result in study.results:
         for metric in metrics.every():
             value = result.estimate(metric)
@@ -102,7 +106,7 @@ def cell_rows(study: StudyResults) -> Iterator[Row]:
                 yield {
                     "study": study.plan.name,
                     "method": result.cell.variant,
-                    "cell": describe({key: result.cell.value(key) for key in axes}),
+                    "cell": study.condition_of(result),
                     "metric": metric,
                     "mean": value and value.mean,
                     "se": value and value.se,
@@ -117,67 +121,26 @@ def cell_rows(study: StudyResults) -> Iterator[Row]:
 
 
 def _curves(study: StudyResults) -> Iterator[Row]:
-    """Each cell's mean over seeds, thinned, for `dvc plots`. Task ends are kept."""
-    axes = study.varying(study.results, but=["method"])
+    """Yield some points of each cell's accuracy curve, as the mean over seeds, for `dvc plots`."""
     for result in (result for result in study.results if result.counted):
         curves = [record["curve"] for record in result.records]
-        at = describe({key: result.cell.value(key) for key in axes})
-        count = min(len(curve["step"]) for curve in curves)
-        points = {*range(0, count, -(-count // CURVE_POINTS)), *curves[0]["task_end"]}
-        for point in sorted(point for point in points if point < count):
+        name = ", ".join(filter(None, (result.cell.label, study.condition_of(result))))
+        length = min(len(curve["step"]) for curve in curves)
+        for point in thinned(length, curves[0]["task_end"], CURVE_POINTS):
             yield {
                 "study": study.plan.name,
-                "cell": ", ".join(filter(None, (result.cell.label, at))),
+                "cell": name,
                 "step": round(fmean(curve["step"][point] for curve in curves)),
                 "acc": round(fmean(curve["acc"][point] for curve in curves), 2),
             }
 
 
 def _headline(study: StudyResults) -> dict[str, Any]:
-    axes = study.varying(study.results, but=["method"])
+    """Return the means of the main metrics and of the user's, by cell."""
     cells = {}
     for result in study.results:
-        name = ",".join([result.cell.variant, *(f"{key}={result.cell.value(key)}" for key in axes)])
-        found = {
-            metric: result.estimate(metric) for metric in (*HEADLINE, *registry.every("metric"))
-        }
-        cells[name] = {metric: round(value.mean, 2) for metric, value in found.items() if value}
+        settings = [f"{key}={value}" for key, value in result.at(study.conditions).items()]
+        found = {name: result.estimate(name) for name in (*HEADLINE, *registry.every("metric"))}
+        means = {name: round(value.mean, 2) for name, value in found.items() if value}
+        cells[",".join([result.cell.variant, *settings])] = means
     return cells
-
-
-def tuning(records: Records, study: StudyResults) -> Iterator[Row]:
-    """A row per candidate. A method that the search left alone has one, with no score."""
-    if not study.plan.study.search:
-        return
-    axes = study.varying(study.results, but=["method"])
-    for place, cell in enumerate(study.plan.cells):
-        if not (outcome := records.search(study.plan, place)):
-            continue
-        grid = {key: _values_tried(cell, key) for key in cell.searched}
-        for index, tried in enumerate(outcome["candidates"] or [{}] * len(cell.candidates)):
-            yield {
-                "study": study.plan.name,
-                "method": cell.label,
-                "cell": describe({key: cell.value(key) for key in axes}),
-                "settings_tried": len(cell.candidates),
-                "choice": describe(tried.get("choice", {})),
-                "validation_acc": tried.get("validation_acc"),
-                "validation_labels": tried.get("validation_labels"),
-                "winner": index == (outcome["winner"] or 0),
-                "run_ids": " ".join(tried.get("run_ids", ())),
-                "grid": "; ".join(f"{key} {', '.join(map(as_yaml, grid[key]))}" for key in grid),
-                "at_edge": " ".join(_at_edge(tried.get("choice", {}), grid)),
-            }
-
-
-def _values_tried(cell: Cell, key: str) -> list[Any]:
-    values = (each.choice[key] for each in cell.candidates if key in each.choice)
-    return list({repr(value): value for value in values}.values())
-
-
-def _at_edge(choice: dict[str, Any], grid: dict[str, list[Any]]) -> Iterator[str]:
-    """The numbers whose best value may lie beyond those tried."""
-    for key, values in grid.items():
-        if all(type(value) in (int, float) for value in values):
-            if choice.get(key) in (min(values), max(values)):
-                yield key

@@ -1,4 +1,4 @@
-"""What a finished run has left, as tables: for notebooks, and for the user's own metrics."""
+"""Read a finished run's outputs as pandas tables, for notebooks and for the user's own metrics."""
 
 from __future__ import annotations
 
@@ -20,17 +20,20 @@ if TYPE_CHECKING:
 
 
 class NotKeptError(ReplaybenchError):
-    """The record is here, but not the large files that Git does not keep."""
+    """A run's record is here, but the large files that Git does not keep are missing."""
 
 
 @dataclass(frozen=True)
 class FinishedRun:
+    """A finished run: its `record` of results, and the `folder` of its weights and predictions."""
+
     project: Project
     record: dict[str, Any]
     folder: Path
 
     @classmethod
     def at(cls, project: Project, file: Path, record: dict[str, Any] | None = None) -> FinishedRun:
+        """Open the run whose record is `file`. Pass `record` if that has already been read."""
         folder = file.parent if file.name == RESULT else project.runs / file.stem
         return cls(project, record or read_record(file), folder)
 
@@ -38,12 +41,9 @@ class FinishedRun:
     def _arrays(self) -> dict[str, np.ndarray]:
         import numpy as np
 
-        file, beside = self.folder / PREDICTIONS, self.folder / RESULT
-        same = (
-            beside.exists()
-            and read_record(beside)["weights_sha256"] == self.record["weights_sha256"]
-        )
-        if not (same and file.exists()):
+        file, local = self.folder / PREDICTIONS, self.folder / RESULT
+        weights = read_record(local)["weights_sha256"] if local.exists() else None
+        if not file.exists() or weights != self.record["weights_sha256"]:
             raise NotKeptError(
                 f"the predictions of run {self.record['run_id']} are not here. Fetch them with "
                 "'dvc pull', or train it again: replaybench.run(**record['settings'], again=True)"
@@ -62,7 +62,7 @@ class FinishedRun:
 
     @property
     def probabilities(self) -> pd.DataFrame:
-        """The same rows, with a column for each label. They are kept to about three digits."""
+        """A row for each held-out image and a column for each label, to about three digits."""
         import numpy as np
         import pandas as pd
 
@@ -71,7 +71,7 @@ class FinishedRun:
 
     @property
     def buffer(self) -> pd.DataFrame:
-        """A row for each image that it held at the end: `image`, `label` and `true_label`."""
+        """A row for each image in the final buffer: `image`, `label` and `true_label`."""
         import pandas as pd
 
         columns = "image", "label", "true_label"
@@ -79,13 +79,12 @@ class FinishedRun:
 
     @property
     def log(self) -> pd.DataFrame:
-        """`step`, `loss`, and a column for each quantity that the method logged."""
+        """The training log: `step`, `loss`, and a column for each quantity that was logged."""
         import pandas as pd
 
         loss = self.record.get("loss_curve", {"step": [], "loss": []})
-        curves = {"loss": {"step": loss["step"], "value": loss["loss"]}} | self.record.get(
-            "log", {}
-        )
+        curves = {"loss": {"step": loss["step"], "value": loss["loss"]}}
+        curves |= self.record.get("log", {})
         series = {
             name: pd.Series(each["value"], each["step"], float).groupby(level=0).mean()
             for name, each in curves.items()
@@ -94,18 +93,19 @@ class FinishedRun:
 
     @property
     def class_names(self) -> list[str]:
-        """By label: from the record or the dataset cache, and else the labels themselves."""
+        """The name of each label, from the record or the dataset cache, or else its number."""
         try:
             return list(self.record.get("class_names") or self.store.class_names)
         except NotKeptError:
-            return [str(label) for label in range(self._arrays["classes"].max() + 1)]
+            last = max(label for task in self.record["task_classes"] for label in task)
+            return [str(label) for label in range(last + 1)]
 
     @property
     def store(self) -> DatasetCache:
-        """The dataset, whose rows the column `image` counts."""
+        """The dataset cache, whose rows the column `image` indexes."""
         from replaybench.data.cache import DatasetCache
 
         fingerprint = self.record["provenance"]["data"]["fingerprint"]
         if not (found := sorted(self.project.store("").glob(f"*-{fingerprint}"))):
-            raise NotKeptError(f"the store of run {self.record['run_id']} is not here.")
+            raise NotKeptError(f"the dataset cache of run {self.record['run_id']} is not here.")
         return DatasetCache(found[0])

@@ -1,27 +1,19 @@
-"""The protocol in sentences, for a table's note and for a paper's paragraph alike."""
+"""Describe a study's experimental protocol in English, for a table's note or a paper's text."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any
 
 from replaybench.plugins import registry
-from replaybench.report.stats.results import Result, StudyResults, group
+from replaybench.report import wording
+from replaybench.report.stats.results import Result, StudyResults, group, without_ceilings
 from replaybench.report.stats.treatment import compared, differences, varying_within
-from replaybench.report.wording import (
-    capital,
-    first_task_stages,
-    in_prose,
-    listed,
-    noun,
-    span,
-    spell,
-)
+from replaybench.report.wording import capital, in_prose, listed, noun, spell
 from replaybench.settings import DEFAULTS, Settings, affecting
 from replaybench.settings.sizes import CACHED, FLATTEN
 
-ALWAYS_SAID = "dataset", "seed", "tasks", "scenario"
-ALSO_PROTOCOL = "augment", "epochs", "max_steps", "budget_steps", "compute", "predict_over"
-CHUNK = "chunked.size"  # said even at its default, since it explains the scenario
+ALWAYS_STATED = "dataset", "seed", "tasks", "scenario"
+CHUNK = "chunked.size"  # stated even at its default, since it explains the scenario
 PHRASES = {
     "train_per_class": "only {} training images of each class",
     "test_per_class": "only {} test images of each class",
@@ -43,125 +35,124 @@ PHRASES = {
     CHUNK: "a buffer that is chosen anew after every {} images",
 }
 """Any other setting of the stream is named as it is, so that none can be left out."""
-KEYS = {*affecting("stream"), *ALSO_PROTOCOL, *PHRASES}
+KEYS = {*affecting("stream"), "augment", "predict_over", *PHRASES}
 """The settings that make up a protocol."""
-MOST_NAMED = 3
+MOST_METHODS_NAMED = 3
 PREDICTED = {"seen": "the classes seen so far", "task": "the classes of the image's own task"}
 
 
-def data(results: Sequence[Result], shown: Sequence[str] = ()) -> str:
-    """What was trained on, with every departure from the usual protocol. `shown` are the axes
-    that a table spells out."""
+def paragraph(study: StudyResults) -> str:
+    """Return the protocol as a paragraph for a paper. Where cells differ, it gives every value."""
+    results = without_ceilings(study.results) or study.results
     cells = [result.settings for result in results]
-    words = (
-        f"{listed((spell('dataset', s.dataset) for s in cells), 'or')} at "
-        f"{listed((s.image_size for s in cells), 'or')} px, in "
-        f"{listed((s.tasks for s in cells), 'or')} tasks"
+    sentences = [
+        f"We use {_data(results)}.",
+        f"The backbone is {_backbones(results)}.",
+        _first_task(results),
+        _training(cells),
+    ]
+    if sizes := _buffer_sizes(results):
+        sentences.append(f"The buffer holds {sizes} samples in all.")
+    sentences += [_search(study, results), *_treatment(study)]
+    if any(s.anytime == "sampled" and not registry.method_of(s).about.final_only for s in cells):
+        sentences.append("Between task ends, accuracy is estimated on samples of the test set.")
+    seeds = wording.span([len(result.counted) for result in results if result.counted] or [0])
+    sentences.append(
+        f"Results are on the {_values(cells, 'split')} split, over {seeds} "
+        f"{'seed' if seeds == '1' else 'seeds'}."
     )
-    words += f" ({listed(map(scenario, cells), 'or')})"
-    unusual = list(departures(results, shown))
-    return f"{words}, with {listed(unusual)}" if unusual else words
-
-
-def scenario(s: Settings) -> str:
-    """Such as "class-incremental"."""
-    if s.scenario != DEFAULTS["scenario"]:
-        return spell("scenario", s.scenario)
-    return "task-incremental" if s.predict_over == "task" else "class-incremental"
-
-
-def departures(results: Sequence[Result], shown: Sequence[str]) -> Iterator[str]:
-    """A phrase for each departure from the usual protocol, other than those `shown`."""
-    cells = [result.settings for result in results]
-    flats = [s.flat() for s in cells]
-    keys = [key for key in DEFAULTS if key in KEYS]
-    keys += {k: None for s in cells for k in s.options if k.startswith(f"{s.scenario}.")}
-    for key in (key for key in keys if key not in (*ALWAYS_SAID, *shown)):
-        usual = DEFAULTS[key] if key in DEFAULTS else registry.option_fields()[key].default
-        usual = None if key == CHUNK else usual
-        departs = [flat.get(key, usual) != usual for flat in flats]
-        if any(departs):
-            yield _phrase(key, list(compress(flats, departs))) + _whose(results, departs)
-
-
-def _whose(results: Sequence[Result], chosen: list[bool]) -> str:
-    """Nothing if all are chosen, and their methods if those say which are."""
-    if all(chosen):
-        return ""
-    labels = [in_prose(result.cell.label) for result in results]
-    own = list(compress(labels, chosen))
-    whole = sum(label in own for label in labels) == len(own)
-    return f" (for {listed(own)})" if whole and len(set(own)) <= MOST_NAMED else " in some rows"
-
-
-def _phrase(key: str, flats: list[dict[str, Any]]) -> str:
-    if key == "augment":
-        kinds = (spell("augmentation", flat["augmentation"]) for flat in flats)
-        return f"augmentation ({listed(kinds, 'or')})"
-    if key == "predict_over":
-        return f"predictions among {listed((PREDICTED[flat[key]] for flat in flats), 'or')}"
-    if key == "class_order" and all(isinstance(flat[key], int) for flat in flats):
-        return f"the class order that the seed {listed((flat[key] for flat in flats), 'or')} draws"
-    if key == "epochs" and all(_of_first_task(flat, "epochs") for flat in flats):
-        return f"{listed((flat[key] for flat in flats), 'or')} passes over each later task"
-    named = "dataset" if key == "pretrain_dataset" else key
-    values = listed((spell(named, flat[key]) for flat in flats), "or")
-    return PHRASES[key].format(values) if key in PHRASES else f"a {noun(key)} of {values}"
-
-
-def network(results: Sequence[Result]) -> str:
-    return f"The backbone is {_networks(results)}."
-
-
-def _networks(results: Sequence[Result]) -> str:
-    return listed((backbone(result.settings) for result in results), "or")
+    which = "all" if _share_streams(study, results) else "not all"
+    sentences.append(f"For each seed, {which} methods see the same stream.")
+    return " ".join(filter(None, sentences)).replace(" in some rows", " in some cases")
 
 
 def in_brief(results: Sequence[Result], shown: Sequence[str]) -> str:
-    """The data, backbone and buffer in one line, for a note. `shown` are the table's axes."""
-    rivals = [result for result in results if not result.cell.is_ceiling] or results
-    pieces = [data(rivals, shown)]
-    if "backbone" not in shown and (names := _networks(results)) != "none":
+    """Return the data, backbone and buffer in one line, leaving out the settings `shown`."""
+    pieces = [_data(without_ceilings(results) or results, shown)]
+    if "backbone" not in shown and (names := _backbones(results)) != "none":
         pieces.append(names)
     if "buffer" not in shown and (sizes := _buffer_sizes(results)):
         pieces.append(f"a buffer of {sizes} samples")
     return "; ".join(pieces) + "."
 
 
-def backbone(s: Settings) -> str:
-    """The network in words, or "none"."""
-    if s.backbone == FLATTEN or (s.backbone, s.encoder) == (CACHED, "pixels"):
+def scenario(settings: Settings) -> str:
+    """Return the field's name for a run's scenario, such as "class-incremental"."""
+    if settings.scenario != DEFAULTS["scenario"]:
+        return spell("scenario", settings.scenario)
+    return "task-incremental" if settings.predict_over == "task" else "class-incremental"
+
+
+def backbone(settings: Settings) -> str:
+    """Return a run's network in words, or "none"."""
+    if settings.backbone == FLATTEN or (settings.backbone, settings.encoder) == (CACHED, "pixels"):
         return "none"
-    if s.backbone == CACHED:
-        side = f" at {s.encoder_size} px" if s.encoder_size else ""
-        return f"{spell('encoder', s.encoder)}{side}, frozen"
-    name = spell("backbone", s.backbone) + ", pretrained" * bool(
-        s.is_pretrained or s.backbone_weights
+    if settings.backbone == CACHED:
+        side = f" at {settings.encoder_size} px" if settings.encoder_size else ""
+        return f"{spell('encoder', settings.encoder)}{side}, frozen"
+    name = spell("backbone", settings.backbone)
+    if settings.is_pretrained or settings.backbone_weights:
+        name += ", pretrained"
+    return name + (f", at {settings.input_size} px" if isinstance(settings.input_size, int) else "")
+
+
+def departures(results: Sequence[Result], shown: Sequence[str]) -> Iterator[str]:
+    """Yield a phrase for each departure from the default protocol, except the settings `shown`."""
+    cells = [result.settings for result in results]
+    defaults = {key: value for key, value in DEFAULTS.items() if key in KEYS}
+    for settings in cells:
+        for key in settings.options:
+            if key.startswith(f"{settings.scenario}."):
+                defaults[key] = None if key == CHUNK else registry.option_fields()[key].default
+    flats = [settings.flat() for settings in cells]
+    for key, default in defaults.items():
+        departs = [flat.get(key, default) != default for flat in flats]
+        if any(departs) and key not in (*ALWAYS_STATED, *shown):
+            yield _phrase(key, list(compress(cells, departs))) + _whose(results, departs)
+
+
+def _values(cells: Sequence[Settings], key: str) -> str:
+    """List the values that a setting has in these cells, as in "10 or 32"."""
+    return listed((spell(key, settings.flat()[key]) for settings in cells), "or")
+
+
+def _data(results: Sequence[Result], shown: Sequence[str] = ()) -> str:
+    cells = [result.settings for result in results]
+    words = (
+        f"{_values(cells, 'dataset')} at {_values(cells, 'image_size')} px, in "
+        f"{_values(cells, 'tasks')} tasks ({listed(map(scenario, cells), 'or')})"
     )
-    return name + (f", at {s.input_size} px" if isinstance(s.input_size, int) else "")
+    unusual = list(departures(results, shown))
+    return f"{words}, with {listed(unusual)}" if unusual else words
 
 
-def _of_first_task(values: Mapping[str, Any], option: str) -> Any:
-    """An option of the stage that learns the first task, if there is one."""
-    keys = (f"{stage}.{option}" for stage in first_task_stages())
-    return next((values[key] for key in keys if key in values), None)
-
-
-def first_task_protocol(results: Sequence[Result]) -> str:
-    """How it is learned by the methods that have a stage for it."""
-    staged = [bool(_of_first_task(result.settings.options, "epochs")) for result in results]
-    if not (own := list(compress(results, staged))):
+def _whose(results: Sequence[Result], chosen: list[bool]) -> str:
+    """Say which cells are chosen: nothing if all are, and their methods if those are few."""
+    if all(chosen):
         return ""
-    options = [result.settings.options for result in own]
-    turned = ("with" if _of_first_task(each, "rotation") else "without" for each in options)
-    learned = (
-        f"The first task{_whose(results, staged)} is learned in "
-        f"{listed((_of_first_task(each, 'epochs') for each in options), 'or')} passes, "
-        f"{listed(turned, 'or')} self-rotation."
-    )
-    if any(frozen := [result.settings.freeze_backbone for result in own]):
-        return f"{learned} The backbone is then frozen{_whose(own, frozen)}."
-    return learned
+    labels = [in_prose(result.cell.label) for result in results]
+    named = list(compress(labels, chosen))
+    are_whole_methods = sum(label in named for label in labels) == len(named)
+    if are_whole_methods and len(set(named)) <= MOST_METHODS_NAMED:
+        return f" (for {listed(named)})"
+    return " in some rows"
+
+
+def _phrase(key: str, cells: list[Settings]) -> str:
+    if key == "augment":
+        return f"augmentation ({_values(cells, 'augmentation')})"
+    if key == "predict_over":
+        return f"predictions among {listed((PREDICTED[s.predict_over] for s in cells), 'or')}"
+    values = _values(cells, key)
+    if key == "class_order" and all(isinstance(s.class_order, int) for s in cells):
+        return f"the class order that the seed {values} draws"
+    if key == "epochs" and all(map(_first_task_epochs, cells)):
+        return f"{values} passes over each later task"
+    return PHRASES[key].format(values) if key in PHRASES else f"a {noun(key)} of {values}"
+
+
+def _backbones(results: Sequence[Result]) -> str:
+    return listed((backbone(result.settings) for result in results), "or")
 
 
 def _buffer_sizes(results: Sequence[Result]) -> str:
@@ -169,58 +160,69 @@ def _buffer_sizes(results: Sequence[Result]) -> str:
     return listed(sizes, "or") if sizes else ""
 
 
+def _first_task_epochs(settings: Settings) -> Any:
+    """Return the epochs of the separate stage that learns the first task, if the run has one."""
+    keys = (f"{stage.name}.epochs" for stage in wording.first_task_stages())
+    return next((settings.options[key] for key in keys if key in settings.options), None)
+
+
+def _first_task(results: Sequence[Result]) -> str:
+    """Describe the stage that learns the first task, with each switch in its `About.wording`."""
+    has_stage = [bool(_first_task_epochs(result.settings)) for result in results]
+    if not (staged := list(compress(results, has_stage))):
+        return ""
+    cells = [result.settings for result in staged]
+    clauses = [f"is learned in {listed(map(_first_task_epochs, cells), 'or')} passes"]
+    for stage in wording.first_task_stages():
+        for option, words in stage.about.wording.items():
+            values = [settings.options.get(f"{stage.name}.{option}") for settings in cells]
+            if switches := ["with" if on else "without" for on in values if isinstance(on, bool)]:
+                clauses.append(f"{listed(switches, 'or')} {words}")
+    sentence = f"The first task{_whose(results, has_stage)} {', '.join(clauses)}."
+    frozen = [settings.freeze_backbone for settings in cells]
+    if any(frozen):
+        sentence += f" The backbone is then frozen{_whose(staged, frozen)}."
+    return sentence
+
+
+def _training(cells: list[Settings]) -> str:
+    """Describe the batches and optimiser of the methods that learn in steps."""
+    if not (cells := [s for s in cells if registry.method_of(s).about.schedule != "per_task"]):
+        return ""
+    once = all(s.epochs == (_first_task_epochs(s) or 1) == 1 and not s.budget_steps for s in cells)
+    return (
+        f"Training {'makes one pass, in' if once else 'uses'} batches of "
+        f"{_values(cells, 'batch_size')}, with {_values(cells, 'optimizer')}."
+    )
+
+
+def _search(study: StudyResults, results: Sequence[Result]) -> str:
+    keys = [key for result in results for key in result.cell.searched]
+    if not keys or not study.plan.study.search:
+        return ""
+    changed = study.plan.study.search.settings
+    elsewhere = [f"{noun(key)} {spell(key, value)}" for key, value in changed.items()]
+    problem = f" of a separate problem ({listed(elsewhere)})" if elsewhere else ""
+    return (
+        f"We chose the {listed(map(noun, keys))} on a held-out tenth of the training images"
+        f"{problem}, with seeds that the results do not use."
+    )
+
+
 def _treatment(study: StudyResults) -> Iterator[str]:
-    """Each setting in which the compared cells differ without its being what is studied."""
+    """Yield a sentence for each setting that differs between cells without being under study."""
     yield from (f"{capital(phrase)}." for phrase in differences(study, study.results).values())
     groups, axes = compared(study, study.results)
-    by_method = [own for _, own in group([r for own in groups for r in own], ["method"])]
-    if len(groups) > 1 and (varying := varying_within(by_method, axes)):
+    by_method = group([result for cells in groups for result in cells], ["method"])
+    varying = varying_within((cells for _, cells in by_method), axes)
+    if len(groups) > 1 and varying:
         yield f"A method's cells may also differ in the {listed(varying)}."
 
 
-def search(study: StudyResults, results: Sequence[Result]) -> str:
-    keys = [key for result in results for key in result.cell.searched]
-    if not (keys and (asked := study.plan.study.search)):
-        return ""
-    elsewhere = [f"{noun(key)} {spell(key, value)}" for key, value in asked.settings.items()]
-    return (
-        f"We chose the {listed(map(noun, keys))} on a held-out tenth of the training images"
-        f"{f' of a separate problem ({listed(elsewhere)})' if elsewhere else ''}, with seeds that "
-        "the results do not use."
-    )
-
-
-def paragraph(study: StudyResults) -> str:
-    """Where cells differ, it gives every value."""
-    results = [result for result in study.results if not result.cell.is_ceiling] or study.results
-    cells = [result.settings for result in results]
-    sentences = [f"We use {data(results)}.", network(results), first_task_protocol(results)]
-    if stepped := [s for s in cells if registry.method_of(s).about.schedule != "per_task"]:
-        once = all(
-            s.epochs == (_of_first_task(s.options, "epochs") or 1) == 1 and not s.budget_steps
-            for s in stepped
-        )
-        sentences.append(
-            f"Training {'makes one pass, in' if once else 'uses'} batches of "
-            f"{listed((s.batch_size for s in stepped), 'or')}, with "
-            f"{listed((spell('optimizer', s.optimizer) for s in stepped), 'or')}."
-        )
-    if sizes := _buffer_sizes(results):
-        sentences.append(f"The buffer holds {sizes} samples in all.")
-    sentences += search(study, results), *_treatment(study)
-    if any(s.anytime == "sampled" and not registry.method_of(s).about.final_only for s in cells):
-        sentences.append("Between task ends, accuracy is estimated on samples of the test set.")
-    seeds = span([len(result.counted) for result in results if result.counted] or [0])
-    sentences.append(
-        f"Results are on the {listed((s.split for s in cells), 'or')} split, over {seeds} "
-        f"seed{'s' * (seeds != '1')}."
-    )
-    streams: dict[str, set[str]] = {}
-    axes = study.varying(results, but=["method"])
-    for result in results:
-        place = [result.cell.value(axis) for axis in axes]
-        for run, _ in result.finished:
-            streams.setdefault(repr([place, run.settings.seed]), set()).add(run.stream)
-    alike = all(len(each) == 1 for each in streams.values())
-    sentences.append(f"For each seed, {'all' if alike else 'not all'} methods see the same stream.")
-    return " ".join(filter(None, sentences)).replace(" in some rows", " in some cases")
+def _share_streams(study: StudyResults, results: Sequence[Result]) -> bool:
+    """Return whether all methods see one stream, for each seed and condition."""
+    for _, cells in group(results, study.varying(results, but=["method"])):
+        streams = {(run.settings.seed, run.stream) for cell in cells for run, _ in cell.finished}
+        if len(streams) > len({seed for seed, _ in streams}):
+            return False
+    return True

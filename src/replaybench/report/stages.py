@@ -1,4 +1,7 @@
-"""The stages of a report. Each writes a draft, which is copied to reports/ once whole."""
+"""Build a report in four stages: data files, LaTeX tables, figures and web pages.
+
+Each stage writes to a temporary folder, which is copied to reports/ once it is complete.
+"""
 
 import importlib
 import logging
@@ -10,55 +13,55 @@ from replaybench.config.figures import KINDS
 from replaybench.plan.displays import Figure
 from replaybench.plan.records import Records
 from replaybench.plugins import registry
-from replaybench.report import for_papers, manifest, protocol, staleness
-from replaybench.report.aggregate import aggregate
-from replaybench.report.contents import contents, whole_tables
+from replaybench.report import manifest, protocol, staleness
+from replaybench.report.aggregate import write_data
+from replaybench.report.contents import contents, suite_tables
 from replaybench.report.finished import NotKeptError
-from replaybench.report.stats.results import StudyResults, gather
+from replaybench.report.references import references
+from replaybench.report.stats.results import StudyResults, comparable_metrics, gather
 from replaybench.report.tables import latex
-from replaybench.report.tables.layout import escape
+from replaybench.report.tables.settings_table import settings_table
+from replaybench.report.tables.text import escape
 from replaybench.util.files import replacing, write_bytes
 
 log = logging.getLogger(__name__)
 
 
-def write_data(records: Records, draft: Path) -> None:
-    aggregate(records, gather(records), draft)
-
-
 def write_tables(records: Records, draft: Path) -> None:
+    """Write a suite's LaTeX tables, protocol paragraphs and references into `draft`."""
     studies = contents(records)
-    pages = [whole_tables(studies), *(study.layouts for study in studies)]
-    for name, layout in (each for layouts in pages for each in layouts.items()):
-        write_bytes(draft / "tables" / f"{name}.tex", latex.table(layout, name).encode())
-        write_bytes(draft / "tabular" / f"{name}.tex", latex.tabular(layout).encode())
-    listed = [[f"tables/{name}" for name in layouts] for layouts in pages]
-    write_bytes(draft / "tables.tex", latex.document(listed).encode())
-    write_bytes(draft / "references.bib", for_papers.references(records.plan).encode())
+    sections = [suite_tables(studies), *(study.layouts for study in studies)]
+    for layouts in sections:
+        for name, layout in layouts.items():
+            write_bytes(draft / "tables" / f"{name}.tex", latex.table(layout, name).encode())
+            write_bytes(draft / "tabular" / f"{name}.tex", latex.tabular(layout).encode())
+    document = latex.document([list(map(latex.input_table, layouts)) for layouts in sections])
+    write_bytes(draft / "tables.tex", document.encode())
+    write_bytes(draft / "references.bib", references(records.plan).encode())
     for study in studies:
         paragraph = escape(protocol.paragraph(study.study))
-        table = latex.table(for_papers.settings_table(study.study), f"{study.name}-settings")
+        table = latex.table(settings_table(study.study), f"{study.name}-settings")
         write_bytes(draft / "protocols" / f"{study.name}.tex", f"{paragraph}\n\n{table}".encode())
 
 
 def draw_figures(records: Records, draft: Path) -> None:
-    if not any(
-        each.study.figures or each.study.published or each.study.quoted
-        for each in records.plan.studies
-    ):
+    """Draw a suite's figures into `draft`, as PDF and PNG."""
+    asked = [each.study for each in records.plan.studies]
+    if not any(study.figures or study.published or study.quoted for study in asked):
         return
-    from replaybench.report.figures import canvas, summaries  # these are slow to import
+    from replaybench.report.figures import canvas, published  # these are slow to import
 
     smoke = "Smoke test: not a result." if records.plan.smoke else ""
+    studies = contents(records)
     with replacing(draft / "figures") as folder:
         folder.mkdir()
-        for each in (studies := contents(records)):
+        for each in studies:
             canvas.set_style(each.study.plan.cells)
             for spec in each.study.plan.study.figures:
                 _draw(each.study, spec, folder, smoke)
-            if compared := summaries.against_published(each.verdicts):
+            if compared := published.against_published(each.verdicts):
                 canvas.save(compared, folder / f"{each.name}-verdicts", warning=smoke)
-        if overall := summaries.agreement([row for each in studies for row in each.verdicts]):
+        if overall := published.agreement([row for each in studies for row in each.verdicts]):
             canvas.save(overall, folder / "agreement")
 
 
@@ -69,6 +72,7 @@ def _draw(study: StudyResults, spec: Figure, folder: Path, warning: str) -> None
     wanted = study.where(spec.where)
     if not (finished := [result for result in wanted if result.counted]):
         return
+    spec = spec.model_copy(update={"metrics": comparable_metrics(finished, spec.metrics)})
     module = importlib.import_module(f"replaybench.report.figures.{KINDS[spec.kind].module}")
     try:
         figure = getattr(module, spec.kind)(study, finished, spec)
@@ -81,16 +85,18 @@ def _draw(study: StudyResults, spec: Figure, folder: Path, warning: str) -> None
 
 
 def write_page(records: Records, draft: Path) -> None:
+    """Write the web pages into `draft`, and a PDF of the tables and figures if TeX is installed."""
     from replaybench.report.site.pages import pages
 
-    folder, studies, listed = records.project.report(records.plan.name), contents(records), []
-    made = manifest.written_files(folder, "figures")
-    listed.append([f"tables/{name}" for name in whole_tables(studies)])
+    folder, studies = records.project.report(records.plan.name), contents(records)
+    drawn = manifest.written_files(folder, "figures")
+    sections = [list(map(latex.input_table, suite_tables(studies)))]
     for study in studies:
-        drawn = (f"figures/{name}.pdf" for name in study.figures)
-        listed.append([f"tables/{name}" for name in study.layouts])
-        listed[-1] += [file for file in drawn if file in made]
-    latex.write_pdf(latex.document(listed), folder, draft / manifest.PDF)
+        sections.append(list(map(latex.input_table, study.layouts)))
+        for name, caption in study.figures.items():
+            if (file := f"figures/{name}.pdf") in drawn:
+                sections[-1].append(latex.figure(file, caption))
+    latex.write_pdf(latex.document(sections), folder, draft / manifest.PDF)
     for name, content in pages(records, studies, folder).items():
         write_bytes(draft / name, content.encode())
 
@@ -101,8 +107,9 @@ STAGES: dict[str, Callable[[Records, Path], None]] = dict(
 
 
 def make(stage: str, records: Records) -> None:
+    """Run one stage, and publish its files in the suite's report folder."""
     if registry.every("metric"):
-        gather(records)  # which computes them, and so changes the digest
+        gather(records)  # this computes the user's metrics, and so changes the digest
     sources = staleness.sources_digest(records)
     with tempfile.TemporaryDirectory() as draft:
         STAGES[stage](records, Path(draft))
@@ -113,6 +120,7 @@ def make(stage: str, records: Records) -> None:
 
 
 def whole_report(records: Records) -> None:
+    """Run every stage, after copying in the records that the suite shares with others."""
     records.gather_borrowed()
     for stage in STAGES:
         make(stage, records)

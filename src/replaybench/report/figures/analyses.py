@@ -1,7 +1,6 @@
-"""Figures of what the probes measured."""
+"""Figures of what the probes measured. Each function draws the figure kind of its name."""
 
 from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import seaborn as sns
@@ -9,8 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from replaybench.plan import displays
-from replaybench.report.figures.canvas import band, look, mark_switches, panels
-from replaybench.report.figures.curves import facets
+from replaybench.report.figures import canvas
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.wording import describe
 
@@ -18,143 +16,132 @@ MOST_COLOURS = 20
 
 
 def _per_step(axes: Axes, results: list[Result], probe: str, key: str, label: str) -> None:
+    """Draw a quantity that a probe recorded at every training step."""
     for result in results:
         rows = [record["probes"][probe][key] for record in result.records]
-        band(axes, range(1, len(rows[0]) + 1), rows, result, linewidth=0.6)
+        canvas.band(axes, range(1, len(rows[0]) + 1), rows, result, linewidth=0.6)
     lengths = results[0].records[0]["probes"][probe]["task_steps"]
-    mark_switches(axes, list(accumulate(lengths))[:-1])
+    canvas.mark_switches(axes, list(accumulate(lengths))[:-1])
     axes.set(xlabel="Updates", ylabel=label, xlim=(0, sum(lengths)))
 
 
 def drift(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    """A row per method, on one scale: overlaid, the noisiest would hide the rest."""
+    """Draw the drift of old features, in a row for each cell, so that none hides another."""
     keys = study.varying(results, but=["method"])
-    figure, places = panels(len(results), spec, 1, height=1.0, sharex=True, sharey=True)
-    for axes, result in zip(places, results, strict=True):
+    figure, panels = canvas.panels(len(results), spec, 1, height=1.0, sharex=True, sharey=True)
+    for axes, result in zip(panels, results, strict=True):
         _per_step(axes, [result], "drift", "drift", "One-step drift")
-        axes.set_title(describe({key: result.cell.value(key) for key in keys}))
+        axes.set_title(describe(result.at(keys)))
         axes.label_outer()
-    places[0].set_ylim(bottom=0)
+    panels[0].set_ylim(bottom=0)
     return figure
 
 
 def gradient_norm(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    groups = facets(study, results)
-    figure, axes = panels(2 * len(groups), spec, 2)
-    places = iter(axes)
-    for title, own in groups:
+    """Draw the norm of the gradients that reach the first task's features and head rows."""
+    groups = canvas.facets(study, results)
+    figure, panels = canvas.panels(2 * len(groups), spec, 2)
+    for title, cells in groups:
         for key, label in ("features", "task-1 features"), ("head", "task-1 head rows"):
-            _per_step(place := next(places), own, "gradient_norm", key, f"Gradient L1, {label}")
-            place.set(title=title)
-            place.set_ylim(bottom=0)
+            axes = panels.pop(0)
+            _per_step(axes, cells, "gradient_norm", key, f"Gradient L1, {label}")
+            axes.set(title=title, ylim=(0, None))
     return figure
 
 
 def features(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    """A row per cell, from its first seed."""
+    """Draw snapshots of features and head rows in 2-D, in a row for each cell's first seed."""
     probes = [result.records[0]["probes"]["features"] for result in results]
-    moments = max(1, *(len(probe["steps"]) for probe in probes))
-    shared: dict[str, Any] = {"sharex": "row", "sharey": "row", "height": 1.55, "narrowest": 0.1}
-    figure, axes = panels(len(results) * moments, spec, moments, **shared)
+    across = max(1, *(len(probe["steps"]) for probe in probes))
+    figure, panels = canvas.panels(
+        len(results) * across, spec, across, height=1.55, narrowest=0.1, sharex="row", sharey="row"
+    )
     for row, (result, probe) in enumerate(zip(results, probes, strict=True)):
+        palette = sns.color_palette("Set2", len(probe["classes"]))
         for column, step in enumerate(probe["steps"]):
-            place = axes[row * moments + column]
-            samples, rows = np.array(probe["samples"][column]), probe["prototypes"][column]
-            palette = sns.color_palette("Set2", len(probe["classes"]))
-            for label, shade, prototype in zip(probe["classes"], palette, rows, strict=True):
+            axes = panels[row * across + column]
+            samples, prototypes = np.array(probe["samples"][column]), probe["prototypes"][column]
+            for label, colour, prototype in zip(probe["classes"], palette, prototypes, strict=True):
                 x, y = samples[np.equal(probe["labels"], label)].T
-                place.scatter(x, y, s=5, color=shade, linewidth=0, label=f"class {label}")
+                axes.scatter(x, y, s=5, color=colour, linewidth=0, label=f"class {label}")
                 x, y = prototype
-                place.scatter(x, y, s=110, color=shade, marker="*", edgecolor="0.1", zorder=3)
-            place.set(xticks=[], yticks=[], title=f"Update {step}" if row == 0 else "")
-        axes[row * moments].set_ylabel(result.cell.label)
-    axes[0].scatter([], [], s=80, color="white", marker="*", edgecolor="0.1", label="head row")
+                axes.scatter(x, y, s=110, color=colour, marker="*", edgecolor="0.1", zorder=3)
+            axes.set(xticks=[], yticks=[], title=f"Update {step}" if row == 0 else "")
+        panels[row * across].set_ylabel(result.cell.label)
+    panels[0].scatter([], [], s=80, color="white", marker="*", edgecolor="0.1", label="head row")
     return figure
 
 
 def embedding(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    """A panel per cell, from its first seed. Colours are classes, or tasks if those are many."""
-    figure, places = panels(len(results), spec, 4, height=2.6 if len(results) == 1 else None)
-    for axes, result in zip(places, results, strict=True):
+    """Draw the t-SNE of each cell's first seed. Colours are classes, or tasks if those are many."""
+    height = 2.6 if len(results) == 1 else None
+    figure, panels = canvas.panels_by_cell(study, results, spec, across=4, height=height)
+    for axes, result in panels:
         probe = result.records[0]["probes"]["embedding"]
-        by, first = ("class", 0) if len(set(probe["class"])) <= MOST_COLOURS else ("task", 1)
-        points, groups = np.array(probe["points"]), np.array(probe[by])
-        names = np.unique(groups)
+        if len(set(probe["class"])) <= MOST_COLOURS:
+            groups, known = np.array(probe["class"]), result.runs[0].class_names
+            names = {k: f"class {known[k]}" if known[k].isdigit() else known[k] for k in groups}
+        else:
+            groups = np.array(probe["task"])
+            names = {task: f"task {task + 1}" for task in groups}
+        points = np.array(probe["points"])
         palette = sns.color_palette("tab10" if len(names) <= 10 else "husl", len(names))
-        for name, shade in zip(names, palette, strict=True):
-            label = f"{by} {name + first}" if len(names) <= MOST_COLOURS else None
-            if by == "class" and (known := result.records[0].get("class_names")):
-                label = f" {known[name]}"  # the space keeps a leading underscore in the legend
-            axes.plot(*points[groups == name].T, ".", markersize=2.5, color=shade, label=label)
-        axes.set(title=_title(study, results, result), xticks=[], yticks=[])
+        for key, colour in zip(sorted(names), palette, strict=True):
+            label = f" {names[key]}" if len(names) <= MOST_COLOURS else None  # see legend_label
+            axes.plot(*points[groups == key].T, ".", markersize=2.5, color=colour, label=label)
+        axes.set(xticks=[], yticks=[])
     return figure
 
 
 def buffer_overlap(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    groups = facets(study, results)
-    figure, places = panels(len(groups), spec)
-    for axes, (title, own) in zip(places, groups, strict=True):
-        for result in own:
+    """Draw how close each task's exemplars are to held-out images of their class."""
+    figure, panels = canvas.panels_by_condition(study, results, spec)
+    for axes, cells in panels:
+        for result in cells:
             rows = [record["probes"]["buffer_overlap"]["cosine"] for record in result.records]
-            band(
-                axes, tasks := range(1, len(rows[0]) + 1), rows, result, marker=look(result).marker
-            )
+            tasks = range(1, len(rows[0]) + 1)
+            canvas.band(axes, tasks, rows, result, marker=canvas.style_of(result).marker)
         label = "Cosine to nearest held-out image"
-        axes.set(xlabel="Task of the buffer item", ylabel=label, xticks=tasks, title=title)
+        axes.set(xlabel="Task of the buffer item", ylabel=label, xticks=tasks)
     return figure
 
 
 def perturbation(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    """A row per cell. Bars are standard deviations over seeds."""
+    """Draw the effect of noise along the leading and the other feature directions, by task."""
     readings = {"drop": "Accuracy lost (points)", "change": "L1 change of the softmax"}
-    figure, axes = panels(2 * len(results), spec, 2)
-    places = iter(axes)
+    figure, panels = canvas.panels(2 * len(results), spec, 2)
     for result in results:
         probes = [record["probes"]["perturbation"] for record in result.records]
-        shades = sns.color_palette("crest", len(probes[0]["tasks"]))
         for key, label in readings.items():
-            place = next(places)
-            for task, shade in enumerate(shades):
-                for name, word, line in ("leading", "leading", "-"), ("rest", "other", ":"):
-                    if name in probes[0]["tasks"][task]:
-                        rows = np.array([probe["tasks"][task][name][key] for probe in probes])
-                        style: Any = {
-                            "color": shade,
-                            "linestyle": line,
-                            "marker": "o",
-                            "markersize": 3,
-                        }
-                        style["label"] = f"task {task + 1}, {word} directions"
-                        place.errorbar(
-                            probes[0]["scales"],
-                            rows.mean(0),
-                            rows.std(0, ddof=len(rows) > 1),
-                            **style,
-                        )
-            place.set(
-                xlabel="Noise over feature length",
-                ylabel=label,
-                title=_title(study, results, result),
-            )
+            axes = panels.pop(0)
+            _noise_lines(axes, probes, key)
+            title = canvas.cell_title(study, results, result)
+            axes.set(xlabel="Noise over feature length", ylabel=label, title=title)
     return figure
+
+
+def _noise_lines(axes: Axes, probes: list[dict], key: str) -> None:
+    """Draw one reading for each task and set of directions. `probes` has an entry per seed."""
+    for task, colour in enumerate(sns.color_palette("crest", len(probes[0]["tasks"]))):
+        for name, word, line in ("leading", "leading", "o-"), ("rest", "other", "o:"):
+            if name in probes[0]["tasks"][task]:
+                mean, error = canvas.mean_and_error([p["tasks"][task][name][key] for p in probes])
+                label = f"task {task + 1}, {word} directions"
+                axes.errorbar(
+                    probes[0]["scales"], mean, error, fmt=line, c=colour, ms=3, label=label
+                )
 
 
 def spectrum(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    """The mean over seeds, as far as it stays above rounding."""
-    figure, places = panels(len(results), spec)
-    for axes, result in zip(places, results, strict=True):
+    """Draw each task's eigenvalues, as the mean over seeds, down to the level of rounding."""
+    figure, panels = canvas.panels_by_cell(study, results, spec)
+    for axes, result in panels:
         seeds = [record["probes"]["perturbation"]["tasks"] for record in result.records]
-        values = np.mean([[task["spectrum"] for task in tasks] for tasks in seeds], 0)
-        for task, (own, shade) in enumerate(
-            zip(values, sns.color_palette("crest", len(values)), strict=True), 1
-        ):
-            own = own[own > 1e-9 * own[0]]
-            axes.semilogy(range(1, len(own) + 1), own, ".-", color=shade, label=f"task {task}")
-        axes.set(xlabel="Rank", ylabel="Eigenvalue", title=_title(study, results, result))
+        spectra = np.mean([[task["spectrum"] for task in tasks] for tasks in seeds], 0)
+        for task, colour in enumerate(sns.color_palette("crest", len(spectra))):
+            values = spectra[task][spectra[task] > 1e-9 * spectra[task][0]]
+            ranks = range(1, len(values) + 1)
+            axes.semilogy(ranks, values, ".-", color=colour, label=f"task {task + 1}")
+        axes.set(xlabel="Rank", ylabel="Eigenvalue")
         axes.locator_params("x", integer=True)
     return figure
-
-
-def _title(study: StudyResults, results: list[Result], result: Result) -> str:
-    at = {key: result.cell.value(key) for key in study.varying(results)}
-    return describe(at | {"method": result.cell.label} if "method" in at else at)

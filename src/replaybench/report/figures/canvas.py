@@ -1,4 +1,4 @@
-"""What all figures share: a paper's sizes and type, one colour per method, panels and a legend."""
+"""What all figures share: a paper's sizes and fonts, a style for each method, panels and saving."""
 
 import math
 import textwrap
@@ -19,11 +19,15 @@ from matplotlib.ticker import LogFormatter
 
 from replaybench.plan import displays
 from replaybench.plan.grid import Cell
-from replaybench.report.stats.results import Result
-from replaybench.report.tables.layout import pieces_of
+from replaybench.report.stats.results import Result, StudyResults, group
+from replaybench.report.tables.text import split_formulas
+from replaybench.report.wording import capital, describe
 
+Keywords = dict[str, Any]
+"""Keyword arguments for Matplotlib."""
 INCHES = {"column": 3.25, "text": 6.75}
-TALLEST, LEGEND_ROW = 8.0, 0.16
+TALLEST_INCHES = 8.0
+TEXT_ROW_INCHES = 0.16
 LINES = "-", "--", "-.", ":"
 HATCHES = "", "////", "....", "xxxx"
 MARKERS = "osD^vPX<>*"
@@ -33,7 +37,17 @@ PALETTE = (
     "#e6194b #6a3d9a #33a02c #8c510a #f032e6 #1a1a80 #17becf #800020 #e6ab02 #00605a #9b7fe8"
 ).split()
 """For methods that declare no colour. None is that of ER, ER-ACE, DER++ or fine-tuning."""
-STYLE = {
+PUBLISHED: Keywords = {
+    "label": "published",
+    "color": "0.1",
+    "linestyle": "none",
+    "linewidth": 1,
+    "marker": "D",
+    "markerfacecolor": "white",
+    "markersize": 3.5,
+}
+"""How a published value is drawn."""
+RC_PARAMS = {
     **dict.fromkeys(("font.size", "axes.titlesize", "axes.labelsize", "legend.fontsize"), 8),
     **dict.fromkeys(("xtick.labelsize", "ytick.labelsize"), 8),
     **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6),
@@ -49,7 +63,7 @@ STYLE = {
 }
 
 
-class Look(NamedTuple):
+class MethodStyle(NamedTuple):
     """How a method is drawn."""
 
     colour: tuple[float, float, float]
@@ -58,38 +72,47 @@ class Look(NamedTuple):
     marker: str
 
 
-_looks: dict[str, Look] = {}
+_styles: dict[str, MethodStyle] = {}
 """By variant, for the study being drawn."""
 
 
 def set_style(cells: Sequence[Cell]) -> None:
-    """Prepare to draw these cells.
+    """Set Matplotlib's theme, and choose the style of each of these cells' methods.
 
     A colour follows from the method's own declaration or name, so adding another method never
     changes it. Methods whose colours are alike differ in their lines.
     """
-    sns.set_theme("paper", "ticks", rc=STYLE)
-    _looks.clear()
+    sns.set_theme("paper", "ticks", rc=RC_PARAMS)
+    _styles.clear()
     for cell in cells:
-        if cell.variant not in _looks:
-            shade = to_rgb(cell.colour or PALETTE[zlib.crc32(cell.variant.encode()) % len(PALETTE)])
-            taken = {look.line for look in _looks.values() if math.dist(look.colour, shade) < ALIKE}
-            free = next((place for place, line in enumerate(LINES) if line not in taken), 0)
-            marker = MARKERS[len(_looks) % len(MARKERS)]
-            _looks[cell.variant] = Look(shade, LINES[free], HATCHES[free], marker)
+        if cell.variant in _styles:
+            continue
+        colour = to_rgb(cell.colour or PALETTE[zlib.crc32(cell.variant.encode()) % len(PALETTE)])
+        taken = {each.line for each in _styles.values() if math.dist(each.colour, colour) < ALIKE}
+        free = next((index for index, line in enumerate(LINES) if line not in taken), 0)
+        marker = MARKERS[len(_styles) % len(MARKERS)]
+        _styles[cell.variant] = MethodStyle(colour, LINES[free], HATCHES[free], marker)
 
 
-def look(result: Result) -> Look:
-    """The colour, line, hatching and marker of a cell's method."""
-    return _looks[result.cell.variant]
+def style_of(result: Result) -> MethodStyle:
+    """Return the colour, line, hatching and marker of a cell's method."""
+    return _styles[result.cell.variant]
 
 
-def colour(result: Result) -> Any:
-    return look(result).colour
+def point_style(result: Result) -> Keywords:
+    """Return the arguments of `errorbar` that draw a cell as a labelled point."""
+    style = style_of(result)
+    shape = {"marker": style.marker, "markersize": 4, "linestyle": "none", "linewidth": 1}
+    return shape | {"color": style.colour, "label": legend_label(result)}
+
+
+def wrapped(label: str, letters: int) -> str:
+    """Break a label into lines of at most this many letters, unless it may hold a formula."""
+    return label if "$" in label else textwrap.fill(label, max(1, letters))
 
 
 def legend_label(result: Result) -> str:
-    """Matplotlib leaves a label out of the legend if it starts with an underscore."""
+    """Return a cell's label, guarding a leading underscore, which would hide it from the legend."""
     label = result.cell.label
     return f" {label}" if label.startswith("_") else label
 
@@ -102,47 +125,92 @@ def panels(
     narrowest: float = 1.6,
     **options: Any,
 ) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` panels, at the size at which it is to be printed.
+    """Make a figure of `count` panels, at the size at which it is to be printed.
 
     A row has at most `across` panels, each at least `narrowest` inches wide and `height` tall.
+    `options` go to Matplotlib's `subplots`.
     """
-    across = min(count, 2 if count == 4 and across == 3 else across)
+    if (count, across) == (4, 3):
+        across = 2  # rather than leave one panel alone in its row
+    across = min(count, across)
     asked = (spec and spec.width) or ("column" if across == 1 else "text")
     width = INCHES[asked] if isinstance(asked, str) else asked
     across = max(1, min(across, int(width / narrowest)))
     down = math.ceil(count / across)
     height = height or min(2.0, 0.5 + 0.6 * width / across)
-    figure = Figure((width, min(down * height, TALLEST)), layout="constrained")
+    figure = Figure((width, min(down * height, TALLEST_INCHES)), layout="constrained")
     axes = list(figure.subplots(down, across, squeeze=False, **options).flat)
     for spare in axes[count:]:
         spare.remove()
     return figure, axes[:count]
 
 
-def band(axes: Axes, x: Sequence[float], rows: Any, result: Result, **style: Any) -> None:
-    """The mean of `rows`, one per seed, with its standard error. A gap in the data stays a gap."""
-    length = min(len(x), *map(len, rows))
-    x, values = x[:length], np.array([row[:length] for row in rows], dtype=float)
+def facets(
+    study: StudyResults, results: list[Result], but: Sequence[str] = ()
+) -> list[tuple[str, list[Result]]]:
+    """Group cells by the settings that vary, except the method and `but`, and title each group."""
+    keys = study.varying(results, but=["method", *but])
+    return [(capital(describe(at)), cells) for at, cells in group(results, keys)]
+
+
+def panels_by_condition(
+    study: StudyResults, results: list[Result], spec: displays.Figure, **options: Any
+) -> tuple[Figure, list[tuple[Axes, list[Result]]]]:
+    """Make a titled panel for each facet, and return the figure and each panel with its cells."""
+    groups = facets(study, results)
+    figure, made = panels(len(groups), spec, **options)
+    for axes, (title, _) in zip(made, groups, strict=True):
+        axes.set_title(title)
+    return figure, [(axes, cells) for axes, (_, cells) in zip(made, groups, strict=True)]
+
+
+def panels_by_cell(
+    study: StudyResults, results: list[Result], spec: displays.Figure, **options: Any
+) -> tuple[Figure, list[tuple[Axes, Result]]]:
+    """Make a titled panel for each cell, and return the figure, and each panel with its cell."""
+    figure, made = panels(len(results), spec, **options)
+    for axes, result in zip(made, results, strict=True):
+        axes.set_title(cell_title(study, results, result))
+    return figure, list(zip(made, results, strict=True))
+
+
+def cell_title(study: StudyResults, results: list[Result], result: Result) -> str:
+    """Name a cell by its method, and by the settings that set it apart from the other `results`."""
+    condition = describe(result.at(study.varying(results, but=["method"])))
+    return ", ".join(filter(None, (result.cell.label, condition)))
+
+
+def mean_and_error(rows: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and standard error of [seeds, points] values. None is a missing value."""
+    values = np.array(rows, dtype=float)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # points that no seed, or one, has
-        mean = np.nanmean(values, 0)
         error = np.nanstd(values, 0, ddof=1) / np.sqrt((~np.isnan(values)).sum(0))
-    own, style = look(result), {"linewidth": 1.0, "markersize": 3} | style
+        return np.nanmean(values, 0), error
+
+
+def band(axes: Axes, x: Sequence[float], rows: Any, result: Result, **options: Any) -> None:
+    """Draw the mean of `rows`, one per seed, in a band of its standard error."""
+    length = min(len(x), *map(len, rows))
+    mean, error = mean_and_error([row[:length] for row in rows])
+    x, style = x[:length], style_of(result)
+    line: Keywords = {"linewidth": 1.0, "markersize": 3, "linestyle": style.line, **options}
     if length == 1:
-        style["marker"] = own.marker
-    axes.plot(x, mean, linestyle=own.line, color=own.colour, label=legend_label(result), **style)
-    axes.fill_between(x, mean - error, mean + error, color=own.colour, alpha=0.15, linewidth=0)
+        line["marker"] = style.marker
+    axes.plot(x, mean, color=style.colour, label=legend_label(result), **line)
+    axes.fill_between(x, mean - error, mean + error, color=style.colour, alpha=0.15, linewidth=0)
 
 
 def mark_switches(axes: Axes, steps: Sequence[float]) -> None:
+    """Draw a dotted line at each step where the task changes."""
     axes.grid(visible=False, axis="x")
     for step in steps:
         axes.axvline(step, color="0.75", linewidth=0.6, linestyle=":", zorder=0)
 
 
-def _grid(axes: Axes) -> tuple[int, int]:
-    grid = axes.get_gridspec()
-    return (grid.nrows, grid.ncols) if grid else (1, 1)
+def _grow(figure: Figure, rows: int) -> None:
+    """Make the figure taller by some rows of text, so that they do not squeeze its panels."""
+    figure.set_figheight(figure.get_figheight() + TEXT_ROW_INCHES * rows)
 
 
 def _fit(title: Text, pixels: float) -> None:
@@ -150,7 +218,8 @@ def _fit(title: Text, pixels: float) -> None:
     words, letters = title.get_text(), len(title.get_text())
     while letters > 10 and not title.get_parse_math():
         box = title.get_window_extent()
-        if (length := box.height if title.get_rotation() else box.width) <= 0.95 * pixels:
+        length = box.height if title.get_rotation() else box.width
+        if length <= 0.95 * pixels:
             return
         letters = min(letters - 1, int(letters * 0.95 * pixels / length))
         title.set_text(textwrap.fill(words, max(10, letters), break_long_words=False))
@@ -168,7 +237,7 @@ def _adjust(axes: Axes, spec: displays.Figure) -> None:
 
 
 def _add_legend(figure: Figure, entries: dict[str, Any]) -> None:
-    """Below the panels, in as few rows as fit. The figure grows to hold it."""
+    """Add a legend below the panels, in as few rows as fit."""
     for rows in range(1, len(entries) + 1):
         legend = figure.legend(
             entries.values(),
@@ -188,19 +257,19 @@ def _add_legend(figure: Figure, entries: dict[str, Any]) -> None:
     for label in legend.texts:
         label.set_parse_math(_has_maths(label.get_text()))
         _fit(label, 0.85 * figure.bbox.width)
-    figure.set_figheight(figure.get_figheight() + LEGEND_ROW * rows)
+    _grow(figure, rows)
 
 
 class _PlainLogLabels(LogFormatter):
-    """The usual labels are mathtext, which is off so that users' names stay text."""
+    """Labels a log axis in plain numbers, since mathtext is off to keep users' names as text."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         return f"{x:g}" if super().__call__(x, pos) else ""
 
 
 def _has_maths(words: str) -> bool:
-    """Only where the user asked for it, and Matplotlib knows the formula."""
-    pieces = pieces_of(words)
+    """Return whether text has a formula that the user asked for, and that Matplotlib can set."""
+    pieces = split_formulas(words)
     if len(pieces) == 1 or "$" in "".join(pieces[::2]):
         return False
     try:
@@ -216,11 +285,8 @@ def save(
     entries: dict[str, Any] = {}
     for axes in figure.axes:
         handles, labels = axes.get_legend_handles_labels()
-        entries |= {
-            label: h for h, label in zip(handles, labels, strict=True) if label not in entries
-        }
-        if legend := axes.get_legend():
-            legend.remove()
+        for handle, label in zip(handles, labels, strict=True):
+            entries.setdefault(label, handle)
         for axis in (axes.xaxis, axes.yaxis):
             if axis.get_scale() == "log":
                 axis.set_major_formatter(_PlainLogLabels())
@@ -229,20 +295,22 @@ def save(
             _adjust(axes, spec)
     if entries:
         _add_legend(figure, entries)
-    if spec and spec.height:
-        figure.set_figheight(spec.height)
     for words in figure.findobj(Text):
         words.set_parse_math(_has_maths(words.get_text()))
     if warning:
         title = figure.suptitle(warning, fontsize="medium", color="#b2182b", parse_math=False)
         _fit(title, figure.bbox.width)
+        _grow(figure, title.get_text().count("\n") + 1)
+    if spec and spec.height:
+        figure.set_figheight(spec.height)
     for axes in figure.axes:
-        _fit(axes.title, 0.9 * figure.bbox.width / _grid(axes)[1])
-        _fit(axes.xaxis.label, 0.9 * figure.bbox.width / _grid(axes)[1])
-        _fit(axes.yaxis.label, 0.8 * figure.bbox.height / _grid(axes)[0])
+        grid = axes.get_gridspec()
+        rows, columns = grid.get_geometry() if grid else (1, 1)
+        _fit(axes.title, 0.9 * figure.bbox.width / columns)
+        _fit(axes.xaxis.label, 0.9 * figure.bbox.width / columns)
+        _fit(axes.yaxis.label, 0.8 * figure.bbox.height / rows)
     sns.despine(figure)
     figure.savefig(f"{stem}.png", dpi=200, metadata={"Software": None})
     figure.set_layout_engine("none")
-    figure.savefig(
-        f"{stem}.pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None}
-    )
+    undated = dict.fromkeys(("CreationDate", "Creator", "Producer"))  # so that bytes repeat
+    figure.savefig(f"{stem}.pdf", metadata=undated)

@@ -1,4 +1,4 @@
-"""Figures of accuracy as training goes on."""
+"""Figures of accuracy as training goes on. Each public function draws the kind of its name."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -9,48 +9,47 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from replaybench.plan import displays
-from replaybench.report.figures.canvas import band, look, mark_switches, panels
-from replaybench.report.stats.results import Record, Result, StudyResults, group
-from replaybench.report.wording import capital, describe
+from replaybench.report.figures import canvas
+from replaybench.report.stats.record_metrics import Record
+from replaybench.report.stats.results import (
+    Result,
+    StudyResults,
+    comparable_metrics,
+    group,
+    without_ceilings,
+)
 
 Reading = Callable[[Record], Sequence[float | None] | np.ndarray]
-DISTINCT_POINTS, MOST_IN_A_COLUMN = 50, 6
-
-
-def facets(
-    study: StudyResults, results: list[Result], but: Sequence[str] = ()
-) -> list[tuple[str, list[Result]]]:
-    """A panel's title and cells, for each setting other than the method that varies."""
-    keys = study.varying(results, but=["method", *but])
-    return [(capital(describe(at)), own) for at, own in group(results, keys)]
+"""Takes a record, and returns a value for each point of its curve."""
+DISTINCT_POINTS = 50
+MOST_METHODS_IN_A_COLUMN = 6
+SEEN_TASKS = "Accuracy on seen tasks (%)"
 
 
 def smoothed(values: Any, breaks: Sequence[int], window: int) -> np.ndarray:
-    """A centred moving average that crosses no break. `breaks` are the last points of the tasks."""
+    """Return a centred moving average that crosses none of `breaks`, the tasks' last points."""
     pieces = np.split(np.array(values, dtype=float), [point + 1 for point in breaks])
-    means = (
-        pd.Series(piece).rolling(window, min_periods=1, center=True).mean() for piece in pieces
-    )
-    return np.concatenate([each.to_numpy() for each in means])
+    windows = (pd.Series(piece).rolling(window, min_periods=1, center=True) for piece in pieces)
+    return np.concatenate([each.mean() for each in windows])
 
 
 def _window(results: list[Result], spec: displays.Figure) -> int:
-    """The points in the moving average: odd, and enough to leave about `DISTINCT_POINTS`."""
+    """Return the size of the moving average: odd, and enough to leave about `DISTINCT_POINTS`."""
     longest = max(len(result.records[0]["curve"]["step"]) for result in results)
     return spec.smooth or 1 + longest // DISTINCT_POINTS // 2 * 2
 
 
 def _draw(axes: Axes, results: list[Result], reading: Reading, window: int) -> None:
-    """Runs with a single task have no place among curves that average over tasks begun."""
-    continual = [result for result in results if not result.cell.is_ceiling] or results
+    """Draw each cell's curve. Joint training has one task, and is drawn only if it is alone."""
+    continual = without_ceilings(results) or results
     shown = [r for r in continual if len(r.records[0]["curve"]["step"]) > 1] or continual
     for result in shown:
         steps = result.records[0]["curve"]["step"]
-        own = window if result.settings.scored_within_tasks else 1
-        rows = [smoothed(reading(each), each["curve"]["task_end"], own) for each in result.records]
-        band(axes, steps, rows, result)
+        size = window if result.settings.scored_within_tasks else 1
+        rows = [smoothed(reading(each), each["curve"]["task_end"], size) for each in result.records]
+        canvas.band(axes, steps, rows, result)
     curve = shown[0].records[0]["curve"]
-    mark_switches(axes, [curve["step"][point] for point in curve["task_end"][:-1]])
+    canvas.mark_switches(axes, [curve["step"][point] for point in curve["task_end"][:-1]])
     axes.set_xlabel(_with_window("Updates", window))
     axes.margins(x=0)
 
@@ -65,74 +64,77 @@ def _plot(
     spec: displays.Figure,
     readings: Mapping[str, Reading],
 ) -> Figure:
-    groups, window = facets(study, results), _window(results, spec)
-    if len(group(results, ["method"])) > MOST_IN_A_COLUMN:
+    """Draw a panel for each condition and reading. `readings` are by their axis label."""
+    groups, window = canvas.facets(study, results), _window(results, spec)
+    if len(group(results, ["method"])) > MOST_METHODS_IN_A_COLUMN:
         spec = spec.model_copy(update={"width": spec.width or "text"})
     across = 3 if len(readings) == 1 else len(readings)
-    figure, axes = panels(len(groups) * len(readings), spec, across, sharey=True)
-    places = iter(axes)
-    for title, own in groups:
+    figure, panels = canvas.panels(len(groups) * len(readings), spec, across, sharey=True)
+    for title, cells in groups:
         for label, reading in readings.items():
-            _draw(place := next(places), own, reading, window)
-            place.set(title=title, ylabel=label)
+            axes = panels.pop(0)
+            _draw(axes, cells, reading, window)
+            axes.set(title=title, ylabel=label)
     return figure
 
 
-def _begun(record: Record) -> list[float]:
+def _on_seen_tasks(record: Record) -> list[float]:
     return record["curve"]["acc"]
 
 
+def _on_first_task(record: Record) -> list[float]:
+    return [row[0] for row in record["curve"]["task_acc"]]
+
+
+def _on_current_task(record: Record) -> list[float]:
+    curve = record["curve"]
+    return [row[task] for row, task in zip(curve["task_acc"], curve["task"], strict=True)]
+
+
 def anytime(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    return _plot(study, results, spec, {"Accuracy on seen tasks (%)": _begun})
+    """Draw the accuracy on the tasks seen so far, throughout training."""
+    return _plot(study, results, spec, {SEEN_TASKS: _on_seen_tasks})
+
+
+def task_switch(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
+    """Draw the accuracy on seen tasks beside that on the first, unsmoothed to show the drop."""
+    readings = {SEEN_TASKS: _on_seen_tasks, "Accuracy on task 1 (%)": _on_first_task}
+    return _plot(study, results, spec.model_copy(update={"smooth": spec.smooth or 1}), readings)
+
+
+def current_task(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
+    """Draw the accuracy on the task being learned, throughout training."""
+    return _plot(study, results, spec, {"Accuracy on the current task (%)": _on_current_task})
 
 
 def incremental(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    groups = facets(study, results)
-    figure, places = panels(len(groups), spec, sharey=True)
-    for axes, (title, own) in zip(places, groups, strict=True):
-        for result in (result for result in own if not result.cell.is_ceiling):
+    """Draw the accuracy on the tasks seen so far, after each task."""
+    figure, panels = canvas.panels_by_condition(study, results, spec, sharey=True)
+    for axes, cells in panels:
+        for result in without_ceilings(cells):
             curves = [record["curve"] for record in result.records]
             rows = [[curve["acc"][point] for point in curve["task_end"]] for curve in curves]
-            band(axes, range(1, len(rows[0]) + 1), rows, result, marker=look(result).marker)
-        axes.set(xlabel="Tasks learned", ylabel="Accuracy on seen tasks (%)", title=title)
+            marker = canvas.style_of(result).marker
+            canvas.band(axes, range(1, len(rows[0]) + 1), rows, result, marker=marker)
+        axes.set(xlabel="Tasks learned", ylabel=SEEN_TASKS)
         axes.locator_params("x", integer=True)
     return figure
 
 
-def task_switch(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    def first(record: Record) -> list[float]:
-        return [row[0] for row in record["curve"]["task_acc"]]
-
-    readings = {"Accuracy on seen tasks (%)": _begun, "Accuracy on task 1 (%)": first}
-    raw = spec.model_copy(update={"smooth": spec.smooth or 1})  # the sudden drop is its subject
-    return _plot(study, results, raw, readings)
-
-
-def current_task(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    def current(record: Record) -> list[float]:
-        curve = record["curve"]
-        return [row[task] for row, task in zip(curve["task_acc"], curve["task"], strict=True)]
-
-    return _plot(study, results, spec, {"Accuracy on the current task (%)": current})
-
-
 def compute(study: StudyResults, results: list[Result], spec: displays.Figure) -> Figure:
-    """A run's nominal cost is spread evenly over its samples."""
-    groups, window = facets(study, results), _window(results, spec)
-    figure, places = panels(len(groups), spec)
-    for axes, (title, own) in zip(places, groups, strict=True):
-        for result in own:
+    """Draw the accuracy on all classes against compute, which is spread evenly over the samples."""
+    window = _window(results, spec)
+    (cost,) = comparable_metrics(results, ["tflops"])
+    figure, panels = canvas.panels_by_condition(study, results, spec)
+    for axes, cells in panels:
+        for result in cells:
             records = result.records
             share = np.array(records[0]["curve"]["samples"]) / records[0]["samples_seen"]
-            cost = share * np.mean([record["tflops"] for record in records])
-            curves = [record["curve"] for record in records]
-            rows = [
-                smoothed(np.mean(np.array(c["task_acc"], float), 1), c["task_end"], window)
-                for c in curves
-            ]
-            band(axes, cost, rows, result)
+            rows = []
+            for curve in (record["curve"] for record in records):
+                accuracy = np.array(curve["task_acc"], float).mean(1)
+                rows.append(smoothed(accuracy, curve["task_end"], window))
+            canvas.band(axes, share * np.mean([record[cost] for record in records]), rows, result)
         label = _with_window("Cumulative TFLOPs", window)
-        axes.set(xlabel=label, ylabel="Accuracy on all classes (%)", title=title)
-        axes.set_ylim(bottom=0)
-        axes.set_xlim(left=0)
+        axes.set(xlabel=label, ylabel="Accuracy on all classes (%)", xlim=(0, None), ylim=(0, None))
     return figure

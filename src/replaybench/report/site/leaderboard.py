@@ -1,4 +1,4 @@
-"""Every cell that has a result, by benchmark, with its protocol, curves and command."""
+"""Prepare the leaderboard: every cell that has a result, with its protocol, curves and command."""
 
 import json
 import shlex
@@ -12,30 +12,26 @@ from replaybench.config.setting_sources import as_yaml
 from replaybench.plan.runs import Run
 from replaybench.plugins import registry
 from replaybench.report import protocol
+from replaybench.report.stats.record_metrics import thinned
 from replaybench.report.stats.results import Result, StudyResults
-from replaybench.report.tables.layout import Text, marked
 from replaybench.report.tables.result_tables import entry
+from replaybench.report.tables.text import Text, marked
 from replaybench.report.wording import capital, describe, spell
 from replaybench.settings import DEFAULTS, affecting
 from replaybench.settings.datasets import DATASETS
 from replaybench.settings.sizes import CACHED
 
-METRICS = (
-    "final_acc",
-    "incremental_acc",
-    "anytime_acc",
-    "forgetting",
-    "tflops_measured",
-    "memory_mb",
-)
+METRICS = "final_acc incremental_acc anytime_acc forgetting tflops_measured memory_mb".split()
 IN_COLUMNS = "method", "dataset", "tasks", "buffer", "backbone"
+"""The settings that the leaderboard always shows."""
 EFFORT = "repeats", "batch_size", "replay_batch_size"
+"""Further settings that it shows wherever they are not the default."""
 LESS_DATA = "train_per_class", "classes", "stop_after_task", "later_fraction"
 CURVE_POINTS = 60
 
 
 def command(result: Result, run: Run) -> str:
-    """The shell command that trains this run of a cell."""
+    """Return the shell command that trains this run of a cell."""
     cell = result.cell
     choice = next((each.choice for each in cell.candidates if run.name in each.finals), {})
     given = {"method": run.settings.method} | cell.given | choice
@@ -43,10 +39,10 @@ def command(result: Result, run: Run) -> str:
         given["image_size"] = run.settings.image_size
     given = {key: value for key, value in given.items() if key not in cell.idle}
     given["seed"] = run.settings.seed
-    return shlex.join(["replaybench", "run", *(f"{k}={_as_yaml(v)}" for k, v in given.items())])
+    return shlex.join(["replaybench", "run", *(f"{k}={_argument(v)}" for k, v in given.items())])
 
 
-def _as_yaml(value: Any) -> str:
+def _argument(value: Any) -> str:
     return json.dumps(value, separators=(",", ":")) if isinstance(value, list) else as_yaml(value)
 
 
@@ -59,7 +55,7 @@ class Entry:
 
     @cached_property
     def facets(self) -> dict[str, str]:
-        """What the leaderboard can be filtered by."""
+        """The values by which the leaderboard can be filtered."""
         settings = self.result.settings
         return {
             "Dataset": spell("dataset", settings.dataset),
@@ -71,7 +67,7 @@ class Entry:
 
     @property
     def benchmark(self) -> str:
-        """The title of its table. Pretrained models, and runs on part of the data, stand apart."""
+        """The title of this line's table. Pretrained models and partial data have their own."""
         s = self.result.settings
         words = [protocol.scenario(s)]
         if s.is_pretrained or s.backbone_weights or s.pretrain_dataset or self._has_encoder:
@@ -86,7 +82,7 @@ class Entry:
 
     @property
     def label(self) -> Text:
-        """The method, with any test-time adaptation."""
+        """The method's name, with any test-time adaptation."""
         name, adapter = self.result.cell.label, self.result.settings.adapter
         if adapter != "none" and (added := spell("adapter", adapter)) not in name:
             name += f" + {added}"
@@ -94,7 +90,7 @@ class Entry:
 
     @property
     def conditions(self) -> str:
-        """How its protocol departs from the usual, and its place on its study's other axes."""
+        """How the protocol departs from the default, and the cell's other settings under study."""
         cell, settings = self.result.cell, self.result.settings
         words = list(protocol.departures([self.result], IN_COLUMNS))
         if settings.dataset in DATASETS and settings.image_size != DATASETS[settings.dataset].side:
@@ -102,7 +98,7 @@ class Entry:
         said = {*IN_COLUMNS, *protocol.KEYS, *affecting("watching"), *cell.idle, "adapter"}
         axes = self.study.varying(self.study.results)
         keys = [*axes, *(key for key in EFFORT if getattr(settings, key) != DEFAULTS[key])]
-        words.append(describe({key: cell.value(key) for key in keys if key not in said}))
+        words.append(describe(self.result.at([key for key in keys if key not in said])))
         if settings.adapter != "none":
             words.append("costs leave out the host's training")
         elif self._has_encoder:
@@ -111,7 +107,7 @@ class Entry:
 
     @property
     def plugins(self) -> list[registry.Plugin]:
-        """Its method, and the selector and test-time adaptation that were chosen for it."""
+        """The method, and any selector or test-time adaptation that was chosen for it."""
         settings = self.result.settings
         found = [registry.method_of(settings)]
         for kind in "selector", "adapter":
@@ -121,14 +117,14 @@ class Entry:
 
     @property
     def command(self) -> str:
-        """For its first seed."""
+        """The command that trains the first seed."""
         return command(self.result, self.result.counted[0][0])
 
-    def figure(self, metric: str) -> tuple[float | None, Text]:
-        """A metric's mean, to sort by, and as it is shown. A collapsed cell sorts last."""
+    def score(self, metric: str) -> tuple[float | None, Text]:
+        """Return a metric's mean to sort by, and its text. A collapsed cell sorts last."""
         found = self.result.estimate(metric)
-        is_void = self.result.collapsed and metrics.find(metric).is_ranked
-        mean = round(found.mean, 6) if found and not is_void else None
+        is_meaningless = self.result.collapsed and metrics.find(metric).is_ranked
+        mean = round(found.mean, 6) if found and not is_meaningless else None
         return mean, entry(self.result, metric, bold=False, spread="se")
 
     @property
@@ -136,28 +132,26 @@ class Entry:
         """For each seed, accuracy over training as the points of an SVG line, 300 by 100."""
         lines = []
         for curve in (record["curve"] for record in self.result.records):
-            count, last = len(curve["step"]), curve["step"][-1] or 1
-            kept = sorted({*range(0, count, -(-count // CURVE_POINTS)), *curve["task_end"]})
-            points = (
-                f"{300 * curve['step'][i] / last:.0f},{100 - curve['acc'][i]:.1f}" for i in kept
-            )
+            steps, last = curve["step"], curve["step"][-1] or 1
+            kept = thinned(len(steps), curve["task_end"], CURVE_POINTS)
+            points = (f"{300 * steps[i] / last:.0f},{100 - curve['acc'][i]:.1f}" for i in kept)
             lines.append(" ".join(points))
         return lines if all(" " in line for line in lines) else []
 
 
 def entries(studies: Sequence[StudyResults]) -> list[Entry]:
-    """Each set of runs once, as the study that has most of its seeds shows it; best first."""
+    """Return each cell once, from the study that has most of its seeds, best first."""
     found: dict[str, Entry] = {}
     for study in studies:
         for result in (result for result in study.results if result.counted):
             same = result.counted[0][0].cell
             if same not in found or len(result.counted) > len(found[same].result.counted):
                 found[same] = Entry(study, result)
-    return sorted(found.values(), key=lambda each: -(each.figure("final_acc")[0] or 0))
+    return sorted(found.values(), key=lambda each: -(each.score("final_acc")[0] or 0))
 
 
 def by_benchmark(lines: Sequence[Entry]) -> dict[str, list[Entry]]:
-    """The benchmarks with most entries come first."""
+    """Group lines by benchmark, with the largest groups first."""
     tables: dict[str, list[Entry]] = {}
     for line in lines:
         tables.setdefault(line.benchmark, []).append(line)
@@ -165,10 +159,9 @@ def by_benchmark(lines: Sequence[Entry]) -> dict[str, list[Entry]]:
 
 
 def choices(lines: Sequence[Entry]) -> dict[str, list[str]]:
-    """The values of each filter, with numbers in order of size."""
-    names = lines[0].facets if lines else {}
-    values = {name: {line.facets[name] for line in lines} for name in names}
-    return {
-        name: sorted(own, key=lambda v: v.zfill(12) if v.isdigit() else v)
-        for name, own in values.items()
-    }
+    """Return the values of each filter, with numbers in order of size."""
+    filters = {}
+    for name in lines[0].facets if lines else ():
+        values = {line.facets[name] for line in lines}
+        filters[name] = sorted(values, key=lambda each: each.zfill(12) if each.isdigit() else each)
+    return filters

@@ -1,4 +1,4 @@
-"""How near we come to each published table as a whole, which says more than any of its cells."""
+"""Measure how closely we match each published table as a whole."""
 
 import math
 from collections.abc import Iterable
@@ -8,7 +8,7 @@ from replaybench.config.metrics import kind_of
 from replaybench.report.stats.published import SECOND_HAND
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.statistics import rank_correlation
-from replaybench.report.stats.verdicts import BOTH_READINGS, WORDS, word
+from replaybench.report.stats.verdicts import BOTH_READINGS, JUDGED, outcome
 
 AGREEMENT_COLUMNS = (
     "table metric cells mean_difference mean_absolute_difference rank_correlation studies "
@@ -17,18 +17,21 @@ AGREEMENT_COLUMNS = (
 
 
 def agreement(verdicts: Iterable[Row]) -> list[Row]:
-    """A row for each table and metric in points, over its judged cells, if it has several."""
+    """Return a row of agreement.csv for each table and metric that has several judged cells."""
     tables: dict[tuple[str, str], dict[tuple[str, float], Row]] = {}
     for row in verdicts:
-        if word(row) in WORDS and kind_of(row["metric"]) in ("accuracy", "points"):
-            table = row["table"] + f", {SECOND_HAND}" * row["note"].startswith(SECOND_HAND)
+        if outcome(row) in JUDGED and kind_of(row["metric"]) in ("accuracy", "points"):
+            table = row["table"]
+            if row["note"].startswith(SECOND_HAND):
+                table += f", {SECOND_HAND}"
             cells = tables.setdefault((table, row["metric"]), {})
             cells.setdefault((row["run_ids"], row["published"]), row)
     return [_row(*key, list(cells.values())) for key, cells in tables.items() if len(cells) > 1]
 
 
 def _row(table: str, metric: str, cells: list[Row]) -> Row:
-    ours, theirs, gaps = ([row[k] for row in cells] for k in ("ours", "published", "difference"))
+    ours, theirs = [row["ours"] for row in cells], [row["published"] for row in cells]
+    gaps = [row["difference"] for row in cells]
     return {
         "table": table,
         "metric": metric,
@@ -42,7 +45,7 @@ def _row(table: str, metric: str, cells: list[Row]) -> Row:
 
 
 def _noise_distance(cells: list[Row]) -> float | None:
-    """The mean absolute difference to expect if only the seeds, ours and theirs, made us differ.
+    """Return the mean absolute difference to expect from our seeds and theirs alone.
 
     Our deviation between seeds stands for theirs where they print none, or a doubtful one.
     """

@@ -1,9 +1,13 @@
-"""A suite's records, arranged by study and cell."""
+"""Load a suite's records, and arrange them by study and cell.
+
+A cell is one method under one set of settings, with a run for each seed.
+"""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from replaybench.config import metrics
@@ -12,134 +16,96 @@ from replaybench.plan.quoted import Quoted, quoted_by
 from replaybench.plan.records import Records, read_record
 from replaybench.plan.runs import Run
 from replaybench.plan.studies import FEWEST_SEEDS, Values
+from replaybench.plugins import registry
 from replaybench.report.finished import FinishedRun
 from replaybench.report.measures import add_measures
-from replaybench.report.stats.sampling import EVEN_TEST_SETS, has_collapsed, metric_variance
+from replaybench.report.stats.record_metrics import Record, metric_of
+from replaybench.report.stats.sampling import has_collapsed, metric_variance
 from replaybench.report.stats.statistics import Estimate, Scores, estimate
+from replaybench.report.wording import describe
 from replaybench.settings import Settings
 
-Record = dict[str, Any]
 Row = dict[str, Any]
+"""A line of one of the report's CSV files."""
 
 
-def metric_of(record: Record, metric: str) -> float | None:
-    """A record's value of a metric. None if it has none, or if the protocol alone decides it."""
-    if fixed_by_protocol(record, metric):
-        return None
-    if metric == "forward_transfer":
-        return _forward_transfer(record)
-    if metric == "final_acc_per_class" and metric not in record:  # as the earliest records lack it
-        data = record["provenance"]["data"]
-        is_even = record["settings"]["dataset"] in EVEN_TEST_SETS and not data["variant"]
-        return record.get("final_acc_per_image") if is_even else None
-    holders = record.get("measures", {}), record, *record["probes"].values()
-    return next((holder[metric] for holder in holders if metric in holder), None)
-
-
-def fixed_by_protocol(record: Record, metric: str) -> str | None:
-    """Why every method has the same value of this metric under the run's protocol, if it has."""
-    within_task = record["settings"].get("predict_over") == "task"
-    tasks = record["task_classes"]
-    if metric == "forward_transfer" and all(tasks) and not within_task:
-        return "a class is not predicted before it is learned, unless 'predict_over' is task"
-    if metric == "newest_task_errors" and within_task:
-        return "with 'predict_over: task', no image is given a class of another task"
-    if metric == "within_task_acc" and all(len(classes) == 1 for classes in tasks):
-        return "each task has one class"
-    if metric == "mislabelled" and not record["settings"].get("label_noise"):
-        return "there is no 'label_noise'"
-    return None
-
-
-def _forward_transfer(record: Record) -> float | None:
-    """Accuracy on each task just before it is learned, less that of guessing."""
-    matrix, tasks = record["acc_matrix"], record["task_classes"]
-    if record.get("learning_acc") is None or len(matrix) < 2:
-        return None
-    gains = []
-    for task in range(1, len(matrix)):
-        if (before := matrix[task - 1][task]) is None:
-            return None
-        within_task = record["settings"].get("predict_over") == "task"
-        choices = len(tasks[task]) if within_task else sum(map(len, tasks))
-        gains.append(before - 100 / choices)
-    return sum(gains) / len(gains)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Result:
-    """One cell."""
+    """The results of one cell."""
 
     cell: Cell
     planned: int
+    """The number of seeds that the study asks for."""
     finished: list[tuple[Run, Record]]
-    leading: int = 0
-    """How many of its seeds have finished, counting from the first and stopping at a gap."""
-    diverged: int = 0
-    older_code: bool = False
-    """If so, one older version made all of its runs."""
-    runs: Sequence[FinishedRun] = ()
-    """With their files, for those that count."""
-    failed: int = 0
-    """How many of its runs, or of its search's, failed in this build."""
-    collapsed: int = 0
-    """How many of its leading runs ended no better than guessing."""
+    runs: Sequence[FinishedRun]
+    """The finished runs with their files, from the first seed up to the first missing one."""
+    diverged: int
+    failed: int
+    """How many of its runs, or of its hyperparameter search's, failed in this build."""
+    collapsed: int
+    """How many of `runs` ended no better than guessing."""
+    older_code: bool
+    """Whether its records were made by code that has since changed."""
 
     @property
     def settings(self) -> Settings:
-        """With what any search chose."""
+        """The cell's settings, including any that a search chose."""
         return self.finished[0][0].settings if self.finished else self.cell.settings
 
     @property
     def complete(self) -> bool:
+        """Whether every planned seed has finished."""
         return 0 < self.planned == len(self.finished)
 
     @property
     def interim(self) -> bool:
-        """Its first seeds are enough for a verdict, and the rest are still to come.
+        """Whether the first seeds are enough for a verdict, while later ones are missing.
 
         The order of seeds is fixed beforehand, so which ones count never depends on their results.
         """
-        return not self.complete and not self.mishap and self.leading >= FEWEST_SEEDS
+        return not self.complete and not self.failure and len(self.runs) >= FEWEST_SEEDS
 
     @property
-    def mishap(self) -> str | None:
-        """`diverged` or `failed`, if a run did. Its other seeds are not averaged without it."""
+    def failure(self) -> str | None:
+        """The word `diverged` or `failed`, if a run did. The other seeds are then not averaged."""
         if self.diverged:
             return "diverged"
         return "failed" if self.failed else None
 
     @property
     def counted(self) -> list[tuple[Run, Record]]:
-        """The runs behind the cell's figures. It has no figures if there are none."""
-        return self.finished[: self.leading] if self.complete or self.interim else []
+        """The runs that the cell's means are taken over. It is empty if too few have finished."""
+        return self.finished[: len(self.runs)] if self.complete or self.interim else []
 
     @property
     def records(self) -> list[Record]:
+        """The records of the runs that count."""
         return [record for _, record in self.counted]
-
-    def repeats(self, other: "Result") -> bool:
-        """Whether they share a run, or all their runs ended alike, bit for bit."""
-        names, ends = zip(*(each._outcomes() for each in (self, other)), strict=True)
-        return bool(names[0] & names[1]) or (bool(ends[0]) and ends[0] == ends[1])
-
-    def _outcomes(self) -> tuple[set[str], list[Any]]:
-        keys = "weights_sha256", "final_acc", "acc_matrix", "tflops_measured"
-        ends = [[run.settings.adapter, *map(record.get, keys)] for run, record in self.finished]
-        return {run.name for run, _ in self.finished}, ends
 
     @property
     def run_ids(self) -> str:
+        """The ids of the runs that count, or else of all finished runs, separated by spaces."""
         return " ".join(run.run_id for run, _ in self.counted or self.finished)
 
+    def repeats(self, other: "Result") -> bool:
+        """Return whether two cells share a run, or all their runs ended alike, bit for bit."""
+        names = {run.name for run, _ in self.finished}
+        if any(run.name in names for run, _ in other.finished):
+            return True
+        return bool(names) and self._outcomes() == other._outcomes()
+
+    def _outcomes(self) -> list[Any]:
+        keys = "weights_sha256", "final_acc", "acc_matrix", "tflops_measured"
+        return [[run.settings.adapter, *map(record.get, keys)] for run, record in self.finished]
+
     def by_seed(self, metric: str) -> dict[int, float]:
-        """Empty unless every run that counts has the metric."""
+        """Return a metric's value for each seed, or nothing if any run that counts lacks it."""
         values = {run.settings.seed: metric_of(record, metric) for run, record in self.counted}
         known = {seed: value for seed, value in values.items() if value is not None}
         return known if len(known) == len(values) else {}
 
     def scores(self, metric: str) -> Scores:
-        """By seed, signed so that higher is better, with the test set's share of their error."""
+        """Return a metric by seed, signed so that higher is better, with its test-set variance."""
         if not (values := self.by_seed(metric)):
             return Scores({})
         mean = sum(values.values()) / len(values)
@@ -149,81 +115,126 @@ class Result:
         return Scores(signed, sum(variances) / len(variances))
 
     def estimate(self, metric: str) -> Estimate | None:
+        """Return a metric's mean and standard error over seeds, if the cell has that metric."""
         values = list(self.by_seed(metric).values())
         return estimate(values) if values else None
+
+    def at(self, keys: Sequence[str]) -> Values:
+        """Return the cell's values of these settings."""
+        return {key: self.cell.value(key) for key in keys}
 
 
 @dataclass(frozen=True)
 class StudyResults:
+    """The results of one study: a `Result` for each of its cells, in the plan's order."""
+
+    records: Records
+    """Those of the whole suite."""
     plan: StudyPlan
     results: list[Result]
-    quoted: Sequence[Quoted] = ()
-    smoke: bool = False
-    """Its runs only show that the pipeline works, so nothing is judged or ranked."""
+    quoted: Sequence[Quoted]
+    """Other people's numbers, from the user's file."""
 
     @property
     def title(self) -> str:
+        """The study's title, or else its name."""
         return self.plan.study.title or self.plan.name
 
+    @property
+    def smoke(self) -> bool:
+        """Whether this is a smoke test, in which nothing is judged or ranked."""
+        return self.records.plan.smoke
+
+    @cached_property
+    def conditions(self) -> list[str]:
+        """The settings, other than the method, in which the study's cells differ."""
+        return self.varying(self.results, but=["method"])
+
+    def condition_of(self, result: Result) -> str:
+        """Describe a cell by its values of `conditions`, as in "CIFAR-10, buffer 200"."""
+        return describe(result.at(self.conditions))
+
     def where(self, wanted: Values) -> list[Result]:
+        """Return the cells that have these settings."""
         return [result for result in self.results if result.cell.matches(wanted)]
 
     def varying(self, results: Sequence[Result], but: Sequence[str] = ()) -> list[str]:
-        """The study's axes on which these cells differ."""
+        """Return the axes of the study's grid on which these cells differ, except `but`."""
         axes = (key for key in self.plan.axes if key not in but)
         return [key for key in axes if len(group(results, [key])) > 1]
 
     def spreads_over(self, results: Sequence[Result], key: str) -> bool:
-        """Whether a setting is an axis of these cells, or differs among those that use it."""
-        using = [r for r in results if key not in r.cell.idle]
+        """Return whether a setting is an axis of these cells, or differs where it is used."""
+        using = [result for result in results if key not in result.cell.idle]
         if key == "buffer":
             using = [result for result in using if result.settings.buffer]
         return key in self.varying(results) or len(group(using, [key])) > 1
 
 
 def group(results: Sequence[Result], keys: Sequence[str]) -> list[tuple[Values, list[Result]]]:
-    """Cells by their values on `keys`, in order of first appearance."""
+    """Group cells by their values of `keys`, in order of first appearance."""
     groups: defaultdict[str, list[Result]] = defaultdict(list)
     for result in results:
-        groups[repr([result.cell.value(key) for key in keys])].append(result)
-    return [({k: own[0].cell.value(k) for k in keys}, own) for own in groups.values()]
+        groups[repr(result.at(keys))].append(result)
+    return [(members[0].at(keys), members) for members in groups.values()]
 
 
-def _failures(records: Records, names: Sequence[str]) -> int:
-    """How many of these runs have no record because they, or a run that they start from, failed."""
-    if not records.plan.failed:
-        return 0
-    unfinished = (records.plan.runs[name] for name in names if not records.status(name).has_ended)
-    lineages = ({each.name for each in (run, *run.ancestors)} for run in unfinished)
-    return sum(not lineage.isdisjoint(records.plan.failed) for lineage in lineages)
+def without_ceilings(results: Sequence[Result]) -> list[Result]:
+    """Return the cells that are not upper bounds, as joint training is."""
+    return [result for result in results if not result.cell.is_ceiling]
+
+
+def comparable_metrics(results: Sequence[Result], names: Sequence[str]) -> list[str]:
+    """Return these metrics, with measured TFLOPs for `tflops` if that would mix two conventions.
+
+    `tflops` is a paper's nominal count for some methods, and is measured for the others.
+    """
+    is_nominal = {
+        registry.method_of(settings).about.passes is not None and not settings.breaks_convention
+        for settings in (result.settings for result in results)
+    }
+    if len(is_nominal) > 1:
+        names = ["tflops_measured" if name == "tflops" else name for name in names]
+    return list(dict.fromkeys(names))
 
 
 def gather(records: Records) -> list[StudyResults]:
+    """Read a suite's records, add the user's metrics to them, and arrange them by study."""
     loaded: dict[str, Record] = {}
-    studies, smoke = [], records.plan.smoke
+    studies = []
     for study in records.plan.studies:
-        results = []
-        for index, cell in enumerate(study.cells):
-            chosen, finished = records.chosen(study, index), []
-            names = chosen.finals if chosen else []
-            for name in names:
-                if name not in loaded and (path := records.status(name).record):
-                    loaded[name] = read_record(path)
-                if name in loaded:
-                    finished.append((records.plan.runs[name], loaded[name]))
-            planned = len(cell.candidates[0].finals) if cell.candidates else 0
-            leading = len(list(itertools.takewhile(loaded.__contains__, names)))
-            diverged = sum(records.status(name).divergence is not None for name in names)
-            older = any(records.status(run.name).is_stale for run, _ in finished)
-            files = [
-                (records.status(run.name).record, record) for run, record in finished[:leading]
-            ]
-            runs = [FinishedRun.at(records.project, file, record) for file, record in files if file]
-            failed = _failures(records, names or cell.trials)
-            collapsed = 0 if smoke else sum(has_collapsed(*each) for each in finished[:leading])
-            results.append(
-                Result(cell, planned, finished, leading, diverged, older, runs, failed, collapsed)
-            )
-        studies.append(StudyResults(study, results, quoted_by(study, records.project), smoke))
+        results = [_load_cell(records, study, index, loaded) for index in range(len(study.cells))]
+        studies.append(StudyResults(records, study, results, quoted_by(study, records.project)))
     add_measures(records, loaded)
     return studies
+
+
+def _load_cell(records: Records, study: StudyPlan, index: int, loaded: dict[str, Record]) -> Result:
+    """Load one cell. `loaded` caches records by run name, since studies share runs."""
+    cell, chosen = study.cells[index], records.chosen(study, index)
+    names = chosen.finals if chosen else []
+    statuses = {name: records.status(name) for name in names}
+    files = {name: status.record for name, status in statuses.items() if status.record}
+    for name, file in files.items():
+        if name not in loaded:
+            loaded[name] = read_record(file)
+    finished = [(records.plan.runs[name], loaded[name]) for name in files]
+    leading = list(itertools.takewhile(files.__contains__, names))
+    collapsed = [has_collapsed(run, record) for run, record in finished[: len(leading)]]
+    return Result(
+        cell=cell,
+        planned=len(cell.candidates[0].finals) if cell.candidates else 0,
+        finished=finished,
+        runs=[FinishedRun.at(records.project, files[name], loaded[name]) for name in leading],
+        diverged=sum(status.divergence is not None for status in statuses.values()),
+        failed=sum(_has_failed(records, name) for name in names or cell.trials),
+        collapsed=0 if records.plan.smoke else sum(collapsed),
+        older_code=any(statuses[name].is_stale for name in files),
+    )
+
+
+def _has_failed(records: Records, name: str) -> bool:
+    """Return whether a run has no record because it, or a run that it starts from, failed."""
+    run = records.plan.runs[name]
+    failed = any(each.name in records.plan.failed for each in (run, *run.ancestors))
+    return failed and not records.status(name).has_ended

@@ -1,4 +1,4 @@
-"""Means, intervals and tests, as pure functions of numbers."""
+"""Means, confidence intervals and significance tests, as pure functions of numbers."""
 
 import math
 import statistics
@@ -9,13 +9,18 @@ from replaybench.plan.studies import FEWEST_SEEDS
 
 ALPHA = 0.05
 WIDEST_POINTS = 8
+"""An interval that reaches further than this from 0 is inconclusive."""
 MARGIN_POINTS = 2
-POWER, MOST_SEEDS = 0.8, 1000
+"""The margin of the equivalence test."""
+POWER = 0.8
+MOST_SEEDS = 1000
 SMALLEST_P = 1e-30
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """A mean over `n` runs, with its standard error."""
+
     mean: float
     se: float | None
     """The standard deviation (ddof 1) over the root of n; None if unknown."""
@@ -26,11 +31,13 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Difference:
+    """A difference between two means, with its confidence interval from `low` to `high`."""
+
     mean: float
     low: float
     high: float
     p: float
-    """Two-sided."""
+    """The two-sided p-value."""
 
 
 @dataclass(frozen=True)
@@ -42,18 +49,19 @@ class Scores:
     """What another test set would add to the variance of their mean. More seeds do not lower it."""
 
     def __sub__(self, other: "Scores") -> "Scores":
-        """The lead on each seed that both have. The sides are taken to err independently."""
+        """Return the lead on each seed that both have. The sides are taken to err independently."""
         shared = [seed for seed in self.by_seed if seed in other.by_seed]
         leads = {seed: self.by_seed[seed] - other.by_seed[seed] for seed in shared}
         return Scores(leads, self.test_variance + other.test_variance)
 
     @property
     def mean(self) -> float:
-        """Over the seeds."""
+        """The mean over seeds."""
         return statistics.fmean(self.by_seed.values())
 
 
 def estimate(values: Sequence[float]) -> Estimate:
+    """Return the mean of some values, with its standard error if there are several."""
     se = statistics.stdev(values) / math.sqrt(len(values)) if len(values) > 1 else None
     return Estimate(statistics.fmean(values), se, len(values))
 
@@ -68,10 +76,10 @@ def _t_interval(mean: float, se: float, freedom: float, alpha: float) -> Differe
 
 
 def welch(ours: Estimate, theirs: Estimate, alpha: float = ALPHA) -> Difference | None:
-    """The 95% interval of ours less theirs.
+    """Return Welch's interval of ours less theirs, or None if we have only one run.
 
-    Where their spread is not known, our deviation stands for it; and where their number of runs is
-    not, that is one. The interval is widened by what their rounding hides.
+    If their spread is unknown, our deviation stands for it. If their number of runs is unknown, it
+    is taken as one. The interval is widened by what their rounding hides.
     """
     if ours.se is None:
         return None
@@ -87,13 +95,13 @@ def welch(ours: Estimate, theirs: Estimate, alpha: float = ALPHA) -> Difference 
 
 
 def equivalent(ours: Estimate, theirs: Estimate) -> bool:
-    """Two one-sided tests find the difference within the margin: its 90% interval is inside."""
+    """Return whether two one-sided tests find the difference within `MARGIN_POINTS`."""
     interval = welch(ours, theirs, 2 * ALPHA) if ours.n >= FEWEST_SEEDS else None
     return interval is not None and max(-interval.low, interval.high) < MARGIN_POINTS
 
 
 def standard_error(spread: float, kind: str, runs: int) -> float | None:
-    """From a published spread, if its kind and its number of runs are known."""
+    """Convert a published spread to a standard error, if its kind and number of runs are known."""
     from scipy.special import stdtrit
 
     if runs < 2:
@@ -108,7 +116,7 @@ def standard_error(spread: float, kind: str, runs: int) -> float | None:
 
 
 def _margin(seed_error: float, seeds: int, test_variance: float, alpha: float) -> float:
-    """Half of the interval of a lead: the seeds' margin and the test set's, added in squares.
+    """Return half the interval of a lead: the seeds' and the test set's margins, added in squares.
 
     This is Banerjee's interval. Unlike Welch's, it never narrows when either variance grows.
     """
@@ -134,15 +142,18 @@ def paired(lead: Scores) -> Difference | None:
     low, high = math.log(SMALLEST_P), 0.0
     for _ in range(50):  # bisect the logarithm of p
         middle = (low + high) / 2
-        low, high = (low, middle) if margin(math.exp(middle)) < abs(found.mean) else (middle, high)
+        if margin(math.exp(middle)) < abs(found.mean):
+            high = middle
+        else:
+            low = middle
     half = margin(ALPHA)
     return Difference(found.mean, found.mean - half, found.mean + half, math.exp(high))
 
 
 def seeds_to_settle(lead: Scores, alpha: float) -> int | None:
-    """How many seeds in all would give the test its power, if a positive lead and its spread hold.
+    """Return the total seeds that give the test its power, if a positive lead and its spread hold.
 
-    None if no number would, as when the lead is within the test set's own margin.
+    It is None if no number would, as when the lead is within the test set's own margin.
     """
     from scipy.special import stdtrit
 
@@ -156,7 +167,7 @@ def seeds_to_settle(lead: Scores, alpha: float) -> int | None:
 
 
 def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float | None:
-    """Spearman's. None for fewer than three pairs, or if one side is constant."""
+    """Return Spearman's correlation, or None for fewer than three pairs or a constant side."""
 
     def ranks(values: Sequence[float]) -> list[float]:
         ordered = sorted(values)
@@ -168,7 +179,7 @@ def rank_correlation(first: Sequence[float], second: Sequence[float]) -> float |
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given."""
+    """Adjust p-values by Holm's step-down method, and return them in the order given."""
     adjusted, largest = [0.0] * len(p_values), 0.0
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         largest = max(largest, min(1.0, (len(p_values) - rank) * p_values[index]))
@@ -177,28 +188,28 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 
 def verdict(seeds: int, difference: Difference | None) -> str:
+    """Classify our difference from a published number by its confidence interval."""
     if difference is None or seeds < FEWEST_SEEDS:
         return "inconclusive"
     if difference.low > 0:
         return "higher"
     if difference.high < 0:
         return "lower"
-    return (
-        "consistent" if max(-difference.low, difference.high) <= WIDEST_POINTS else "inconclusive"
-    )
+    reach = max(-difference.low, difference.high)
+    return "consistent" if reach <= WIDEST_POINTS else "inconclusive"
 
 
 def cost_verdict(ours: float, theirs: Estimate) -> str:
-    """Costs have no spread. They may differ in the last printed digit, as counters do."""
+    """Compare a cost, which has no spread: it may differ by 2.5% or in its last printed digit."""
     if abs(ours - theirs.mean) <= max(2 * theirs.rounding, 0.025 * theirs.mean):
         return "consistent"
     return "higher" if ours > theirs.mean else "lower"
 
 
 def best_and_tied(entries: Sequence[Scores]) -> list[bool]:
-    """Which entries have the highest mean, or trail it by a lead whose 95% interval includes 0.
+    """Flag the entries that have the highest mean, or do not trail it significantly.
 
-    None of them, unless each has enough seeds for a verdict.
+    None is flagged unless each has enough seeds for a verdict.
     """
     if not entries or min(len(entry.by_seed) for entry in entries) < FEWEST_SEEDS:
         return [False] * len(entries)

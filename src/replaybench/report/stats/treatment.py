@@ -1,10 +1,10 @@
-"""The settings in which compared cells were not treated alike."""
+"""Find the settings in which compared cells were not treated alike."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from replaybench.plan.grid import TUNED
-from replaybench.report.stats.results import Result, StudyResults, group
+from replaybench.report.stats.results import Result, StudyResults, group, without_ceilings
 from replaybench.report.wording import in_prose, listed, noun, spell
 from replaybench.settings import affecting
 
@@ -12,47 +12,48 @@ from replaybench.settings import affecting
 def unequal_treatment(
     groups: Iterable[Sequence[Result]], shown: Sequence[str] = ()
 ) -> dict[str, str]:
-    """By setting, a phrase for each that differs within some group without being what is studied.
+    """Return, by key, a phrase for each setting that differs in a group without being under study.
 
-    An example is "the head is cosine for ER-ACE, and linear for the others". What is studied are
-    the axes `shown`, and the plugins and options that define a variant. A setting that was tuned
-    for all is equal treatment.
+    An example is "the head is cosine for ER-ACE, and linear for the others". Under study are the
+    axes `shown`, and the plugins and options that define a variant. A setting that was tuned for
+    all is equal treatment.
     """
     ignored = {"method", "seed", *affecting("watching")}
     values: dict[str, dict[str, dict[str, None]]] = {}  # by key, then by the cell's label
-    sometimes_idle = set()
+    sometimes_unused = set()
     for cells in groups:
-        treatments = [(result, _treatment(result)) for result in cells]
+        treatments = [(result, _effective_settings(result)) for result in cells]
         for key in dict.fromkeys(key for _, own in treatments for key in own):
             having = [(result, own[key]) for result, own in treatments if key in own]
-            if key in ignored or len({v for r, v in having if not _defines(key, r)}) <= 1:
+            incidental = {value for result, value in having if not _defines(key, result)}
+            if key in ignored or len(incidental) <= 1:
                 continue
             if key in shown and all(value == spell(key, r.cell.value(key)) for r, value in having):
                 continue
             if len(having) < len(cells):
-                sometimes_idle.add(key)
+                sometimes_unused.add(key)
             for result, value in having:
                 values.setdefault(key, {}).setdefault(result.cell.label, {})[value] = None
-    phrases = {key: _phrase(key, own, key in sometimes_idle) for key, own in values.items()}
+    phrases = {key: _phrase(key, own, key in sometimes_unused) for key, own in values.items()}
     return {key: phrase for key, phrase in phrases.items() if phrase}
 
 
 def _defines(key: str, result: Result) -> bool:
-    """Whether the cell is a variant that chooses this plugin, or this option of one."""
+    """Return whether the cell is a variant that chooses this plugin, or this option of one."""
     of_plugin = "." in key or key in ("selector", "adapter")
     return of_plugin and result.cell.origins.get(key) == f"the variant {result.cell.variant}"
 
 
 def differences(study: StudyResults, results: Sequence[Result]) -> dict[str, str]:
-    """The unequal treatment among those of these cells that are compared with each other."""
+    """Return the unequal treatment among those of these cells that are compared with each other."""
     return unequal_treatment(*compared(study, results))
 
 
 def compared(
     study: StudyResults, results: Sequence[Result]
 ) -> tuple[list[list[Result]], list[str]]:
-    """The groups of cells that are held against each other, and the axes that tell groups apart."""
-    rivals = [result for result in results if not result.cell.is_ceiling]
+    """Return the groups of cells that are compared, and the axes that tell the groups apart."""
+    rivals = without_ceilings(results)
     axes = study.varying(rivals, but=["method"])
     if len(group(rivals, ["method"])) == 1:
         return [rivals], axes
@@ -60,24 +61,25 @@ def compared(
 
 
 def varying_within(groups: Iterable[Sequence[Result]], shown: Sequence[str]) -> list[str]:
-    """The names of the settings, beside those `shown`, that differ within some group."""
+    """Name the settings, other than those `shown`, that differ within some group."""
     ignored, found = {"seed", *affecting("watching"), *shown}, []
     for cells in groups:
-        treatments = [_treatment(result) for result in cells]
+        treatments = [_effective_settings(result) for result in cells]
         for key in (key for own in treatments for key in own if key not in ignored):
             if len({own[key] for own in treatments if key in own}) > 1:
                 found.append(noun(key))
     return list(dict.fromkeys(found))
 
 
-def _treatment(result: Result) -> dict[str, str]:
-    """The settings that act in the cell's runs."""
+def _effective_settings(result: Result) -> dict[str, str]:
+    """Return the settings that have an effect in the cell's runs, with their values in words."""
     flat, cell = result.settings.flat(), result.cell
     acting = {key: spell(key, value) for key, value in flat.items() if key not in cell.idle}
     return acting | dict.fromkeys(cell.searched, TUNED)
 
 
-def _phrase(key: str, by_label: dict[str, dict[str, None]], sometimes_idle: bool) -> str:
+def _phrase(key: str, by_label: dict[str, dict[str, None]], sometimes_unused: bool) -> str:
+    """Say which methods have which values of a setting. Three or more may be "the others"."""
     switch = {"yes": "on", "no": "off"}
     said = {
         in_prose(label): listed(sorted(switch.get(value, value) for value in values), "or")
@@ -85,14 +87,14 @@ def _phrase(key: str, by_label: dict[str, dict[str, None]], sometimes_idle: bool
     }
     ((usual, count),) = Counter(said.values()).most_common(1)
     has_usual = 3 <= count < len(said)
-    pieces = [
-        f"{value} for {listed(label for label in said if said[label] == value)}"
-        for value in dict.fromkeys(said.values())
-        if value != usual or not has_usual
-    ]
-    pieces = [each for each in pieces if len({*each.casefold().split(" for ")}) > 1]  # GCR for GCR
+    pieces = []
+    for value in dict.fromkeys(said.values()):
+        labels = listed(label for label in said if said[label] == value)
+        is_obvious = value.casefold() == labels.casefold()  # a row is named after its selector
+        if not is_obvious and not (has_usual and value == usual):
+            pieces.append(f"{value} for {labels}")
     if has_usual:
-        pieces.append(f"{usual} for the others" + " that have one" * sometimes_idle)
+        pieces.append(f"{usual} for the others{' that have one' if sometimes_unused else ''}")
     if len(pieces) > 1:
         pieces[-1] = f"and {pieces[-1]}"
     return f"the {noun(key)} is {', '.join(pieces)}" if pieces else ""

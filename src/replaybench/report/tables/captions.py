@@ -1,4 +1,4 @@
-"""The caption above a table of results, and the note below it."""
+"""Write the caption above a table of results, and the note below it."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,18 +9,23 @@ from replaybench.plan.quoted import Quoted
 from replaybench.report import protocol
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.stats.treatment import compared, differences
-from replaybench.report.tables.layout import COLLAPSED, OLDER, PLUS_MINUS, Text, joined
+from replaybench.report.tables.text import COLLAPSED, PLUS_MINUS, Text, joined, older_code_note
 from replaybench.report.wording import capital, describe, in_prose, listed, noun, span
 
-MOST_LETTERS, MOST_NAMED = 220, 4
-"""Of the settings that differ between rows. Beyond these, the note names or counts them."""
+MOST_LETTERS = 220
+"""If the settings that differ between rows take more than this to explain, they are only named."""
+MOST_NAMED = 4
+"""If they are more than this, they are only counted."""
 ABBREVIATED = "anytime_acc", "backward_transfer", "forward_transfer", "calibration_error"
 
 
 def caption(
     study: StudyResults, spec: Table, results: Sequence[Result], metrics: list[str], suffix: str
 ) -> Text:
-    """The study's own caption, or its title and what the figures are. `suffix` is the suite's."""
+    """Return the table's own caption, or else the study's title and what the numbers are.
+
+    `suffix` is the suite's note, which ends either.
+    """
     if spec.caption is not None:
         return joined([spec.caption, suffix])
     narrowed = describe({key: value for key, value in spec.where.items() if key != "method"})
@@ -46,7 +51,10 @@ def note(
     has_bold: bool,
     quoted: Sequence[Quoted],
 ) -> Text:
-    """The protocol in brief, what else differs between the rows, and the key to the marks."""
+    """Return the protocol in brief, what else differs between the rows, and the key to the marks.
+
+    `axes` are the settings that the table's rows and columns already show.
+    """
     tuned = list(dict.fromkeys(key for result in results for key in result.cell.searched))
     sentences: list[Text | str] = [
         protocol.in_brief(results, [key for key in axes if key not in tuned]),
@@ -68,9 +76,7 @@ def note(
         sentences.append("In brackets: only the first seeds count, since later runs are missing.")
     if any(result.collapsed and result.counted for result in results):
         sentences.append(COLLAPSED + "At least one run ended at chance level.")
-    if any(result.older_code for result in results):
-        sentences.append(OLDER + "Includes runs made by older code.")
-    return joined(sentences)
+    return joined([*sentences, older_code_note(result.older_code for result in results)])
 
 
 def _differences(study: StudyResults, results: Sequence[Result]) -> str:
@@ -84,20 +90,18 @@ def _differences(study: StudyResults, results: Sequence[Result]) -> str:
 
 
 def _cautions(study: StudyResults, results: Sequence[Result], metrics: list[str]) -> Iterator[str]:
+    """Yield a sentence for each thing that a reader must know before comparing the rows."""
     settings = [result.settings for result in results]
     runs = [run for result in results for run, _ in result.finished]
     if any(s.test_order != "shuffled" or s.test_mode == "carry_over" for s in settings):
         yield "A diagnostic: a sorted or carried-over test stream leaks information."
-    twins = (
-        tuple(in_prose(other.cell.label) for other in each if other.repeats(result))
-        for each in ([] if study.smoke else compared(study, results)[0])
-        for result in each
-    )
-    yield from (
-        f"{listed(names)} are the same runs."
-        for names in dict.fromkeys(twins)
-        if len(set(names)) > 1
-    )
+    repeated = []
+    for cells in [] if study.smoke else compared(study, results)[0]:
+        for result in cells:
+            names = [in_prose(other.cell.label) for other in cells if other.repeats(result)]
+            if len(set(names)) > 1:
+                repeated.append(f"{listed(names)} are the same runs.")
+    yield from dict.fromkeys(repeated)
     if has_other_host([each for result in results for each in result.counted]):
         yield f"{capital(OTHER_HOST)}."
     if any(known.kind_of(name) == "cost" for name in metrics) and any(r.features for r in runs):

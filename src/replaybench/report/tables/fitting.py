@@ -9,27 +9,27 @@ import html
 import itertools
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from replaybench.report.tables.layout import TableLayout, Text, escape
+from replaybench.report.tables.layout import TableLayout
+from replaybench.report.tables.text import Text, escape
 
-EM, COLUMN_GAP = 8.5, 8
+EM = 8.5
+COLUMN_GAP = 8
 GLYPH_EMS = {
-    glyph: ems
-    for glyphs, ems in {
-        "il.,:;!'[]|": 0.28,
-        " -fj": 0.34,
-        "It()rs": 0.4,
-        "cez": 0.45,
-        "0123456789ago/*_–↑↓†‡°": 0.5,  # noqa: RUF001
-        "kqvxybdhnpuSJ": 0.56,
-        "m%": 0.84,
-        "MW": 1.03,
-    }.items()
-    for glyph in glyphs
+    "il.,:;!'[]|": 0.28,
+    " -fj": 0.34,
+    "It()rs": 0.4,
+    "cez": 0.45,
+    "0123456789ago/*_–↑↓†‡°": 0.5,  # noqa: RUF001
+    "kqvxybdhnpuSJ": 0.56,
+    "m%": 0.84,
+    "MW": 1.03,
 }
-OTHER_EMS, CODE_POINT_EMS = 0.78, 4.3
+"""The width of each group of characters, in ems."""
+OTHER_EMS = 0.78
+CODE_POINT_EMS = 4.3
 TEXT_WIDTHS = 200, 160, 130, 110, 90, 75
 """The limits that are tried in turn for a column of words."""
 TEXT_WIDTH_WHEN_SPLIT = 110
@@ -37,7 +37,7 @@ TEXT_WIDTH_WHEN_SPLIT = 110
 
 @functools.cache
 def width_of(cell: Text) -> float:
-    """The width of a cell on one line, in points."""
+    """Return the width of a cell on one line, in points."""
     width = _plain_width(cell.plain.replace(" ± ", "±")) + 0.48 * EM * cell.plain.count(" ± ")
     for tag, scale in ("b", 1.15), ("sup", 0.9):
         for words in re.findall(f"<{tag}>(.*?)</{tag}>", cell.html):
@@ -52,11 +52,13 @@ def _plain_width(words: str) -> float:
 @functools.cache
 def _ems(glyph: str) -> float:
     is_set_as_code_point = not glyph.isascii() and "U+" in escape(glyph)
-    return CODE_POINT_EMS if is_set_as_code_point else GLYPH_EMS.get(glyph, OTHER_EMS)
+    if is_set_as_code_point:
+        return CODE_POINT_EMS
+    return next((ems for glyphs, ems in GLYPH_EMS.items() if glyph in glyphs), OTHER_EMS)
 
 
 def lines_of(cell: Text, width: float) -> int:
-    """How many lines a cell takes when it is broken to this width."""
+    """Return how many lines a cell takes when it is wrapped to this width."""
     if width_of(cell) <= width:
         return 1
     lines, used = 1, 0.0
@@ -76,22 +78,12 @@ class Block:
 
     @property
     def width(self) -> float:
-        """Of the whole."""
+        """The width of the whole block, in points."""
         return sum(self.widths) + COLUMN_GAP * (len(self.widths) - 1)
 
 
-def spans_in(layout: TableLayout, columns: Sequence[int]) -> list[list[tuple[Text, int]]]:
-    """The rows above the head, cut down to these columns."""
-    rows = []
-    for spans in layout.titles:
-        owners = [place for place, (_, width) in enumerate(spans) for _ in range(width)]
-        kept = itertools.groupby(owners[column] for column in columns)
-        rows.append([(spans[place][0], len(list(same))) for place, same in kept])
-    return [row for row in rows if any(title.tex for title, _ in row)]
-
-
 def whole(layout: TableLayout, room: float) -> Block | None:
-    """The table in one piece, broken as little as will fit `room`. None if nothing does."""
+    """Fit a table into `room` points in one piece, wrapped least. None if that cannot be done."""
     columns = list(range(len(layout.head)))
     tries = itertools.chain(
         [measure(layout, columns, math.inf, break_headings=False)],
@@ -101,19 +93,20 @@ def whole(layout: TableLayout, room: float) -> Block | None:
 
 
 def fit(layout: TableLayout, room: float) -> list[Block]:
-    """The table in as few pieces as fit `room`. Each repeats the columns that name the rows."""
+    """Fit a table into `room` points in as few blocks as possible. Each repeats the rows' names."""
     if block := whole(layout, room):
         return [block]
-    names = list(range(len(layout.alignment) - len(layout.alignment.lstrip("l"))))
+    leading_text = len(layout.alignment) - len(layout.alignment.lstrip("l"))
+    names = list(range(leading_text))
     pieces: list[list[int]] = [[]]
     for group in _column_groups(layout, names, list(range(len(names), len(layout.head))), room):
         wider = measure(layout, [*names, *pieces[-1], *group], TEXT_WIDTH_WHEN_SPLIT)
         if pieces[-1] and wider.width > room:
             pieces.append([])
         pieces[-1] += group
+    limits = [limit for limit in (*TEXT_WIDTHS, 50) if limit <= TEXT_WIDTH_WHEN_SPLIT]
     blocks = []
     for piece in pieces:
-        limits = [limit for limit in (*TEXT_WIDTHS, 50) if limit <= TEXT_WIDTH_WHEN_SPLIT]
         tries = [measure(layout, [*names, *piece], limit) for limit in limits]
         blocks.append(next((block for block in tries if block.width <= room), tries[-1]))
     return blocks
@@ -122,7 +115,7 @@ def fit(layout: TableLayout, room: float) -> list[Block]:
 def _column_groups(
     layout: TableLayout, names: list[int], columns: list[int], room: float, level: int = 0
 ) -> Iterator[list[int]]:
-    """The columns under one title stay together, where they fit."""
+    """Yield the columns in groups, keeping those under one title together where they fit."""
     if level == len(layout.titles):
         yield from ([column] for column in columns)
         return
@@ -138,16 +131,15 @@ def _column_groups(
 def measure(
     layout: TableLayout, columns: list[int], limit: float, break_headings: bool = True
 ) -> Block:
-    """These columns, with those of words no wider than `limit` unless a single word is."""
-    rows = [cells for cells, _ in layout.body if len(cells) == len(layout.head)]
+    """Measure these columns, wrapping those of words at `limit` unless a single word is wider."""
     widths = []
     for column in columns:
-        cells, heading = [cells[column] for cells in rows], layout.head[column]
+        cells, heading = layout.column(column), layout.head[column]
         width = max((width_of(cell) for cell in cells), default=0)
         if layout.alignment[column] == "l":
             width = min(width, max([limit, *map(_longest_word, cells)]))
         widths.append(max(width, _longest_word(heading) if break_headings else width_of(heading)))
-    for spans in reversed(spans_in(layout, columns)):
+    for spans in reversed(layout.titles_over(columns)):
         start = 0
         for title, count in spans:
             needed = _longest_word(title) if break_headings else width_of(title)
@@ -158,7 +150,7 @@ def measure(
 
 
 def _longest_word(cell: Text) -> float:
-    """A line may also break after a slash or an underscore. A formula is never broken."""
+    """Return the widest piece that cannot be wrapped. A line may break after `/` or `_`."""
     if cell.has_formula:
         return width_of(cell)
     words = cell.plain.replace("/", "/ ").replace("_", "_ ").split()

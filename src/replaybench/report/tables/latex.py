@@ -1,4 +1,4 @@
-"""Write booktabs tables, which need no other package, and documents of them."""
+"""Write tables as LaTeX that needs only booktabs, and compile the report's PDF."""
 
 import logging
 import math
@@ -12,7 +12,8 @@ from pathlib import Path
 
 from replaybench.report.tables import fitting
 from replaybench.report.tables.fitting import Block, lines_of, width_of
-from replaybench.report.tables.layout import TableLayout, Text
+from replaybench.report.tables.layout import TableLayout
+from replaybench.report.tables.text import Text, escape
 from replaybench.util.files import write_bytes
 from replaybench.util.ownership import PDF_TRAILER
 
@@ -23,9 +24,9 @@ LINES_PER_FLOAT = 50
 
 
 def table(layout: TableLayout, name: str) -> str:
-    """The table as floats that fit both a one-column and a two-column paper.
+    """Return a table as floats that fit both a one-column and a two-column paper.
 
-    If it must be broken for a narrow page, the file has both forms, and LaTeX takes one.
+    If it must be split for a narrow page, the text has both forms, and LaTeX takes one.
     """
     aside = [f"% {' '.join(layout.aside.split())}"] if layout.aside else []
     label = layout.label or f"tab:{name}"
@@ -36,14 +37,15 @@ def table(layout: TableLayout, name: str) -> str:
             return "\n".join([*aside, *_floats(layout, [block], label, kind)]) + "\n"
     narrow, wide = (fitting.fit(layout, room) for room in (NARROW_PAGE, WIDE_PAGE))
     lines = _floats(layout, wide, label, "table*")
-    if (needed := max(block.width for block in wide)) > NARROW_PAGE:
+    needed = max(block.width for block in wide)
+    if needed > NARROW_PAGE:
         choice = rf"\ifdim\textwidth>{needed:.0f}pt % the same table follows for a narrower page"
         lines = [choice, *lines, r"\else", *_floats(layout, narrow, label, "table*"), r"\fi"]
     return "\n".join([*aside, *lines]) + "\n"
 
 
 def tabular(layout: TableLayout) -> str:
-    """The table as one bare `tabular`, with no float, caption, note or size of type."""
+    """Return a table as one bare `tabular`, with no float, caption, note or font size."""
     columns = list(range(len(layout.head)))
     block = fitting.whole(layout, WIDE_PAGE) or fitting.measure(layout, columns, math.inf)
     rows = [row for row, _ in _body(layout, block)]
@@ -51,17 +53,17 @@ def tabular(layout: TableLayout) -> str:
 
 
 def _floats(layout: TableLayout, blocks: Sequence[Block], label: str, kind: str) -> list[str]:
-    """What is too long for a page goes on in further floats. The last has the note, unless that is
-    so long that it must follow as running text."""
+    """Return the lines of a table's floats: several, if it is too long for one page.
+
+    The last has the note, unless that is so long that it must follow as running text.
+    """
     room = COLUMN if kind == "table" else NARROW_PAGE
     note, after = layout.note, []
     if lines_of(note, room) > LINES_PER_FLOAT / 2:
-        note, after = (
-            Text(),
-            [rf"\par{{\footnotesize\sloppy Notes to Table~\thetable. {note.tex}\par}}"],
-        )
-    words = lines_of(note, room) + 1.5 * lines_of(layout.caption, 0.8 * room)
-    floats = _paged(layout, blocks, max(15, LINES_PER_FLOAT - words))
+        after = [rf"\par{{\footnotesize\sloppy Notes to Table~\thetable. {note.tex}\par}}"]
+        note = Text()
+    prose_lines = lines_of(note, room) + 1.5 * lines_of(layout.caption, 0.8 * room)
+    floats = _paged(layout, blocks, max(15, LINES_PER_FLOAT - prose_lines))
     lines = []
     for place, tabulars in enumerate(floats):
         caption = rf"\caption{{{layout.caption.tex}}}\label{{{label}}}"
@@ -79,7 +81,10 @@ def _floats(layout: TableLayout, blocks: Sequence[Block], label: str, kind: str)
 
 
 def _paged(layout: TableLayout, blocks: Sequence[Block], most: float) -> list[list[list[str]]]:
-    """For each float, its tabulars. A block is cut only if it is too long for a float alone."""
+    """Deal the blocks into floats of at most `most` lines, and return each float's tabulars.
+
+    A block is cut only if it is too long for a float alone.
+    """
     head = 4 + len(layout.titles)
     floats: list[list[list[str]]] = []
     used = math.inf
@@ -104,13 +109,13 @@ def _paged(layout: TableLayout, blocks: Sequence[Block], most: float) -> list[li
 def _tabular(layout: TableLayout, block: Block, rows: Sequence[str]) -> list[str]:
     alignment = "".join(layout.alignment[column] for column in block.columns)
     head = [
-        _broken(layout.head[column], width, "b", side)
+        _wrapped(layout.head[column], width, "b", side)
         for column, width, side in zip(block.columns, block.widths, alignment, strict=True)
     ]
     return [
         rf"\begin{{tabular}}{{@{{}}{alignment}@{{}}}}",
         r"\toprule",
-        *_spans(layout, block),
+        *_title_rows(layout, block),
         _row(head),
         r"\midrule",
         *rows,
@@ -119,15 +124,15 @@ def _tabular(layout: TableLayout, block: Block, rows: Sequence[str]) -> list[str
     ]
 
 
-def _spans(layout: TableLayout, block: Block) -> Iterator[str]:
-    for spans in fitting.spans_in(layout, block.columns):
+def _title_rows(layout: TableLayout, block: Block) -> Iterator[str]:
+    for spans in layout.titles_over(block.columns):
         cells, rules, start = [], [], 0
         for title, count in spans:
             end = start + count
             if title.tex:
                 room = Block([], block.widths[start:end]).width
                 edge = "c@{}" if end == len(block.columns) else "c"
-                words = _broken(title, room, "b", "c")
+                words = _wrapped(title, room, "b", "c")
                 cells.append(rf"\multicolumn{{{count}}}{{{edge}}}{{{words}}}")
                 rules.append(rf"\cmidrule({'lr' if edge == 'c' else 'l'}){{{start + 1}-{end}}}")
             else:
@@ -137,17 +142,15 @@ def _spans(layout: TableLayout, block: Block) -> Iterator[str]:
 
 
 def _body(layout: TableLayout, block: Block) -> Iterator[tuple[str, float]]:
-    """Each row's LaTeX, and its height in lines."""
+    """Yield each row's LaTeX, and its height in lines."""
     for place, (cells, runs) in enumerate(layout.body):
         if len(cells) < len(layout.head):
-            heading = _broken(cells[0], block.width, "t", "l")
+            heading = _wrapped(cells[0], block.width, "t", "l")
             row = _row([rf"\multicolumn{{{len(block.columns)}}}{{@{{}}l@{{}}}}{{{heading}}}"])
             lines = lines_of(cells[0], block.width)
         else:
-            shown = [
-                (cells[c], width) for c, width in zip(block.columns, block.widths, strict=True)
-            ]
-            row = _row([_broken(cell, width, "t", "l") for cell, width in shown], runs)
+            shown = list(zip((cells[c] for c in block.columns), block.widths, strict=True))
+            row = _row([_wrapped(cell, width, "t", "l") for cell, width in shown], runs)
             lines = max(lines_of(cell, width) for cell, width in shown)
         if place and place in layout.gaps:
             yield f"\\addlinespace[3pt]\n{row}", lines + 0.35
@@ -159,8 +162,8 @@ def _row(cells: Sequence[str], runs: str = "") -> str:
     return " & ".join(cells) + r" \\" + (f" % runs: {runs}" if runs.strip(" |") else "")
 
 
-def _broken(cell: Text, width: float, baseline: str, side: str) -> str:
-    """The cell's LaTeX, in several lines if it is wider than `width`."""
+def _wrapped(cell: Text, width: float, baseline: str, side: str) -> str:
+    """Return a cell's LaTeX, in a `parbox` if it is wider than `width`."""
     if width_of(cell) <= width + 1e-6:
         return cell.tex
     words = cell.tex if cell.has_formula else re.sub(r"(/|\\_)", r"\1\\allowbreak{}", cell.tex)
@@ -168,46 +171,39 @@ def _broken(cell: Text, width: float, baseline: str, side: str) -> str:
     return rf"\parbox[{baseline}]{{{width / fitting.EM:.2f}em}}{{{shape}\strut {words}\strut}}"
 
 
-def document(studies: Sequence[Sequence[str]]) -> str:
-    """A file that pdflatex compiles as it is, with a page or more per study.
+def input_table(name: str) -> str:
+    """Return the command that reads one of the report's tables."""
+    return rf"\input{{tables/{name}}}"
 
-    Each study lists files in the report: tables/*.tex and figures/*.pdf.
-    """
+
+def figure(file: str, caption: str) -> str:
+    """Return a float that shows one of the report's figures, with its caption if it has one."""
+    below = rf"\caption{{{escape(caption)}}}" if caption else ""
+    return rf"\begin{{figure}}[htbp]\centering\includegraphics{{{file}}}{below}\end{{figure}}"
+
+
+def document(sections: Sequence[Sequence[str]]) -> str:
+    """Return a whole LaTeX document, in which each list of floats begins a new page."""
     lines = [r"\documentclass{article}", r"\usepackage[margin=15mm]{geometry}"]
     lines += [r"\usepackage{booktabs,graphicx}", r"\begin{document}"]
-    for files in filter(None, studies):
-        for file in files:
-            picture = rf"\begin{{figure}}[htbp]\centering\includegraphics{{{file}}}\end{{figure}}"
-            lines.append(picture if file.endswith(".pdf") else rf"\input{{{file}}}")
-        lines.append(r"\clearpage")
+    for floats in filter(None, sections):
+        lines += [*floats, r"\clearpage"]
     return "\n".join([*lines, r"\end{document}"]) + "\n"
 
 
-def write_pdf(source: str, folder: Path, target: Path) -> bool:
-    """Compile a document whose files are in `folder`, if TeX is installed."""
+def write_pdf(source: str, folder: Path, target: Path) -> None:
+    """Compile a document whose tables and figures are in `folder`, if TeX is installed."""
     if not shutil.which("pdflatex"):
-        return False
+        return
     with tempfile.TemporaryDirectory() as scratch:
-        for part in "tables", "figures":
-            Path(scratch, part).symlink_to((folder / part).resolve())
+        for name in "tables", "figures":
+            Path(scratch, name).symlink_to((folder / name).resolve())
         Path(scratch, "all.tex").write_text(source, encoding="utf-8")
-        command = [
-            "pdflatex",
-            "-no-shell-escape",
-            "-interaction=batchmode",
-            "-halt-on-error",
-            "all",
-        ]
+        command = "pdflatex -no-shell-escape -interaction=nonstopmode -halt-on-error all".split()
         undated = os.environ | {"SOURCE_DATE_EPOCH": "0"}
         done = subprocess.run(command, cwd=scratch, env=undated, capture_output=True)
-        made, told = Path(scratch, "all.pdf"), Path(scratch, "all.log")
         if done.returncode:
-            cause = re.search(
-                r"^! (.*)", told.read_text(errors="replace") if told.exists() else "", re.M
-            )
-            log.warning(
-                "There is no %s, as pdflatex failed: %s", target.name, cause[1] if cause else ""
-            )
-        elif made.exists():
+            causes = re.findall(r"^! (.*)", done.stdout.decode(errors="replace"), re.MULTILINE)
+            log.warning("There is no %s, as pdflatex failed: %s", target.name, "".join(causes[:1]))
+        elif (made := Path(scratch, "all.pdf")).exists():
             write_bytes(target, made.read_bytes() + PDF_TRAILER)
-        return not done.returncode and made.exists()
