@@ -111,8 +111,8 @@ def test_the_first_three_seeds_give_a_verdict_and_say_that_the_rest_are_missing(
 def test_a_diverged_seed_is_never_averaged_away(tmp_path):
     report = Report(tmp_path, seeds=4).file(lambda s: [*FINAL[s.method], 0][s.seed])
     file = next(report.folder.glob("records/*-er-*-s3-*"))
+    write_json(report.project.divergence("mine", file.stem), json.loads(file.read_text()))
     file.unlink()
-    write_json(report.project.divergence("mine", file.stem), {"format": 1})
     assert "ER & diverged (1 of 4)" in report.build().table()
     assert report.rows("verdicts", method="ER", metric="final_acc")[0]["verdict"] == "diverged"
     assert {row["verdict"] for row in report.rows("claims")} == {"diverged"}
