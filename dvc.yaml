@@ -6,15 +6,18 @@ stages:
     cmd: replaybench stage local
     outs:
       - local.yaml: {cache: false, persist: true}
+      - .work/installed/README: {cache: false, persist: true}
   plan:
     cmd: replaybench stage plan
     params:
       - params.yaml:
-    # List your plugins, datasets and other inputs. If one is missing, `dvc repro` prints its line.
     deps:
+      # Links to the installed replaybench. In another Python environment, run `dvc repro --force`.
+      - .work/installed/code/replaybench
+      - .work/installed/shipped/workflow
       - local.yaml
-      - src/replaybench
       - workflow
+      # List your plugins, datasets and other inputs. If one is missing, `dvc repro` prints its line.
     outs:
       - reports/${suite}/plan: {cache: false, persist: true}
   data:

@@ -1,1 +1,1 @@
-"""What DVC versions, and what MLflow shows."""
+"""Version a project's results with DVC, and show them in MLflow."""
