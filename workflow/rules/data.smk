@@ -11,7 +11,7 @@ rule download:
         f"{LOGS}/download/{{dataset}}/{{file}}.log",
     localrule: True
     shell:
-        "{JOB} download {CALL} {wildcards.dataset:q}/{wildcards.file:q} 2>&1 | tee {log:q}"
+        "{JOB} download {BUILD} {wildcards.dataset:q}/{wildcards.file:q} 2>&1 | tee {log:q}"
 
 
 rule pretrained:
@@ -22,71 +22,71 @@ rule pretrained:
         f"{LOGS}/pretrained/{{model}}.log",
     localrule: True
     shell:
-        "{JOB} pretrained {CALL} {wildcards.model:q} 2>&1 | tee {log:q}"
+        "{JOB} pretrained {BUILD} {wildcards.model:q} 2>&1 | tee {log:q}"
 
 
 rule store:
-    """Read a copy of a dataset into memory-mapped arrays."""
+    """Convert a copy of a dataset into a dataset cache of memory-mapped arrays."""
     input:
-        lambda wildcards: needs.store(wildcards.store),
+        downloads=lambda wildcards: rule_inputs.store(wildcards.store),
     output:
         update("data/stores/{store}/store.json"),
     log:
         f"{LOGS}/store/{{store}}.log",
     resources:
-        mem_mb=lambda wildcards: asks.conversion_megabytes(call, wildcards.store),
-        runtime=lambda wildcards: asks.conversion_minutes(call, wildcards.store),
+        mem_mb=lambda wildcards: job_resources.conversion_megabytes(build, wildcards.store),
+        runtime=lambda wildcards: job_resources.conversion_minutes(build, wildcards.store),
     shell:
-        "{JOB} store {CALL} {wildcards.store:q} 2>&1 | tee {log:q}"
+        "{JOB} store {BUILD} {wildcards.store:q} 2>&1 | tee {log:q}"
 
 
 rule sample:
-    """For a smoke test: cut a few images out of a store."""
+    """For a smoke test: cut a few images out of a dataset cache."""
     input:
-        lambda wildcards: needs.sample(wildcards.store),
+        cache=lambda wildcards: rule_inputs.sample(wildcards.store),
     output:
         update(f"{SMOKE}/data/stores/{{store}}/store.json"),
     log:
         f"{LOGS}/sample/{{store}}.log",
     localrule: True
     shell:
-        "{JOB} sample {CALL} {wildcards.store:q} 2>&1 | tee {log:q}"
+        "{JOB} sample {BUILD} {wildcards.store:q} 2>&1 | tee {log:q}"
 
 
 rule stream:
     """Fix the order of samples for one dataset, scenario and seed."""
     input:
-        lambda wildcards: needs.stream(wildcards.stream),
+        cache=lambda wildcards: rule_inputs.stream(wildcards.stream),
     output:
         update(f"{HOME}data/streams/{{stream}}.npz"),
     log:
         f"{LOGS}/stream/{{stream}}.log",
     localrule: True
     shell:
-        "{JOB} stream {CALL} {wildcards.stream:q} 2>&1 | tee {log:q}"
+        "{JOB} stream {BUILD} {wildcards.stream:q} 2>&1 | tee {log:q}"
 
 
 rule features:
-    """Encode a store's images with a frozen model, once for all runs."""
+    """Encode a dataset's images with a frozen model, once for all runs."""
     input:
-        lambda wildcards: needs.features(wildcards.features),
+        unpack(lambda wildcards: rule_inputs.features(wildcards.features)),
     output:
         update(f"{HOME}data/features/{{features}}/features.json"),
     log:
         f"{LOGS}/features/{{features}}.log",
     threads: 4
     resources:
-        gpu=gpus,
+        gpu=lambda wildcards: job_resources.gpus(build),
         mem_mb=8000,
-        runtime=lambda wildcards: min(60 if call.work.gpus else 600, call.project.machine.job_minutes),
+        runtime=lambda wildcards: job_resources.encoding_minutes(build),
     shell:
-        "{JOB} features {CALL} {wildcards.features:q} 2>&1 | tee {log:q}"
+        "{JOB} features {BUILD} {wildcards.features:q} 2>&1 | tee {log:q}"
 
 
 rule data:
-    """Target: all of the suite's stores, streams and features."""
+    """Target: all of the suite's dataset caches, streams and features."""
     input:
-        lambda wildcards: needs.data(),
+        data=lambda wildcards: rule_inputs.data(),
     localrule: True
     shell:
-        "{JOB} data {CALL}"
+        "{JOB} data {BUILD}"

@@ -1,10 +1,10 @@
 # Each stage leaves a stamp: a digest of what it read and wrote. A table or figure that the results
-# do not allow is left empty by `touch`, and removed when the call ends.
+# do not allow is left empty by `touch`, and removed when the build ends.
 
 
-def shown(stage):
-    """Its outputs. `snakemake --report` holds each table and figure, by study."""
-    for file in needs.outputs(stage):
+def outputs_of(stage):
+    """Yield a stage's outputs, with tables and figures marked for `snakemake --report`."""
+    for file in rule_inputs.report_outputs(stage):
         folder, name = file.split("/")[-2:]
         if folder in ("tables", "figures"):
             study, _, kind = name.rpartition("-")
@@ -16,54 +16,54 @@ def shown(stage):
 rule aggregate:
     """Gather records into results.csv, verdicts.csv, claims.csv, curves.csv and metrics.json."""
     input:
-        lambda wildcards: needs.runs(),
-        lambda wildcards: needs.unless_current("aggregate"),
+        runs=lambda wildcards: rule_inputs.runs(),
+        force=lambda wildcards: rule_inputs.force_if_stale("aggregate"),
     output:
-        *shown("aggregate"),
+        *outputs_of("aggregate"),
         f"{STAMPS}/aggregate",
     log:
         f"{LOGS}/aggregate/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} aggregate {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
+        "{JOB} aggregate {BUILD} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
 
 
 rule tables:
     """Write the LaTeX tables."""
     input:
-        f"{RESULTS}/results.csv",
-        needs.unless_current("tables"),
+        results=f"{RESULTS}/results.csv",
+        force=rule_inputs.force_if_stale("tables"),
     output:
-        *shown("tables"),
+        *outputs_of("tables"),
         f"{STAMPS}/tables",
     log:
         f"{LOGS}/tables/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} tables {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
+        "{JOB} tables {BUILD} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
 
 
 rule figures:
     """Draw the figures, as PDF and PNG."""
     input:
-        f"{RESULTS}/results.csv",
-        needs.unless_current("figures"),
+        results=f"{RESULTS}/results.csv",
+        force=rule_inputs.force_if_stale("figures"),
     output:
-        *shown("figures"),
+        *outputs_of("figures"),
         f"{STAMPS}/figures",
     log:
         f"{LOGS}/figures/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} figures {CALL} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
+        "{JOB} figures {BUILD} {SUITE} 2>&1 | tee {log:q} && touch {output:q}"
 
 
 rule page:
     """Write index.html and, where TeX is installed, a PDF of everything."""
     input:
-        rules.tables.output,
-        rules.figures.output,
-        needs.unless_current("page"),
+        tables=rules.tables.output,
+        figures=rules.figures.output,
+        force=rule_inputs.force_if_stale("page"),
     output:
         update(f"{RESULTS}/index.html"),
         f"{STAMPS}/page",
@@ -71,18 +71,18 @@ rule page:
         f"{LOGS}/page/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} page {CALL} {SUITE} 2>&1 | tee {log:q}"
+        "{JOB} page {BUILD} {SUITE} 2>&1 | tee {log:q}"
 
 
 rule track:
     """Send MLflow the suite's runs that it lacks."""
     input:
-        f"{RESULTS}/index.html",
-        needs.unless_current("track"),
+        page=f"{RESULTS}/index.html",
+        force=rule_inputs.force_if_stale("track"),
     output:
         touch(f"{STAMPS}/track"),
     log:
         f"{LOGS}/track/{SUITE}.log",
     localrule: True
     shell:
-        "{JOB} track {CALL} {SUITE} 2>&1 | tee {log:q}"
+        "{JOB} track {BUILD} {SUITE} 2>&1 | tee {log:q}"

@@ -1,23 +1,34 @@
 # With update(), Snakemake leaves a record in place while its job runs, and restores it if the job
-# fails. A run that diverges has a note in place of a record, so `touch` gives Snakemake an empty
-# file, which the call removes. Workers write each run's log themselves.
+# fails. A run that diverges has a divergence file in place of a record, so `touch` gives Snakemake
+# an empty file, which the build removes. Workers write each run's log themselves.
 
 RUN = "{dataset}-{method}-b{buffer}{augmentation}-s{seed}-{id}"
 
 
+def run_name(wildcards):
+    """Return the name of the run that the rule `train` has matched."""
+    return build.run_of(RUN.format(**wildcards)).name
+
+
 def of_run(function):
-    """Snakemake asks for a function's signature at each of its many calls."""
-    ask = lambda wildcards, output=None: function(call.run_of(RUN.format(**wildcards)).name)
-    ask.__signature__ = inspect.signature(ask)
-    return ask
+    """Turn a function of a run's name into one of wildcards."""
+    wrapper = lambda wildcards, output=None: function(run_name(wildcards))
+    wrapper.__signature__ = inspect.signature(wrapper)  # or Snakemake works it out for every job
+    return wrapper
+
+
+def train_command(wildcards, input, output):
+    """Return the command that trains a run, or one that does nothing if its pack has trained it."""
+    name = run_name(wildcards)
+    return "true" if rule_inputs.is_made_by_pack(name, output.record) else f"{JOB} train {BUILD} {name}"
 
 
 rule train:
     """Train one run: a method, buffer, augmentation and seed. Its pack may have done so."""
     input:
-        of_run(needs.train),
+        unpack(of_run(rule_inputs.train)),
     output:
-        update(f"{RESULTS}/records/{RUN}.json"),
+        record=update(f"{RESULTS}/records/{RUN}.json"),
     wildcard_constraints:
         dataset=r"\w+",
         method=r"[\w-]+?",
@@ -25,88 +36,84 @@ rule train:
         augmentation="(-aug)?",
         seed=r"\d+",
         id="[0-9a-f-]{21}",
-    threads: call.project.machine.threads
+    threads: build.project.machine.threads
     resources:
-        gpu=of_run(lambda name: gpus(name) * (name in call.work.jobs)),
-        mem_mb=of_run(lambda name: asks.megabytes(call, name)),
-        runtime=of_run(lambda name: asks.minutes(call, name)),
+        gpu=of_run(lambda name: job_resources.gpus(build) if name in build.job_plan.jobs else 0),
+        mem_mb=of_run(lambda name: job_resources.megabytes(build, name)),
+        runtime=of_run(lambda name: job_resources.minutes(build, name)),
     params:
-        run=of_run(lambda name: name),
-        alone=of_run(lambda name: name in call.work.jobs),
+        train=train_command,
     shell:
-        "[ {params.alone} = False -a -s {output:q} ] || {JOB} train {CALL} {params.run:q} && touch {output:q}"
+        "{params.train} && touch {output.record:q}"
 
 
 rule train_pack:
     """Train short runs, runs that others wait for, or runs that share a GPU."""
     input:
-        lambda wildcards: needs.pack(wildcards.pack),
+        unpack(lambda wildcards: rule_inputs.pack(wildcards.pack)),
     output:
-        touch(f"{CALL}/packs/{{pack}}"),
-    threads: lambda wildcards: asks.threads(call)
+        touch(f"{BUILD}/packs/{{pack}}"),
+    threads: lambda wildcards: job_resources.threads(build)
     resources:
-        gpu=gpus,
-        mem_mb=lambda wildcards: asks.megabytes(call, wildcards.pack),
-        runtime=lambda wildcards: asks.minutes(call, wildcards.pack),
+        gpu=lambda wildcards: job_resources.gpus(build),
+        mem_mb=lambda wildcards: job_resources.megabytes(build, wildcards.pack),
+        runtime=lambda wildcards: job_resources.minutes(build, wildcards.pack),
     shell:
-        "exec {JOB} train {CALL} {wildcards.pack:q}"
+        "exec {JOB} train {BUILD} {wildcards.pack:q}"
 
 
 rule weights:
-    """A run's weights. If they are asked for and missing, it is trained again."""
+    """Target: a run's weights. If they are missing, it is trained again."""
     input:
-        lambda wildcards: needs.weights(wildcards.run),
+        record=lambda wildcards: rule_inputs.weights(wildcards.run),
     output:
         update(f"{HOME}results/runs/{{run}}/weights.safetensors"),
     localrule: True
-    params:
-        cause="The run was trained again and ended with other weights than its record names. They"
-        " are in another folder of results/runs; 'dvc pull' fetches the original ones.",
     shell:
-        "[ -s {output:q} ] || {{ echo {params.cause:q} >&2; exit 1; }}"
+        "{JOB} weights {BUILD} {wildcards.run:q}"
 
 
 rule fetch:
     """With `minutes`, on a cluster: download all that can be had, before any node needs it."""
     output:
-        touch(f"{CALL}/fetched"),
+        touch(f"{BUILD}/fetched"),
     localrule: True
     shell:
-        "{JOB} fetch {CALL}"
+        "{JOB} fetch {BUILD}"
 
 
 rule train_until_deadline:
     """With `minutes`: take the cheapest verdicts from a shared queue, on one core or GPU."""
     input:
-        lambda wildcards: needs.fetched(),
+        downloads=lambda wildcards: rule_inputs.downloads(),
     output:
-        touch(f"{CALL}/time_box/{{number}}"),
-    threads: lambda wildcards: asks.threads(call)
+        touch(f"{BUILD}/time_limited/{{number}}"),
+    threads: lambda wildcards: job_resources.threads(build)
     resources:
-        gpu=gpus,
-        mem_mb=lambda wildcards: asks.megabytes(call, "queue"),
-        runtime=lambda wildcards: asks.minutes(call, "queue"),
+        gpu=lambda wildcards: job_resources.gpus(build),
+        mem_mb=lambda wildcards: job_resources.megabytes(build, "queue"),
+        runtime=lambda wildcards: job_resources.minutes(build, "queue"),
     shell:
-        "exec {JOB} train {CALL} queue"
+        "exec {JOB} train {BUILD} queue"
 
 
 rule tune:
     """Pick each cell's best settings on the validation split."""
     input:
-        lambda wildcards: needs.tune(wildcards.search),
+        trials=lambda wildcards: rule_inputs.tune(wildcards.search),
     output:
         update(f"{RESULTS}/tuning/{{search}}.json"),
     log:
         f"{LOGS}/tune/{{search}}.log",
     localrule: True
     shell:
-        "{JOB} tune {CALL} {wildcards.search:q} 2>&1 | tee {log:q}"
+        "{JOB} tune {BUILD} {wildcards.search:q} 2>&1 | tee {log:q}"
 
 
 rule runs:
     """Target: every run of the suite."""
     input:
-        lambda wildcards: needs.runs(),
+        runs=lambda wildcards: rule_inputs.runs(),
     localrule: True
     shell:
-        "{JOB} runs {CALL}"
+        "{JOB} runs {BUILD}"

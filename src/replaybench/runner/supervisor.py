@@ -151,7 +151,7 @@ def _keep_going(
                 worker.process.wait()
 
 
-def serve(in_hand: Path, job: str, workers_on_gpu: int) -> None:
+def run_worker(in_hand: Path, job: str, workers_on_gpu: int) -> None:
     """What a worker's process runs."""
     with stop_request(when_closed=sys.stdin.fileno()) as stop:
         from replaybench.engine.peak_memory import PeakMemory

@@ -1,1 +1,1 @@
-"""What the Snakemake rules and the DVC stages call."""
+"""The Python side of the Snakemake rules: their inputs, their resources and their jobs."""

@@ -1,27 +1,27 @@
-"""Which runs a call could not make, and why, for the report that it writes nonetheless."""
+"""Find the runs that a build could not make, for the report that it writes nonetheless."""
 
 from replaybench.plan.records import Records
 from replaybench.plan.runs import Run
-from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
+from replaybench.runner.failures import FailureLog
 
 
 def failed_runs(records: Records, failures: FailureLog) -> dict[str, str]:
     """Return the cause for each run that failed, or whose parent or data could not be made."""
-    causes = failures.read(UNAVAILABLE) | failures.read(FAILED)
+    causes = failures.causes()
     for job in list(causes):
-        if job.startswith("download/"):
+        if job.startswith("download/"):  # one file's failure is its whole dataset's
             causes[job.rpartition("/")[0]] = causes[job]
     failed = {}
     for name, run in records.plan.runs.items() if causes else ():
-        needed = [step for each in (run, *run.ancestors) for step in _steps(records, each)]
-        cause = next(filter(None, map(causes.get, [*needed, *run.needs])), None)
-        if cause and not records.status(name).has_ended:
-            failed[name] = cause
+        jobs = [job for each in (run, *run.ancestors) for job in _job_names(records, each)]
+        found = [causes[each] for each in (*jobs, *run.needs) if each in causes]
+        if found and not records.status(name).has_ended:
+            failed[name] = found[0]
     return failed
 
 
-def _steps(records: Records, run: Run) -> list[str]:
-    """The names under which a failure of the run, or of a job for its inputs, is noted."""
+def _job_names(records: Records, run: Run) -> list[str]:
+    """Return the names under which the log has a failure of the run, or of a job for its inputs."""
     full = records.plan.cut_from.get(run.source.key, run.source)
     return [
         run.name,

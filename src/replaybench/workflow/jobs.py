@@ -1,155 +1,173 @@
-"""What each rule's job does. Each imports only what it uses."""
+"""The commands of the Snakemake rules that train, tune and report."""
 
 import contextlib
+import functools
 import logging
+import os
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from replaybench.config.machine import core_count
-from replaybench.config.project import Project
-from replaybench.errors import ReplaybenchError, UnavailableError
+from replaybench.config.project import WEIGHTS, Project
+from replaybench.errors import ReplaybenchError
 from replaybench.plan.explain import retraining_reason
 from replaybench.plan.freeze import without_code_copy
 from replaybench.plan.pending import runs_left
 from replaybench.plan.records import DIVERGENCE_FORMAT, Records
-from replaybench.plan.smoke import TRAIN_PER_CLASS
 from replaybench.plan.tuning import tune, tune_finished_searches
 from replaybench.plugins import registry
+from replaybench.report import manifest
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 from replaybench.runner.gpus import one_gpu
 from replaybench.runner.job_plan import JobPlan
 from replaybench.runner.queue import Queue
 from replaybench.runner.supervisor import supervise, workers_for
-from replaybench.settings.datasets import Source
+from replaybench.tracking import dvc_stages
 from replaybench.util.console import stop_request
-from replaybench.util.files import read_json, replacing
+from replaybench.util.files import has_content, read_json
 from replaybench.workflow.failures import failed_runs
 
 log = logging.getLogger(__name__)
 MOST_RUNS_AWAITED = 100  # MLflow takes a few seconds for these
 
 
-def train(project: Project, work: JobPlan, folder: Path, job: str) -> None:
-    """A lone run, a pack or a share of a time box. Only a lone run's failure is its job's."""
-    queue = Queue(work.records(project), work.queued(job), FailureLog(folder))
-    if paths := queue.claim_next():
+class Job:
+    """One Snakemake job. `folder` is its build's, and `name` says what the job is to make."""
+
+    def __init__(self, folder: Path, name: str):
+        self.folder, self.name = folder, name
+        self.job_plan = JobPlan.load(folder)
+        self.plan = self.job_plan.plan
+        self.failures = FailureLog(folder)
+        if not self.job_plan.gpus and Project(Path.cwd()).machine.device == "auto":
+            os.environ["REPLAYBENCH_DEVICE"] = "cpu"
+        self.project = Project(Path.cwd(), self.job_plan.output_root)
+
+    def records(self) -> Records:
+        """Return the suite's records as they are now."""
+        return Records(self.project, self.plan)
+
+
+def _train(job: Job) -> None:
+    """Train one run, a pack of runs or a share of a time-limited build's queue.
+
+    The job fails only if it is one run's and that run fails.
+    """
+    project, job_plan = job.project, job.job_plan
+    queue = Queue(job_plan.records(project), job_plan.queued(job.name), job.failures)
+    if paths := queue.claim_next():  # which drops the runs that have ended from the queue
         queue.release(paths.run.name)
     if queue.left:
-        with one_gpu(project, work.local_gpus) as gpu, stop_request() as stop:
-            cores = 1 if gpu is None else core_count() // max(1, len(work.local_gpus))
-            workers = workers_for(project.machine, [] if gpu is None else [gpu], cores)
-            supervise(workers[: len(queue.left)], folder, job, work.deadline, stop)
-    if work.plan.smoke:
-        _fail_diverged_plugins(project, work, job, FailureLog(folder))
-        _delete_spare_weights(project, work, job)
-    queue.read_failures()
-    if (run := work.plan.runs.get(job)) and (cause := queue.why_hopeless(run)):
-        raise SystemExit(f"Error: {job}: {cause}")
+        with one_gpu(project, job_plan.local_gpus) as gpu, stop_request() as stop:
+            gpus, cores = [], 1
+            if gpu is not None:
+                gpus, cores = [gpu], core_count() // max(1, len(job_plan.local_gpus))
+            workers = workers_for(project.machine, gpus, cores)[: len(queue.left)]
+            supervise(workers, job.folder, job.name, job_plan.deadline, stop)
+    if job.plan.smoke:
+        names = {name for queued in job_plan.queued(job.name) for name in queued.options}
+        _fail_diverged_plugins(job, names)
+        _delete_spare_weights(job, names)
+    if job.name in job.plan.runs:
+        queue.read_failures()
+        if cause := queue.failure_of(job.plan.runs[job.name]):
+            raise SystemExit(f"Error: {job.name}: {cause}")
 
 
-def _fail_diverged_plugins(project: Project, work: JobPlan, job: str, failures: FailureLog) -> None:
-    """A user's plugin that diverges in a smoke test's few steps has a fault, such as a NaN loss."""
-    records = work.records(project)
-    for name in {name for queued in work.queued(job) for name in queued.options}:
-        if work.plan.runs[name].user_plugins and (note := records.status(name).divergence):
-            with contextlib.suppress(FileNotFoundError):  # a parent's note, taken for another child
-                cause = read_json(note, "file", DIVERGENCE_FORMAT, "Delete it.")["message"]
-                failures.note(FAILED, name, cause)
-                note.unlink()
+def _fail_diverged_plugins(job: Job, names: set[str]) -> None:
+    """Count divergence as failure for user plugins: in a smoke test's few steps, it is a bug."""
+    records = job.job_plan.records(job.project)
+    for name in names:
+        if job.plan.runs[name].user_plugins and (file := records.status(name).divergence):
+            with contextlib.suppress(FileNotFoundError):  # a parent's, deleted for another child
+                cause = read_json(file, "file", DIVERGENCE_FORMAT, "Delete it.")["message"]
+                job.failures.add(FAILED, name, cause)
+                file.unlink()
 
 
-def _delete_spare_weights(project: Project, work: JobPlan, job: str) -> None:
-    """A smoke test of large networks would fill the disk. Children and metrics may need theirs."""
+def _delete_spare_weights(job: Job, names: set[str]) -> None:
+    """Keep a smoke test from filling the disk. Only child runs and metrics need weights."""
     if registry.every("metric"):
         return
-    parents = {run.parent.name for run in work.plan.runs.values() if run.parent}
-    for name in {name for queued in work.queued(job) for name in queued.options} - parents:
-        for file in (project.runs / name).glob("*.safetensors"):
+    parents = {run.parent.name for run in job.plan.runs.values() if run.parent}
+    for name in names - parents:
+        for file in (job.project.runs / name).glob("*.safetensors"):
             file.unlink()
 
 
-def prepare(stage: str, project: Project, work: JobPlan, folder: Path, name: str) -> None:
-    from replaybench.runner import prepare
-
-    runs, shared = work.plan.runs.values(), Project(project.root)
-    if stage == "download":
-        prepare.ensure_download(shared, name.partition("/")[0])
-    elif stage == "pretrained":
-        users = {
-            project.pretrained(model).stem: (run, model) for run in runs for model in run.models
-        }
-        prepare.ensure_pretrained(project, *users[name])
-    elif stage == "store":
-        prepare.ensure_cache(shared, work.plan.sources[name])
-    elif stage == "sample":
-        full = prepare.ensure_cache(shared, work.plan.cut_from[name])
-        _cut_sample(project, work.plan.sources[name], full)
-    elif stage == "features":
-        with one_gpu(project, work.local_gpus):
-            prepare.ensure_features(project, next(run for run in runs if run.features == name))
-    elif stage == "stream":
-        prepare.ensure_stream(project, next(run for run in runs if run.stream == name))
-    else:
-        queued = [work.plan.runs[n] for each in work.jobs.values() for q in each for n in q.options]
-        for run in (each for child in queued for each in (child, *child.ancestors)):
-            if not run.needs & (failures := FailureLog(folder)).read(UNAVAILABLE).keys():
-                try:
-                    prepare.fetch_all(project, run)
-                except UnavailableError as error:
-                    failures.note(UNAVAILABLE, error.needed, str(error))
+def _check_weights(job: Job) -> None:
+    if not has_content(job.project.runs / job.name / WEIGHTS):
+        raise ReplaybenchError(
+            "the run was trained again and ended with other weights than its record names. They "
+            "are in another folder of results/runs; 'dvc pull' fetches the original ones."
+        )
 
 
-def _cut_sample(project: Project, small: Source, full: Path) -> None:
-    from replaybench.data.cache import DatasetCache
-    from replaybench.data.sample import write_sample
-
-    with replacing(project.store(small.key), project.work) as folder:
-        write_sample(DatasetCache(full), folder, small.classes, small.domains, TRAIN_PER_CLASS)
+def _tune(job: Job) -> None:
+    study = next(study for study in job.plan.studies if job.plan.tuning_key(study) == job.name)
+    tune(job.records(), study)
 
 
-def settle(project: Project, work: JobPlan, key: str) -> None:
-    plan = work.plan
-    tune(Records(project, plan), next(s for s in plan.studies if plan.tuning_key(s) == key))
-
-
-def collect(project: Project, work: JobPlan, folder: Path) -> Records:
-    """The suite's records, once training is over. Only a time box goes on with some missing."""
-    failures = FailureLog(folder)
-    if work.deadline is None and (failures.read(FAILED) or failures.read(UNAVAILABLE)):
+def _final_records(job: Job) -> Records:
+    """Return the records after training. Only a time-limited build may lack any."""
+    needs_all = job.job_plan.deadline is None
+    if needs_all and job.failures.causes():
         raise SystemExit("Error: some runs could not be made.")
-    Records(project, work.plan).gather_borrowed()
-    tune_finished_searches(records := Records(project, work.plan))
-    if work.deadline is None and (left := runs_left(records)):
-        cause = retraining_reason(records, work.plan.runs[left[0].options[0]])
+    job.records().gather_borrowed()
+    records = job.records()
+    tune_finished_searches(records)
+    if needs_all and (left := runs_left(records)):
+        cause = retraining_reason(records, job.plan.runs[left[0].options[0]])
         raise ReplaybenchError(f"{cause or 'a record was deleted'} during the build. Run it again.")
     return records
 
 
-def report_with_failures(project: Project, work: JobPlan, folder: Path) -> None:
+def _end_data(job: Job) -> None:
+    if "DVC_STAGE" in os.environ:
+        dvc_stages.after_data(job.records())
+
+
+def _end_runs(job: Job) -> None:
+    records = _final_records(job)
+    if "DVC_STAGE" in os.environ:
+        dvc_stages.after_training(records)
+
+
+def _write_report_stage(stage: str, job: Job) -> None:
+    from replaybench.report.stages import make
+
+    job.plan.skipped.update(job.failures.read(UNAVAILABLE))
+    records = _final_records(job) if stage == "aggregate" else job.records()
+    job.plan.failed.update(failed_runs(records, job.failures))
+    make(stage, records)
+
+
+def _write_partial_report(job: Job) -> None:
     """Write the report from the runs that ended, with the others marked as failed."""
     from replaybench.report.stages import whole_report
 
-    tune_finished_searches(records := Records(project, work.plan))
-    work.plan.failed.update(failed_runs(records, FailureLog(folder)))
-    whole_report(Records(project, work.plan))
+    records = job.records()
+    tune_finished_searches(records)
+    job.plan.failed.update(failed_runs(records, job.failures))
+    whole_report(job.records())
 
 
 def track(records: Records) -> None:
     """Send MLflow the suite's runs. It is only a view, so it neither fails nor delays a build."""
-    project, suite = records.project, records.plan.name
-    if sum(records.status(each).has_ended for each in records.plan.runs) > MOST_RUNS_AWAITED:
-        return _track_in_background(project, suite)
-    from replaybench.tracking import mlflow_sync
+    if sum(records.status(name).has_ended for name in records.plan.runs) > MOST_RUNS_AWAITED:
+        return _track_in_background(records.project, records.plan.name)
+    from replaybench.tracking.mlflow_sync import sync
 
     try:
-        mlflow_sync.sync(records)
+        sync(records)
     except ReplaybenchError as error:
         log.warning("%s", error)
 
 
 def _track_in_background(project: Project, suite: str) -> None:
-    """If that process is ended early, the next build goes on from there."""
+    """Start `replaybench track`. If it is ended early, the next build goes on from there."""
     file = project.log(f"track/{suite}-background")
     file.parent.mkdir(parents=True, exist_ok=True)
     with file.open("ab") as output:
@@ -163,3 +181,15 @@ def _track_in_background(project: Project, suite: str) -> None:
             start_new_session=True,
         )
     log.info("MLflow is sent the runs in the background. Its log: %s", file)
+
+
+COMMANDS: dict[str, Callable[[Job], None]] = {
+    "data": _end_data,
+    "train": _train,
+    "weights": _check_weights,
+    "tune": _tune,
+    "runs": _end_runs,
+    **{stage: functools.partial(_write_report_stage, stage) for stage in manifest.STAGES},
+    "report": _write_partial_report,
+    "track": lambda job: track(job.records()),
+}
