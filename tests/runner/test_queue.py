@@ -49,7 +49,7 @@ def planned(root):
     return Records(project, make_plan(load_config(root), Sources(project)))
 
 
-def called(**config):
+def new_build(**config):
     """As Snakemake would make it, with no targets."""
     asked = SimpleNamespace(targets=(), forcerun=(), forceall=False, forcetargets=False)
     cores = SimpleNamespace(cores=1)
@@ -176,8 +176,8 @@ def test_cluster_jobs_ask_for_no_more_than_the_time_limit(project, monkeypatch):
     monkeypatch.setenv("REPLAYBENCH_BUILD", "")
     for limit, variable in (24 * 60, ""), (90, "90"):
         monkeypatch.setenv("REPLAYBENCH_JOB_MINUTES", variable)
-        call = called()
-        assert [resources.minutes(call, job) for job in call.work.jobs] == [limit]
+        build = new_build()
+        assert [resources.minutes(build, job) for job in build.job_plan.jobs] == [limit]
 
 
 @pytest.mark.parametrize(
@@ -191,22 +191,22 @@ def test_cluster_jobs_ask_for_the_memory_of_large_matrices(
     def asked(width):
         settings = METHODS[method] | {f"{method}.width": width}
         write_study(project, settings=settings, grid={"method": [method]})
-        call = called()
-        return max(resources.megabytes(call, job) for job in call.work.jobs)
+        build = new_build()
+        return max(resources.megabytes(build, job) for job in build.job_plan.jobs)
 
     assert asked(width) - asked(0) == 4 * matrix_mb
 
 
 @pytest.mark.parametrize("minutes", [0, -1, "soon"])
-def test_a_time_box_of_no_time_is_refused(project, minutes):
+def test_a_time_limit_of_no_time_is_refused(project, minutes):
     with pytest.raises(ReplaybenchError, match="'minutes' cannot be"):
-        called(minutes=minutes)
+        new_build(minutes=minutes)
     write_study(project)
     if minutes != "soon":
         assert "'minutes' cannot be" in command("build", "--minutes", str(minutes), code=2)
 
 
-def test_a_time_box_ends_an_endless_run_reports_what_exists_and_the_next_goes_on(workflow):
+def test_a_time_limit_ends_an_endless_run_reports_what_exists_and_the_next_goes_on(workflow):
     workflow.study(grid={"epochs": [10**6, 1]}, seeds=3, settings={"stop_after_task": 2})
 
     def until(condition):

@@ -72,7 +72,9 @@ def test_a_record_or_weights_can_be_the_target_and_a_deleted_run_is_trained_agai
     params["suites"]["other"] = ["tiny"]
     (workflow.root / "params.yaml").write_text(json.dumps(params))
     assert trained_in(workflow.snakemake()) == [("er", 0), ("er", 1)]
-    assert trained_in(workflow.snakemake("reports/other/results.csv")) == []
+    assert (
+        trained_in(workflow.snakemake("reports/other/results.csv", "--config", "suite=other")) == []
+    )
     zero, one = sorted((workflow.root / "reports/mine/records").iterdir())
     assert zero.read_bytes() == (workflow.root / "reports/other/records" / zero.name).read_bytes()
 

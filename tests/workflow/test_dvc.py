@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from own_project import method
 from support import ROOT, TINY, Workflow, command, noise, trained_in, write_images
 
 from replaybench.cli.scaffold import TEMPLATE
@@ -11,14 +12,14 @@ from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.records import Records
-from replaybench.tracking.dvc_stages import hand_over, run_stage
+from replaybench.tracking.dvc_stages import after_training, run_stage
 
 OWN = "methods/margin_replay.py"
 
 
 def test_the_checkouts_stages_are_those_of_a_new_project():
-    ours = (ROOT / "dvc.yaml").read_text().replace("src/replaybench\n      - workflow", "methods")
-    assert ours == (TEMPLATE / "dvc.yaml.in").read_text()
+    new = (TEMPLATE / "dvc.yaml.in").read_text()
+    assert (ROOT / "dvc.yaml").read_text() == new.replace("      - methods\n", "")
 
 
 def photo_project(root):
@@ -49,9 +50,75 @@ def test_plan_gives_the_line_for_each_input_that_dvc_would_not_see(tmp_path):
     root = photo_project(tmp_path / "project")
     (root / "my photos/d").rename(tmp_path / "linked")
     (root / "my photos/d").symlink_to(tmp_path / "linked")
-    assert add_lines(root, refusal("plan", root)) == [str(tmp_path / "linked"), "my photos"]
+    assert add_lines(root, refusal("plan", root)) == ["my photos", "my photos/d"]
     run_stage("plan", Project(root))
     assert (root / "reports/mine/plan/runs.json").exists()
+
+
+def under_dvc(own):
+    """Give a project of the fixture `own` the stages of a new one."""
+    shutil.copy(TEMPLATE / "dvc.yaml.in", own.root / "dvc.yaml")
+    run_stage("local", Project(own.root))
+
+
+@pytest.mark.parametrize(
+    ("w", "named"),
+    [
+        ("int(os.environ.get('MY_W', 1))", "$MY_W"),
+        ("2 if Path('override.txt').exists() else 1", "override.txt"),
+    ],
+)
+def test_a_variable_or_an_absent_file_that_dvc_cannot_watch_is_refused(own, w, named):
+    under_dvc(own.write({"methods/mine.py": method(w)}))
+    assert own.build() == [[1]]
+    with pytest.raises(ReplaybenchError, match="always_changed: true") as error:
+        after_training(own.records())
+    assert named in str(error.value) and named in refusal("plan", own.root)
+
+    own.write({"methods/mine.py": method("1")})  # the record of the earlier code is still there
+    run_stage("plan", Project(own.root))
+
+
+def test_with_always_changed_a_new_value_of_a_variable_reaches_the_train_stage(own, monkeypatch):
+    under_dvc(own.write({"methods/mine.py": method("int(os.environ.get('MY_W', 1))")}))
+    pipeline = (own.root / "dvc.yaml").read_text()
+    own.write(
+        {"dvc.yaml": pipeline.replace("stage plan\n", "stage plan\n    always_changed: true\n")}
+    )
+    own.build()
+    planned = set()
+    for value in "1", "1", "2":
+        monkeypatch.setenv("MY_W", value)
+        run_stage("plan", Project(own.root))
+        planned.add((own.root / "reports/s/plan/runs.json").read_text())
+    assert len(planned) == 2
+
+
+def test_a_way_of_reading_data_that_comes_from_a_variable_is_refused(own, monkeypatch):
+    under_dvc(own.write({"methods/mine.py": method("1")}))
+    monkeypatch.setenv("REPLAYBENCH_READING", "{photos: {group: none}}")
+    assert "$REPLAYBENCH_READING" in refusal("plan", own.root)
+
+
+def test_dvc_sees_an_upgrade_of_replaybench_and_a_new_file_of_studies(workflow, tmp_path):
+    """The fixture's copy of the package is the installation that a new project uses."""
+    project = Workflow(photo_project(tmp_path / "project"), copy=False)
+    project.variables = workflow.variables
+    project.edit("dvc.yaml", "- methods", "- methods\n      - my photos")
+    project.call("dvc", "init", "--no-scm", "--quiet")
+    project.call("dvc", "repro", "plan")
+    assert project.call("dvc", "status", "--json", "local", "plan").strip() == "{}"
+
+    workflow.edit("src/replaybench/provenance/revision.py", "CORE_REVISION = ", "CORE_REVISION = 1")
+    workflow.edit("workflow/studies/quick.yaml", "seeds: 3", "seeds: 4")
+    (project.root / "workflow/studies").mkdir()
+    (project.root / "workflow/studies/new.yaml").write_text("{}")
+    (change,) = json.loads(project.call("dvc", "status", "--json", "plan"))["plan"]
+    assert set(change["changed deps"]) == {
+        ".work/installed/code/replaybench",
+        ".work/installed/shipped/workflow",
+        "workflow",
+    }
 
 
 @pytest.mark.parametrize("stage", ["watch", "plan"])
@@ -93,7 +160,7 @@ def test_init_adds_its_rules_to_a_gitignore_that_is_there(tmp_path):
 
 
 @pytest.mark.slow
-def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path, monkeypatch):
+def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path):
     root = photo_project(tmp_path / "my project")
     project = Workflow(root, copy=False)
     if zsh := shutil.which("zsh"):
@@ -119,9 +186,8 @@ def test_dvc_names_each_edit_and_shares_only_what_the_suite_uses(tmp_path, monke
     assert trained_in(project.call("dvc", "repro")) == [("er", 0), ("margin_replay", 0)]
     assert (root / "dvc.yaml").read_text() == edited
     (root / "dvc.yaml").write_text(pipeline)
-    with monkeypatch.context() as patch, pytest.raises(ReplaybenchError) as error:
-        patch.setenv("DVC_STAGE", "train")
-        hand_over("runs", Records(Project(root), checked_plan(Project(root), None)))
+    with pytest.raises(ReplaybenchError) as error:
+        after_training(Records(Project(root), checked_plan(Project(root), None)))
     assert add_lines(root, str(error.value)) == ["prior.txt"]
     assert changed() == (set(), {})
     project.edit(OWN, "old - handicap", "old - 2 * handicap")

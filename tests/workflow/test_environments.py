@@ -20,7 +20,7 @@ from replaybench.workflow import jobs
 def test_a_fault_of_snakemake_itself_is_shown(workflow):
     workflow.study()
     workflow.edit("Snakefile", "REPORT,", '"no rule makes this",')
-    assert "no rule makes this" in workflow.build("replaybench", "build", fails=True)
+    assert "no rule makes this" in workflow.call("replaybench", "build", fails=True)
 
 
 def test_a_build_without_a_snakefile_says_how_to_get_one(project):
@@ -56,7 +56,7 @@ def test_the_display_has_the_last_line_of_a_download_under_way(tmp_path):
 
 def test_data_without_a_download_or_a_copy_is_skipped(workflow):
     workflow.study(settings={"tasks": 2}, grid={"dataset": ["digits", "pacs"]})
-    output = workflow.build("replaybench", "build", "--cores", "1")
+    output = workflow.call("replaybench", "build", "--cores", "1")
     assert output.count("pacs has no stable download") == 1
     assert [record["settings"]["dataset"] for record in workflow.records()] == ["digits"]
 

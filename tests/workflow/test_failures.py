@@ -58,7 +58,7 @@ def check_last_lines(workflow, output, names):
 def test_a_crash_an_exit_a_hang_and_an_error_stop_no_other_run(workflow):
     with_methods(workflow, FAULTS, search={"methods": {"er": {"lr": [0.01, 0.02]}}, "seeds": 1})
     command = "replaybench", "build", "--cores", "1"
-    output = workflow.build(*command, fails=True, REPLAYBENCH_HANG_MINUTES="1")
+    output = workflow.call(*command, fails=True, REPLAYBENCH_HANG_MINUTES="1")
     check_last_lines(workflow, output, FAULTS)
     assert sorted(r["settings"]["split"] for r in workflow.records()) == [
         "test",
@@ -112,7 +112,7 @@ def test_ctrl_c_twice_ends_a_run_that_hangs_and_leaves_no_process(workflow, verb
 def test_a_build_needs_no_home_folder_that_it_can_write(workflow):
     workflow.cold().study()
     (home := workflow.root.parent / "home").write_text("no folder can be made below a file")
-    output = workflow.build("replaybench", "build", HOME=str(home), XDG_CACHE_HOME="")
+    output = workflow.call("replaybench", "build", HOME=str(home), XDG_CACHE_HOME="")
     (record,) = workflow.records()
     assert (
         "The report is" in output

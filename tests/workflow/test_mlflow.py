@@ -28,7 +28,7 @@ def finished(tmp_path_factory, store):
     workflow.study(
         grid={"method": ["er", "er_ace"]}, settings={"anytime": "sampled", "anytime_every": 2}
     )
-    workflow.build("git", "init", "--quiet")
+    workflow.call("git", "init", "--quiet")
     workflow.commit()
     assert "MLflow: added 2 runs" in workflow.snakemake()
     return workflow
@@ -55,7 +55,7 @@ def shown(uri, prefix=""):
 
 
 def expected(workflow):
-    commit = workflow.build("git", "rev-parse", "HEAD").strip()
+    commit = workflow.call("git", "rev-parse", "HEAD").strip()
     return [
         (
             f"{name} buffer=30 seed=0 digits",

@@ -1,4 +1,4 @@
-"""What went wrong during one call. Its processes tell each other through files in its folder."""
+"""The log through which the processes of one build tell each other what went wrong."""
 
 import contextlib
 import json
@@ -7,26 +7,41 @@ from pathlib import Path
 
 from replaybench.util.files import digest, write_bytes
 
-FAILED, UNAVAILABLE, RETRAINED, MEMORY_RETRIES = "failed", "unavailable", "redone", "squeezed"
-"""The kinds of note: a run or job with its cause; a dataset or model with its cure; a finished
-run that this call has trained again; and a cell with the times that it ran out of GPU memory."""
+FAILED = "failed"
+"""Entries for runs and jobs, each with the cause of its failure."""
+UNAVAILABLE = "unavailable"
+"""Entries for datasets and models that cannot be had, each with the fix."""
+RETRAINED = "retrained"
+"""Entries for the finished runs that this build has trained again, as the user asked."""
+MEMORY_RETRIES = "memory_retries"
+"""Entries for cells, each with the number of times that it has run out of GPU memory."""
 
 
 class FailureLog:
-    """The next call has a new folder, and so tries everything again."""
+    """Entries of several kinds, each a small file in the build's `folder`.
+
+    The next build has a new folder, and so tries everything again. Without a folder, only this
+    object sees its entries.
+    """
 
     def __init__(self, folder: Path | None = None):
         self.folder = folder
-        self._own = defaultdict[str, dict[str, str]](dict)
+        self._added = defaultdict[str, dict[str, str]](dict)
 
-    def note(self, kind: str, name: str, words: str = "") -> None:
-        self._own[kind][name] = words
+    def add(self, kind: str, name: str, text: str = "") -> None:
+        """Add an entry, or replace the one of this kind and name."""
+        self._added[kind][name] = text
         if self.folder:
             with contextlib.suppress(OSError):  # a full disk must not hide the error itself
                 file = self.folder / kind / f"{digest(name)}.json"
-                write_bytes(file, json.dumps([name, words]).encode())
+                write_bytes(file, json.dumps([name, text]).encode())
 
     def read(self, kind: str) -> dict[str, str]:
+        """Return the text of every process's entries of this kind, by name."""
         files = (self.folder / kind).glob("*.json") if self.folder else ()
-        notes = self._own[kind] | dict(json.loads(file.read_bytes()) for file in files)
-        return dict(sorted(notes.items()))
+        entries = self._added[kind] | dict(json.loads(file.read_bytes()) for file in files)
+        return dict(sorted(entries.items()))
+
+    def causes(self) -> dict[str, str]:
+        """Return why each run, job, dataset or model has failed or is unavailable, by name."""
+        return self.read(UNAVAILABLE) | self.read(FAILED)

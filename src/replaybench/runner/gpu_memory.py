@@ -91,7 +91,7 @@ class GpuMemory:
                 "'batch_size' or 'input_size', set 'precision: bf16', or use a GPU with more free "
                 f"memory ({explain(error)})."
             )
-        self._failures.note(
+        self._failures.add(
             MEMORY_RETRIES, _cell(run), str(max(self._level_of_cell(run), level + 1))
         )
         return None

@@ -67,7 +67,7 @@ def _pin(project: Project, model: str, revision: str | None) -> None:
         write_json(project.pin(model), {"format": 1, "model": model, "revision": revision})
 
 
-def fetch_all(project: Project, run: Run) -> None:
+def ensure_downloads(project: Project, run: Run) -> None:
     """All that the run would otherwise download."""
     if not run.source.path and not project.store(run.source.key).exists():
         ensure_download(project, run.source.dataset)

@@ -68,7 +68,7 @@ class Queue:
 
     def finish(self, name: str) -> None:
         if name in self.records.again:
-            self.failures.note(RETRAINED, name)
+            self.failures.add(RETRAINED, name)
         self._requeue_children(name)
         self.release(name)
 
@@ -94,14 +94,14 @@ class Queue:
         if not self.records.plan.name:
             self.error = self.error or error
         if isinstance(error, UnavailableError):
-            self.failures.note(UNAVAILABLE, error.needed, str(error))
+            self.failures.add(UNAVAILABLE, error.needed, str(error))
         elif isinstance(error, DivergedError) and paths.note_divergence(
             str(error), error.made_from
         ):
             log.warning("%s: %s", name, error)
             return self.finish(name)
         else:
-            self.failures.note(FAILED, name, explain(error))
+            self.failures.add(FAILED, name, explain(error))
         self.release(name)
 
     def paths(self, run: Run, for_weights: bool = True) -> RunPaths:
@@ -118,7 +118,7 @@ class Queue:
         open_trials = [name for name in study.cells[queued.cell].trials if not self._ended(name)]
         if outcome := self.records.search(study, queued.cell):
             return runs[queued.options[outcome["winner"]]]
-        if any(self.why_hopeless(runs[name]) for name in open_trials):
+        if any(self.failure_of(runs[name]) for name in open_trials):
             self.left.remove(queued)
         return None
 
@@ -135,13 +135,13 @@ class Queue:
     def read_failures(self) -> None:
         self._causes = self.failures.read(FAILED) | self.failures.read(UNAVAILABLE)
 
-    def why_hopeless(self, run: Run) -> str | None:
+    def failure_of(self, run: Run) -> str | None:
         names = [*(each.name for each in (run, *run.ancestors)), *run.needs]
         return next(filter(None, map(self._causes.get, names)), None)
 
     def _first_to_train(self, run: Run, queued: QueuedRun) -> RunPaths | None:
         """The run, or its earliest ancestor whose weights are missing. None if it has ended."""
-        if self.why_hopeless(run) or (self._ended(run.name) and not queued.for_weights):
+        if self.failure_of(run) or (self._ended(run.name) and not queued.for_weights):
             return None
         if queued.for_weights:
             self._look_again(run.name)

@@ -84,7 +84,7 @@ class WorkerProcess:
                 log.warning("%s was killed, perhaps for want of memory, and resumes once.", name)
             else:
                 hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
-                failures.note(FAILED, name, f"its process died ({how}){hint}")
+                failures.add(FAILED, name, f"its process died ({how}){hint}")
         return True
 
 

@@ -96,7 +96,7 @@ class Watchdog(Watch):
             asleep = asleep + 1 if idle else 0
         assert turn and self._log
         cause = f"it hung: a step did not end in {duration(stuck)}. If it is only slow, raise "
-        failures.note(FAILED, turn[0].run.name, cause + "'hang_minutes', and any time limit")
+        failures.add(FAILED, turn[0].run.name, cause + "'hang_minutes', and any time limit")
         write_bytes(turn[0].hung, b"")
         faulthandler.dump_traceback(self._log)
         exit_now(1)

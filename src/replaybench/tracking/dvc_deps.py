@@ -43,7 +43,7 @@ def plan_stage(root: Path) -> dict[str, Any]:
 
 def _recorded_inputs(records: Records, *kinds: str) -> set[str]:
     """Return the names of the inputs of these kinds that the suite's finished runs have used."""
-    names = set()
+    names: set[str] = set()
     for run in records.plan.runs.values():
         if run.user_plugins and (file := records.status(run.name).file):
             names.update(entry.partition(" ")[2] for entry in origin_of(file).entries(*kinds))

@@ -80,7 +80,7 @@ def _plan_suite(project: Project) -> None:
 
 def _data_names(plan: Plan) -> list[str]:
     """Return the suite's dataset caches, streams and features, as paths below data/."""
-    names = set()
+    names: set[str] = set()
     for run in plan.runs.values():
         names |= {f"stores/{run.source.key}", f"streams/{run.stream}.npz"}
         if run.features:
@@ -119,7 +119,7 @@ def after_data(records: Records) -> None:
 def after_training(records: Records) -> None:
     """End the stage `train`: hide other suites' runs from DVC, and check what the runs read."""
     project, plan = records.project, records.plan
-    names = set()
+    names: set[str] = set()
     for run in plan.runs.values():
         names.update(map(run.name_under, run.known_hashes))
         if record := records.status(run.name).record:
