@@ -1,4 +1,4 @@
-"""What a project's own parts are built from. See docs/extending.md."""
+"""The base classes and losses that plugins are built from. See docs/extending.md."""
 
 from replaybench.core.adapter import Adapter, Arrival, Outcome
 from replaybench.core.augment import Augmentation

@@ -1,58 +1,104 @@
-"""The replay buffer. It keeps sample ids: pixels stay in the store, unaugmented."""
+"""The replay buffer. It holds sample ids and labels; the images stay in the dataset cache."""
 
 import contextlib
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from replaybench.core.batches import Batch
-from replaybench.core.selector import Selector
 from replaybench.errors import ReplaybenchError
+from replaybench.settings import Settings
+
+
+class SelectionPolicy(Protocol):
+    """What a buffer needs of its selector. `Selector` implements and documents it."""
+
+    settings: Settings
+    model_view: Any
+    staged: bool
+    weighs: bool
+
+    def place(self, batch: Batch, buffer: "Buffer") -> np.ndarray:
+        """Return the buffer index for each new sample, or -1 to drop it."""
+
+    def replayable(self, buffer: "Buffer") -> int:
+        """Return how many of the buffer's first samples may be replayed."""
+
+    def draw(self, buffer: "Buffer", count: int) -> np.ndarray:
+        """Return up to `count` distinct buffer indices to replay."""
 
 
 def _first_of_each(batch: Batch) -> np.ndarray:
-    """The batch's rows, without those that repeat an earlier row's sample."""
+    """Return the batch's rows, without those that repeat an earlier row's sample."""
     return np.sort(np.unique(batch.ids, return_index=True)[1])
 
 
 class Buffer:
-    """Its length, `contents` and `draw` cover what may be replayed, which a pool may not be."""
+    """The replay buffer, which a method has as `self.buffer`. It never holds a sample twice.
+
+    A *slot* is a sample's index in the buffer's arrays. A drawn batch has them as `slots`, so
+    `buffer.tensors[name][batch.slots]` is what was stored with it.
+
+    `len(buffer)`, `contents` and `draw` cover the samples that may be replayed. That leaves out
+    the candidates that a `Staged` selector has yet to choose from, unless `replay_pool` is set.
+    """
 
     def __init__(
         self,
-        slots: int,
-        selector: Selector,
+        capacity: int,
+        selector: SelectionPolicy,
         rng: np.random.Generator,
         clock: Callable[[], float] = time.perf_counter,
         uncounted: Callable[[], Any] = contextlib.nullcontext,
     ):
         self.selector = selector
+        """The `Selector` that decides what is kept."""
         self.rng = rng
+        """The generator for replay draws."""
         self.filled = 0
-        self.ids, self.labels, self.segments = np.zeros((3, slots), np.int64)
-        self.weights = np.ones(slots)
+        """How many samples are held. They are the first rows of each array."""
+        self.ids = np.zeros(capacity, np.int64)
+        """Each sample's id, `[capacity]`."""
+        self.labels = np.zeros(capacity, np.int64)
+        """Each sample's label, `[capacity]`."""
+        self.segments = np.zeros(capacity, np.int64)
+        """The task in which each sample was stored, `[capacity]`."""
+        self.weights = np.ones(capacity)
+        """Each sample's weight in a replay loss, `[capacity]`, for a selector to set."""
         self.logits: Tensor | None = None
+        """After `keep_logits`, each sample's stored logits, `[capacity, classes]`."""
         self.tensors: dict[str, Tensor] = {}
-        """What a method stores with each sample, by name. Index them by a batch's `slots`."""
+        """What the method stores with the samples, by name, each `[capacity, ...]`."""
         self.offers = np.zeros(0, np.int32)
-        """By sample id: how often it has been offered with tensors, and at least 1 if at all."""
-        self.segment, self.is_offered_batches = 0, True
+        """By sample id: how often it was offered with tensors, and at least 1 if offered at all."""
+        self.segment = 0
+        """The index of the present task."""
+        self.is_offered_batches = True
+        """The method's `offers_batches`."""
         self.selection_seconds = 0.0
-        self._clock, self._uncounted = clock, uncounted
+        """The time spent within `selecting`."""
+        self._clock = clock
+        self._uncounted = uncounted
 
     def __len__(self) -> int:
         return self.selector.replayable(self)
 
     def keep_logits(self, classes: int, device: torch.device) -> None:
+        """Store, with each sample, the logits that `Method.learn` returns. Call this in `setup`.
+
+        Args:
+            classes: The number of logits for each sample.
+            device: Where to keep them.
+        """
         self.logits = torch.zeros(len(self.ids), classes, device=device)
 
     @contextlib.contextmanager
-    def selecting(self) -> Iterator[Selector]:
-        """Count this time as selection, not training."""
+    def selecting(self) -> Iterator[Any]:
+        """Return a context that gives the selector, and whose work counts as selection time."""
         start = self._clock()
         with self._uncounted():
             yield self.selector
@@ -61,10 +107,17 @@ class Buffer:
     def offer(
         self, batch: Batch, segment: int | None = None, logits: Tensor | None = None, **more: Tensor
     ) -> None:
-        """Let the selector keep some of these samples, each with its row of every tensor [n, ...].
+        """Let the selector keep some of these samples, with the tensors that belong to them.
 
-        A sample is a candidate only the first time. If it is held and comes again, its tensors are
-        replaced by chance, so that each time is as likely to be their source, as in DER.
+        A sample is a candidate only the first time. If it is held and is offered again, its tensors
+        are replaced at random, so that each offer is equally likely to be their source.
+
+        Args:
+            batch: The `n` samples.
+            segment: The task to file them under; by default the present one.
+            logits: Their logits `[n, classes]`. They go to `self.logits` after `keep_logits`, and
+                otherwise to `self.tensors["logits"]`.
+            **more: Other tensors `[n, ...]`, which go to `self.tensors` under their names.
         """
         given = self._checked(batch, {"logits": logits, **more})
         rows = _first_of_each(batch)
@@ -73,7 +126,8 @@ class Buffer:
             for row, slot, times in zip(rows, self._slots_of(batch)[rows], earlier, strict=True):
                 if slot >= 0 and self.rng.integers(times + 1) == 0:
                     self._write_tensors(int(slot), row, given)
-        if len(new := rows[earlier == 0]):
+        new = rows[earlier == 0]
+        if len(new):
             with self.selecting() as selector:
                 slots = selector.place(batch[new], self)
             for row, slot in zip(new, slots, strict=True):  # a later one may take the same slot
@@ -81,7 +135,16 @@ class Buffer:
                     self._write(min(int(slot), self.filled), batch, row, segment, given)
 
     def add(self, batch: Batch, **tensors: Tensor) -> None:
-        """Store all of these samples, each with its row of `tensors`, whatever the selector."""
+        """Store all of these samples, without asking the selector.
+
+        Args:
+            batch: The `n` samples. For one that is held already, only the tensors are replaced.
+            **tensors: Tensors `[n, ...]`, which go to `self.tensors` under their names.
+
+        Raises:
+            ReplaybenchError: If they do not fit, the selector is `Staged`, or the method has not
+                set `offers_batches = False`.
+        """
         if self.is_offered_batches or self.selector.staged:
             raise ReplaybenchError(
                 "the selector is filling the buffer too. To call `buffer.add`, set "
@@ -103,7 +166,11 @@ class Buffer:
                 self._write_tensors(int(slots[row]), row, given)
 
     def remove(self, batch: Batch) -> None:
-        """Drop those of these samples that are held. The others' slots change."""
+        """Drop samples from the buffer. The others' slots change, so draw again afterwards.
+
+        Args:
+            batch: The samples to drop. Any that is not held is ignored.
+        """
         if self.selector.staged:
             raise ReplaybenchError("a staged selector decides what is dropped. Use another.")
         self.keep(np.flatnonzero(~np.isin(self.ids[: self.filled], batch.ids)))
@@ -117,7 +184,7 @@ class Buffer:
         return earlier
 
     def _checked(self, batch: Batch, tensors: Mapping[str, Tensor | None]) -> dict[str, Tensor]:
-        """Those that are given, detached. Storage is made for any that is new."""
+        """Return the tensors that are not None, detached, and make storage for any new name."""
         given = {name: value.detach() for name, value in tensors.items() if value is not None}
         for name, value in given.items():
             if value.shape[:1] != (len(batch),):
@@ -135,8 +202,10 @@ class Buffer:
     def _write(
         self, slot: int, batch: Batch, row: int, segment: int | None, given: dict[str, Tensor]
     ) -> None:
-        self.ids[slot], self.labels[slot] = batch.ids[row], batch.labels[row]
-        self.segments[slot], self.weights[slot] = self.segment if segment is None else segment, 1
+        self.ids[slot] = batch.ids[row]
+        self.labels[slot] = batch.labels[row]
+        self.segments[slot] = self.segment if segment is None else segment
+        self.weights[slot] = 1
         self.filled = max(self.filled, slot + 1)
         for name in self.tensors.keys() - given.keys():
             self.tensors[name][slot] = 0
@@ -147,14 +216,18 @@ class Buffer:
             self._columns()[name][slot] = value[row]
 
     def _slots_of(self, batch: Batch) -> np.ndarray:
-        """The slot that holds each sample, or -1."""
+        """Return the slot that holds each sample, or -1."""
         slots = np.full(len(batch), -1)
         for slot in np.flatnonzero(np.isin(self.ids[: self.filled], batch.ids)):
             slots[batch.ids == self.ids[slot]] = slot
         return slots
 
     def keep(self, slots: np.ndarray) -> None:
-        """Drop all other items, and move these to the front."""
+        """Keep only these samples, and move them to the front in this order.
+
+        Args:
+            slots: Distinct buffer indices `[n]`.
+        """
         if len(np.unique(slots)) < len(slots):
             raise ReplaybenchError(
                 f"{type(self.selector).__name__} chose a sample twice. Return distinct rows."
@@ -166,21 +239,42 @@ class Buffer:
             tensor[: self.filled] = tensor[slots]
 
     def draw(self, count: int, before: int | None = None) -> Batch:
-        """Up to `count` distinct items in random order; from segments `before` this, if given."""
+        """Draw distinct samples to replay, in random order.
+
+        Args:
+            count: How many. The batch is smaller, or empty, if the buffer has too few.
+            before: If given, draw uniformly from the tasks before the one with this index.
+        """
         if before is None:
             return self.at(self.selector.draw(self, count))
-        eligible = self._before(before)
-        return self.at(self.rng.choice(eligible, min(count, len(eligible)), replace=False))
+        return self._draw_among(self._before(before), count)
 
     def draw_from(self, segment: int, count: int) -> Batch:
-        """Likewise, from one segment alone."""
-        eligible = np.flatnonzero(self.segments[: len(self)] == segment)
+        """Draw distinct samples of one task, uniformly and in random order.
+
+        Args:
+            segment: The task's index.
+            count: How many. The batch is smaller, or empty, if the buffer has too few.
+        """
+        return self._draw_among(np.flatnonzero(self.segments[: len(self)] == segment), count)
+
+    def _draw_among(self, eligible: np.ndarray, count: int) -> Batch:
         return self.at(self.rng.choice(eligible, min(count, len(eligible)), replace=False))
 
     def contents(self, before: int | None = None) -> Batch:
+        """Return all samples that may be replayed, in the order of their slots.
+
+        Args:
+            before: If given, only those of the tasks before the one with this index.
+        """
         return self.at(np.arange(len(self)) if before is None else self._before(before))
 
     def at(self, slots: np.ndarray) -> Batch:
+        """Return the samples at these positions.
+
+        Args:
+            slots: Buffer indices `[n]`.
+        """
         return Batch(self.ids[slots], self.labels[slots], slots)
 
     def _before(self, segment: int) -> np.ndarray:

@@ -28,24 +28,32 @@ TOLERANCE = 1e-3  # of the size of the update
 
 @dataclass
 class Graph:
+    """A training step that has been recorded as a CUDA graph."""
+
     replay: Work
     cost: Meter
+    """What one replay adds to the run's cost."""
     checks_left: int
+    """How many more replays are to be compared with an eager step."""
     reads: dict[str, Any]
     """The method's attributes that the step reads. The graph has their values built in."""
 
 
 class CapturingStepper(Stepper):
-    """Falls back to eager steps, for good, if a capture fails or differs from an eager step."""
+    """Takes training steps by replaying CUDA graphs, one for each loss and shape of its inputs.
+
+    A new graph's first replays are compared with eager steps. If a capture fails, or the two
+    differ, the rest of the run is eager.
+    """
 
     record: Callable[[Work, Tensor], Work] = staticmethod(cuda_graph)
 
     def __init__(self, *arguments: Any):
         super().__init__(*arguments)
         self._graphs: dict[str, Graph] = {}
-        self._scorers: dict[str, Work] = {}
-        self._scored: dict[str, int] = {}
-        self._trusted: set[str | None] = set()
+        self._scorers: dict[str, Work] = {}  # graphs for evaluation, by shape
+        self._scored: dict[str, int] = {}  # evaluations so far, by shape
+        self._trusted: set[str | None] = set()  # the losses whose first graph passed its checks
         # The rest is in checkpoints, since a resumed run must replay the same steps.
         self.capturing = True
         self.met: dict[str, int] = {}
@@ -53,19 +61,23 @@ class CapturingStepper(Stepper):
         self.last_shape, self.in_a_row = "", 0
         self.rates: list[float] = []
         self.rates_vary = False
-        """A graph would fix the learning rates, so it stops short of the optimiser."""
+        """Whether the learning rates change. A graph would fix them, so it then ends early."""
         self.updates = self.replayed = 0
 
-    def serve(self, changing: dict[str, Any], baseline: state.Baseline) -> None:
-        """Name the objects whose state an update may change."""
-        self._changing, self._baseline = changing, baseline
+    def serve(self, mutable: dict[str, Any], baseline: state.Baseline) -> None:
+        """Name the objects that a step may change, which are compared when a graph is checked."""
+        self._mutable = mutable
+        self._baseline = baseline
 
     def begin_segment(self) -> None:
-        self.met, self.rates, self.rates_vary = {}, [], False
+        """Drop all graphs, and start counting shapes again."""
+        self.met = {}
+        self.rates = []
+        self.rates_vary = False
         self.release()
 
     def release(self) -> None:
-        """Graphs go all at once: one that dies may take its stream's workspace from the others."""
+        """Free all graphs at once: freeing one may take its stream's workspace from the others."""
         on_gpu = self.images.device.type == "cuda" and bool(self._graphs or self._scorers)
         if on_gpu:
             torch.cuda.current_stream().synchronize()
@@ -77,6 +89,7 @@ class CapturingStepper(Stepper):
             torch.cuda.empty_cache()
 
     def update(self, loss: Loss, arguments: Sequence[Any], clip: float | None) -> Tensor | None:
+        """Take one step: by a replay if it has a checked graph, and otherwise eagerly."""
         layout, numbers = self.encode(arguments)
         vector = upload(numbers, self.images.device)
         self.updates += 1
@@ -98,9 +111,10 @@ class CapturingStepper(Stepper):
             extra, _ = self.differentiate(loss, layout, vector, clip)
             return extra, [parameter.grad for parameter in self.parameters()]
 
-        return self._checked(key, name, work, vector)
+        return self._step_and_check(key, name, work, vector)
 
     def score(self, shape: str, work: Work, numbers: np.ndarray) -> Tensor:
+        """Return `work(numbers)`, by a replay once this `shape` has come often enough."""
         vector = upload(numbers, self.images.device)
         if replay := self._scorers.get(shape):
             return replay(vector).clone()
@@ -119,7 +133,7 @@ class CapturingStepper(Stepper):
         return counts
 
     def _changed_attribute(self, graph: Graph) -> str | None:
-        attributes = vars(self._changing["method"])
+        attributes = vars(self._mutable["method"])
         for name, then in graph.reads.items():
             now = attributes.get(name)
             if now is not then and not (isinstance(now, int | float | str) and now == then):
@@ -141,11 +155,12 @@ class CapturingStepper(Stepper):
         return extra
 
     def _key(self, name: str | None, layout: Layout, clip: float | None) -> str | None:
-        """Everything that a graph fixes; None if this step is to run eagerly."""
-        if not self.capturing or not all(_can_be_fixed(detail) for _, _, detail in layout):
+        """Return a text of all that a graph of this step would fix; None to run it eagerly."""
+        if not self.capturing or not all(_is_capturable(detail) for _, _, detail in layout):
             return None
         rates = [group["lr"] for group in self.optimizer.param_groups]
-        self.rates_vary |= bool(self.rates) and rates != self.rates
+        if self.rates and rates != self.rates:
+            self.rates_vary = True
         self.rates = rates
         key = repr((name, layout, clip, self.rates_vary))
         self.in_a_row = self.in_a_row + 1 if key == self.last_shape else 1
@@ -159,20 +174,24 @@ class CapturingStepper(Stepper):
             self.met = {key: EAGER_FIRST}
         return None
 
-    def _checked(self, key: str, name: str | None, work: Work, vector: Tensor) -> Tensor | None:
-        """Take the step both ways from one state. The replay stands if the two agree."""
+    def _step_and_check(
+        self, key: str, name: str | None, work: Work, vector: Tensor
+    ) -> Tensor | None:
+        """Take the step eagerly and by a replay, from one state. Keep the replay if they agree."""
         meter = self.model.meter
-        moving = self._changing
-        snapshot = partial(state.snapshot, moving, self._baseline, on_device=True)
+        mutable = self._mutable
+        snapshot = partial(state.snapshot, mutable, self._baseline, on_device=True)
         try:
-            before, reading = snapshot(), replace(meter)
+            before = snapshot()
         except state.UnsaveableError as error:
             self._fall_back(error)
             return self._finish(work(vector))
-        with attributes_read(moving["method"]) as names:
-            outcome, obstacle = (
-                (work(vector), None) if key in self._graphs else rehearse(work, vector)
-            )
+        reading = replace(meter)
+        with attributes_read(mutable["method"]) as names:
+            if key in self._graphs:
+                outcome, obstacle = work(vector), None
+            else:
+                outcome, obstacle = rehearse(work, vector)
         result = self._finish(outcome)
         if obstacle:
             self._fall_back(obstacle)
@@ -184,21 +203,21 @@ class CapturingStepper(Stepper):
             return result
         try:
             if key not in self._graphs:
-                state.restore(moving, before, vector.device)
+                state.restore(mutable, before, vector.device)
                 checks = 1 if name in self._trusted else CHECKED
                 with uncounted():
                     self._graphs[key] = Graph(self.record(work, vector), cost, checks, {})
-            state.restore(moving, before, vector.device)
+            state.restore(mutable, before, vector.device)
             graph = self._graphs[key]
             replayed = self._replay(graph, vector)
             if changed := first_difference(before, after, snapshot()):
                 raise RuntimeError(f"a replay left {changed} unlike an eager step")
-        except RuntimeError as error:  # such as a want of memory
-            state.restore(moving, after, vector.device)
+        except RuntimeError as error:  # such as running out of memory
+            state.restore(mutable, after, vector.device)
             self._fall_back(error)
             return result
         graph.checks_left -= 1
-        graph.reads = {name: vars(moving["method"]).get(name) for name in names}
+        graph.reads = {name: vars(mutable["method"]).get(name) for name in names}
         if not graph.checks_left:
             self._trusted.add(name)
         self.replayed += 1
@@ -210,25 +229,28 @@ class CapturingStepper(Stepper):
         self.release()
 
 
-def _can_be_fixed(detail: Any) -> bool:
+def _is_capturable(detail: Any) -> bool:
     if isinstance(detail, Policy):
         return detail.capturable
     return isinstance(detail, str | float | int | None)
 
 
 def first_difference(before: state.State, wanted: state.State, got: state.State) -> str | None:
-    """The device is waited for once, since on a shared card each wait is a long one."""
+    """Return the first path at which the snapshot `got` differs from `wanted`, if any does."""
     agree = {
         name: _agrees(before.get(name), value, got.get(name))
         for name, value in wanted.items()
-        if "/meter/" not in name  # a backbone within another counts idly
+        if "/meter/" not in name  # a backbone within another has a meter that nothing reads
     }
-    if on_gpu := [name for name, same in agree.items() if getattr(same, "is_cuda", False)]:
-        agree.update(zip(on_gpu, torch.stack([agree[n] for n in on_gpu]).tolist(), strict=True))
+    on_gpu = [name for name, same in agree.items() if getattr(same, "is_cuda", False)]
+    if on_gpu:  # read all back at once, since on a shared GPU each wait is a long one
+        read_back = torch.stack([agree[name] for name in on_gpu]).tolist()
+        agree.update(zip(on_gpu, read_back, strict=True))
     return next((name for name, same in agree.items() if not same), None)
 
 
 def _agrees(before: Any, wanted: Any, got: Any) -> Any:
+    """Compare two saved values. Floats may differ by a small share of their change."""
     if not isinstance(wanted, Tensor):
         return not isinstance(got, Tensor) and got == wanted
     if not _are_alike(wanted, got):

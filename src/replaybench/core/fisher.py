@@ -1,4 +1,4 @@
-"""Fisher information: at the features, and at the weights with FACIL's running estimate."""
+"""Fisher information of a classifier's prediction, at its features and at its weights."""
 
 import torch
 from torch import Tensor, nn
@@ -11,15 +11,16 @@ from replaybench.models.classifier import Classifier
 
 
 def feature_matrix(features: Tensor, weights: Tensor, bias: Tensor | None = None) -> Tensor:
-    """The empirical feature matrix [d, d]: the prediction's Fisher matrix at the features."""
+    """Return the Fisher matrix `[d, d]` at features `[n, d]`, for a linear head `[classes, d]`."""
     weights = weights.double()
     logits = features.double() @ weights.T
-    odds = (logits if bias is None else logits + bias).softmax(1)
-    return weights.T @ (odds.mean(0).diag() - odds.T @ odds / len(odds)) @ weights
+    probabilities = (logits if bias is None else logits + bias).softmax(1)
+    products = probabilities.T @ probabilities / len(probabilities)
+    return weights.T @ (probabilities.mean(0).diag() - products) @ weights
 
 
 class Anchor:
-    """The backbone's weights as the last task left them, and how much each one matters."""
+    """The backbone's weights after the last task, with a running diagonal Fisher estimate."""
 
     def __init__(self, model: Classifier):
         self._model = model
@@ -27,7 +28,8 @@ class Anchor:
             weight for weight in model.backbone.parameters() if weight.requires_grad
         ]
         self.old = self._flat(self._weights).detach()
-        self.fisher, self.squares = torch.zeros_like(self.old), torch.zeros_like(self.old)
+        self.fisher = torch.zeros_like(self.old)
+        self.squares = torch.zeros_like(self.old)  # the sum over this task's measured batches
         self.batches = 0
 
     def _flat(self, tensors: list) -> Tensor:
@@ -35,23 +37,26 @@ class Anchor:
         return parameters_to_vector([nothing, *(tensor.contiguous() for tensor in tensors)])
 
     def penalty(self) -> Tensor:
+        """Return half the squared distance from the old weights, weighted by the estimate."""
         return (self.fisher * (self._flat(self._weights) - self.old).square()).sum() / 2
 
     def measure(self, batch: Examples, seen: Tensor) -> None:
-        """Add the squared gradient of the batch's mean loss against the model's own guesses."""
+        """Add the squared gradient of the batch's mean loss against the model's own predictions."""
         if not self._weights:
             return
         training = self._model.training
         with repeatable_attention(batch.x.is_cuda):
             logits = self._model.eval()(batch.x).masked_fill(~seen, -1e9)
         loss = cross_entropy(logits, logits.argmax(1))
-        slopes = torch.autograd.grad(loss, self._weights, allow_unused=True, materialize_grads=True)
-        self.squares += self._flat(list(slopes)).square()
+        gradients = torch.autograd.grad(
+            loss, self._weights, allow_unused=True, materialize_grads=True
+        )
+        self.squares += self._flat(list(gradients)).square()
         self.batches += 1
         self._model.train(training)
 
     def settle(self) -> None:
-        """At a task's end."""
+        """End a task: average its estimate with the earlier one, and store the present weights."""
         self.fisher.lerp_(self.squares / max(1, self.batches), 0.5)
         self.old.copy_(self._flat(self._weights).detach())
         self.squares.zero_()

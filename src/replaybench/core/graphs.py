@@ -11,16 +11,18 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Work = Callable[[Tensor], Any]
-"""Takes one vector, which holds all that varies between calls."""
+"""A function of one vector, which holds all that varies between calls."""
 
 
 def cuda_graph(work: Work, example: Tensor) -> Work:
-    """Record `work` on the current stream, which must be the run's own.
+    """Record `work` as a CUDA graph, and return a function that replays it on a new vector.
 
-    `torch.cuda.graph` is not used, since it would wait for every other run on the card.
+    The current stream must be the run's own. `torch.cuda.graph` is not used, since it would wait
+    for every other run on the GPU.
     """
     torch.cuda.empty_cache()  # a graph has a pool of its own, and cannot use what is cached
-    graph, feed = torch.cuda.CUDAGraph(), example.clone()
+    graph = torch.cuda.CUDAGraph()
+    feed = example.clone()
     try:
         with _capturing(graph):
             result = work(feed)
@@ -40,7 +42,7 @@ def cuda_graph(work: Work, example: Tensor) -> Work:
 
 @contextlib.contextmanager
 def _capturing(graph: "torch.cuda.CUDAGraph") -> Iterator[None]:
-    """Garbage collection is paused: a graph that died now would spoil this one."""
+    """Capture with garbage collection paused, since freeing another graph would spoil this one."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:
@@ -57,12 +59,12 @@ def _capturing(graph: "torch.cuda.CUDAGraph") -> Iterator[None]:
 def rehearse(work: Work, vector: Tensor) -> tuple[Any, str | None]:
     """Do the work eagerly. Return its result, and why it cannot be a graph, if it cannot."""
     random_before = _random_state(vector.device)
-    with _Watcher(vector.device) as watcher:
+    with _SyncDetector(vector.device) as detector:
         result = work(vector)
     if _random_state(vector.device) != random_before:
         # All graphs of a process read one seed, so interleaved runs would disturb each other.
         return result, "it draws random numbers from torch"
-    return result, watcher.obstacle
+    return result, detector.obstacle
 
 
 @contextlib.contextmanager
@@ -87,8 +89,8 @@ def _random_state(device: torch.device) -> list[bytes]:
     return [state.numpy().tobytes() for state in states]
 
 
-class _Watcher(TorchDispatchMode):
-    """Notes an operation that passes data between the host and the device."""
+class _SyncDetector(TorchDispatchMode):
+    """Notes any operation that passes data between the host and the device."""
 
     def __init__(self, device: torch.device):
         super().__init__()

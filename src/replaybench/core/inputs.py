@@ -20,9 +20,9 @@ from replaybench.settings.inputs import OWN
 from replaybench.settings.sizes import CACHED
 from replaybench.streams.build import pixel_sources
 
-GPU_SHARE = 0.25  # for all stores together; beyond it, each batch is read from disk
+GPU_SHARE = 0.25  # of its memory, for all datasets; beyond it, each batch is read from disk
 View = tuple[Policy, Tensor]
-"""A policy, and what it drew for these images."""
+"""An augmentation policy, and the random numbers that it drew for a batch."""
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
@@ -34,31 +34,35 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 _shared: weakref.WeakValueDictionary[tuple[Path, str], Tensor] = weakref.WeakValueDictionary()
 
 
-def _fits(store: DatasetCache, room: float) -> bool:
-    """Both of its splits, beside the other stores that this process holds."""
-    others = [pixels for (folder, _), pixels in _shared.items() if folder != store.folder]
-    return sum(each.nbytes for each in (*store.images.values(), *others)) < room
+def _fits(cache: DatasetCache, room: float) -> bool:
+    """Return whether a dataset fits in `room` bytes, beside the others that this process holds."""
+    others = [pixels for (folder, _), pixels in _shared.items() if folder != cache.folder]
+    return sum(each.nbytes for each in (*cache.images.values(), *others)) < room
 
 
-def _on_gpu(store: DatasetCache, split: str, device: torch.device) -> Tensor:
-    """One copy per process, for as long as some run uses it."""
-    pixels = _shared.get((store.folder, split))
+def _on_gpu(cache: DatasetCache, split: str, device: torch.device) -> Tensor:
+    """Return the split's images on the GPU. All runs of a process share one copy."""
+    pixels = _shared.get((cache.folder, split))
     if pixels is None:
-        pixels = _shared[store.folder, split] = torch.from_numpy(store.images[split]).to(device)
+        pixels = torch.from_numpy(cache.images[split]).to(device)
+        _shared[cache.folder, split] = pixels
     return pixels
 
 
 class Inputs:
-    _unsaved = True
+    """The base class of one split's inputs to the model."""
+
+    _unsaved = True  # checkpoints leave it out
     device: torch.device
     chunk: int
     """Inputs per forward pass where no gradient is needed."""
     moments: Sequence[Sequence[float]] = ()
     """The mean and the deviation by which each channel is normalised, from 0 to 1."""
     resident = True
-    """They are on the device, so gathering them never waits for it."""
+    """Whether they are held on the device, so that gathering them never waits for it."""
 
     def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
+        """Return the inputs with these ids, ready for the model and augmented by any `view`."""
         raise NotImplementedError
 
 
@@ -71,88 +75,106 @@ class Vectors(Inputs):
         self.device, self.vectors = device, torch.from_numpy(vectors).to(device)
 
     def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
+        """Return the features `[n, d]` with these ids. They are never augmented."""
         return self.vectors.index_select(0, ids).to(torch.get_default_dtype())
 
 
 class Images(Inputs):
-    """One split of a store."""
+    """One split's images, from the dataset cache."""
 
     processes = 1
-    """That share the GPU. Each holds its own copy of the stores that it uses."""
+    """How many processes share the GPU. Each holds its own copy of the datasets that it uses."""
 
-    def __init__(self, store: DatasetCache, split: str, settings: Settings, device: torch.device):
+    def __init__(self, cache: DatasetCache, split: str, settings: Settings, device: torch.device):
         self.device, self.settings = device, settings
-        self.pixels = torch.from_numpy(store.images[split])
+        self.pixels = torch.from_numpy(cache.images[split])
         self.chunk = 40
         if device.type == "cuda":
             room = GPU_SHARE * torch.cuda.get_device_properties(device).total_memory
-            self.resident = _fits(store, room / self.processes)
+            self.resident = _fits(cache, room / self.processes)
             self.chunk = 1000 if settings.side < 128 else 250
             if self.resident:
-                self.pixels = _on_gpu(store, split, device)
-        self.moments = _moments(settings, store)
+                self.pixels = _on_gpu(cache, split, device)
+        self.moments = _moments(settings, cache)
         self.sources = None
-        if (sources := pixel_sources(settings)) is not None:  # -1 is a black pixel after the last
+        """If tasks permute or rotate the images: where each pixel comes from, `[tasks, pixels]`."""
+        sources = pixel_sources(settings)
+        if sources is not None:  # -1 becomes the index of a black pixel after the last
             self.sources = torch.from_numpy(sources % (sources.shape[1] + 1)).long().to(device)
         by_channel = 255 * torch.tensor(self.moments, device=device)
         self.mean, self.std = by_channel.repeat(1, settings.side)  # whole rows are faster
 
     def gather(self, ids: Tensor, view: View | None = None) -> Tensor:
-        """Float [n, 3, side, side], channels last. Augmentation precedes a task's permutation."""
-        s, source, rows = self.settings, self.pixels, ids
-        if not self.resident or self.sources is not None:
+        """Return normalised images `[n, 3, side, side]`, in channels-last memory format.
+
+        Augmentation comes before any task's permutation of the pixels.
+        """
+        s = self.settings
+        source, rows = self.pixels, ids
+        permuted = self.sources is not None
+        if permuted or not self.resident:
+            # With permuted tasks, an id is its task times the split's size, plus its row.
             source = source.index_select(0, (ids % len(source)).to(source.device)).to(self.device)
             rows = torch.arange(len(ids), device=ids.device)
-        view = view if len(ids) else None
-        pixels = view[0].apply(source, rows, view[1]) if view else source.index_select(0, rows)
+        if view and len(ids):
+            policy, draws = view
+            pixels = policy.apply(source, rows, draws)
+        else:
+            pixels = source.index_select(0, rows)
         if self.sources is not None:
             pixels = _rearranged(pixels, self.sources.index_select(0, ids // len(self.pixels)))
-        if not view or self.sources is not None:
+        if permuted or not (view and len(ids)):  # otherwise the policy has resized them
             pixels = unaugmented(pixels, s.side, s.resize, s.center_crop)
         lines = (pixels.flatten(2) - self.mean).div_(self.std)
         return lines.view(pixels.shape).permute(0, 3, 1, 2)
 
 
 def _rearranged(pixels: Tensor, sources: Tensor) -> Tensor:
-    """Images [n, side, side, 3], with each pixel taken from its place in `sources` [n, side^2]."""
+    """Take each pixel of images `[n, side, side, 3]` from its place in `sources` `[n, side^2]`."""
     padded = torch.nn.functional.pad(pixels.flatten(1, 2), (0, 0, 0, 1))
     starts = padded.shape[1] * torch.arange(len(pixels), device=pixels.device)
     places = sources + starts[:, None]
     return padded.flatten(0, 1).index_select(0, places.flatten()).view(pixels.shape)
 
 
-def _moments(s: Settings, store: DatasetCache) -> tuple[Sequence[float], Sequence[float]]:
+def _moments(s: Settings, cache: DatasetCache) -> tuple[Sequence[float], Sequence[float]]:
     if s.normalize == OWN:
         with loading("backbone", s.backbone, s.backbone_weights):
-            return (own := model_input(s.backbone, s.backbone_weights)).mean, own.std
+            expected = model_input(s.backbone, s.backbone_weights)
+        return expected.mean, expected.std
     return {
         "symmetric": ([0.5] * 3, [0.5] * 3),
         "unit": ([0.0] * 3, [1.0] * 3),
         "imagenet": (IMAGENET_MEAN, IMAGENET_STD),
-        "dataset": (store.mean, [max(value, 1e-3) for value in store.std]),
+        "dataset": (cache.mean, [max(value, 1e-3) for value in cache.std]),
     }[s.normalize]
 
 
 def with_own_input(s: Settings) -> Settings:
-    """The settings, with the size and the interpolation that `own` stands for."""
-    found: dict[str, object] = {"resize": "bilinear"} if s.resize == OWN else {}
+    """Return the settings with `input_size: own` and `resize: own` looked up for the backbone."""
+    found: dict[str, object] = {}
+    if s.resize == OWN:
+        found["resize"] = "bilinear"
     if s.input_size == OWN or (s.resize == OWN and s.is_pretrained):
         with loading("backbone", s.backbone, s.backbone_weights):
-            own = model_input(s.backbone, s.backbone_weights)
-        found |= {"input_size": own.side} if s.input_size == OWN else {}
-        found |= {"resize": "bicubic"} if (s.resize, own.interpolation) == (OWN, "bicubic") else {}
+            expected = model_input(s.backbone, s.backbone_weights)
+        if s.input_size == OWN:
+            found["input_size"] = expected.side
+        if s.resize == OWN and expected.interpolation == "bicubic":
+            found["resize"] = "bicubic"
     return s.model_copy(update=found)
 
 
 def inputs(
-    store: DatasetCache,
+    cache: DatasetCache,
     features: Features | None,
     split: str,
     settings: Settings,
     device: torch.device,
 ) -> Inputs:
+    """Return a split's inputs: its images, or its stored features if the run trains on those."""
     if settings.backbone != CACHED:
-        return Images(store, split, settings, device)
+        return Images(cache, split, settings, device)
     assert features
-    train, test = np.split(features.vectors, [len(store.labels["train"])])
+    train, test = np.split(features.vectors, [len(cache.labels["train"])])
     return Vectors(train if split == "train" else test, device)

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 
 def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
-    """Both are [n]. Weights that are all 0 give 0."""
+    """Return the mean of values `[n]` under weights `[n]`; 0 if all weights are 0."""
     if weights is None:
         return values.mean()
     return (values * weights).sum() / weights.sum().clamp(min=1e-30)
@@ -15,9 +15,16 @@ def weighted_mean(values: Tensor, weights: Tensor | None) -> Tensor:
 def cross_entropy(
     logits: Tensor, labels: Tensor, classes: Tensor | None = None, weights: Tensor | None = None
 ) -> Tensor:
-    """The batch mean, or 0 for an empty batch.
+    """Compute the mean cross-entropy, optionally over only some classes.
 
-    logits [n, K], labels [n]. The softmax is over `classes`, a mask [K] or [n, K], if it is given.
+    Args:
+        logits: `[n, classes]`.
+        labels: `[n]`.
+        classes: A mask `[classes]` or `[n, classes]` of those that the softmax is over.
+        weights: The samples' weights `[n]` in the mean.
+
+    Returns:
+        A scalar, which is 0 for an empty batch.
     """
     if len(labels) == 0:
         return logits.new_zeros(())
@@ -29,19 +36,37 @@ def cross_entropy(
 
 
 def distillation(logits: Tensor, teacher: Tensor, temperature: float) -> Tensor:
-    """The cross-entropy between two softened predictions [n, K], not rescaled."""
+    """Compute the mean cross-entropy between a teacher's and a student's softened predictions.
+
+    Args:
+        logits: The student's logits `[n, classes]`.
+        teacher: The teacher's logits `[n, classes]`. They are not detached here.
+        temperature: Both are divided by it. The loss is not multiplied by its square.
+
+    Returns:
+        A scalar.
+    """
     return functional.cross_entropy(logits / temperature, (teacher / temperature).softmax(1))
 
 
 def supcon(views: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """The supervised contrastive loss (Khosla et al., arXiv 2004.11362) of unit vectors [n, d].
-    Each has at least one other of its label."""
+    """Compute the supervised contrastive loss (Khosla et al., arXiv 2004.11362).
+
+    Args:
+        views: Embeddings `[n, d]`, each of length 1.
+        labels: `[n]`. Each label must occur at least twice.
+        temperature: The similarities are divided by it.
+
+    Returns:
+        A scalar: the mean over the `n` anchors.
+    """
     others = ~torch.eye(len(views), dtype=torch.bool, device=views.device)
-    similarity, same = views @ views.T / temperature, (labels[:, None] == labels) & others
-    spread = similarity.masked_fill(~others, -torch.inf).logsumexp(1)
-    return (spread - (similarity * same).sum(1) / same.sum(1)).mean()
+    similarity = views @ views.T / temperature
+    same = (labels[:, None] == labels) & others
+    normaliser = similarity.masked_fill(~others, -torch.inf).logsumexp(1)
+    return (normaliser - (similarity * same).sum(1) / same.sum(1)).mean()
 
 
 def entropy(logits: Tensor) -> Tensor:
-    """Of each row of [n, K], in nats."""
+    """Return the entropy `[n]` of the softmax of logits `[n, classes]`, in nats."""
     return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)

@@ -1,85 +1,117 @@
-"""The modules and parameters that a method makes for itself, beside the model."""
+"""Find the modules and parameters that a method holds in its attributes, beside the model."""
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from replaybench.core.state.kinds import loader_of
+from replaybench.core.state.names import loader_of
 from replaybench.models.backbone import Backbone, Meter
 from replaybench.models.classifier import Classifier
 
-COUNTED = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
+COUNTED_LAYERS = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d
 Network = nn.Module | nn.Parameter
-DEEPEST = 3
+MAX_DEPTH = 3  # of containers within containers
 
 
 def network_attributes(method: Any) -> dict[str, Network]:
-    """All that the method holds apart from its model: teachers too, and what is in its lists,
-    dictionaries and own objects. Those have names such as "experts.0"."""
-    attributes = ((k, v) for k, v in vars(method).items() if k not in method._bookkeeping)
-    found = (pair for name, value in attributes for pair in _networks_in(name, value, DEEPEST))
-    return {name: value for name, value in found if value is not method.model}
+    """Return all modules and parameters that a method holds apart from its model, by name.
+
+    That includes teachers, and what is in its lists, dictionaries and objects of the user's
+    classes. Those have names such as "experts.0".
+    """
+    found: dict[str, Network] = {}
+    for name, value in vars(method).items():
+        if name not in method._bookkeeping:
+            found.update(_networks_in(name, value, MAX_DEPTH))
+    return {name: value for name, value in found.items() if value is not method.model}
 
 
 def _networks_in(name: str, value: Any, depth: int) -> Iterator[tuple[str, Network]]:
     if isinstance(value, Network):
         yield name, value
-    elif depth and not isinstance(value, int | float | str | Tensor | torch.optim.Optimizer):
-        inner: Any = ()
-        if isinstance(value, dict):
-            inner = value.items()
-        elif isinstance(value, list | tuple):
-            inner = enumerate(value) if value and not isinstance(value[-1], int | float) else ()
-        elif loader_of(type(value)):
-            inner = getattr(value, "__dict__", {}).items()
-        for key, each in inner:
-            yield from _networks_in(f"{name}.{key}", each, depth - 1)
+    elif depth:
+        for key, item in _items_of(value):
+            yield from _networks_in(f"{name}.{key}", item, depth - 1)
 
 
-def parameters_of(value: Network) -> list[nn.Parameter]:
-    return [value] if isinstance(value, nn.Parameter) else list(value.parameters())
+def _items_of(value: Any) -> Iterable[tuple[Any, Any]]:
+    """Return the keys and items of a container that may hold networks."""
+    if isinstance(value, int | float | str | Tensor | torch.optim.Optimizer):
+        return ()
+    if isinstance(value, dict):
+        return value.items()
+    if isinstance(value, list | tuple):
+        holds_numbers = bool(value) and isinstance(value[-1], int | float)  # and so may be long
+        return () if holds_numbers else enumerate(value)
+    if loader_of(type(value)):
+        return getattr(value, "__dict__", {}).items()
+    return ()
+
+
+def parameters_of(*networks: Network) -> list[nn.Parameter]:
+    """Return the parameters of these modules and lone parameters, in order."""
+    found = []
+    for network in networks:
+        found += [network] if isinstance(network, nn.Parameter) else list(network.parameters())
+    return found
 
 
 def optimised(method: Any) -> set[Tensor]:
-    """What the run's optimiser moves, or any of the method's own."""
-    optimizers = [v for v in vars(method).values() if isinstance(v, torch.optim.Optimizer)]
-    groups = (group for each in (method.optimizer, *optimizers) for group in each.param_groups)
-    return {parameter for group in groups for parameter in group["params"]}
+    """Return the parameters in the run's optimiser, or in any other that the method holds."""
+    others = [value for value in vars(method).values() if isinstance(value, torch.optim.Optimizer)]
+    found = set()
+    for optimizer in method.optimizer, *others:
+        for group in optimizer.param_groups:
+            found.update(group["params"])
+    return found
 
 
 def learning_attributes(method: Any) -> dict[str, Network]:
-    """Those that are meant to learn. A copy of the whole model is a teacher, unless it is given
-    to an optimiser; so is anything whose name starts with an underscore."""
-    in_model, moved, found = set(method.model.parameters()), optimised(method), {}
+    """Return those of `network_attributes` that are meant to be trained.
+
+    A copy of the whole model is taken for a teacher, and so is anything whose name starts with an
+    underscore, unless it has been given to an optimiser.
+    """
+    in_model = set(method.model.parameters())
+    in_optimizer = optimised(method)
+    found = {}
     for name, value in network_attributes(method).items():
-        free = {p for p in parameters_of(value) if p.requires_grad and p not in in_model}
-        if free & moved or (free and not isinstance(value, Classifier) and name[0] != "_"):
+        trainable = {p for p in parameters_of(value) if p.requires_grad and p not in in_model}
+        is_teacher = isinstance(value, Classifier) or name.startswith("_")
+        if trainable & in_optimizer or (trainable and not is_teacher):
             found[name] = value
     return found
 
 
+def never_moved(method: Any) -> dict[str, list[nn.Parameter]]:
+    """Return the parameters that have gradients but are in no optimiser, by attribute."""
+    in_optimizer = optimised(method)
+    found = {}
+    for name, value in {"model": method.model, **method.own_modules}.items():
+        idle = [p for p in parameters_of(value) if p.grad is not None and p not in in_optimizer]
+        if idle:
+            found[name] = idle
+    return found
+
+
 def move_to(value: Network, device: torch.device) -> None:
+    """Move a module or a parameter to a device, in place."""
     if isinstance(value, nn.Parameter):
         value.data = value.data.to(device)
     else:
         value.to(device)
 
 
-def forget(optimizer: torch.optim.Optimizer, gone: set[nn.Parameter]) -> None:
-    """The parameters of layers that have been replaced."""
-    for group in optimizer.param_groups:
-        group["params"] = [each for each in group["params"] if each not in gone]
-    for parameter in gone:
-        optimizer.state.pop(parameter, None)
-
-
 def count_work(module: nn.Module, meter: Meter) -> None:
-    """Have its linear layers and convolutions add to the meter. A backbone counts itself."""
-    if isinstance(module, COUNTED):
+    """Hook a module's linear layers and convolutions, so that they add their work to the meter.
+
+    A backbone is skipped, since it counts its own passes.
+    """
+    if isinstance(module, COUNTED_LAYERS):
         module.register_forward_hook(functools.partial(_count, meter))
     elif not isinstance(module, Backbone | Classifier):
         for child in module.children():
@@ -87,15 +119,6 @@ def count_work(module: nn.Module, meter: Meter) -> None:
 
 
 def _count(meter: Meter, layer: Any, inputs: Any, output: Tensor) -> None:
+    """Count a layer's multiply-adds. Saved weights refer to this hook by its module and name."""
     work = output.numel() * math.prod(layer.weight.shape[1:])
     meter.other_multiply_adds += 3 * work if output.requires_grad else work
-
-
-def never_moved(method: Any) -> dict[str, list[nn.Parameter]]:
-    """By attribute, the parameters that have gradients but are in no optimiser."""
-    moved, owners = optimised(method), {"model": method.model, **method.own_modules}
-    idle = {
-        name: [p for p in parameters_of(value) if p.grad is not None and p not in moved]
-        for name, value in owners.items()
-    }
-    return {name: parameters for name, parameters in idle.items() if parameters}

@@ -15,9 +15,10 @@ from replaybench.errors import ReplaybenchError
 
 @contextlib.contextmanager
 def following_own_steps(method: Method) -> Iterator[None]:
-    """Within this, such a step adds to the loss curve and ends as a step of `update` does.
+    """Return a context in which a method's own optimiser steps end as those of `update` do.
 
-    Its loss is the sum of what was backpropagated since the step before.
+    Each is followed by `after_update`, and adds to the loss curve the sum of what was
+    backpropagated since the step before.
     """
     losses: list[Tensor] = []
     usual_backward = torch.autograd.backward
@@ -45,14 +46,14 @@ def following_own_steps(method: Method) -> Iterator[None]:
 
 
 def _refuse_what_needs_update(method: Method) -> None:
-    s, kind = method.settings, type(method)
+    s = method.settings
     if s.precision == "bf16" and not method._stepper.has_autocast:
         raise ReplaybenchError(
             f"{s.method} takes its own steps in float32, and 'precision' is bf16. Put its forward "
             "passes within `with self.autocast():`, or set 'precision: fp32'."
         )
     for hook in "update", "extra_loss", "before_update":
-        if getattr(kind, hook) is not getattr(Method, hook) and method._about.host:
+        if getattr(type(method), hook) is not getattr(Method, hook) and method._about.host:
             raise ReplaybenchError(
                 f"{s.method} acts through `{hook}`, and its host steps the optimiser itself, "
                 "which bypasses that. Use a host that calls `self.update`."

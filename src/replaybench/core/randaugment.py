@@ -17,7 +17,7 @@ CUTOUT_GREY = (125, 123, 114)
 
 @functools.cache
 def operations(version: str, level: float, side: int) -> list[Operation]:
-    """At a signed level from -1 to 1."""
+    """Return a version's operations, at a signed level from -1 to 1."""
     return VERSIONS[version](level, side)
 
 
@@ -36,7 +36,7 @@ def _torchvision(level: float, side: int) -> list[Operation]:
 
 
 def _imagenet(level: float, side: int) -> list[Operation]:
-    """The sixteen of pytorch-randaugment. Their lengths are in pixels, and suit 224 px images."""
+    """Return pytorch-randaugment's sixteen operations, whose lengths suit 224 px images."""
     from torchvision.transforms.v2 import functional as tv
 
     size = abs(level)
@@ -57,12 +57,12 @@ VERSIONS = {"torchvision": _torchvision, "imagenet": _imagenet}
 
 
 def _whole(change: Callable[..., Tensor], *arguments: Any, **options: Any) -> Operation:
-    """An operation that needs no point."""
+    """Wrap a function as an operation that ignores the points."""
     return lambda x, points: change(x, *arguments, **options)
 
 
 def _warps(level: float, shift: int) -> list[Operation]:
-    """Shears, shifts and a turn."""
+    """Return the two shears, the two shifts and the rotation."""
     from torchvision.transforms.v2 import functional as tv
 
     def warp(**changes: Any) -> Operation:
@@ -87,12 +87,12 @@ def _enhancements(factor: float) -> list[Operation]:
 
 
 def _solarized(x: Tensor, threshold: float) -> Tensor:
-    """Unlike torchvision's, the threshold may pass 255."""
+    """Invert the values from `threshold` up, which unlike torchvision's may pass 255."""
     return torch.where(x.float() >= threshold, 255 - x, x)
 
 
 def _cut_out(x: Tensor, points: Tensor, length: float) -> Tensor:
-    """A grey square about each point. It slides in from the top and left edges."""
+    """Paint a grey square about each point, moved inwards at the top and left edges."""
     side = x.shape[-1]
     starts = (points * side - length / 2).clamp(min=0).floor()[..., None]
     line = torch.arange(side, device=x.device)

@@ -4,6 +4,7 @@ A method's `About.schedule` picks one. Each is a pure function of the step's num
 run needs only that number.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -18,23 +19,27 @@ from replaybench.util.randomness import generator
 
 
 class Streamed:
-    """The samples come in the stream's order, `epochs` times. A short last batch is kept.
+    """The usual schedule: a segment's samples in batches, `epochs` times over.
 
-    The first `inherited` segments were trained by another run, and have no steps.
+    The first epoch has the stream's order, and a short last batch is kept. The first `inherited`
+    segments were trained by another run, and have no steps.
     """
 
     budget_used: float | None = None
+    """With a budget: the largest share of it that any segment has spent, in percent."""
 
     def __init__(self, stream: Stream, settings: Settings, about: About, inherited: int = 0):
         self.stream, self.settings = stream, settings
         self._shows_segment = about.sees_segment or settings.epochs > 1
         self.final_only = about.final_only or settings.anytime == "final"
-        """Only the end of the stream is scored."""
+        """Whether only the end of the stream is evaluated."""
         self.ends = stream.segment_ends.tolist()
         self.starts = [0, *self.ends[:-1]]
         segments = range(len(self.ends))
-        self.per_pass = [-(-self._pass_length(n) // settings.batch_size) for n in segments]
+        self.per_pass = [math.ceil(self._pass_length(n) / settings.batch_size) for n in segments]
+        """The steps in one epoch of each segment."""
         self.steps = [0 if n < inherited else self._count_steps(n) for n in segments]
+        """The steps in each segment."""
         self._order: dict[tuple[int, int], np.ndarray] = {}
 
     def _pass_length(self, segment: int) -> int:
@@ -45,7 +50,9 @@ class Streamed:
         return min(steps, self.settings.max_steps or steps)
 
     def segment(self, index: int) -> Segment:
-        stream, span = self.stream, slice(self.starts[index], self.ends[index])
+        """Return what the method is told about a segment."""
+        stream = self.stream
+        span = slice(self.starts[index], self.ends[index])
         samples = Batch.arriving(stream.ids[span], stream.labels[span])
         classes = np.isin(np.arange(len(stream.class_order)), samples.labels)
         last = index == len(self.ends) - 1
@@ -56,6 +63,7 @@ class Streamed:
         return Segment(index, classes, last, samples, unlabelled)
 
     def position(self, segment: int, step: int) -> Position:
+        """Return the epoch and the batch number of a segment's step."""
         epoch, number = divmod(step, self.per_pass[segment])
         last_epoch = (self.steps[segment] - 1) // self.per_pass[segment]
         return Position(
@@ -70,10 +78,11 @@ class Streamed:
     def batch(
         self, segment: int, step: int, memory: Callable[[], Batch] = lambda: NOTHING
     ) -> Batch:
-        """`memory` gives what the method holds, for a schedule that asks."""
+        """Return the incoming batch of a step. `memory` returns the method's stored samples."""
         return self._arriving(self._rows(segment, step))
 
     def _rows(self, segment: int, step: int) -> np.ndarray:
+        """Return the positions in the stream of a step's samples."""
         epoch, number = divmod(step, self.per_pass[segment])
         if (segment, epoch) not in self._order:
             order = self.starts[segment] + np.arange(self._pass_length(segment))
@@ -90,43 +99,43 @@ class Streamed:
         return Batch.arriving(self.stream.ids[rows], self.stream.labels[rows])
 
     def samples_in(self, batch: Batch) -> int:
-        """What a step on this batch adds to the record's `samples_seen`."""
+        """Return what a step on this batch adds to the record's `samples_seen`."""
         return len(batch)
 
     def samples_at_end(self, segment: int) -> int:
-        """And what the segment's end adds."""
+        """Return what the end of a segment adds to the record's `samples_seen`."""
         return 0
 
     def begin_segment(self, meter: Meter) -> None:
-        """The method is about to meet a segment."""
+        """Start counting a segment's work, if the schedule has a budget."""
 
     def check_spending(self, meter: Meter, segment: int) -> None:
-        """The method has just done some work."""
+        """Raise an error if the schedule has a budget and the method has exceeded it."""
 
     def arrived(self, segment: int, steps: int) -> int:
-        """How far into the stream the run has come after this many steps of a segment."""
+        """Return how far into the stream the run has come, after this many steps of a segment."""
         if not self.steps[segment]:
             return self.ends[segment]
         return min(self.starts[segment] + steps * self.settings.batch_size, self.ends[segment])
 
     def is_anytime_point(self, segment: int, steps: int) -> bool:
-        """A segment's last step is not one: the end of the segment is scored instead."""
+        """Return whether to evaluate after this many steps. A segment's end has its own point."""
         due = steps % self.settings.anytime_every == 0 and steps < self.steps[segment]
         return due and self.settings.scored_within_tasks
 
 
 class Budgeted(Streamed):
-    """`budget_steps` steps a segment. The method draws its own batches, and cannot overspend.
+    """A schedule of `budget_steps` steps for each segment, in which the method draws its batches.
 
-    Spending is counted in images: a forward pass costs a third of one, its backward pass the rest.
+    It cannot overspend. Spending is counted in images: a forward pass costs a third of one, and its
+    backward pass the rest.
     """
 
     def __init__(self, stream: Stream, settings: Settings, about: About, inherited: int = 0):
         super().__init__(stream, settings, about, inherited)
         self._shows_segment = True
-        self.opening = 0
+        self.opening = 0  # the meter's passes when the segment began
         self.budget_used = None
-        """The largest share of a segment's budget that was spent, in percent."""
 
     def _count_steps(self, segment: int) -> int:
         steps = self.settings.budget_steps or 0
@@ -135,16 +144,21 @@ class Budgeted(Streamed):
     def batch(
         self, segment: int, step: int, memory: Callable[[], Batch] = lambda: NOTHING
     ) -> Batch:
+        """Return an empty batch, since the method draws its own."""
         return NOTHING
 
     def samples_in(self, batch: Batch) -> int:
+        """Return the batch size that the budget assumes."""
         return self.settings.batch_size
 
     def begin_segment(self, meter: Meter) -> None:
+        """Start counting a segment's work."""
         self.opening = meter.passes
 
     def check_spending(self, meter: Meter, segment: int) -> None:
-        s, spent = self.settings, (meter.passes - self.opening) / 3
+        """Update `budget_used`, and raise an error if the budget is exceeded."""
+        s = self.settings
+        spent = (meter.passes - self.opening) / 3
         if not spent:
             return
         allowed = (s.budget_steps or 0) * s.batch_size
@@ -157,14 +171,15 @@ class Budgeted(Streamed):
 
 
 def slots_per_class(settings: Settings, classes: int) -> int:
-    """What a method on the `Joined` schedule keeps of each class, where the class has as many."""
+    """Return the most samples of each class that a method on the `Joined` schedule keeps."""
     return settings.buffer_per_class or settings.buffer // max(1, classes)
 
 
 class Joined(Streamed):
-    """Each pass goes over the segment together with the method's memory, shuffled."""
+    """A schedule whose epochs shuffle the segment together with the method's stored samples."""
 
     def _stored(self, segment: int) -> int:
+        """Return how many samples the method holds during a segment."""
         counts = np.unique(self.stream.labels[: self.starts[segment]], return_counts=True)[1]
         return int(counts.clip(max=slots_per_class(self.settings, len(counts))).sum())
 
@@ -177,21 +192,25 @@ class Joined(Streamed):
     def batch(
         self, segment: int, step: int, memory: Callable[[], Batch] = lambda: NOTHING
     ) -> Batch:
-        rows, end = self._rows(segment, step), self.ends[segment]
+        """Return a step's new samples, followed by its stored ones."""
+        rows = self._rows(segment, step)
+        end = self.ends[segment]  # rows from here on stand for the method's memory
         return self._arriving(rows[rows < end]) + memory()[rows[rows >= end] - end]
 
 
 class PerTask(Streamed):
-    """No steps. The method gets the whole segment, and learns it in `end_segment`."""
+    """A schedule with no steps: the method learns the whole segment in `end_segment`."""
 
     def __init__(self, stream: Stream, settings: Settings, about: About, inherited: int = 0):
         super().__init__(stream, settings, about, inherited)
-        self._shows_segment, self._inherited = True, inherited
+        self._shows_segment = True
+        self._inherited = inherited
 
     def _count_steps(self, segment: int) -> int:
         return 0
 
     def samples_at_end(self, segment: int) -> int:
+        """Return the segment's size, unless another run trained it."""
         return 0 if segment < self._inherited else self._pass_length(segment)
 
 

@@ -16,7 +16,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from replaybench.core.batches import Batch
 from replaybench.core.buffer import Buffer
 from replaybench.core.method import Method
-from replaybench.core.state.saving import BLANK_MODULE, Baseline, Node, Saver, UnsaveableError
+from replaybench.core.state.layout import Node
+from replaybench.core.state.objects import BLANK_MODULE
+from replaybench.core.state.saving import Baseline, Saver, UnsaveableError
 from replaybench.models.backbone import Meter
 from replaybench.models.build import Shape
 from replaybench.models.classifier import Classifier
@@ -146,7 +148,7 @@ class Scale(Saver):
         self.node("", value)
         self.parameters, self.others = counted
 
-    def put(self, path: str, value: Any, quiet: bool = False) -> None:
+    def put(self, path: str, value: Any, only_if_changed: bool = False) -> None:
         self.node(path, value)
 
     def node(self, path: str, value: Any) -> Node:

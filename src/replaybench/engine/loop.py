@@ -18,9 +18,9 @@ from replaybench.core.capture import CapturingStepper
 from replaybench.core.inputs import inputs, with_own_input
 from replaybench.core.method import Method
 from replaybench.core.model_view import ModelView
+from replaybench.core.optimizers import schedule_factor
 from replaybench.core.own_steps import following_own_steps
 from replaybench.core.probe import Probe, View
-from replaybench.core.rates import scheduled_share
 from replaybench.core.schedules import SCHEDULES
 from replaybench.core.stepper import Stepper
 from replaybench.data.cache import DatasetCache
@@ -256,7 +256,7 @@ class Training:
             return contextlib.nullcontext()
         position = self.method.position
         per_epoch = self.schedule.per_pass[position.segment]
-        return self.method._scheduled(scheduled_share(self.settings, position, per_epoch))
+        return self.method._scheduled(schedule_factor(self.settings, position, per_epoch))
 
     def _end_segment(self) -> Iterator[None]:
         now, start = self.progress, self._clock()

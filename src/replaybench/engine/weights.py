@@ -181,7 +181,7 @@ def rebuilt(
     with (modules := modules or registry.modules_for(registry.of_run(settings))).entered():
         kind = registry.method_of(settings).load(Method)
         method = make_method(kind, Stepper(_plain_model(about), _NoImages(), settings))
-        method.buffer.selector.model_view = None  # type: ignore[assignment]
+        method.buffer.selector.model_view = None
         if about.get("format") == 2:
             format2.restored("method", method, weights | {MODEL + k: v for k, v in of_model})
         else:

@@ -1,4 +1,4 @@
-"""A snapshot as a safetensors file, with no pickle."""
+"""Write and read a snapshot as a safetensors file, with no pickle."""
 
 import json
 import zlib
@@ -9,16 +9,18 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from replaybench.core.state.saving import State, checksum
+from replaybench.core.state.layout import State, checksum
 from replaybench.errors import ReplaybenchError
 from replaybench.util.files import check_format, replacing
 
 FORMAT = 3
 """A model's weights alone have format 1. Format 2 held a method's state in an earlier form."""
 DAMAGE = safetensors.SafetensorError, ValueError, KeyError, TypeError
+"""What `load` raises for a damaged file."""
 
 
 def save(state: State, about: dict[str, Any], file: Path, version: int = FORMAT) -> None:
+    """Write a snapshot and its metadata, `about`, to a file, atomically and with a checksum."""
     tensors = {key: value for key, value in state.items() if isinstance(value, Tensor)}
     plain = {key: value for key, value in state.items() if key not in tensors}
     described = {"format": version, "about": about, "plain": plain}
@@ -28,7 +30,7 @@ def save(state: State, about: dict[str, Any], file: Path, version: int = FORMAT)
 
 
 def load(file: Path) -> tuple[State, dict[str, Any]]:
-    """The snapshot; and what was said about it, with its `format`."""
+    """Return a file's snapshot, and its metadata with the file's `format` added."""
     with safetensors.safe_open(file, "pt") as opened:
         header = json.loads(opened.metadata()["replaybench"])
         check_format(header["format"], FORMAT, str(file))
@@ -40,6 +42,7 @@ def load(file: Path) -> tuple[State, dict[str, Any]]:
 
 
 def load_weights(file: Path) -> tuple[State, dict[str, Any]]:
+    """Return a weights file's snapshot and metadata, with a plain error if it is damaged."""
     try:
         return load(file)
     except DAMAGE as error:

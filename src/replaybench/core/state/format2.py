@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from replaybench.core.batches import Batch
-from replaybench.core.state.saving import State
+from replaybench.core.state.layout import State
 from replaybench.errors import ReplaybenchError
 
 
 def restored(key: str, value: Any, state: State) -> Any:
+    """Return the value saved under `key`. The live `value` gives its type, and is reused."""
     saved = state.get(key)
     if f"{key}[]" in state:
         return state[f"{key}[]"].numpy().copy()
@@ -32,9 +33,8 @@ def restored(key: str, value: Any, state: State) -> Any:
     elif isinstance(value, torch.optim.Optimizer):
         pass  # a loaded model takes no steps
     elif saved is not None:
-        return (
-            type(value)(json.loads(saved)) if isinstance(value, dict | tuple) else json.loads(saved)
-        )
+        plain = json.loads(saved)
+        return type(value)(plain) if isinstance(value, dict | tuple) else plain
     elif not hasattr(value, "__dict__"):
         raise ReplaybenchError(f"{key} cannot be restored. Create it in `setup`.")
     else:

@@ -1,8 +1,4 @@
-"""Take a snapshot of objects, and of all that they hold.
-
-A snapshot is flat. Each tensor stands under its path, and so does each attribute of a plain object,
-as JSON. What JSON has no form for is a dictionary whose key "#" says what it stands for.
-"""
+"""Take a snapshot of objects and of all that they hold. `layout.py` describes its form."""
 
 import collections
 import contextlib
@@ -11,7 +7,6 @@ import io
 import json
 import logging
 import types
-import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,55 +17,34 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 from torch.nn.utils import parametrize
 
-from replaybench.core.state import kinds
+from replaybench.core.state import names, objects
+from replaybench.core.state.codecs import CODECS
+from replaybench.core.state.layout import KEPT, Node, State, below, checksum
+from replaybench.core.state.namespaces import Namespace
+from replaybench.core.state.objects import BLANK_MODULE
 from replaybench.errors import ReplaybenchError
 from replaybench.plugins.declarations import About
-from replaybench.plugins.loader import PlannedLoader, PluginModules
 
-State = dict[str, Any]
-"""Each value is a tensor or a JSON string."""
-Node = Any
-KEPT = {"#": "kept"}
-"""A new run has it already, once it has been set up."""
-GIVEN = BaseModel, About, types.ModuleType, logging.Logger
-NAMED = type, types.FunctionType, types.BuiltinFunctionType, torch.dtype, torch.memory_format
-ALWAYS = ("_held",)
-BLANK_MODULE = vars(nn.Module())
+NEVER_SAVED = BaseModel, About, types.ModuleType, logging.Logger
+SAVED_BY_NAME = (
+    type,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    torch.dtype,
+    torch.memory_format,
+)
+DEFINITIONS = types.ModuleType, type, property, classmethod, staticmethod
 
 
 @dataclass
 class Baseline:
-    """How things stood when a run had been set up. The first snapshot fills it in."""
+    """What a run held just after its set-up. The first snapshot fills it in."""
 
     taken: bool = False
     kept: set[str] = field(default_factory=set)
-    """The paths of what cannot be made from a file."""
-    quiet: dict[str, object] = field(default_factory=dict)
-    """A digest of each thing that is saved only once it has changed."""
-
-
-@dataclass
-class Namespace:
-    """A module or class of the user's. Its variables are saved once they have changed."""
-
-    owner: Any
-
-    def variables(self) -> dict[str, Any]:
-        names = vars(self.owner).items()
-        return {key: value for key, value in names if not key.startswith(("__", "_abc_"))}
-
-
-def namespaces_of(modules: PluginModules) -> dict[str, Namespace]:
-    """The user's modules and classes, where a plugin may keep a counter."""
-    found = {}
-    for name, module in modules.imported.items():
-        if isinstance(loader := module.__loader__, PlannedLoader):
-            found[prefix := f"{loader.plugin.stem}:{loader.saved_name}"] = Namespace(module)
-            for key, value in vars(module).items():
-                if isinstance(value, type) and value.__module__ == name:
-                    if not issubclass(value, BaseModel | enum.Enum):
-                        found[f"{prefix}.{key}"] = Namespace(value)
-    return found
+    """The paths of the values that set-up makes and that a snapshot cannot hold."""
+    digests: dict[str, object] = field(default_factory=dict)
+    """A digest of each value that is saved only once it has changed."""
 
 
 class UnsaveableError(ReplaybenchError):
@@ -84,24 +58,28 @@ class UnsaveableError(ReplaybenchError):
             "`setup`, under a name that starts with an underscore."
         )
         self.advances = isinstance(value, Iterator) and not isinstance(value, io.IOBase)
+        """Whether the value is an iterator, whose state can change without any sign."""
 
 
 def snapshot(
-    objects: Mapping[str, Any],
+    roots: Mapping[str, Any],
     baseline: Baseline | None = None,
     gradients: bool = False,
     on_device: bool = False,
     partial: bool = False,
 ) -> State:
-    """Copy the state of these objects, or raise `UnsaveableError`.
+    """Copy the state of some objects, or raise `UnsaveableError`.
 
-    `on_device` leaves each copy where its tensor is, and so never waits for a GPU. `partial` leaves
-    out the attributes that cannot be saved, instead of raising.
+    Args:
+        roots: The objects, by the names that start their paths.
+        baseline: The same object for all snapshots of a run.
+        gradients: Whether to save the parameters' gradients too.
+        on_device: Whether to leave each copy where its tensor is, and so never wait for a GPU.
+        partial: Whether to leave out the attributes that cannot be saved, instead of raising.
     """
-    saver = Saver(baseline or Baseline(), gradients, objects)
-    saver.on_device, saver.partial = on_device, partial
+    saver = Saver(baseline or Baseline(), gradients, roots, on_device, partial)
     try:
-        for name, value in objects.items():
+        for name, value in roots.items():
             saver.put(name, value)
     except RecursionError as error:
         raise UnsaveableError(name, value) from error
@@ -110,101 +88,103 @@ def snapshot(
     return saver.state
 
 
-def checksum(state: Mapping[str, Any], total: int = 0) -> int:
-    for key, value in sorted(state.items()):
-        total = zlib.crc32(key.encode(), total)
-        if isinstance(value, str):
-            total = zlib.crc32(value.encode(), total)
-        elif value.numel():
-            total = zlib.crc32(value.flatten().view(torch.uint8).numpy().data, total)
-    return total
-
-
-def is_skipped(owner: Any, name: str) -> bool:
-    """Our own classes keep only constants and caches under names with an underscore."""
-    if isinstance(owner, nn.Module):
-        return False
-    return name in getattr(type(owner), "_unsaved", ()) or (
-        (name not in ALWAYS) and (name[0] == "_" and kinds.is_ours(type(owner)))
-    )
-
-
 class Saver:
-    on_device = partial = False
+    """Walks through objects, and collects their snapshot in `state`. See `snapshot`."""
 
-    def __init__(self, baseline: Baseline, gradients: bool, roots: Mapping[str, Any]):
-        self.baseline, self.gradients, self.roots = baseline, gradients, roots
+    def __init__(
+        self,
+        baseline: Baseline,
+        gradients: bool,
+        roots: Mapping[str, Any],
+        on_device: bool = False,
+        partial: bool = False,
+    ):
+        self.baseline = baseline
+        self.gradients = gradients
+        self.roots = roots
+        self.on_device = on_device
+        self.partial = partial
         self.state: State = {}
         self._met = collections.ChainMap[object, tuple[str, Any]]()
-        """Paths by identity. Holding the objects keeps their ids from being used again."""
-        self._thorough = False
+        """The path of each object so far, by its id. Holding the object keeps the id unique."""
+        self._is_trial = False
+        """Whether this only computes a digest for `_if_changed`."""
 
-    def put(self, path: str, value: Any, quiet: bool = False) -> None:
-        node = self._if_changed(path, value) if quiet else self.node(path, value)
-        if path not in self.state or node != {"#": "tensor"}:
-            self.state[path if path not in self.state else f"{path}#"] = json.dumps(node)
+    def put(self, path: str, value: Any, only_if_changed: bool = False) -> None:
+        """Save a value under a path of its own."""
+        node = self._if_changed(path, value) if only_if_changed else self.node(path, value)
+        if path not in self.state:
+            self.state[path] = json.dumps(node)
+        elif node != {"#": "tensor"}:  # which needs no description
+            self.state[f"{path}#"] = json.dumps(node)
 
     def node(self, path: str, value: Any) -> Node:
+        """Return the node that describes a value, and add the tensors in it to `state`."""
         if value is None or type(value) in (bool, int, float, str):
             return value
         if id(value) in self._met:
             return {"#": "same", "as": self._met[id(value)][0]}
-        if isinstance(value, enum.Enum) and (name := kinds.name_of(type(value))):
+        if isinstance(value, enum.Enum) and (name := names.name_of(type(value))):
             return {"#": "member", "of": name, "name": value.name}
-        is_own_function = isinstance(value, types.FunctionType) and kinds.loader_of(value)
-        if isinstance(value, NAMED) and not is_own_function and (name := kinds.name_of(value)):
+        is_users_function = isinstance(value, types.FunctionType) and names.loader_of(value)
+        if (
+            isinstance(value, SAVED_BY_NAME)
+            and not is_users_function
+            and (name := names.name_of(value))
+        ):
             return {"#": "named", "name": name}
         if not isinstance(value, tuple | frozenset | np.generic):
             self._met[id(value)] = path, value
-        if (
-            isinstance(value, GIVEN)
-            or getattr(type(value), "_unsaved", ()) is True
-            or _is_output(value)
-        ):
+        is_unsaved = getattr(type(value), "_unsaved", ()) is True
+        if is_unsaved or isinstance(value, NEVER_SAVED) or objects.is_output(value):
             return self._kept(path, value)
         if isinstance(value, Tensor):
             return self._tensor(path, value)
         if isinstance(value, np.ndarray):
             return self._array(path, value)
-        for tag, codec in kinds.CODECS.items():
+        for tag, codec in CODECS.items():
             if isinstance(value, codec.kind):
                 return {"#": "codec", "tag": tag, "of": self.node(f"{path}/_", codec.parts(value))}
         if type(value) is list:
             return self._items(path, value)
         if type(value) is dict and all(type(key) is str and key != "#" for key in value):
             return {key: self.node(below(path, key), each) for key, each in value.items()}
-        if is_own_function:
+        if is_users_function:
             return self._function(path, value)
         if isinstance(value, Namespace):
             return self._namespace(path, value)
-        if kinds.is_open(type(value)) or _has_state_dict(value):
+        if objects.has_visible_state(type(value)) or objects.has_state_dict(value):
             return self._object(path, value)
         if callable(value) and not isinstance(value, Iterator):
             return self._kept(path, value)
         raise UnsaveableError(path, value)
 
     def _kept(self, path: str, value: Any) -> Node:
+        """Leave a value out of the snapshot, which is allowed only if set-up had made it."""
         if not self.baseline.taken:
             self.baseline.kept.add(path)
-        elif path not in self.baseline.kept and not self._thorough:
+        elif path not in self.baseline.kept and not self._is_trial:
             raise UnsaveableError(path, value)
         return KEPT
 
     def _if_changed(self, path: str, value: Any) -> Node:
-        """Until then it costs no space, and may be anything, such as a lock or a logger."""
+        """Save a value only if it has changed since set-up. Until then it may be anything."""
         trial = Saver(self.baseline, False, self.roots)
-        trial._met, trial._thorough = self._met.new_child(), True
+        trial._met = self._met.new_child()
+        trial._is_trial = True
         try:
             node = json.dumps(trial.node(path, value))
             digest: object = checksum(trial.state | {"": node})
         except (UnsaveableError, RecursionError) as error:
-            holds_ours = isinstance(value, kinds.CONTAINERS) or kinds.loader_of(type(value))
-            if getattr(error, "advances", False) and (holds_ours or isinstance(value, Iterator)):
+            is_inspectable = isinstance(value, objects.CONTAINERS) or names.loader_of(type(value))
+            if getattr(error, "advances", False) and (
+                is_inspectable or isinstance(value, Iterator)
+            ):
                 raise
-            digest = [id(each) for each in _contents(value)] if holds_ours else id(value)
+            digest = [id(each) for each in objects.contents(value)] if is_inspectable else id(value)
         if not self.baseline.taken:
-            self.baseline.quiet[path] = digest
-        return KEPT if self.baseline.quiet.get(path) == digest else self.node(path, value)
+            self.baseline.digests[path] = digest
+        return KEPT if self.baseline.digests.get(path) == digest else self.node(path, value)
 
     def _items(self, path: str, values: Any) -> list[Node]:
         return [self.node(f"{path}/{number}", each) for number, each in enumerate(values)]
@@ -222,7 +202,8 @@ class Saver:
             "stride": not value.is_contiguous() and value.stride(),
         }
         storage = value.untyped_storage()
-        if base := self._met.get(place := ("storage", storage.data_ptr(), value.dtype)):
+        place = "storage", storage.data_ptr(), value.dtype
+        if base := self._met.get(place):
             facts |= {"view": base[0], "stride": value.stride(), "offset": value.storage_offset()}
         elif 0 < value.nbytes == storage.nbytes():
             self._met[place] = path, value
@@ -240,19 +221,21 @@ class Saver:
         return {"#": "array", "dtype": value.dtype.str, "shape": value.shape, "items": items}
 
     def _function(self, path: str, value: Any) -> Node:
-        """One of the user's, with the variables that it has captured."""
-        loader, code = kinds.loader_of(value), value.__code__
+        """Describe a function of the user's, with the variables that it has captured."""
+        loader, code = names.loader_of(value), value.__code__
         assert loader
-        alike = kinds.codes_named(code.co_qualname, loader.code)
-        if (number := next((n for n, each in enumerate(alike) if each is code), None)) is None:
+        alike = names.codes_named(code.co_qualname, loader.code)
+        number = next((n for n, each in enumerate(alike) if each is code), None)
+        if number is None:
             return self._kept(path, value)
         cells: list[Node] = []
         for index, cell in enumerate(value.__closure__ or ()):
             if id(cell) in self._met:
                 cells.append({"#": "same", "as": self._met[id(cell)][0]})
             else:
-                self._met[id(cell)] = (inner := f"{path}/cell{index}"), cell
-                held = [self.node(f"{inner}/0", each) for each in kinds.held_by(cell)]
+                inner = f"{path}/cell{index}"
+                self._met[id(cell)] = inner, cell
+                held = [self.node(f"{inner}/0", each) for each in objects.held_by(cell)]
                 cells.append({"#": "cell", "held": held})
         more = self.node(f"{path}/_", [value.__defaults__, value.__kwdefaults__, vars(value)])
         name = [loader.plugin.stem, loader.saved_name, code.co_qualname, number]
@@ -261,45 +244,50 @@ class Saver:
     def _namespace(self, path: str, value: Namespace) -> Node:
         changed = {}
         for name, inner in value.variables().items():
-            if not isinstance(
-                inner, types.ModuleType | type | property | classmethod | staticmethod
-            ):
+            if not isinstance(inner, DEFINITIONS):
                 with self._leaving_out(self.partial):
-                    if (node := self._if_changed(f"{path}/{name}", inner)) != KEPT:
+                    node = self._if_changed(f"{path}/{name}", inner)
+                    if node != KEPT:
                         changed[name] = node
         return {"#": "namespace", "changed": changed}
 
     def _object(self, path: str, value: Any) -> Node:
-        is_module, own_way = isinstance(value, nn.Module), _has_state_dict(value)
+        is_module = isinstance(value, nn.Module)
+        saves_itself = objects.has_state_dict(value)
         kind = parametrize.type_before_parametrizations(value) if is_module else type(value)
-        node: Node = {"#": "object", "class": kinds.name_of(kind) or self._kept(path, value)}
+        node: Node = {"#": "object", "class": names.name_of(kind) or self._kept(path, value)}
         if isinstance(value, dict):
             node["keys"] = self._items(f"{path}/key", value)
             node["items"] = self._items(path, value.values())
-        elif isinstance(value, kinds.CONTAINERS):
+        elif isinstance(value, objects.CONTAINERS):
             node["items"] = self._items(path, value)
         if isinstance(value, collections.deque):
             node["most"] = value.maxlen
-        names = {k: v for k, v in kinds.attributes(value).items() if not is_skipped(value, k)}
+        held = {
+            k: v for k, v in objects.attributes(value).items() if not objects.is_skipped(value, k)
+        }
         if is_module:
-            node["module"] = self._module(path, names)
+            node["module"] = self._module(path, held)
         else:
-            node["names"] = [name for name in names if self._attribute(path, value, name, own_way)]
-        if own_way and not isinstance(value, torch.optim.Optimizer):
+            node["names"] = []
+            for name in held:
+                if self._attribute(path, value, name, optional=saves_itself):
+                    node["names"].append(name)
+        if saves_itself and not isinstance(value, torch.optim.Optimizer):
             node["state_dict"] = self.node(f"{path}/state_dict()", value.state_dict())
         return node
 
     def _attribute(self, path: str, owner: Any, name: str, optional: bool) -> bool:
-        """What cannot be saved is `optional` if its owner says itself what its state is."""
+        """Save one attribute. Return False if it cannot be saved and may be left out."""
         with self._leaving_out(optional or self.partial):
-            quiet = name[0] == "_" and path in (*self.roots, "method/buffer/selector")
-            self.put(f"{path}/{name}", getattr(owner, name), quiet)
+            is_private = name[0] == "_" and path in (*self.roots, "method/buffer/selector")
+            self.put(f"{path}/{name}", getattr(owner, name), only_if_changed=is_private)
             return True
         return False
 
     @contextlib.contextmanager
     def _leaving_out(self, allowed: bool) -> Iterator[None]:
-        """If that is `allowed`, forget what was saved within this once a value cannot be."""
+        """If `allowed`, swallow the error of an unsaveable value, and undo what the block saved."""
         tables: list[Any] = [self.state, self._met.maps[0]]
         earlier = list(map(len, tables))
         try:
@@ -311,35 +299,12 @@ class Saver:
                 while len(table) > size:
                     table.popitem()
 
-    def _module(self, path: str, names: dict[str, Any]) -> dict[str, Node]:
-        """Its tensors' paths follow the names in its `state_dict`."""
+    def _module(self, path: str, attributes: dict[str, Any]) -> dict[str, Node]:
+        """Describe a module's attributes. Its tensors' paths follow their `state_dict` names."""
         found = {}
-        for name, value in names.items():
-            if name in ("_parameters", "_buffers", "_modules"):
+        for name, value in attributes.items():
+            if name in objects.MODULE_TABLES:
                 found[name] = {key: self.node(f"{path}/{key}", each) for key, each in value.items()}
             elif name not in BLANK_MODULE or value != BLANK_MODULE[name]:
                 found[name] = self.node(f"{path}/{name}", value)
         return found
-
-
-def below(path: str, key: str) -> str:
-    return f"{path}/{key.replace('%', '%25').replace('/', '%2F')}"
-
-
-def _is_output(value: Any) -> bool:
-    """A log or a progress bar, which nothing is learned from."""
-    if isinstance(value, io.IOBase):
-        return value.closed or not value.readable()
-    return type(value).__module__.startswith(("tqdm.", "torch.utils.tensorboard"))
-
-
-def _has_state_dict(value: Any) -> bool:
-    """A module's own is made from its attributes, which are saved anyway."""
-    both = all(callable(getattr(type(value), n, None)) for n in ("state_dict", "load_state_dict"))
-    return both and not isinstance(value, nn.Module)
-
-
-def _contents(value: Any) -> list[Any]:
-    if isinstance(value, kinds.CONTAINERS):
-        return [*(value.values() if isinstance(value, dict) else value)]
-    return [*kinds.attributes(value).values()]
