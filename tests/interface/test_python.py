@@ -3,6 +3,7 @@
 import copy
 import json
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -82,6 +83,8 @@ def test_a_subclass_has_the_settings_of_its_built_in_base():
 
 def test_a_patch_that_a_class_makes_does_not_reach_a_built_in_run(monkeypatch):
     expected = run(method="er")["weights_sha256"]
+    as_in_jupyter = SimpleNamespace(get_global_debugger=lambda: None)
+    monkeypatch.setitem(sys.modules, "pydevd", as_in_jupyter)
 
     class Patching(Plain):
         def setup(self):

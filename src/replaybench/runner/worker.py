@@ -146,7 +146,9 @@ class Worker:
             return True
         sources = map(source_of, files_used(*(part.path for part in run.user_plugins)))
         has_breakpoint = any(BREAKPOINT.search(source) for source in sources)
-        return not (has_breakpoint or "pydevd" in sys.modules or "Bdb." in repr(sys.gettrace()))
+        pydevd = sys.modules.get("pydevd")  # every Jupyter kernel imports it, debugging or not
+        is_debugged = (pydevd and pydevd.get_global_debugger()) or "Bdb." in repr(sys.gettrace())
+        return not (has_breakpoint or is_debugged)
 
     def _take(self) -> RunPaths | None:
         asked_lately = time.monotonic() - self._asked_in_vain < RETRY_SECONDS
