@@ -8,7 +8,7 @@ from support import METHODS
 from replaybench.errors import ReplaybenchError
 from replaybench.plan.runs import make_run
 from replaybench.plan.studies import adopt_user_plugins
-from replaybench.testing.contract import Lab
+from replaybench.testing.lab import Lab
 
 SUBCLASS = """
 from replaybench.declare import About

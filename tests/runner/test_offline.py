@@ -19,7 +19,7 @@ ABSENT = "snakemake dvc mlflow pandas matplotlib seaborn typer rich sklearn scip
 OWN = ROOT / "src" / "replaybench" / "cli" / "template" / "methods" / "margin_replay.py"
 
 
-def far_away(folder, *arguments, cores=None):
+def far_away(folder, *arguments):
     """The export's own command, in a Python that has none of ABSENT, and not our package."""
     (blocked := folder.parent / "blocked").mkdir(exist_ok=True)
     (blocked / "sitecustomize.py").write_text(
@@ -34,7 +34,6 @@ def far_away(folder, *arguments, cores=None):
         stderr=subprocess.STDOUT,
         text=True,
         start_new_session=True,
-        preexec_fn=cores and (lambda: os.sched_setaffinity(0, cores)),
     )
 
 
@@ -66,7 +65,7 @@ def test_a_search_and_an_own_method_go_there_survive_a_kill_and_come_back(
     (there / "aside").rename(parts[1])
 
     archive, work = there.parent / "records.zip", ("work", there, "--minutes", "9")
-    process = far_away(there, *work, cores={max(os.sched_getaffinity(0))})  # so, one worker
+    process = far_away(there, *work)
     wait_for(lambda: any(there.glob("scratch/*/project/.work/checkpoints/digits-er-*")), process)
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
