@@ -10,10 +10,11 @@ import pytest
 from PIL import Image
 from support import Lab, noise, write_images
 
-from replaybench.data import ingest
+from replaybench.data import decode
 from replaybench.data.cache import DatasetCache
-from replaybench.data.readers.layouts import read_file
-from replaybench.data.readers.pictures import DatasetCopy, square
+from replaybench.data.readers.layouts import open_dataset
+from replaybench.data.readers.pictures import square
+from replaybench.data.readers.table import DatasetCopy
 from replaybench.data.variations import with_domains
 from replaybench.errors import ReplaybenchError
 from replaybench.runner.prepare import ensure_cache
@@ -124,9 +125,10 @@ def test_import_says_what_it_understood_and_what_it_left(data, told):
     facil(data)
     Image.fromarray(IMAGES[0]).save(data / "bus" / "extra.png")
     stored(data)
-    assert "4 classes, with 24 training + 16 test images: bus 6 + 4, car 6 + 4" in told.text
+    stored(data, image_size=10, split="validation")
+    assert told.text.count("4 classes, with 24 training + 16 test images: bus 6 + 4, car 6") == 1
     assert "The split is from test.txt, train.txt" in told.text
-    assert "Left out 1 images that no list names" in told.text
+    assert f"Left out 1 files in {data}, such as bus/extra.png" in told.text
 
 
 def test_a_class_may_be_named_train_and_other_files_are_named(data, told):
@@ -194,7 +196,7 @@ def test_all_unreadable_images_are_named_at_once(data):
 
 
 def test_too_many_classes_are_refused_before_any_image_is_read(data, monkeypatch):
-    monkeypatch.setattr(ingest, "MOST_CLASSES", 3)
+    monkeypatch.setattr(decode, "MOST_CLASSES", 3)
     for name in NAMES:
         write(data / name / "0.png", ["no image"])
     with pytest.raises(ReplaybenchError, match="has 4 classes; the limit is 3"):
@@ -226,7 +228,8 @@ def listed(data, labels, heading="path,label", encoding="utf-8", told=None):
     flat(data)
     lines = [heading, *(f"{n}.png,{label}" for n, label in enumerate(labels))]
     source = Source(dataset="list.csv", side=12, classes=2, train_images=2, encoding=told)
-    return read_file(write(data / "list.csv", lines, encoding), source)
+    with open_dataset(source, write(data / "list.csv", lines, encoding)) as copy:
+        return copy
 
 
 @pytest.mark.parametrize(
@@ -258,8 +261,8 @@ def test_an_encoding_is_never_guessed(data, labels, encoding):
     write(data / "list.csv", [f"{n}.png,{labels[n % 2]}" for n in range(10)], encoding)
     with pytest.raises(ReplaybenchError, match=r"line 1 is not UTF-8.*'(reading: .*)'") as error:
         stored(data / "list.csv")
-    cure = str(error.value).split("'")[1]
-    write(data.parent / "local.yaml", [cure.replace("cp1252", encoding)])
+    fix = str(error.value).split("'")[1]
+    write(data.parent / "local.yaml", [fix.replace("cp1252", encoding)])
     assert stored(data / "list.csv").class_names == list(labels)
 
 

@@ -73,6 +73,22 @@ def test_a_column_that_looks_like_groups_is_asked_about_when_we_must_draw(projec
     assert lesions_on_both_sides(project, split)
 
 
+@pytest.mark.parametrize("form", ["list.csv", "data.npz", "scans"])
+def test_a_group_on_both_sides_of_the_users_own_split_is_refused(project, form):
+    x, y = noise(12, 12), np.arange(12) % 2
+    splits, groups = ["train"] * 8 + ["test"] * 4, [*"AABBCCDD", *"EEbF"]
+    np.savez(project / "data.npz", x=x, y=y, split=splits, group=groups)
+    write_images(project / "scans", x, range(12), [f"{splits[n]}/{y[n]}" for n in range(12)])
+    paths = [f"scans/{splits[n]}/{y[n]}/{n}.png" for n in range(12)]
+    frame = pd.DataFrame({"path": paths, "label": y, "split": splits, "group": groups})
+    frame.to_csv(project / "list.csv", index=False)
+    frame[["path", "group"]].to_csv(project / "scans/groups.csv", index=False)
+    with pytest.raises(ReplaybenchError, match=r"leaks: 1 test images .* such as 'b'"):
+        sides(project, form)
+    answer(project, **{form: {"group": "none"}})
+    assert [len(each) for each in sides(project, form)] == [8, 4]
+
+
 def test_folders_named_like_splits_are_not_taken_for_classes(project):
     for seed, name in enumerate(["seg_train", "seg_test"]):
         write_images(

@@ -161,7 +161,7 @@ def test_what_is_left_out_is_said_every_time(clean, told):
     for path in clean, clean, medmnist(clean):
         planned(path, image_size=32)
     assert [line.split(",")[0].split(" in ")[0] for line in told] == [
-        *["Left out 2 files that are no class's image"] * 2,
+        *["Left out 2 files"] * 2,
         "Left out val",
     ]
 

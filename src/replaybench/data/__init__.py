@@ -1,1 +1,1 @@
-"""Sources of images, and the store they are read into."""
+"""Read datasets in any form, split them, and convert them to dataset caches."""

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from replaybench.data.readers.pickles import is_whole_mini_imagenet
 from replaybench.errors import UnavailableError, is_disk_full
-from replaybench.settings.datasets import Dataset
+from replaybench.settings.datasets import DATASETS, Dataset
 from replaybench.util.files import read_json, write_json
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,15 @@ class _SlowMirrorError(Exception):
         self.rate = rate
 
 
-def passes_checksum(file: Path, md5: str | None) -> bool:
-    """Return whether the file exists and has this MD5."""
+def is_official_copy(name: str, path: Path) -> bool:
+    """Return whether a file or folder passes all published checksums of a named dataset."""
+    checksums = DATASETS[name].checksums if name in DATASETS else {}
+    return bool(checksums) and all(
+        _has_md5(path if path.is_file() else path / file, md5) for file, md5 in checksums.items()
+    )
+
+
+def _has_md5(file: Path, md5: str | None) -> bool:
     return bool(md5) and file.is_file() and _md5(file) == md5
 
 
@@ -60,18 +67,18 @@ def download(
     recorded = read_json(record, "file", 1, "Delete it.")["md5"] if record.exists() else {}
     for file, published in dataset.checksums.items():
         target, md5 = folder / file, published or recorded.get(file)
-        is_right: Check = partial(is_whole_mini_imagenet, dataset=dataset)
+        is_valid: Check = partial(is_whole_mini_imagenet, dataset=dataset)
         if md5:
-            is_right = partial(passes_checksum, md5=md5)
-        if not (target.is_file() and is_right(target)):
-            faults = ["the copy already there fails its check"] if target.exists() else []
+            is_valid = partial(_has_md5, md5=md5)
+        if not (target.is_file() and is_valid(target)):
+            errors = ["the copy already there fails its check"] if target.exists() else []
             urls = [f"{mirror.rstrip('/')}/{file}" for mirror in (*mirrors, *dataset.mirrors)]
-            if not _fetch_from_any(urls, target, is_right, faults):
+            if not _fetch_from_any(urls, target, is_valid, errors):
                 wanted = f"{file}, whose MD5 is {md5}," if md5 else file
                 origin = f" That MD5 is from {record}." if md5 and not published else ""
                 raise UnavailableError(
                     name,
-                    f"could not download {file} ({'; '.join(faults)}). Put {wanted} at {target}; "
+                    f"could not download {file} ({'; '.join(errors)}). Put {wanted} at {target}; "
                     f"or name a copy in local.yaml, as 'sources: {{{name}: PATH}}'.{origin}",
                 )
         if not md5:
@@ -79,32 +86,32 @@ def download(
             write_json(record, {"format": 1, "md5": recorded})
 
 
-def _fetch_from_any(urls: list[str], target: Path, is_right: Check, faults: list[str]) -> bool:
-    """Return whether a mirror gave the file, adding to `faults` what went wrong at the others.
+def _fetch_from_any(urls: list[str], target: Path, is_valid: Check, errors: list[str]) -> bool:
+    """Return whether a mirror gave the file, adding to `errors` what went wrong at the others.
 
     Slow mirrors are put off. If no fast one has the file, the best of them is waited for.
     """
     rates: dict[str, float] = {}
 
-    def succeeds(url: str, least_rate: float) -> bool:
+    def succeeds(url: str, min_rate: float) -> bool:
         try:
-            fault = _fetch(url, target, is_right, least_rate)
+            problem = _fetch(url, target, is_valid, min_rate)
         except _SlowMirrorError as slow:
             log.info("%s sends only %.0f kB/s, so another mirror is tried", url, slow.rate / 1e3)
             rates[url] = slow.rate
             return False
-        if fault:
-            log.info("%s %s", url, fault)
-            faults.append(f"{url} {fault}")
-        return not fault
+        if problem:
+            log.info("%s %s", url, problem)
+            errors.append(f"{url} {problem}")
+        return not problem
 
-    least_rate = SLOW_BYTES_PER_SECOND if len(urls) > 1 else 0
-    if any(succeeds(url, least_rate) for url in urls):
+    min_rate = SLOW_BYTES_PER_SECOND if len(urls) > 1 else 0
+    if any(succeeds(url, min_rate) for url in urls):
         return True
     return any(succeeds(url, 0) for url in sorted(rates, key=rates.__getitem__, reverse=True))
 
 
-def _fetch(url: str, target: Path, is_right: Check, least_rate: float) -> str | None:
+def _fetch(url: str, target: Path, is_valid: Check, min_rate: float) -> str | None:
     """Return what went wrong. The bytes of a cut transfer stay, for the next try or mirror."""
     log.info("Downloading %s", url)
     part = target.with_name(f"{target.name}.part")
@@ -112,28 +119,30 @@ def _fetch(url: str, target: Path, is_right: Check, least_rate: float) -> str | 
     failures, waited, furthest = 0, 0.0, _size(part)
     while True:
         try:
-            _extend(part, url, least_rate)
+            _resume(part, url, min_rate)
         except (OSError, ValueError, http.client.HTTPException) as error:
             if is_disk_full(error):
                 raise
-            fault = f"failed: {str(error)[:120]}"
+            problem = f"failed: {str(error)[:120]}"
             if seconds := _retry_after(error):
                 waited += seconds
                 if waited > LONGEST_WAIT_SECONDS:
-                    return f"{fault}, and asks for a wait of {seconds:.0f} s"
+                    return f"{problem}, and asks for a wait of {seconds:.0f} s"
                 log.info("%s: the server asks for a wait of %.0f s", target.name, seconds)
                 time.sleep(seconds)
                 continue
         else:
-            if is_right(part):
+            if is_valid(part):
                 part.replace(target)
                 return None
             part.unlink(missing_ok=True)
-            fault = "sent a file that fails its check"
+            problem = "sent a file that fails its check"
         if _size(part) > furthest:
             furthest = _size(part)
-        elif (failures := failures + 1) == TRIES:
-            return fault
+        else:
+            failures += 1
+        if failures == TRIES:
+            return problem
         time.sleep(failures)
 
 
@@ -152,7 +161,8 @@ def _size(file: Path) -> int:
     return file.stat().st_size if file.exists() else 0
 
 
-def _extend(part: Path, url: str, least_rate: float) -> None:
+def _resume(part: Path, url: str, min_rate: float) -> None:
+    """Append the rest of a file to `part`, or start again if the server cannot resume."""
     request = urllib.request.Request(url, headers={"User-Agent": "replaybench"})
     if _size(part):
         request.add_header("Range", f"bytes={_size(part)}-")
@@ -175,7 +185,7 @@ def _extend(part: Path, url: str, least_rate: float) -> None:
                 of_total = f" of {total / 1e6:.1f}" if total >= size else ""
                 log.info("%s: %.1f%s MB, %.2f MB/s", part.stem, size / 1e6, of_total, rate / 1e6)
             if now - since >= SLOW_SECONDS:
-                if rate < least_rate and size != total:
+                if rate < min_rate and size != total:
                     raise _SlowMirrorError(rate)
                 since, size_then = now, size
         if file.tell() < total:

@@ -1,4 +1,4 @@
-"""A frozen encoder's output for a store's images. docs/formats.md describes the files."""
+"""Open a frozen encoder's cached output for a dataset. docs/formats.md has the files."""
 
 import zlib
 from pathlib import Path
@@ -12,9 +12,11 @@ FORMAT = 1
 
 
 class Features:
+    """Cached features: `vectors` is [n, dimension], and `seconds` is how long encoding took."""
+
     def __init__(self, folder: Path):
-        cure = f"Delete {folder} and run again to rebuild it."
-        about = read_json(folder / "features.json", "features", FORMAT, cure)
+        fix = f"Delete {folder} and run again to rebuild it."
+        about = read_json(folder / "features.json", "features", FORMAT, fix)
         self.seconds: float = about["seconds"]
         self.made_with = {key: about.get(key) for key in ("device", "precision", "revision")}
         try:
@@ -22,4 +24,4 @@ class Features:
             if "checksum" in about and about["checksum"] != zlib.crc32(self.vectors.data):
                 raise ValueError("they fail their checksum")
         except (OSError, ValueError, EOFError) as error:
-            raise ReplaybenchError(f"features {folder} are damaged ({error}). {cure}") from error
+            raise ReplaybenchError(f"features {folder} are damaged ({error}). {fix}") from error

@@ -1,26 +1,33 @@
-"""Short hashes of stored images, by which weights remember what they were trained on."""
+"""Hashes of images, by which saved weights remember what they were trained on."""
 
 import hashlib
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 ImageHashes = dict[str, list[str]]
-"""For each side at which the images were stored."""
-MOST = 2048  # of one run's images, evenly spread
+"""Short hashes of images, by the size in pixels at which they were stored."""
+MAX_IMAGES = 2048  # of one run, evenly spread
 
 
-def trace(sha256: bytes) -> str:
+def pixel_hash(image: np.ndarray) -> bytes:
+    """Return the SHA-256 of an image, uint8 [side, side, 3]."""
+    return hashlib.sha256(image.data).digest()
+
+
+def short_hash(sha256: bytes) -> str:
+    """Shorten a `pixel_hash` to the form that is saved with weights."""
     return sha256[:7].hex()
 
 
 def hash_training_images(
     images: np.ndarray, ids: np.ndarray, earlier: Mapping[str, Sequence[str]]
 ) -> ImageHashes:
-    """`earlier` are those of the weights that the run began with."""
+    """Hash a sample of the images in `ids`, and add the `earlier` hashes of the initial weights."""
     rows, side = np.unique(ids % len(images)), str(images.shape[1])
-    chosen = rows[:: max(1, -(-len(rows) // MOST))]
-    own = (trace(hashlib.sha256(images[row].data).digest()) for row in chosen)
-    return {key: list(each) for key, each in earlier.items()} | {
-        side: sorted({*own, *earlier.get(side, ())})
-    }
+    step = max(1, math.ceil(len(rows) / MAX_IMAGES))
+    hashes = {short_hash(pixel_hash(images[row])) for row in rows[::step]}
+    merged = {key: list(values) for key, values in earlier.items()}
+    merged[side] = sorted(hashes.union(earlier.get(side, ())))
+    return merged

@@ -1,60 +1,64 @@
-"""A store's fingerprint, and the check that its files still give it."""
+"""Compute a dataset's fingerprint, and check a dataset cache against it."""
 
 import hashlib
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from replaybench.data.cache import SPLITS, DatasetCache
+from replaybench.data.image_hashes import pixel_hash
 from replaybench.errors import ReplaybenchError
 from replaybench.util.files import digest
 
 
 def fingerprint(
-    splits: Iterable[tuple[str, int, Iterable[tuple[int, bytes, float | None]]]],
+    labels: Mapping[str, Sequence[int]],
+    hashes: Mapping[str, Iterable[bytes]],
+    times: Mapping[str, Sequence[float]],
 ) -> str:
-    """Of each split's name, size and rows: a label, the pixels' SHA-256 and any time."""
-    whole = hashlib.sha256()
-    for name, count, rows in splits:
-        whole.update(f"{name} {count}".encode())
-        for label, pixel_hash, time in rows:
-            when = b"" if time is None else struct.pack("<d", time)
-            whole.update(int(label).to_bytes(4, "little", signed=True) + pixel_hash + when)
-    return whole.hexdigest()[:16]
+    """Hash a dataset, given each split's labels, pixel hashes and, unless it has none, times."""
+    total = hashlib.sha256()
+    for split in SPLITS:
+        total.update(f"{split} {len(labels[split])}".encode())
+        for row, (label, pixels) in enumerate(zip(labels[split], hashes[split], strict=True)):
+            time = struct.pack("<d", times[split][row]) if times else b""
+            total.update(label.to_bytes(4, "little", signed=True) + pixels + time)
+    return total.hexdigest()[:16]
 
 
 def with_held(fingerprint: str, held: list[int] | None) -> str:
-    """A store that names its own validation rows is other data."""
+    """Add a cache's list of validation rows, if it has one, to its fingerprint."""
     return fingerprint if held is None else digest([fingerprint, held], 16)
 
 
 def is_whole(folder: Path) -> bool:
+    """Return whether a dataset cache's files still give the fingerprint that it stores."""
     try:
-        store = DatasetCache(folder)
+        cache = DatasetCache(folder)
     except ReplaybenchError as error:
         if error.__cause__ is None:  # a newer format, which is no damage
             raise
         return False
-
-    def rows(split: str) -> Iterable[tuple[int, bytes, float | None]]:
-        hashes = (hashlib.sha256(image.data).digest() for image in store.images[split])
-        times = store.times[split].tolist() if store.times else [None] * len(store.labels[split])
-        return zip(store.labels[split].tolist(), hashes, times, strict=True)
-
+    if any(len(times) != len(cache.labels[split]) for split, times in cache.times.items()):
+        return False
     try:
-        found = fingerprint((split, len(store.labels[split]), rows(split)) for split in SPLITS)
+        found = fingerprint(
+            labels={split: cache.labels[split].astype(int).tolist() for split in SPLITS},
+            hashes={split: map(pixel_hash, cache.images[split]) for split in SPLITS},
+            times={split: times.tolist() for split, times in cache.times.items()},
+        )
     except (ValueError, OverflowError):
         return False
-    held = None if store.held is None else store.held.tolist()
-    return with_held(found, held) == store.content and np.allclose(
-        moments(store.images["train"]), [store.mean, store.std], rtol=0, atol=1e-7
-    )
+    held = None if cache.held is None else cache.held.tolist()
+    if with_held(found, held) != cache.content:
+        return False
+    return np.allclose(moments(cache.images["train"]), [cache.mean, cache.std], rtol=0, atol=1e-7)
 
 
 def moments(images: Iterable[np.ndarray]) -> tuple[list[float], list[float]]:
-    """The channels' mean and deviation, on a scale of 0 to 1."""
+    """Return each channel's mean and standard deviation, on a scale of 0 to 1."""
     sums, count = np.zeros((2, 3)), 0
     for image in images:
         values = image.reshape(-1, 3).T.astype(float, order="C")

@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.cluster.hierarchy import DisjointSet
 
 SIDE = 32
-SHIFT = 3  # pixels, each way
+SHIFT = 3  # pixels, in each direction
 CANDIDATES = 4  # for each image, and four times as many for a group
 TREES, LEAF = 8, 2048  # candidates are looked for among this many images at a time
 ROUNDS = 8
@@ -31,7 +31,7 @@ EVIDENCE = 100.0
 
 
 class Limits(NamedTuple):
-    """When images are near-copies."""
+    """The distances within which images count as near-duplicates."""
 
     close: float
     """Any two within this distance."""
@@ -85,11 +85,9 @@ def near_copy_groups(
     order, rng = np.asarray(rows), np.random.RandomState(0)
     outlines = np.concatenate([_outlines(thumbnails[batch]) for batch in _batches(order)])
     on_blank = np.concatenate([_on_blank(thumbnails[batch]) for batch in _batches(order)])
-    leaves = [
-        leaf
-        for _ in range(TREES if len(order) > LEAF else 1)
-        for leaf in _leaves(outlines, np.arange(len(order)), rng)
-    ]
+    leaves: list[np.ndarray] = []  # of random projection trees
+    for _ in range(TREES if len(order) > LEAF else 1):
+        leaves += _leaves(outlines, np.arange(len(order)), rng)
     sample = rng.randint(len(order), size=(min(1000, 4 * len(order)), 2))
     unrelated = sample[np.not_equal(*np.asarray(labels)[sample.T])]
     chance = _distances(thumbnails, order[unrelated])
@@ -99,7 +97,7 @@ def near_copy_groups(
 
     groups = np.arange(len(order))
     pairs, distances = np.empty((0, 2), int), np.empty(0)
-    as_number = [len(order), 1]
+    as_number = [len(order), 1]  # `pair @ as_number` is unique to the pair
     for _ in range(ROUNDS):  # each looks beyond the groups so far, to join or to refute them
         new = _candidates(outlines, leaves, groups)
         new = new[~np.isin(new @ as_number, pairs @ as_number)]
@@ -116,11 +114,13 @@ def _batches(rows: np.ndarray) -> list[np.ndarray]:
 
 
 def _on_blank(images: np.ndarray) -> np.ndarray:
+    """Return whether over a third of each image is black, or is white."""
     black, white = images.max(3) < 16, images.min(3) > 239
     return np.maximum(black.sum((1, 2)), white.sum((1, 2))) > SIDE * SIDE // 3
 
 
 def _blurred(planes: np.ndarray, sigma: float) -> np.ndarray:
+    """Blur [..., 32, 32] with a Gaussian whose weights are rounded to whole numbers."""
     offsets = np.subtract.outer(np.arange(SIDE), np.arange(SIDE))
     weights = np.rint(40 * np.exp(-0.5 * (offsets / sigma) ** 2)).astype(np.float32)
     totals = weights.sum(1)
@@ -145,6 +145,7 @@ def _outlines(images: np.ndarray) -> np.ndarray:
 
 
 def _distances(thumbnails: np.ndarray, pairs: np.ndarray) -> list[float]:
+    """Return the distance between the images of each pair of rows, [n, 2]."""
     found: list[float] = []
     inner = SIDE - 2 * SHIFT
     for batch in _batches(pairs):
@@ -200,8 +201,8 @@ def _groups(pairs: np.ndarray, distances: np.ndarray, limits: list[Limits]) -> n
     """Join images from the nearest pair on, keeping the close links and the isolated chains."""
     count = len(limits)
     chains, groups = DisjointSet(range(count)), DisjointSet(range(count))
-    longest = [0.0] * count  # link of each chain, by its root
-    pending: dict[int, list[Pair]] = {}  # its links that are not yet in `groups`
+    longest = [0.0] * count  # the longest link of each chain, by the chain's root
+    pending: dict[int, list[Pair]] = {}  # the links of each chain that are not yet in `groups`
 
     def keep_if_isolated(root: int, nearest_outside: float) -> None:
         gap, links = nearest_outside / max(longest[root], IDENTICAL), chains.subset_size(root) - 1
@@ -220,7 +221,8 @@ def _groups(pairs: np.ndarray, distances: np.ndarray, limits: list[Limits]) -> n
         fewer, more = sorted((pending.pop(root, []) for root in roots), key=len)
         more += [*fewer, pair]
         chains.merge(*pair)
-        longest[chains[pair[0]]], pending[chains[pair[0]]] = distance, more
+        longest[chains[pair[0]]] = distance
+        pending[chains[pair[0]]] = more
         if distance <= min(limits[row].close for row in pair):
             groups.merge(*pair)
     if chains.n_subsets > 1:  # the next round looks for what lies outside these

@@ -1,13 +1,13 @@
-"""Cut a few images out of a dataset cache, as a cache of their own."""
+"""Cut a small dataset cache out of a full one, for a smoke test."""
 
-import hashlib
 from pathlib import Path
 
 import numpy as np
 
-from replaybench.data.cache import FORMAT, HELD, SPLITS, DatasetCache, by_label
-from replaybench.data.integrity import fingerprint, moments, with_held
-from replaybench.util.files import write_json
+from replaybench.data.cache import SPLITS, DatasetCache, by_label
+from replaybench.data.image_hashes import pixel_hash
+from replaybench.data.integrity import fingerprint, with_held
+from replaybench.data.writer import write_cache
 
 
 def write_sample(
@@ -20,41 +20,29 @@ def write_sample(
     """
     largest = np.argsort(-np.bincount(full.labels["train"]), kind="stable")[:classes]
     kept = np.sort(largest)
-    folder.mkdir()
-    listed, held = [], []
+    images, labels, times = {}, {}, {}
     for split in SPLITS:
-        spans = _spans(full, split, periods)
-        groups = [
-            rows[spans[rows] == span][: per_class if split == "train" else 1]
-            for rows in by_label(full.labels[split], kept)
-            for span in range(max(1, periods))
-        ]
+        spans, count = _spans(full, split, periods), per_class if split == "train" else 1
+        groups = []
+        for of_class in by_label(full.labels[split], kept):
+            groups += [of_class[spans[of_class] == span][:count] for span in range(max(1, periods))]
         rows = np.concatenate(groups)
-        images = full.images[split][rows]
-        labels = np.searchsorted(kept, full.labels[split][rows])
-        np.save(folder / f"{split}_images.npy", images)
-        np.save(folder / f"{split}_labels.npy", labels)
-        times = [None] * len(rows)
+        images[split] = full.images[split][rows]
+        labels[split] = np.searchsorted(kept, full.labels[split][rows]).tolist()
         if periods:
-            times = spans[rows].astype(float).tolist()
-            np.save(folder / f"{split}_times.npy", np.array(times))
-        hashes = [hashlib.sha256(image.data).digest() for image in images]
-        listed.append((split, len(rows), zip(labels.tolist(), hashes, times, strict=True)))
+            times[split] = spans[rows].astype(float).tolist()
         if split == "train":
             sizes = np.array([len(group) for group in groups])
             held = (np.cumsum(sizes)[sizes > 1] - 1).tolist()
-            mean, std = moments(images)
-    np.save(folder / HELD, np.array(held, np.int64))
-    about = {
-        "format": FORMAT,
-        "content": with_held(fingerprint(listed), held),
-        "class_names": [full.class_names[label] for label in kept],
-    }
-    write_json(folder / "store.json", about | {"mean": mean, "std": std, "timed": bool(periods)})
+    hashes = {split: map(pixel_hash, images[split]) for split in SPLITS}
+    content = with_held(fingerprint(labels, hashes, times), held)
+    folder.mkdir()
+    names = [full.class_names[label] for label in kept]
+    write_cache(folder, {"content": content}, names, images, labels, times, held)
 
 
 def _spans(full: DatasetCache, split: str, periods: int) -> np.ndarray:
-    """Each row's span. The spans share the distinct times of the training images equally."""
+    """Return each row's span of time. The spans share the training images' times equally."""
     if not periods:
         return np.zeros(len(full.labels[split]), int)
     shares = np.array_split(np.unique(full.times["train"]), periods)

@@ -6,17 +6,19 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
-from replaybench.data.readers.pictures import DatasetCopy, Item, square
+from replaybench.data.readers.pictures import square
+from replaybench.data.readers.table import DatasetCopy, Item
 from replaybench.settings.datasets import Dataset
 
 
 def with_domains(copy: DatasetCopy, dataset: Dataset) -> DatasetCopy:
-    """The images of each class and split are dealt out among the domains, in reading order."""
+    """Deal each class and split out among the domains in reading order, and transform each."""
     dealt: Counter[tuple[str | None, int]] = Counter()
     items: list[Item] = []
     domains = []
     for split, label, picture in copy.items:
-        domains.append(domain := dealt[split, label] % dataset.domains)
+        domain = dealt[split, label] % dataset.domains
+        domains.append(domain)
         dealt[split, label] += 1
         pixels = square(picture, dataset.side)
         if dataset.variation == "rotated":

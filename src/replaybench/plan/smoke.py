@@ -36,6 +36,7 @@ COMBINED = {"method", "selector", "adapter", "scenario", "backbone", "augment"} 
 of these settings, and with each value of any other once on each network. On a large network,
 only the data and `freeze_backbone` are among those others."""
 Choices = frozenset[tuple[str, str]]
+"""A run's settings, as pairs of a key and the text of its value."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Cut:
 
 
 class SmallSources(Sources):
-    """The datasets as a small run sees them."""
+    """Presents each dataset as the few images that a smoke test uses."""
 
     def __init__(self, full: Sources, cut: Cut, cut_from: dict[str, Source]):
         """`cut_from` gains the real source of each small one, by the small one's key."""
@@ -56,12 +57,14 @@ class SmallSources(Sources):
         self._full, self._cut, self._cut_from = full, cut, cut_from
 
     def dataset(self, name: object) -> Dataset:
+        """Return the dataset, with fewer classes."""
         full = self._full.dataset(name)
         return replace(
             full, classes=min(full.classes, self._cut.classes), domains=self._cut.periods
         )
 
     def source(self, name: str, side: int, split_side: int | None = None) -> Source:
+        """Return the source of the small dataset cache."""
         full = self._full.source(name, side, split_side)
         classes, periods = min(full.classes, self._cut.classes), self._cut.periods
         small = replace(
@@ -75,14 +78,17 @@ class SmallSources(Sources):
         return small
 
     def weights(self, key: str, name: str) -> Weights:
+        """Return the same weights as the full plan has."""
         return self._full.weights(key, name)
 
     def scored_hashes(self, source: Source, side: int, split: str) -> set[str]:
-        """The full plan has been checked for leaks."""
+        """Return nothing, since the full plan has been checked for leaks."""
         return set()
 
 
 class _Shrinker:
+    """Builds a smoke test's plan, study by study."""
+
     def __init__(self, full: Plan, sources: Sources):
         self.full, self.sources = full, sources
         changes: Values = {"note": NOTE, "findings": {}, "scoreboard": None}
@@ -90,6 +96,7 @@ class _Shrinker:
         suite = full.suite.model_copy(update=changes)
         self.plan = Plan(full.name, suite, full.own, skipped=full.skipped, smoke=True)
         self._is_long = sum(len(study.cells) for study in full.studies) > MOST_CELLS
+        # The small runs by their COMBINED choices, and the choices tried on each backbone.
         self._runs = defaultdict[Choices, dict[Choices, Run]](dict)
         self._tried = defaultdict[str, set[tuple[str, str]]](set)
 
@@ -110,11 +117,11 @@ class _Shrinker:
         return [self._small(self.full.runs[name]).name for name in names[:1]]
 
     def _small(self, run: Run) -> Run:
-        """A new small run if it would try something new, and otherwise the most similar one."""
+        """Return a new small run if it would try something new, or else the most similar one."""
         values, cut = _small_settings(run)
-        is_users = bool(run.user_plugins) or run.source.dataset not in DATASETS
+        is_custom = bool(run.user_plugins) or run.source.dataset not in DATASETS
         choices = combined = _choices(run, values)
-        if self._is_long and not is_users:
+        if self._is_long and not is_custom:
             combined = _only(choices, COMBINED)
             if run.settings.backbone != CACHED and estimate.multiply_adds(run) > LARGE_NETWORK:
                 combined = _only(choices, COMBINED - {"scenario"})
@@ -145,7 +152,7 @@ def _choices(run: Run, values: Values) -> Choices:
 
     0 and 1 often switch code on or off, so they stay apart.
     """
-    users = {part.name for part in run.user_plugins}
+    users = {plugin.name for plugin in run.user_plugins}
     choices = set()
     for key, value in values.items():
         is_magnitude = isinstance(value, float) and value not in (0, 1)
@@ -157,9 +164,10 @@ def _choices(run: Run, values: Values) -> Choices:
 
 
 def _small_settings(run: Run) -> tuple[Values, Cut]:
-    """The network and its input stay as they are. The data, batches and passes shrink."""
+    """Shrink a run's data, batches and epochs. The network and its input stay as they are."""
     settings, per_image = run.settings, estimate.multiply_adds(run)
-    values, cut = _small_stream(run, max(2, math.isqrt(int(SCORING_BUDGET / per_image))))
+    affordable_tasks = max(2, math.isqrt(int(SCORING_BUDGET / per_image)))
+    values, cut = _small_stream(run, affordable_tasks)
     limits = LIMITS | {"buffer": 2 * cut.classes, "pool": 4 * cut.classes, "anytime_every": 1}
     if registry.method_of(settings).about.schedule == "budgeted":
         limits |= BUDGETED_LIMITS
@@ -177,9 +185,10 @@ def _small_settings(run: Run) -> tuple[Values, Cut]:
 
 
 def _option_limits(run: Run, limits: dict[str, int]) -> dict[str, int]:
-    """For plugins' options: those named like a limited setting, and the counts in `About.tiny`."""
+    """Limit the plugin options that are named like a limited setting, or in `About.tiny`."""
     options = run.settings.options
-    found = {key: limits[name] for key in options if (name := key.rpartition(".")[2]) in limits}
+    names = {key: key.rpartition(".")[2] for key in options}
+    found = {key: limits[name] for key, name in names.items() if name in limits}
     for plugin in registry.of_run(run.settings):
         for key, value in plugin.about.tiny.items():
             if key in options and type(value) is int:
@@ -188,7 +197,7 @@ def _option_limits(run: Run, limits: dict[str, int]) -> dict[str, int]:
 
 
 def _small_stream(run: Run, affordable_tasks: int) -> tuple[Values, Cut]:
-    """A run keeps all its tasks if they are affordable, or if it has a user plugin."""
+    """Shrink a run's classes. It keeps all its tasks if affordable, or if it has a user plugin."""
     s = run.settings
     scenario = registry.find("scenario", s.scenario).about
     tasks = s.tasks if run.user_plugins else min(s.tasks, affordable_tasks)

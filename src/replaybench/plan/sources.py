@@ -1,37 +1,26 @@
-"""Know each dataset's fingerprint before planning: pinned, or computed once and cached."""
+"""Find the data and the weights that settings name, and their fingerprints, for planning.
 
-import csv
+A named dataset's fingerprint is built in. A local one is read once (see `surveys.py`). What was
+found is also written to a small committed file, so that a clone without the data can still plan.
+"""
+
 import functools
-import io
-import itertools
-import json
 import logging
-import os
-from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from replaybench.config.model_inputs import model_input
 from replaybench.config.project import Project
-from replaybench.data.readers import spreadsheet
-from replaybench.data.readers.groups import open_question, tables_above
+from replaybench.data.readers.questions import open_question
 from replaybench.errors import ReplaybenchError, UnavailableError, unknown
+from replaybench.plan.surveys import Surveys, is_absent, with_dataset_name
 from replaybench.provenance.user_files import content_hash
 from replaybench.settings.datasets import DATASETS, OWN_SIDE, Dataset, Source, resized_fingerprint
-from replaybench.util.files import (
-    digest,
-    escape_formula,
-    locate,
-    read_json,
-    stat_digest,
-    walk,
-    write_bytes,
-    write_json,
-)
+from replaybench.util.files import digest, locate, read_json, write_json
 
 log = logging.getLogger(__name__)
-READERS_REVISION = 11  # raise it when some copy would be read differently
 REMEMBERED = (
     "fingerprint",
     "classes",
@@ -44,6 +33,7 @@ REMEMBERED = (
     "largest_side",
     "suspect",
 )
+"""The fields of a `Source` that are kept for a clone without the data."""
 
 
 class NoCopyError(UnavailableError):
@@ -57,9 +47,9 @@ class NoCopyError(UnavailableError):
 
 
 def missing_copy(project: Project, source: Source) -> NoCopyError | None:
-    """Return why no run can be trained on this data here: it has no download, copy or store.
+    """Return an error if the data has no download, no local copy and no dataset cache here.
 
-    Such runs can be planned if the data's fingerprint is known, so that their records count.
+    Its runs can still be planned if its fingerprint is known, so that their records count.
     """
     if source.path or source.dataset == "digits" or DATASETS[source.dataset].checksums:
         return None
@@ -68,62 +58,115 @@ def missing_copy(project: Project, source: Source) -> NoCopyError | None:
 
 @dataclass(frozen=True)
 class Weights:
-    """An encoder's or backbone's local file."""
+    """A local file of an encoder's or a backbone's weights."""
 
     path: str
     fingerprint: str
 
 
 class Sources:
+    """Resolves a project's names and paths of datasets and weights, each once."""
+
     def __init__(self, project: Project):
         self.project = project
-        self._found: dict[tuple[str, int, int | None], Source] = {}
-        self._validating: dict[tuple[str, int, int | None], Source] = {}
-        self._stamps: dict[Path, str] = {}
-        self._scored: dict[Path, dict[str, Any]] = {}
-        self._told: set[str] = set()
+        self._in_project = (project.root / "params.yaml").exists()
+        self._surveys = Surveys(project)
+        self._named = functools.cache(self._find_named)
+        self._users = functools.cache(self._find_users)
         self._weights: dict[str, Weights] = {}
+        self._said: set[str] = set()
 
     def dataset(self, name: object) -> Dataset:
-        """What settings are checked against, for a name or a path."""
+        """Return the facts that settings are checked against, for a dataset's name or path."""
         if isinstance(name, str) and name in DATASETS:
             named = DATASETS[name]
-            self._refuse_namesake(name)
             if name not in self.project.machine.sources:
+                self._refuse_folder_of_same_name(name)
                 return named
             copy = self.source(name, named.side)
             named = replace(named, drawn=copy.drawn)
             if named.exact:
                 return named
             return replace(named, classes=copy.classes, timed=copy.timed, domains=copy.domains)
-        own = self._read(str(name), OWN_SIDE)
-        tasks = max(1, min(5, own.classes // 2))
+        found = self._users(str(name), OWN_SIDE, None)
         return Dataset(
             title=str(name),
-            classes=own.classes,
-            train_images=own.train_images,
+            classes=found.classes,
+            train_images=found.train_images,
             side=OWN_SIDE,
-            tasks=tasks,
-            timed=own.timed,
-            domains=own.domains,
-            drawn=own.drawn,
-            side_for=functools.partial(self._side_for, own.largest_side or OWN_SIDE),
+            tasks=max(1, min(5, found.classes // 2)),
+            timed=found.timed,
+            domains=found.domains,
+            drawn=found.drawn,
+            side_for=functools.partial(self._side_for_model, found.largest_side or OWN_SIDE),
         )
 
-    def _refuse_namesake(self, name: str) -> None:
-        folder = self._path(name)
-        if name not in self.project.machine.sources and folder.is_dir():
-            if any(file.is_file() for file in folder.glob("*/*")):
-                raise ReplaybenchError(
-                    f"'{name}' is one of our datasets, and also your folder. For the folder, write "
-                    f"'dataset: ./{name}'; if it is a copy of ours, put "
-                    f"'sources: {{{name}: {name}}}' in local.yaml; or else rename it."
-                )
+    def source(self, name: str, side: int, split_side: int | None = None) -> Source:
+        """Return a dataset as it is stored at `side` px, and split at any other `split_side`."""
+        if name in DATASETS:
+            return self._named(name, side, split_side)
+        source = self._users(name, side, split_side)
+        if source.scaling:
+            self._say_once(log.info, f"{name}: {source.scaling}")
+        return source
 
-    def _side_for(self, largest: int, model: str, weights: str | None, asked: Any) -> int:
-        """No image is shrunk below the model's input, and none is enlarged beyond the largest."""
-        if isinstance(asked, int) or largest <= OWN_SIDE:
-            return min(largest, asked if isinstance(asked, int) else OWN_SIDE)
+    def for_validation(self, source: Source) -> Source:
+        """Return the data as a run on the validation split needs it, or raise import's question.
+
+        It has another fingerprint if near-duplicates change that split. Other runs keep their ids.
+        """
+        if not source.suspect and source.dataset not in DATASETS:
+            source = self._users(source.dataset, source.side, source.split_side, validating=True)
+        if source.suspect:
+            raise with_dataset_name(open_question(source.dataset, source.suspect), source)
+        return source
+
+    def weights(self, key: str, name: str) -> Weights:
+        """Return the file of weights that the setting `key` names."""
+        if name not in self._weights:
+            path, memo = self._path(name), self.project.dataset_memo(f"weights-{digest(name)}")
+            if path.is_file():
+                fingerprint = content_hash(path)
+                if self._in_project:
+                    write_json(memo, {"format": 1, "fingerprint": fingerprint})
+            elif memo.exists():
+                self._say_once(log.warning, f"{path} is not here, so its records stand for it")
+                fingerprint = read_json(memo, "file", 1, "Delete it.")["fingerprint"]
+            else:
+                raise ReplaybenchError(f"'{key}': {path} is not a file. Correct the path.")
+            self._weights[name] = Weights(str(path), fingerprint)
+        return self._weights[name]
+
+    def is_same(self, name: str, other: str) -> bool:
+        """Return whether two values of `dataset` name the same dataset."""
+        if name in DATASETS or other in DATASETS:
+            return name == other
+        return self._path(name) == self._path(other)
+
+    def scored_hashes(self, source: Source, side: int, split: str) -> set[str]:
+        """Return short hashes of a split's images at `side` px; none for official or absent data."""
+        is_official = source.dataset in DATASETS and not (source.variant or source.drawn)
+        if not source.path or is_official or is_absent(source):
+            return set()
+        split_side = source.sides[-1] if side != source.sides[-1] else None
+        resized = replace(source, side=side, split_side=split_side)
+        return set(self._surveys.scored_hashes(resized, split))
+
+    def _refuse_folder_of_same_name(self, name: str) -> None:
+        folder = self._path(name)
+        if folder.is_dir() and any(file.is_file() for file in folder.glob("*/*")):
+            raise ReplaybenchError(
+                f"'{name}' is one of our datasets, and also your folder. For the folder, write "
+                f"'dataset: ./{name}'; if it is a copy of ours, put "
+                f"'sources: {{{name}: {name}}}' in local.yaml; or else rename it."
+            )
+
+    def _side_for_model(self, largest: int, model: str, weights: str | None, asked: Any) -> int:
+        """Return the model's input size, or the size of the `largest` image if that is less."""
+        if isinstance(asked, int):
+            return min(largest, asked)
+        if largest <= OWN_SIDE:
+            return largest
         memo = self.project.dataset_memo(f"input-{digest([model, weights])}")
         if not memo.exists():
             try:
@@ -136,58 +179,11 @@ class Sources:
             write_json(memo, {"format": 1, "side": side})
         return min(largest, read_json(memo, "file", 1, "Delete it.")["side"])
 
-    def source(self, name: str, side: int, split_side: int | None = None) -> Source:
-        source = self._read(name, side, split_side)
-        if source.scaling and name not in DATASETS:
-            self._tell(f"{name}: {source.scaling}", log.info)
-        return source
-
-    def for_validation(self, source: Source) -> Source:
-        """Return the data as a run on the validation split needs it, or raise import's question.
-
-        It has another fingerprint if near-copies change that split. Other runs keep their ids.
-        """
-        if not source.suspect and source.dataset not in DATASETS:
-            key = source.dataset, source.side, source.split_side
-            if key not in self._validating:
-                self._validating[key] = self._own(*key, validating=True)
-            source = self._validating[key]
-        if source.suspect:
-            raise _with_name(open_question(source.dataset, source.suspect), source)
-        return source
-
-    def _read(self, name: str, side: int, split_side: int | None = None) -> Source:
-        if (key := (name, side, split_side)) not in self._found:
-            self._found[key] = (self._named if name in DATASETS else self._own)(*key)
-        return self._found[key]
-
-    def weights(self, key: str, name: str) -> Weights:
-        if name not in self._weights:
-            path, memo = self._path(name), self.project.dataset_memo(f"weights-{digest(name)}")
-            if path.is_file():
-                fingerprint = content_hash(path)
-                if (self.project.root / "params.yaml").exists():
-                    write_json(memo, {"format": 1, "fingerprint": fingerprint})
-            elif memo.exists():
-                self._tell(f"{path} is not here, so its records stand for it")
-                fingerprint = read_json(memo, "file", 1, "Delete it.")["fingerprint"]
-            else:
-                raise ReplaybenchError(f"'{key}': {path} is not a file. Correct the path.")
-            self._weights[name] = Weights(str(path), fingerprint)
-        return self._weights[name]
-
-    def is_same(self, name: str, other: str) -> bool:
-        """Whether two values of `dataset` name one dataset."""
-        return name == other or (
-            not {name, other} & DATASETS.keys()
-            and self._path(name).resolve() == self._path(other).resolve()
-        )
-
-    def _named(self, name: str, side: int, split_side: int | None) -> Source:
+    def _find_named(self, name: str, side: int, split_side: int | None) -> Source:
         dataset = DATASETS[name]
         source = Source(
             dataset=name,
-            side=side,
+            side=dataset.side,
             fingerprint=dataset.fingerprint,
             classes=dataset.classes,
             train_images=dataset.train_images,
@@ -196,8 +192,9 @@ class Sources:
         )
         if local := self.project.machine.sources.get(name):
             path = self._path(local)
-            copy = self._as_told(replace(source, path=str(path), side=dataset.side))
-            if not (found := self._survey(copy) if path.exists() else self._remembered(copy)):
+            copy = self._with_answers(replace(source, path=str(path)))
+            found = self._survey(copy) if path.exists() else self._remembered(copy)
+            if not found:
                 raise ReplaybenchError(
                     f"the source of {name}, {path}, does not exist. Correct it in local.yaml or "
                     f"REPLAYBENCH_SOURCE_{name.upper()}."
@@ -207,41 +204,47 @@ class Sources:
                     f"{path} has {found.classes} classes, but {name} has {dataset.classes}. Point "
                     f"at a copy of {name}, or give this path as 'dataset'."
                 )
-            source = replace(found, side=side)
+            source = found
         elif not dataset.fingerprint:
             raise NoCopyError(name)
-        source = replace(source, split_side=split_side)
+        source = replace(source, side=side, split_side=split_side)
         if source.sides == (dataset.side,):
             return source
         return replace(source, fingerprint=resized_fingerprint(source.fingerprint, *source.sides))
 
-    def _own(
+    def _find_users(
         self, name: str, side: int, split_side: int | None, validating: bool = False
     ) -> Source:
         path = self._path(name)
-        source = self._as_told(
-            Source(dataset=name, path=str(path), side=side, split_side=split_side)
-        )
-        usual, source = source, replace(source, validating=validating)
-        if _is_absent(source) and (known := self._remembered(source) or self._remembered(usual)):
+        usual = Source(dataset=name, path=str(path), side=side, split_side=split_side)
+        usual = self._with_answers(usual)
+        source = replace(usual, validating=validating)
+        if is_absent(source) and (known := self._remembered(source) or self._remembered(usual)):
             return known
         if not path.exists():
-            if any(mark in name for mark in "/\\."):
+            if any(character in name for character in "/\\."):
                 raise ReplaybenchError(f"'dataset': {path} does not exist. Correct the path.")
             raise unknown("dataset", name, DATASETS)
         found = self._survey(source)
-        if (self.project.root / "params.yaml").exists():
+        if self._in_project:
             remember(self.project, found)
         return found
 
+    def _survey(self, source: Source) -> Source:
+        found, notes = self._surveys.read(source)
+        for note in notes:
+            self._say_once(log.warning, note)
+        return found
+
     def _remembered(self, source: Source) -> Source | None:
-        if not (memo := memo_of(self.project, source)).exists():
+        if not (memo := _memo_file(self.project, source)).exists():
             return None
-        self._tell(f"{source.path} is not here, so its store and records stand for it")
+        self._say_once(log.warning, f"{source.path} is not here, so its cache and records are used")
         known = read_json(memo, "file", 1, "Delete it, and plan where the data is.")
         return replace(source, **{key: known[key] for key in REMEMBERED if key in known})
 
-    def _as_told(self, source: Source) -> Source:
+    def _with_answers(self, source: Source) -> Source:
+        """Add what `reading` in local.yaml says about this dataset."""
         for name, reading in self.project.machine.reading.items():
             if name == source.dataset or str(self._path(name)) == source.path:
                 return replace(
@@ -257,107 +260,21 @@ class Sources:
                 )
         return source
 
-    def _tell(self, note: str, say: Callable[..., None] | None = None) -> None:
-        if note not in self._told:
-            self._told.add(note)
-            (say or log.warning)("%s", note)
+    def _say_once(self, say: Callable[..., None], message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            say("%s", message)
 
     def _path(self, text: str) -> Path:
-        base = self.project.root if (self.project.root / "params.yaml").exists() else Path.cwd()
-        return locate(text, base)
-
-    def _cache_of(self, source: Source, kind: str = "") -> Path:
-        path = Path(str(source.path))
-        if path not in self._stamps:
-            self._stamps[path] = stat_digest([*files_of(source), *map(str, tables_above(path))])
-        key = digest([asdict(source), self._stamps[path], READERS_REVISION], 24)
-        return self.project.work / "sources" / f"{key}{kind}.json"
-
-    def scored_hashes(self, source: Source, side: int, split: str) -> set[str]:
-        """The traces that a local copy's scored images have at this side. A copy of the official
-        data, or one that is not here, has none."""
-        if not source.path or _is_absent(source):
-            return set()
-        if source.dataset in DATASETS and not (source.variant or source.drawn):
-            return set()
-        split_side = source.sides[-1] if side != source.sides[-1] else None
-        wanted = replace(source, side=side, split_side=split_side)
-        if not (cached := self._cache_of(wanted, "-scored")).exists():
-            from replaybench.data.ingest import scored_traces
-
-            write_json(cached, {"format": 1} | scored_traces(wanted))
-        if cached not in self._scored:
-            self._scored[cached] = read_json(cached, "cache", 1, "Delete it.")
-        return set(self._scored[cached][split])
-
-    def _survey(self, source: Source) -> Source:
-        """Read a local copy through, unless its files are as they were last time."""
-        if not (cached := self._cache_of(source)).exists():
-            from replaybench.data.ingest import survey  # only this path needs NumPy and Pillow
-
-            log.info("Reading %s once, to take its fingerprint", source.path)
-            try:
-                found, notes, twins = survey(source)
-            except ReplaybenchError as error:
-                raise _with_name(error, source) from error.__cause__
-            write_json(
-                cached,
-                {"format": 1, "source": asdict(found), "notes": notes + self._twins(found, twins)},
-            )
-        known = read_json(cached, "cache", 1, "Delete it.")
-        for note in known["notes"]:
-            self._tell(note)
-        return Source(**known["source"])
-
-    def _twins(self, source: Source, twins: list[tuple[str, str]]) -> list[str]:
-        if not twins:
-            return []
-        file, text = self.project.root / "logs" / f"{source.key}-twins.csv", io.StringIO()
-        csv.writer(text).writerows(
-            [("test", "train"), *(map(escape_formula, pair) for pair in twins)]
-        )
-        write_bytes(file, text.getvalue().encode(errors="replace"))
-        return [
-            f"{len(twins)} test images are also training images at {source.side} px, such as "
-            f"{twins[0][0]}. They are kept, and listed in {file}"
-        ]
-
-
-def memo_of(project: Project, source: Source) -> Path:
-    """Return the file that remembers what was found in this data, for a clone that lacks it."""
-    suffix = "-validation" if source.validating else ""
-    return project.dataset_memo(f"{source.label}-{digest([source.dataset, *source.sides])}{suffix}")
+        return locate(text, self.project.root if self._in_project else Path.cwd())
 
 
 def remember(project: Project, source: Source) -> None:
-    known = {key: value for key in REMEMBERED if (value := getattr(source, key)) is not None}
-    write_json(memo_of(project, source), {"format": 1} | known)
+    """Write what was found in a local dataset to a file, for a clone that lacks the data."""
+    known = {key: getattr(source, key) for key in REMEMBERED if getattr(source, key) is not None}
+    write_json(_memo_file(project, source), {"format": 1} | known)
 
 
-def _with_name(error: ReplaybenchError, source: Source) -> ReplaybenchError:
-    """A reader's cure for local.yaml, ready to be pasted."""
-    return ReplaybenchError(str(error).replace("{DATASET:", f"{{{json.dumps(source.dataset)}:"))
-
-
-def files_of(source: Source) -> Iterator[str]:
-    """For a CSV, itself and then the images that it lists."""
-    path = Path(str(source.path))
-    if path.is_dir():
-        yield from walk(path)
-        return
-    yield str(path)
-    if path.suffix.lower() in spreadsheet.SUFFIXES:
-        try:
-            for _, row in spreadsheet.Spreadsheet(path, source.encoding):
-                yield spreadsheet.located(row["path"], path.parent)
-        except ReplaybenchError as error:
-            raise _with_name(error, source) from None
-
-
-def _is_absent(source: Source) -> bool:
-    """A clone may well have a CSV, and none of its images."""
-    path = Path(str(source.path))
-    if path.is_file() and path.suffix.lower() in spreadsheet.SUFFIXES:
-        listed = list(itertools.islice(files_of(source), 1, 101))
-        return bool(listed) and not any(map(os.path.exists, listed))
-    return not path.exists()
+def _memo_file(project: Project, source: Source) -> Path:
+    suffix = "-validation" if source.validating else ""
+    return project.dataset_memo(f"{source.label}-{digest([source.dataset, *source.sides])}{suffix}")

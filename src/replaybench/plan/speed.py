@@ -1,4 +1,4 @@
-"""How long work takes on this machine, from what has been timed on it."""
+"""Predict how long runs take on this machine, from the timings of earlier runs."""
 
 import contextlib
 import json
@@ -14,10 +14,10 @@ USUAL_NETWORK = f"{DEFAULTS['backbone']} 32 fp32"
 
 
 class Speed:
-    """Seconds of one core (or of `threads` cores, or one GPU) per second of the nominal one.
+    """Scales the nominal times of `estimate.py` by this machine's measured speed.
 
-    A run is judged by those of its own method if any were timed, else by those of its network,
-    else by the default network, which `runner/trials.py` times on first need.
+    A run is scaled by the timings of its own method if there are any, else by those of its network,
+    else by those of the default network, which is timed on first need.
     """
 
     def __init__(self, machine: Machine, device: str):
@@ -28,7 +28,7 @@ class Speed:
         self._timed = self._read()
 
     def _read(self) -> dict[str, list[float]]:
-        """Work and seconds, by kind of run. It is a cache: a damaged one is measured again."""
+        """Return nominal and real seconds by kind of run. A damaged file counts as empty."""
         try:
             return json.loads(self.file.read_bytes())
         except (OSError, ValueError):
@@ -36,12 +36,15 @@ class Speed:
 
     @property
     def is_measured(self) -> bool:
+        """Whether the default network has been timed on this machine."""
         return USUAL_NETWORK in self._timed
 
     def seconds(self, run: Run) -> float:
+        """Return the predicted duration of a run."""
         return self._nominal(run) * self._factor(*_kinds(run))
 
     def encoder_seconds(self, run: Run) -> float:
+        """Return the predicted time to compute a run's cached features."""
         rate = estimate.GPU_RATE if self.device == "cuda" else estimate.CORE_RATE
         return estimate.encoder_core_seconds(run) * estimate.CORE_RATE / rate * self._factor()
 
@@ -53,7 +56,7 @@ class Speed:
         return 1.0
 
     def add(self, run: Run, share: float, seconds: float) -> None:
-        """This share of the run took this long."""
+        """Note that a fraction `share` of a run took this many seconds."""
         if not (work := self._nominal(run) * share):
             return
         self._timed = self._read()
@@ -66,6 +69,7 @@ class Speed:
 
 
 def _kinds(run: Run) -> tuple[str, str]:
+    """Return the keys under which a run's timings are kept, the more specific first."""
     s = run.settings
     network = f"{s.backbone} {s.side} {s.precision}"
     return f"{network} {s.method} {s.selector} {s.adapter} {s.anytime}", network

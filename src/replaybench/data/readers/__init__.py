@@ -1,1 +1,1 @@
-"""Read a copy of a dataset, in whatever form it came."""
+"""Read a dataset in whatever form it came. Each reader returns an `ImageTable`."""

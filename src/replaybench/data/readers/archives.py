@@ -13,6 +13,7 @@ from replaybench.errors import ReplaybenchError
 
 @contextlib.contextmanager
 def unpacked(path: Path) -> Iterator[Path]:
+    """Unpack an archive into a temporary folder, and yield that folder."""
     with tempfile.TemporaryDirectory() as folder:
         if zipfile.is_zipfile(path):
             with zipfile.ZipFile(path) as zipped:
@@ -33,6 +34,7 @@ def unpacked(path: Path) -> Iterator[Path]:
 
 
 def _check(path: Path, folder: str, members: Iterable[tuple[str, int]]) -> None:
+    """Refuse members, given as names and sizes, that would leave the folder or fill its disk."""
     total = 0
     for name, size in members:
         if ".." in PurePosixPath(name).parts:

@@ -14,7 +14,7 @@ from replaybench.data.readers.splits import SPLIT_NAMES, choose_splits
 from replaybench.data.readers.table import ImageTable
 from replaybench.errors import ReplaybenchError
 
-KEYS = [
+KEYS = [  # a split, and the names of its arrays of images and of labels
     *((split, f"x_{split}", f"y_{split}") for split in SPLIT_NAMES),
     *((split, f"{split}_images", f"{split}_labels") for split in SPLIT_NAMES),
     ("train", "x", "y"),
@@ -44,24 +44,21 @@ def read_arrays(file: Path) -> ImageTable:
         for name in unread:
             with contextlib.suppress(ReplaybenchError):
                 others[name] = _labels(archive, members[name], file)
-    flat = [label for own in labels.values() for label in own]
+    flat = [label for of_split in labels.values() for label in of_split]
     class_names = _class_names(others, set(flat))
     columns = _columns(others, labels)
-    unread = [
-        name
-        for name in unread
-        if _stem(name) not in columns and not (class_names and name in CLASS_NAMES)
-    ]
+    used = {*columns, *CLASS_NAMES} if class_names else columns.keys()
+    unread = [name for name in unread if _without_split(name) not in used]
     if unread:
         notes.append(f"Left out the arrays {', '.join(unread)} in {file}")
-    splits = [split for split, own in labels.items() for _ in own]
+    splits = [split for split, of_split in labels.items() for _ in of_split]
 
     def pictures() -> Iterator[Packed]:
         with zipfile.ZipFile(file) as archive:
-            for split, own in labels.items():
+            for split, of_split in labels.items():
                 where = f"{file}, {found[split][0]}"
                 with archive.open(members[found[split][0]]) as member:
-                    for row, pixels in enumerate(_images(member, len(own), where)):
+                    for row, pixels in enumerate(_images(member, len(of_split), where)):
                         yield Packed(f"{where}[{row}]", pixels)
 
     return ImageTable(
@@ -88,7 +85,7 @@ def _class_names(arrays: dict[str, list[str]], labels: set[str]) -> dict[str, st
     return {}
 
 
-def _stem(name: str) -> str:
+def _without_split(name: str) -> str:
     return "_".join(word for word in name.split("_") if word not in SPLIT_NAMES)
 
 
@@ -96,19 +93,23 @@ def _columns(arrays: dict[str, list[str]], labels: dict[str, list[str]]) -> dict
     """Join the arrays that have a value for each image of a split, as group_train has."""
     columns: dict[str, list[str]] = {}
     start, count = 0, sum(map(len, labels.values()))
-    for split, own in labels.items():
+    for split, of_split in labels.items():
         for name, cells in arrays.items():
-            is_of_split = split in name.split("_") or (split, name) == ("train", _stem(name))
-            if is_of_split and len(cells) == len(own):
-                columns.setdefault(_stem(name), [""] * count)[start : start + len(own)] = cells
-        start += len(own)
+            is_named = split in name.split("_") or (split, name) == ("train", _without_split(name))
+            if is_named and len(cells) == len(of_split):
+                columns.setdefault(_without_split(name), [""] * count)[
+                    start : start + len(of_split)
+                ] = cells
+        start += len(of_split)
     return columns
 
 
 def _header(member: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, Any]:
-    first = np.lib.format.read_magic(member) == (1, 0)
-    read = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-    shape, fortran, dtype = read(member)
+    """Read an .npy header: the array's shape, whether it is in Fortran order, and its dtype."""
+    if np.lib.format.read_magic(member) == (1, 0):
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
+    else:
+        shape, fortran, dtype = np.lib.format.read_array_header_2_0(member)
     if dtype.hasobject:
         raise ReplaybenchError(
             f"{where} holds Python objects, which are never unpickled. Save plain arrays."
@@ -117,6 +118,7 @@ def _header(member: IO[bytes], where: str) -> tuple[tuple[int, ...], bool, Any]:
 
 
 def _labels(archive: zipfile.ZipFile, name: str, file: Path) -> list[str]:
+    """Read an array of one whole number or text for each image, as text."""
     where = f"{file}, {name.removesuffix('.npy')}"
     with archive.open(name) as member:
         shape, _, dtype = _header(member, where)
@@ -134,10 +136,12 @@ def _labels(archive: zipfile.ZipFile, name: str, file: Path) -> list[str]:
 
 
 def _images(member: IO[bytes], count: int, where: str) -> Iterator[np.ndarray]:
+    """Yield each image of an array as uint8 [height, width] or [height, width, channels]."""
     whole, fortran, dtype = _header(member, where)
     shape = whole[1:]
-    first = len(shape) == 3 and shape[0] in (1, 3) and shape[2] not in (1, 3, 4)
-    if not (len(shape) == 2 or first or (len(shape) == 3 and shape[2] in (1, 3, 4))):
+    channels_last = len(shape) == 3 and shape[2] in (1, 3, 4)
+    channels_first = len(shape) == 3 and shape[0] in (1, 3) and not channels_last
+    if not (len(shape) == 2 or channels_first or channels_last):
         raise ReplaybenchError(
             f"{where} has the shape {list(whole)}. Use [n, height, width], with 1, 3 or 4 channels."
         )
@@ -157,7 +161,9 @@ def _images(member: IO[bytes], count: int, where: str) -> Iterator[np.ndarray]:
                 f"{where}[{row}] holds {dtype} values that are not whole numbers from 0 to 255. "
                 "Scale the images to that range, and save them as uint8."
             )
-        pixels = (values.transpose(1, 2, 0) if first else values).astype(np.uint8, copy=False)
+        pixels = values.astype(np.uint8, copy=False)
+        if channels_first:
+            pixels = pixels.transpose(1, 2, 0)
         yield pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
 
 

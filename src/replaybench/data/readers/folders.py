@@ -3,14 +3,13 @@
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 
-from replaybench.data.readers import metadata
-from replaybench.data.readers.groups import NONE, TABLES
-from replaybench.data.readers.pictures import DatasetCopy, label_order
+from replaybench.data.readers.metadata import read_metadata
+from replaybench.data.readers.questions import NONE
 from replaybench.data.readers.splits import (
     SPLIT_NAMES,
     TEST_NAMES,
@@ -18,140 +17,143 @@ from replaybench.data.readers.splits import (
     choose_splits,
     split_named,
 )
-from replaybench.data.readers.table import INNER_FOLDER, ImageTable, interpret
+from replaybench.data.readers.spreadsheet import TABLE_SUFFIXES
+from replaybench.data.readers.table import INNER_FOLDER, ImageTable, label_order
 from replaybench.errors import ReplaybenchError
 from replaybench.settings.datasets import Source
 from replaybench.util.files import walk
 
 CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", ".DS_Store", "@eaDir")
-Steps = tuple[str, ...]
-"""An image's path below its split's folder."""
+Parts = tuple[str, ...]
+SplitFolders = dict[str | None, Path]
+"""The folders of "train" and "test"; or under None, one folder that has still to be split."""
+
+
+class _Image(NamedTuple):
+    split: str | None
+    parts: Parts
+    """Its path below its split's folder."""
+    path: str
 
 
 def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not _hidden(path.name))
+    """Return a folder's subfolders that are not hidden, in order."""
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_hidden(path.name))
 
 
 def image_suffixes() -> set[str]:
+    """Return the file suffixes that Pillow can open."""
     return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
 
 
 def images_below(folder: Path) -> Iterator[str]:
+    """Yield every image file below a folder that is not hidden."""
     suffixes = image_suffixes()
-    return (text for text in files_below(folder) if Path(text).suffix.lower() in suffixes)
+    return (path for path in files_below(folder) if Path(path).suffix.lower() in suffixes)
 
 
 def has_split_folders(root: Path) -> bool:
-    """A `train` with no class folders in it is itself a class, as in DomainNet."""
+    """Return whether there is a `train` folder that holds classes, and is not itself a class."""
     found = {folder.name.lower(): folder for folder in subfolders(root)}
     inner = (each for name in TRAIN_NAMES if name in found for each in subfolders(found[name]))
     return any(folder.name.lower() not in SPLIT_NAMES for folder in inner)
 
 
-def read_folder(root: Path, source: Source) -> DatasetCopy:
-    """Read class folders for a caller that draws no split, and so has no questions to ask."""
-    source = replace(source, group=NONE, exact_labels=True)
-    return interpret(folder_table(root, source), source, ())
-
-
-def folder_table(root: Path, source: Source, beside: Sequence[Path] = ()) -> ImageTable:
+def read_class_folders(root: Path, source: Source, beside: Sequence[Path] = ()) -> ImageTable:
     """Read class folders, and any tables among them. `beside` are the files of wrapping folders."""
-    class_level = source.class_level
     for link in (path for path in walk(root) if not os.path.exists(path)):
-        if not any(map(_hidden, Path(link).relative_to(root).parts)):
-            raise ReplaybenchError(f"{link} is a link that leads nowhere. Mend or remove it.")
+        if not any(map(_is_hidden, Path(link).relative_to(root).parts)):
+            raise ReplaybenchError(f"{link} is a link that leads nowhere. Fix or remove it.")
     stated = source.split_folders
-    splits, notes = _stated(root, stated) if stated else _splits(root)
-    if None in splits and not class_level:
-        _refuse_namesakes_of_splits(root)
-    found = [
-        (split, Path(text).parts[len(folder.parts) :], text)
-        for split, folder in splits.items()
-        for each in subfolders(folder)
-        for text in images_below(each)
+    folders, notes = (_stated_splits(root, stated), []) if stated else _split_folders(root)
+    if None in folders and not source.class_level:
+        _ask_if_folders_are_splits(root)
+    images = [
+        _Image(split, Path(path).parts[len(folder.parts) :], path)
+        for split, folder in folders.items()
+        for inner in subfolders(folder)
+        for path in images_below(inner)
     ]
-    outer = {split: {f.name for f in subfolders(folder)} for split, folder in splits.items()}
-    split_from = ", ".join(f"{folder.name}/" for folder in splits.values())
-    if None in splits and found and all(_in_split_folder(steps) for _, steps, _ in found):
-        roles, unused = choose_splits({steps[1].lower() for _, steps, _ in found}, root)
-        notes += unused
+    split_from = ", ".join(f"{folder.name}/" for folder in folders.values())
+    if None in folders and images and all(map(_is_in_class_then_split, images)):
+        roles, notes = choose_splits({image.parts[1].lower() for image in images}, root)
         split_from = "the folders within each class"
-        found = [
-            (roles[steps[1].lower()], (steps[0], *steps[2:]), text)
-            for _, steps, text in found
-            if steps[1].lower() in roles
+        images = [
+            _Image(roles[split.lower()], (label, *rest), path)
+            for _, (label, split, *rest), path in images
+            if split.lower() in roles
         ]
-    level = _class_level(root, [steps for _, steps, _ in found], class_level)
-    if level == 0:
-        _check_class_folders(root, outer, splits)
-    labels, paths = [steps[level] for _, steps, _ in found], [text for *_, text in found]
-    times = None
-    if level:
-        domains = label_order({steps[0] for _, steps, _ in found})
-        times = [float(domains.index(steps[0])) for _, steps, _ in found]
 
-    others = [*beside, *map(Path, _other_files(root, splits, set(paths)))]
-    tables = [file for file in others if file.suffix.lower() in TABLES]
-    said = metadata.read_metadata(tables, paths, source.encoding)
-    if others := [file for file in others if file not in said.files]:
-        examples = ", ".join(map(str, others[:3]))
-        notes.append(f"Left out {len(others)} files that are no class's image, such as {examples}")
-    trained = {row for row, (split, *_) in enumerate(found) if split != "test"}
-    is_complete = not said.files or (trained <= said.listed and not said.unclear)
-    if said.unclear and source.group != NONE and (None in splits or source.group):
-        raise ReplaybenchError(said.unclear)
-    within = _inner_folders([steps for _, steps, _ in found], level, source.group == INNER_FOLDER)
+    parts, paths = [image.parts for image in images], [image.path for image in images]
+    level = _class_level(root, parts, source.class_level)
+    labels, times, classes = [each[level] for each in parts], None, set[str]()
+    if level == 0:
+        classes = _class_folders(root, folders)
+    else:
+        domains = label_order({each[0] for each in parts})
+        times = [float(domains.index(each[0])) for each in parts]
+
+    within = (path for folder in folders.values() for path in files_below(folder))
+    tables = {Path(path) for path in within if path.lower().endswith(TABLE_SUFFIXES)}
+    tables |= {f for f in (*beside, *root.glob("[!.]*")) if f.suffix.lower() in TABLE_SUFFIXES}
+    by_depth = sorted(tables, key=lambda file: (len(file.parts), str(file)))
+    metadata = read_metadata(by_depth, paths, source.encoding)
+    if metadata.ambiguity and source.group != NONE and (None in folders or source.group):
+        raise ReplaybenchError(metadata.ambiguity)
+    incomplete = None
+    if metadata.files and source.group != INNER_FOLDER:
+        trained = {row for row, image in enumerate(images) if image.split != "test"}
+        if metadata.ambiguity or not trained <= metadata.listed:
+            incomplete = metadata.files[0].name
     return ImageTable(
         layout="folder",
         where=root,
         pictures=map(Path, paths),
         labels=labels,
-        splits=[split or "train" for split, *_ in found],
+        splits=[image.split or "train" for image in images],
         place=paths.__getitem__,
         split_from=split_from,
-        columns=({INNER_FOLDER: within} if within else {}) | said.columns,
+        columns=_inner_folders(parts, level, source.group == INNER_FOLDER) | metadata.columns,
         times=times,
         paths=paths,
-        empty_classes=() if level else next(iter(outer.values())) - set(labels),
-        read=said.files,
-        incomplete=None if is_complete or source.group == INNER_FOLDER else said.files[0].name,
+        empty_classes=classes,
+        read=metadata.files,
+        incomplete=incomplete,
         notes=notes,
     )
 
 
-def _inner_folders(paths: list[Steps], level: int, asked: bool) -> list[str] | None:
-    """Return each image's folder inside its class's, unless every class has all in one place."""
-    within = ["/".join(steps[: level + 2]) if len(steps) > level + 2 else "" for steps in paths]
-    places = {(steps[: level + 1], folder) for steps, folder in zip(paths, within, strict=True)}
-    return within if asked or len(places) > len(dict(places)) else None
+def _inner_folders(paths: list[Parts], level: int, asked: bool) -> dict[str, list[str]]:
+    """Return a column of each image's folder inside its class's, if any class has several."""
+    inner = ["/".join(parts[: level + 2]) if len(parts) > level + 2 else "" for parts in paths]
+    classes = {parts[: level + 1] for parts in paths}
+    pairs = {(parts[: level + 1], folder) for parts, folder in zip(paths, inner, strict=True)}
+    return {INNER_FOLDER: inner} if asked or len(pairs) > len(classes) else {}
 
 
-def _splits(root: Path) -> tuple[dict[str | None, Path], list[str]]:
+def _split_folders(root: Path) -> tuple[SplitFolders, list[str]]:
     found = {folder.name.lower(): folder for folder in subfolders(root)}
     if not has_split_folders(root):
         if found.keys() & TRAIN_NAMES and found.keys() <= set(SPLIT_NAMES):
             raise _no_dataset(root)
         return {None: root}, []
-    labelled = [name for name in found if subfolders(found[name])]
-    roles, notes = choose_splits(labelled, root)
-    if flat := ", ".join(found[name].name for name in found if name not in labelled):
-        notes.append(f"Left out {flat} in {root}: there are no class folders inside")
+    roles, notes = choose_splits([name for name in found if subfolders(found[name])], root)
     return {role: found[name] for name, role in roles.items()}, notes
 
 
-def _stated(root: Path, names: Mapping[str, str]) -> tuple[dict[str | None, Path], list[str]]:
-    found: dict[str | None, Path] = {}
+def _stated_splits(root: Path, names: Mapping[str, str]) -> SplitFolders:
+    """Return the folders that the user named as splits, less any folders that merely wrap."""
+    found: SplitFolders = {}
     for role, name in names.items():
         if not (folder := root / name).is_dir() or "train" not in names:
             raise ReplaybenchError(f"'splits' must name folders of {root}, one of them as train.")
         while len(inner := subfolders(folder)) == 1:
             folder = inner[0]
         found[role if "test" in names else None] = folder
-    others = {each.name for each in subfolders(root)} - {Path(n).parts[0] for n in names.values()}
-    return found, [f"Left out {_some(others)} in {root}"] if others else []
+    return found
 
 
-def _refuse_namesakes_of_splits(root: Path) -> None:
+def _ask_if_folders_are_splits(root: Path) -> None:
     """Folders such as seg_train and seg_test may be splits, or classes."""
     words = {each.name: split_named(each, root) for each in subfolders(root)}
     train = next((name for name, word in words.items() if word in TRAIN_NAMES), None)
@@ -164,19 +166,22 @@ def _refuse_namesakes_of_splits(root: Path) -> None:
         )
 
 
-def _in_split_folder(steps: Steps) -> bool:
-    return len(steps) > 2 and steps[1].lower() in SPLIT_NAMES
+def _is_in_class_then_split(image: _Image) -> bool:
+    return len(image.parts) > 2 and image.parts[1].lower() in SPLIT_NAMES
 
 
-def _class_level(root: Path, paths: list[Steps], chosen: str | None) -> int:
-    """Folders that hold only folders, with much the same names in each, may well be domains."""
-    nested = all(len(steps) > 2 for steps in paths)
+def _class_level(root: Path, paths: list[Parts], chosen: str | None) -> int:
+    """Return 0 if the outer folders are the classes, or 1 if they are domains that hold them.
+
+    If all outer folders hold much the same inner ones, the user must say which.
+    """
+    nested = all(len(parts) > 2 for parts in paths)
     if chosen == "inner" and not nested:
         raise ReplaybenchError(f"{root} has images outside its inner folders. Move them in.")
     if chosen:
         return int(chosen == "inner")
-    flat = {steps[0] for steps in paths if len(steps) == 2}
-    pairs = {steps[:2] for steps in paths if steps[0] not in flat}
+    flat = {parts[0] for parts in paths if len(parts) == 2}
+    pairs = {parts[:2] for parts in paths if parts[0] not in flat}
     outer, inner = {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
     if min(len(outer), len(inner)) >= 2 and len(pairs) > 0.75 * len(outer) * len(inner):
         raise ReplaybenchError(
@@ -187,16 +192,17 @@ def _class_level(root: Path, paths: list[Steps], chosen: str | None) -> int:
     return 0
 
 
-def _check_class_folders(
-    root: Path, classes: dict[str | None, set[str]], splits: dict[str | None, Path]
-) -> None:
-    if len(next(iter(classes.values()))) < 2:
+def _class_folders(root: Path, folders: SplitFolders) -> set[str]:
+    """Return the names of the class folders, which must be the same in both splits."""
+    first, *others = ({each.name for each in subfolders(folder)} for folder in folders.values())
+    if len(first) < 2:
         raise _no_dataset(root)
-    if None not in classes and (odd := classes["train"] ^ classes["test"]):
+    if others and first != others[0]:
         raise ReplaybenchError(
-            f"{splits['train']} and {splits['test']} have different classes: "
-            f"{_some(odd)} in only one. Give both the same class folders."
+            f"{folders['train']} and {folders['test']} have different classes: "
+            f"{_some(first ^ others[0])} in only one. Give both the same class folders."
         )
+    return first
 
 
 def _no_dataset(root: Path) -> ReplaybenchError:
@@ -208,33 +214,19 @@ def _no_dataset(root: Path) -> ReplaybenchError:
 
 def files_below(folder: Path) -> Iterator[str]:
     """Yield every file below a folder that is not hidden, nor left by an operating system."""
-    for text in walk(folder):
-        if not any(map(_hidden, Path(text).parts[len(folder.parts) :])):
-            yield text
-
-
-def _other_files(root: Path, splits: dict[str | None, Path], used: set[str]) -> list[str]:
-    """Those nearest the top come first, since they may say how the images are to be split."""
-    loose = [str(path) for path in root.iterdir() if not path.is_dir() and path.name[0] != "."]
-    within = (text for folder in splits.values() for text in walk(folder))
-    others = {text for text in (*loose, *within) if text not in used}
-    steps = {text: Path(text).parts[len(root.parts) :] for text in others}
-    kept = [
-        text
-        for text in others
-        if not any(map(_clutter, steps[text])) and not steps[text][0].startswith(".")
-    ]
-    return sorted(kept, key=lambda text: (len(steps[text]), text))
+    for path in walk(folder):
+        if not any(map(_is_hidden, Path(path).parts[len(folder.parts) :])):
+            yield path
 
 
 def _some(names: set[str]) -> str:
     return ", ".join(sorted(names)[:8])
 
 
-def _clutter(name: str) -> bool:
-    """What operating systems leave behind, which is never an image."""
+def is_clutter(name: str) -> bool:
+    """Return whether a file or folder is one that operating systems leave behind."""
     return name.startswith("._") or name in CLUTTER
 
 
-def _hidden(name: str) -> bool:
+def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name in CLUTTER

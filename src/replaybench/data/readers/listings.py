@@ -1,116 +1,98 @@
-"""Read images that a list names: path and label, and perhaps split and time."""
+"""Read a list of images: a path and a label on each line, and perhaps other columns."""
 
 import math
 import os
 import re
 import sys
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from types import MappingProxyType
-from typing import NamedTuple
 
-from replaybench.data.readers.pictures import NUMBER, label_order
-from replaybench.data.readers.spreadsheet import Spreadsheet, located, others_in
-from replaybench.data.readers.table import ImageTable
+from replaybench.data.readers.spreadsheet import ImageList, ListedImage, located
+from replaybench.data.readers.table import NUMBER, ImageTable, label_order
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.settings.datasets import Source
 
 WHOLE_NUMBER = re.compile(r"(-?\d+)(?:\.0+|,0)")  # as pandas writes a column that once had a gap
 
 
-class Entry(NamedTuple):
-    file: Path
-    line: int
-    path: str
-    label: str
-    split: str
-    time: float | None = None
-    others: Mapping[str, str] = MappingProxyType({})
-    """The cells of its unused columns."""
-
-
 def read_listing(file: Path, source: Source) -> ImageTable:
     """Read a CSV of images. The values of a column of tasks are numbered, and serve as times."""
-    sheet, task_column = Spreadsheet(file, source.encoding), source.task_column
-    notes, tasks = list(sheet.notes), dict[str, float]()
-    if task_column:
-        if task_column not in sheet.headings:
-            raise unknown(f"column of {file}:", task_column, sheet.headings)
-        sheet.columns.pop("time", None)
-        sheet.columns["task"] = sheet.headings.index(task_column)
-        order = label_order({row["task"] for _, row in sheet})
-        tasks = {name: float(number) for number, name in enumerate(order)}
-    if "time" in sheet.columns and "date" in sheet.heading("time").lower():
-        if odd := next((line for line, row in sheet if _seconds(row["time"]) is None), None):
-            notes.append(f"{file}, line {odd} has no date like 2024-12-31, so no time is read")
-            del sheet.columns["time"]
-
-    def entry(line: int, row: dict[str, str]) -> Entry:
-        time = _seconds(row["time"]) if "time" in row else tasks.get(row.get("task", ""))
-        if "time" in row and time is None:
+    sheet = ImageList(file, source.encoding)
+    images = (image._replace(path=located(image.path, file.parent)) for image in sheet)
+    table = listed_table("csv", images, file, source)
+    columns, notes, heading = dict(table.columns), sheet.notes, sheet.time_heading
+    times: list[float] = []
+    if source.task_column:
+        if source.task_column not in columns:
+            raise unknown(f"column of {file}:", source.task_column, columns)
+        tasks = columns.pop(source.task_column)
+        numbers = {name: float(number) for number, name in enumerate(label_order(set(tasks)))}
+        times = [numbers[task] for task in tasks]
+    elif heading and heading in columns:
+        cells = columns[heading]
+        times = list(_times(cells))
+        if len(times) == len(cells):
+            if sheet.has_headings or not NUMBER.fullmatch(cells[0]):  # else it may be a group
+                del columns[heading]
+        elif "date" in heading.lower():
+            notes.append(f"{table.place(len(times))} has no date like 2024-12-31, so none is read")
+            times = []
+        else:
             raise ReplaybenchError(
-                f"{file}, line {line}: the time '{row['time']}' cannot be read. Write a number "
-                "with no comma, like 1200.5, or a date like 2024-12-31."
+                f"{table.place(len(times))}: the time '{cells[len(times)]}' cannot be read. Write "
+                "a number with no comma, like 1200.5, or a date like 2024-12-31."
             )
-        others = others_in(row)
-        if not sheet.headings and NUMBER.fullmatch(row.get("time", "")):  # perhaps it is no time
-            others[str(sheet.columns["time"] + 1)] = row["time"]
-        path = located(row["path"], file.parent)
-        return Entry(file, line, path, row["label"], "train", time, others)
-
-    table = listed_table("csv", (entry(line, row) for line, row in sheet), file, source)
-    return replace(table, notes=notes)
+    return replace(table, columns=columns, times=times or None, notes=notes)
 
 
-def listed_table(layout: str, entries: Iterable[Entry], where: Path, source: Source) -> ImageTable:
-    """Gather the lines of one or more lists, each of which must name another image file."""
-    places: dict[str, tuple[Path, int]] = {}
-    labels, splits, times = [], [], []
+def listed_table(
+    layout: str, images: Iterable[ListedImage], where: Path, source: Source
+) -> ImageTable:
+    """Make a table from the lines of one or more lists. Each must name another image file."""
+    lines: dict[str, tuple[Path, int]] = {}
+    labels, splits = [], []
     columns: dict[str, list[str]] = {}
-    for row, entry in enumerate(entries):
-        place, path = f"{entry.file}, line {entry.line}", entry.path
+    for row, image in enumerate(images):
+        place, path = f"{image.file}, line {image.line}", image.path
         if not os.path.isfile(path):
             raise ReplaybenchError(
                 f"{place}: {path} is not a file. Paths start at the list's folder."
             )
-        if path in places:
-            file, line = places[path]
-            other = f"line {line}" if file == entry.file else f"line {line} of {file}"
+        if path in lines:
+            file, line = lines[path]
+            other = f"line {line}" if file == image.file else f"line {line} of {file}"
             raise ReplaybenchError(f"{place}: {path} is also on {other}. Keep one.")
-        places[path] = entry.file, entry.line
-        label = unicodedata.normalize("NFC", entry.label)
+        lines[path] = image.file, image.line
+        label = unicodedata.normalize("NFC", image.label)
         if whole := WHOLE_NUMBER.fullmatch(label):
             label = whole[1]
         labels.append(sys.intern(label))
-        splits.append(entry.split)
-        if entry.time is not None:
-            times.append(entry.time)
-        for heading in entry.others:
+        splits.append(image.split)
+        for heading in image.others:
             if heading not in columns:
                 columns[heading] = [""] * row
         for heading, cells in columns.items():
-            cells.append(sys.intern(entry.others.get(heading, "")))
+            cells.append(sys.intern(image.others.get(heading, "")))
     if not source.exact_labels:
-        _refuse_near_twins(sorted(set(labels) - {""}), where)
-    paths = list(places)
+        _refuse_similar_labels(sorted(set(labels) - {""}), where)
+    paths = list(lines)
     return ImageTable(
         layout=layout,
         where=where,
         pictures=map(Path, paths),
         labels=labels,
         splits=splits,
-        place=lambda row: "{}, line {}".format(*places[paths[row]]),
+        place=lambda row: "{}, line {}".format(*lines[paths[row]]),
         columns=columns,
-        times=times or None,
         paths=paths,
-        read={file for file, _ in places.values()},
+        read={file for file, _ in lines.values()},
     )
 
 
-def _refuse_near_twins(names: list[str], where: Path) -> None:
+def _refuse_similar_labels(names: list[str], where: Path) -> None:
     spellings: dict[str, str] = {}
     for name in names:
         plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
@@ -122,13 +104,17 @@ def _refuse_near_twins(names: list[str], where: Path) -> None:
             )
 
 
-def _seconds(text: str) -> float | None:
-    try:
-        value = float(text)
-    except ValueError:
+def _times(cells: Sequence[str]) -> Iterator[float]:
+    """Yield each cell as a number, or as a date in seconds, up to the first that is neither."""
+    for cell in cells:
         try:
-            moment = datetime.fromisoformat(text)
+            value = float(cell)
         except ValueError:
-            return None
-        value = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-    return value if math.isfinite(value) else None
+            try:
+                moment = datetime.fromisoformat(cell)
+            except ValueError:
+                return
+            value = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        if not math.isfinite(value):
+            return
+        yield value

@@ -1,4 +1,4 @@
-"""What the tables that lie among class folders say of each image, such as its patient."""
+"""Read what the tables among class folders say about each image, such as its patient."""
 
 import json
 from collections import defaultdict
@@ -12,102 +12,106 @@ from replaybench.data.readers import spreadsheet
 from replaybench.errors import ReplaybenchError
 
 CONVERTED = ".dcm", ".dicom", ".nii", ".npy", ".svs", ".heic", ".raw"
-"""What a table may still call images that have been converted."""
+"""Suffixes that a table may still give to images that have since been converted."""
 Lines = list[list[str]]
 
 
 class Metadata(NamedTuple):
+    """What some tables say about a list of images."""
+
     columns: dict[str, list[str]]
-    """A cell for each image, which is empty where no line names it."""
+    """By heading, a cell for each image. It is empty where no line names the image."""
     files: list[Path]
+    """The tables that name any of the images."""
     listed: set[int]
-    """The images that some line names."""
-    unclear: str | None
-    """Of a line that fits several images: what is wrong, and the cure."""
+    """The indices of the images that some line names."""
+    ambiguity: str | None
+    """An error message, if a line fits several images."""
 
 
-class Pictures:
-    """Finds the images that a cell names: by a path, its end, or a name with any suffix or none.
-    A spreadsheet drops a number's leading zeros."""
+class _ImageNames:
+    """Finds the images that a cell names: by a path, its end, or a name with or without suffix."""
 
     def __init__(self, files: Sequence[str]):
         self._files, self._suffixes = files, {*Image.registered_extensions(), *CONVERTED}
         self._by_name: dict[str, list[int]] = defaultdict(list)
         for row, file in enumerate(files):
-            self._by_name[self._steps(file)[-1]].append(row)
+            self._by_name[self._parts(file)[-1]].append(row)
 
-    def _steps(self, text: str) -> list[str]:
-        stem, dot, suffix = text.casefold().replace("\\", "/").rpartition(".")
-        *folders, name = (stem if dot + suffix in self._suffixes else stem + dot + suffix).split(
-            "/"
-        )
-        return [*folders, name.lstrip("0") or "0" if name.isdecimal() else name]
+    def _parts(self, text: str) -> list[str]:
+        *folders, name = text.casefold().replace("\\", "/").split("/")
+        stem, dot, suffix = name.rpartition(".")
+        if dot + suffix in self._suffixes:
+            name = stem
+        if name.isdecimal():  # a spreadsheet drops leading zeros
+            name = name.lstrip("0") or "0"
+        return [*folders, name]
 
     def has(self, cell: str) -> bool:
-        return self._steps(cell)[-1] in self._by_name
+        return self._parts(cell)[-1] in self._by_name
 
-    def named(self, cell: str, line: list[str], table: Path) -> list[int]:
-        """Of namesakes, those whose folders agree best with the line and the table's place."""
-        steps = self._steps(cell)
-        if len(rows := self._by_name.get(steps[-1], [])) < 2:
+    def find(self, cell: str, line: list[str], table: Path) -> list[int]:
+        """Of images with one name, return those whose folders best fit the line and the table."""
+        *folders, name = self._parts(cell)
+        if len(rows := self._by_name.get(name, [])) < 2:
             return rows
-        said = {*steps[:-1], *(each.casefold() for each in (*line, *table.parent.parts))}
-        fits = [len(said.intersection(self._steps(self._files[row])[:-1])) for row in rows]
+        words = {*folders, *(each.casefold() for each in (*line, *table.parent.parts))}
+        fits = [len(words.intersection(self._parts(self._files[row])[:-1])) for row in rows]
         best = max(fits)
         return [row for row, fit in zip(rows, fits, strict=True) if fit == best]
 
 
 def read_metadata(tables: Sequence[Path], files: Sequence[str], encoding: str | None) -> Metadata:
-    """A table counts if one of its columns names the images."""
+    """Join to the image `files` each table that has a column of their names."""
     columns: dict[str, list[str]] = defaultdict(lambda: [""] * len(files))
-    pictures, used, listed, unclear = Pictures(files if tables else []), [], set[int](), None
+    names = _ImageNames(files if tables else [])
+    used, listed, ambiguity = [], set[int](), None
     for table in tables:
-        readings = (_naming(lines, pictures) for lines in _readings(table, encoding))
-        if not (found := next(filter(None, readings), None)):
+        attempts = (_find_names(lines, names) for lines in _parsings(table, encoding))
+        if not (found := next(filter(None, attempts), None)):
             continue
         key, headings, lines = found
         used.append(table)
         for line in lines:
-            rows = pictures.named(line[key], line, table)
+            rows = names.find(line[key], line, table)
             listed.update(rows)
             if len(rows) > 1:
-                unclear = (
+                ambiguity = (
                     f"'{line[key]}' in {table} may be {files[rows[0]]} or {files[rows[1]]}. "
                     "Write each image's path there."
                 )
-            for place, (heading, cell) in enumerate(zip(headings, line, strict=False)):
-                for row in rows if place != key and cell else ():
+            for index, (heading, cell) in enumerate(zip(headings, line, strict=False)):
+                for row in rows if index != key and cell else ():
                     columns[heading][row] = cell
-    return Metadata(dict(columns), used, listed, unclear)
+    return Metadata(dict(columns), used, listed, ambiguity)
 
 
-def _naming(lines: Lines, pictures: Pictures) -> tuple[int, list[str], Lines] | None:
-    """The column that names the most images, the headings, and the lines that name one."""
+def _find_names(lines: Lines, names: _ImageNames) -> tuple[int, list[str], Lines] | None:
+    """Return the column that names the most images, the headings, and the lines that name one."""
     width = max(map(len, lines), default=0)
-    named = [
-        {line[place] for line in lines if len(line) > place and pictures.has(line[place])}
-        for place in range(width)
-    ]
+    named: list[set[str]] = [set() for _ in range(width)]
+    for line in lines:
+        for index, cell in enumerate(line):
+            if names.has(cell):
+                named[index].add(cell)
     if width < 2 or not any(named):
         return None
-    key = max(range(width), key=lambda place: (len(named[place]), _lettered(named[place])))
-    places = [n for n, line in enumerate(lines) if len(line) > key and line[key] in named[key]]
-    if 2 * len(named[key]) < len(places) and not _lettered(named[key]):  # ages, say, or labels
+    is_text = [not all(map(str.isdecimal, cells)) for cells in named]
+    key = max(range(width), key=lambda index: (len(named[index]), is_text[index]))
+    rows = [n for n, line in enumerate(lines) if len(line) > key and line[key] in named[key]]
+    if 2 * len(named[key]) < len(rows) and not is_text[key]:  # numbers that repeat, such as ages
         return None
-    numbers = [str(place + 1) for place in range(width)]
-    above = (line for line in lines[: places[0]] if len(line) == width)
+    numbers = [str(index + 1) for index in range(width)]
+    above = (line for line in lines[: rows[0]] if len(line) == width)
     fullest = min(above, key=lambda line: line.count(""), default=numbers)  # and not a title
     headings = [word or number for word, number in zip(fullest, numbers, strict=True)]
-    return key, headings, [lines[n] for n in places]
+    return key, headings, [lines[n] for n in rows]
 
 
-def _lettered(cells: set[str]) -> bool:
-    return not all(map(str.isdecimal, cells))
-
-
-def _readings(table: Path, encoding: str | None) -> Iterator[Lines]:
+def _parsings(table: Path, encoding: str | None) -> Iterator[Lines]:
+    """Yield a table's lines; for a CSV, once with each possible delimiter."""
     if table.suffix.lower() in spreadsheet.SUFFIXES:
-        sheet = spreadsheet.Table(table, encoding)
+        sheet = spreadsheet.CsvFile(table, encoding)
         for delimiter in sheet.delimiters:
             yield [cells for _, cells in sheet.lines(delimiter)]
         return
@@ -120,7 +124,7 @@ def _readings(table: Path, encoding: str | None) -> Iterator[Lines]:
             text = spreadsheet.read_text(table, encoding)
             records = [dict(json.loads(line)) for line in text.split("\n") if line.strip()]
         except (ValueError, TypeError) as error:
-            raise ReplaybenchError(f"cannot read {table}: {error}. Mend or move it.") from None
+            raise ReplaybenchError(f"cannot read {table}: {error}. Fix or move it.") from None
     headings = list(dict.fromkeys(key for record in records for key in record))
     rows = ([record.get(key) for key in headings] for record in records)
     yield [headings, *(["" if cell is None else str(cell) for cell in row] for row in rows)]

@@ -17,6 +17,8 @@ MINI_IMAGENET_TEST_IMAGES = 100  # of each class
 
 
 class _Kept:
+    """Stands in for a NumPy constructor, and only keeps its arguments and state."""
+
     state: Any = None
 
     def __init__(self, *arguments: Any):
@@ -36,7 +38,7 @@ class _Reader(pickle.Unpickler):
 
 
 def read_pickle(file: Path) -> dict[str, Any]:
-    """A dictionary of plain values and uint8 arrays."""
+    """Return the dictionary in a pickle, which may hold only plain values and uint8 arrays."""
     with file.open("rb") as content:
         loaded = _Reader(content, encoding="latin1").load()
     return {_text(key): _array(v) if isinstance(v, _Kept) else v for key, v in loaded.items()}

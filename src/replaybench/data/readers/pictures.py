@@ -1,11 +1,8 @@
-"""What every reader yields, and how a picture becomes a square of RGB bytes."""
+"""Decode a picture, and resize it to a square of RGB bytes."""
 
 import io
-import re
 import warnings
-from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
-from decimal import Decimal
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -14,8 +11,7 @@ from PIL import ExifTags, Image, ImageOps
 
 from replaybench.errors import ReplaybenchError
 
-NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
-TURNS = {  # by EXIF orientation
+ROTATIONS = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -27,9 +23,11 @@ TURNS = {  # by EXIF orientation
 
 
 class BadPictureError(ReplaybenchError):
-    def __init__(self, fault: str):
-        super().__init__(f"{fault}. Replace or remove it.")
-        self.fault = fault
+    """An image cannot be decoded."""
+
+    def __init__(self, reason: str):
+        super().__init__(f"{reason}. Replace or remove it.")
+        self.reason = reason
 
 
 class Packed(NamedTuple):
@@ -40,41 +38,10 @@ class Packed(NamedTuple):
 
 
 Picture = np.ndarray | Path | Packed
-Item = tuple[str | None, int, Picture]
-"""Split ("train", "test", or None if the copy has no split), label and picture."""
 
 
-@dataclass(frozen=True)
-class DatasetCopy:
-    layout: str
-    class_names: list[str]
-    items: Iterable[Item]
-    notes: list[str] = field(default_factory=list)
-    """What was left out."""
-    times: Sequence[float] | None = None
-    """Of each item."""
-    split_from: str = "the dataset's own files"
-    groups: Sequence[Hashable] | None = None
-    """Of each item. Those of one group stay on one side of any split that is drawn."""
-    question: str | None = None
-    """What the user must answer before a split is drawn."""
-
-
-def label_order(names: Collection[str], official: Sequence[str] = ()) -> list[str]:
-    """Classes named by number, or by the dataset's own class names, keep the official labels."""
-    if all(NUMBER.fullmatch(name) for name in names):
-        return sorted(sorted(names), key=Decimal)
-    rank = {_letters(name): label for label, name in enumerate(official)}
-    if sorted(map(_letters, names)) == sorted(rank):
-        return sorted(names, key=lambda name: rank[_letters(name)])
-    return sorted(names)
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
-
-
-def place_of(picture: Picture, number: int) -> str:
+def describe(picture: Picture, number: int) -> str:
+    """Return where the user can find a picture. `number` is its position in the dataset."""
     if isinstance(picture, Packed):
         return picture.place
     return str(picture) if isinstance(picture, Path) else f"image {number}"
@@ -94,9 +61,9 @@ def squares(
         image = Image.fromarray(content)
         if image.mode == "RGBA":  # an array's fourth channel may be infrared
             colours = image.convert("RGB")
-            image = _on_plain_ground(image) if _is_flat(colours) else colours
+            image = _without_transparency(image) if _is_flat(colours) else colours
     else:
-        image = _decode(content, place_of(picture, 0))
+        image = _decode(content, describe(picture, 0))
     found = {}
     for side in set(sides):
         fitted = image
@@ -110,8 +77,8 @@ def _is_flat(image: Image.Image) -> bool:
     return image.getcolors(1) is not None
 
 
-def _on_plain_ground(image: Image.Image) -> Image.Image:
-    """White, unless that would hide the whole picture."""
+def _without_transparency(image: Image.Image) -> Image.Image:
+    """Put a picture on white; or on black, if white would hide all of it."""
     image = image.convert("RGBA")
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     if _is_flat(on_white) and not _is_flat(image.getchannel("A")):
@@ -120,10 +87,10 @@ def _on_plain_ground(image: Image.Image) -> Image.Image:
 
 
 def _upright(file: Path | BinaryIO) -> Image.Image:
-    """Pillow's `exif_transpose` also writes the other tags again, and fails on odd ones."""
+    """Apply the EXIF orientation. Pillow's `exif_transpose` fails on malformed other tags."""
     with Image.open(file) as image:
         image.load()
-        turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        turn = ROTATIONS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
         return image.copy() if turn is None else image.transpose(turn)
 
 
@@ -137,7 +104,7 @@ def _decode(content: Path | bytes, place: str) -> Image.Image:
         elif image.mode in ("I", "F"):
             raise ValueError("its 32-bit values have no known range")
         if image.has_transparency_data:
-            return _on_plain_ground(image)
+            return _without_transparency(image)
         return image if image.mode == "RGB" else image.convert("RGB")
     except Image.DecompressionBombError as error:
         raise BadPictureError(f"{place} has over 178 million pixels") from error

@@ -1,4 +1,4 @@
-"""The names of splits, and which of a copy's are used. The planner reads this, so no NumPy."""
+"""Recognise the names of splits. The planner imports this, so it must not import NumPy."""
 
 import re
 from collections.abc import Collection
@@ -12,7 +12,11 @@ SPLIT_NAMES = (*TRAIN_NAMES, *TEST_NAMES)
 
 
 def choose_splits(names: Collection[str], where: Path) -> tuple[dict[str, str | None], list[str]]:
-    """What each usable split, named in lower case, serves as; and a note of any others."""
+    """Choose a training and a test split from lower-case names.
+
+    Returns the role of each chosen name, and a note of any others. With no test split, the role of
+    the training split is None: a test split must be drawn from it.
+    """
     train = next((name for name in TRAIN_NAMES if name in names), None)
     test = next((name for name in TEST_NAMES if name in names), None)
     if train is None:
@@ -25,7 +29,7 @@ def choose_splits(names: Collection[str], where: Path) -> tuple[dict[str, str | 
 
 
 def split_named(file: Path, root: Path) -> str:
-    """From the file's name, or else from its nearest folder that has one. Empty if none has."""
+    """Return the split in a file's name, or else in its nearest folder's; empty if none."""
     for step in reversed(file.relative_to(root).parts):
         for word in re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", step).lower()):
             if word in SPLIT_NAMES:

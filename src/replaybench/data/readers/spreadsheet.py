@@ -1,4 +1,7 @@
-"""Split a CSV into cells, however a spreadsheet saved it. The planner uses this, so no NumPy."""
+"""Read a CSV, however a spreadsheet saved it.
+
+The planner imports this module, so it must not import NumPy.
+"""
 
 import codecs
 import csv
@@ -9,19 +12,21 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from replaybench.data.readers.splits import SPLIT_NAMES
 from replaybench.errors import ReplaybenchError
 from replaybench.util.files import join_path
 
 SUFFIXES = (".csv", ".tsv")
+TABLE_SUFFIXES = (*SUFFIXES, ".jsonl", ".parquet")
+"""The kinds of table that may describe a folder of images."""
 HEADINGS = {
     "path": ("path", "file", "filename", "filepath", "image", "img", "imagepath"),
     "label": ("label", "class", "category", "target", "classname", "labels"),
     "time": ("time", "timestamp", "date", "datetime"),
 }
 IMAGE_NAME = re.compile(r"\.(png|jpe?g|bmp|tiff?|gif|webp|p[bgp]m)\b", re.IGNORECASE)
-OTHER = "other:"  # before the heading of an unused column
 FIRST_ROWS = 50  # these show what the columns are
 
 Line = tuple[int, list[str]]
@@ -31,8 +36,20 @@ class NoListError(ReplaybenchError):
     """The table lacks a column of paths, or of labels."""
 
 
+class ListedImage(NamedTuple):
+    """A line of a list of images."""
+
+    file: Path
+    line: int
+    path: str
+    label: str
+    others: dict[str, str]
+    """Its other cells, by heading."""
+    split: str = "train"
+
+
 def read_text(file: Path, encoding: str | None) -> str:
-    """In UTF-8, unless the user or the file's byte-order mark says otherwise."""
+    """Return a file's text: in `encoding`, or else UTF-16 if it is so marked, or else UTF-8."""
     content = file.read_bytes()
     marked = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     encoding = encoding or ("utf-16" if marked else "utf-8")
@@ -46,125 +63,119 @@ def read_text(file: Path, encoding: str | None) -> str:
         ) from None
 
 
-class Table:
+class CsvFile:
+    """A text file of cells, separated by commas, semicolons or tabs."""
+
     def __init__(self, file: Path, encoding: str | None = None):
         self.file, self._text = file, read_text(file, encoding)
         opening = self._text[:10_000].lstrip().splitlines() or [""]
-        self._declared = opening[0].lower().startswith("sep=") and len(opening[0]) > 4
+        self._has_sep_line = opening[0].lower().startswith("sep=") and len(opening[0]) > 4
         by_count = sorted(",;\t", key=opening[0].count, reverse=True)
-        self.delimiters = [opening[0][4]] if self._declared else by_count
-        """The likeliest first."""
+        self.delimiters = [opening[0][4]] if self._has_sep_line else by_count
+        """The possible delimiters, the likeliest first."""
 
     def lines(self, delimiter: str) -> Iterator[Line]:
+        """Yield the number and the stripped cells of each line that is not empty."""
         text = io.StringIO(self._text, newline="")
         reader, start = csv.reader(text, delimiter=delimiter, skipinitialspace=True), 1
         try:
             for raw in reader:
                 cells = [cell.strip() for cell in raw]
-                if any(cells) and not (self._declared and cells[0].lower().startswith("sep=")):
+                if any(cells) and not (self._has_sep_line and cells[0].lower().startswith("sep=")):
                     yield start, cells
                 start = reader.line_num + 1
         except csv.Error as error:
-            raise self._fault(start, f"{error}. Close its quotes, and save it as CSV") from None
+            raise self._error(start, f"{error}. Close its quotes, and save it as CSV") from None
 
-    def _fault(self, line: int, message: str) -> ReplaybenchError:
+    def _error(self, line: int, message: str) -> ReplaybenchError:
         return ReplaybenchError(f"{self.file}, line {line}: {message}.")
 
 
-class Spreadsheet(Table):
-    """Iterating gives each line's number, and its path, label, any time, and other cells."""
+class ImageList(CsvFile):
+    """A CSV with columns of paths and labels. Iterating over it yields a `ListedImage` per line.
+
+    Without headings, its columns are the path and the label, and perhaps a split and a time.
+    """
 
     def __init__(self, file: Path, encoding: str | None = None):
         super().__init__(file, encoding)
-        self.headings: list[str] = []
-        self.columns: dict[str, int] = {}
         self.notes: list[str] = []
-        self._first_line, self._width = 0, 0
-        if not any(map(self._find_headings, self.delimiters)):
-            self._do_without_headings(self.delimiters[0])
+        self.has_headings = any(map(self._find_headings, self.delimiters))
+        if not self.has_headings:
+            self._number_columns(self.delimiters[0])
 
-    def _opening(self, delimiter: str) -> list[Line]:
-        self._delimiter = delimiter
-        return list(itertools.islice(self.lines(delimiter), FIRST_ROWS))
+    @property
+    def time_heading(self) -> str | None:
+        """The heading of the column that gives each image's time, if there is one."""
+        return self._headings[self._columns["time"]] if "time" in self._columns else None
 
     def _find_headings(self, delimiter: str) -> bool:
-        lines = self._opening(delimiter)
-        for place, (number, cells) in enumerate(lines):
+        for skipped, (line, cells) in enumerate(
+            itertools.islice(self.lines(delimiter), FIRST_ROWS)
+        ):
             if any(IMAGE_NAME.search(cell) for cell in cells):
                 return False
-            self.columns = _columns_named(cells)
-            if {"path", "label"} <= self.columns.keys():
-                self.headings, self._first_line, self._width = cells, number + 1, len(cells)
-                if place:
-                    self.notes.append(f"Left out what is above line {number} in {self.file}")
+            columns = _known_columns(cells)
+            if {"path", "label"} <= columns.keys():
+                self._delimiter, self._columns, self._first_line = delimiter, columns, line + 1
+                self._headings: list[str] = []
+                for number, cell in enumerate(cells, 1):
+                    self._headings.append(str(number) if cell in ("", *self._headings) else cell)
+                if skipped:
+                    self.notes.append(f"Left out what is above line {line} in {self.file}")
                 return True
         return False
 
-    def _do_without_headings(self, delimiter: str) -> None:
-        """The columns are then path and label, and perhaps a split and a time."""
-        rows = [cells for _, cells in self._opening(delimiter)]
-        if not rows:
-            return
-        if len(rows[0]) < 2 or not re.search(r".\.\w+$", rows[0][0]):
-            key = "label" if "path" in _columns_named(rows[0]) else "path"
-            found = f"{', '.join(rows[0][:8])!r:.200}"
+    def _number_columns(self, delimiter: str) -> None:
+        self._delimiter, self._columns, self._first_line = delimiter, {"path": 0, "label": 1}, 0
+        _, cells = next(self.lines(delimiter), (0, []))
+        if cells and (len(cells) < 2 or not re.search(r".\.\w+$", cells[0])):
+            key = "label" if "path" in _known_columns(cells) else "path"
+            found = f"{', '.join(cells[:8])!r:.200}"
             raise NoListError(f"{self.file} has no column '{key}' among {found}. Name one so.")
-        self.columns, self._width = {"path": 0, "label": 1}, len(rows[0])
-        spare = [
-            place for place in self._unused() if rows[0][place].lower() not in ("", *SPLIT_NAMES)
-        ]
-        if spare:
-            self.columns["time"] = spare[0]
+        self._headings = [str(number + 1) for number in range(len(cells))]
+        for index in range(2, len(cells)):
+            if cells[index].lower() not in ("", *SPLIT_NAMES):
+                self._columns.setdefault("time", index)
 
-    def _unused(self) -> list[int]:
-        return [place for place in range(self._width) if place not in self.columns.values()]
-
-    def heading(self, key: str) -> str:
-        return self.headings[self.columns[key]] if self.headings else key
-
-    def __iter__(self) -> Iterator[tuple[int, dict[str, str]]]:
+    def __iter__(self) -> Iterator[ListedImage]:
         for line, cells in self.lines(self._delimiter):
             if line < self._first_line:
                 continue
             self._check_cells(line, cells)
-            cells += [""] * (self._width - len(cells))
-            row = {key: cells[place] for key, place in self.columns.items()}
-            if not row["path"]:
-                raise self._fault(line, "the path is empty. Fill it in")
-            for place in self._unused():
-                heading = self.headings[place] if self.headings else ""
-                if not heading or OTHER + heading in row:
-                    heading = str(place + 1)
-                row[OTHER + heading] = cells[place]
-            yield line, row
+            row = dict.fromkeys(self._headings, "") | dict(zip(self._headings, cells, strict=False))
+            path, label = (row.pop(self._headings[self._columns[key]]) for key in ("path", "label"))
+            if not path:
+                raise self._error(line, "the path is empty. Fill it in")
+            yield ListedImage(self.file, line, path, label, row)
 
     def _check_cells(self, line: int, cells: list[str]) -> None:
-        if any(cells[self._width :]):
-            cure = f"Put quotes around a cell that holds '{self._delimiter}'"
-            raise self._fault(line, f"{len(cells)} cells are in {self._width} columns. {cure}")
+        if any(cells[len(self._headings) :]):
+            problem = f"{len(cells)} cells are in {len(self._headings)} columns"
+            fix = f"Put quotes around a cell that holds '{self._delimiter}'"
+            raise self._error(line, f"{problem}. {fix}")
         for cell in cells:
             swallowed = cell.splitlines()[1:]
             if any(self._delimiter in text and IMAGE_NAME.search(text) for text in swallowed):
-                raise self._fault(line, "a quote is not closed, and hides later lines. Close it")
+                raise self._error(line, "a quote is not closed, and hides later lines. Close it")
 
 
-def _plain(heading: str) -> str:
-    return "".join(filter(str.isalnum, heading.lower()))
-
-
-def _columns_named(cells: list[str]) -> dict[str, int]:
-    """`label2` is the label only if no heading is `label` itself, or another name for it."""
-    exact = [_plain(cell) for cell in cells]
-    loose, columns = ["".join(filter(str.isalpha, word)) for word in exact], {}
-    for key, names in HEADINGS.items():
-        places = [words.index(name) for words in (exact, loose) for name in names if name in words]
-        if places:
-            columns[key] = places[0]
+def _known_columns(headings: list[str]) -> dict[str, int]:
+    """Find the path, label and time columns. `label2` counts only if nothing fits better."""
+    exact = ["".join(filter(str.isalnum, heading.lower())) for heading in headings]
+    without_digits = ["".join(filter(str.isalpha, word)) for word in exact]
+    columns: dict[str, int] = {}
+    for words, (key, names) in itertools.product((exact, without_digits), HEADINGS.items()):
+        for name in names:
+            if name in words:
+                columns.setdefault(key, words.index(name))
     return columns
 
 
-def others_in(row: dict[str, str]) -> dict[str, str]:
-    return {key.removeprefix(OTHER): cell for key, cell in row.items() if key.startswith(OTHER)}
+def tables_beside(dataset: Path) -> list[Path]:
+    """Return the tables in the folder that holds a dataset's own folder or file."""
+    files = dataset.resolve().parent.glob("[!.]*")
+    return sorted(f for f in files if f.suffix.lower() in TABLE_SUFFIXES and f != dataset.resolve())
 
 
 def located(path: str, folder: Path) -> str:

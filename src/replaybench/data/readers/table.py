@@ -1,4 +1,4 @@
-"""The table that each reader of a user's data returns, and the one rule that interprets it.
+"""The table that every reader returns, and the one rule that interprets it.
 
 A column is the split if its cells name splits, and gives the groups if it is called `group`. Any
 other meaning is the user's to state, so anything left over is a question before a split is drawn.
@@ -7,27 +7,30 @@ other meaning is the user's to state, so anything left over is a question before
 import itertools
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 
-from replaybench.data.readers.groups import NONE, question_of_columns, question_of_table
-from replaybench.data.readers.pictures import DatasetCopy, Picture, label_order
+from replaybench.data.readers.pictures import Picture
+from replaybench.data.readers.questions import NONE, question_of_columns, question_of_table
 from replaybench.data.readers.splits import SPLIT_NAMES, TEST_NAMES, TRAIN_NAMES, choose_splits
 from replaybench.errors import ReplaybenchError, unknown
 from replaybench.settings.datasets import Source
 
+NUMBER = re.compile(r"[-+]?\d+(\.\d+)?")
 NO_LABEL = re.compile(
     r"|-(1|100|99+)(\.0*)?|nan|<?na>?|#?n/a|null|none|undefined|\\N|[-?]"
     r"|[\W_]*(un|not?)[ _-]?label(l?ed|s)?([\W_].*)?",
     re.IGNORECASE,
 )
-WRAPPED = "255"
-"""What -1 becomes in an array of bytes."""
+MINUS_ONE_AS_BYTE = "255"
 GROUP_HEADINGS = "group", "groups"
 INNER_FOLDER = "folder"
 """The column that gives each image's folder inside its class's."""
 Columns = Mapping[str, Sequence[str]]
+Item = tuple[str | None, int, Picture]
+"""An image's split ("train", "test", or None if one must be drawn), label and picture."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,20 +38,23 @@ class ImageTable:
     """What a dataset's files say, with a row for each image and every cell as text."""
 
     layout: str
+    """The kind of files, such as "folder" or "csv"."""
     where: Path
     pictures: Iterable[Picture]
     labels: Sequence[str]
     splits: Sequence[str]
     """In lower case, as the files' or folders' names give them; "train" where they give none."""
     place: Callable[[int], str]
-    """Where the user finds a row."""
-    split_from: str = ""
+    """Returns where the user can find a row, for messages."""
+    split_from: str = "the dataset's own files"
+    """What gave the splits, for messages."""
     columns: Columns = field(default_factory=dict)
     """All else that is said of each image. A cell may be empty."""
     times: Sequence[float] | None = None
     paths: Sequence[str] = ()
-    """Of the images, if they are files."""
+    """The images' files, if they are files."""
     empty_classes: Collection[str] = ()
+    """Labels that are classes even if no row has them."""
     class_names: Mapping[str, str] = field(default_factory=dict)
     """By label, where the labels are numbers that stand for names."""
     read: Collection[Path] = ()
@@ -58,6 +64,23 @@ class ImageTable:
     incomplete: str | None = None
     """The name of a table whose columns are here, but that leaves out some training images."""
     notes: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class DatasetCopy:
+    """An `ImageTable` once each image's class, split and group have been decided."""
+
+    layout: str
+    class_names: list[str]
+    items: Iterable[Item]
+    notes: list[str] = field(default_factory=list)
+    """Warnings of what was left out."""
+    times: Sequence[float] | None = None
+    split_from: str = ""
+    groups: Sequence[Hashable] | None = None
+    """The group of each item. A group stays on one side of every split."""
+    question: str | None = None
+    """What the user must answer before a split is drawn."""
 
 
 def interpret(table: ImageTable, source: Source, official_names: Sequence[str]) -> DatasetCopy:
@@ -83,6 +106,7 @@ def interpret(table: ImageTable, source: Source, official_names: Sequence[str]) 
     groups = None
     if group_column:  # an empty cell stands alone, and spelling never parts a group
         groups = [_plain(table.columns[group_column][row]) or row for row in rows]
+        _refuse_group_in_both_splits(table, group_column, {row: roles[splits[row]] for row in rows})
     return DatasetCopy(
         layout=table.layout,
         class_names=[table.class_names.get(value, value) for value in values],
@@ -95,21 +119,35 @@ def interpret(table: ImageTable, source: Source, official_names: Sequence[str]) 
     )
 
 
+def label_order(names: Collection[str], official: Sequence[str] = ()) -> list[str]:
+    """Sort class names: by value if all are numbers, else as the `official` names, else by name."""
+    if all(NUMBER.fullmatch(name) for name in names):
+        return sorted(sorted(names), key=Decimal)
+    rank = {_letters(name): label for label, name in enumerate(official)}
+    if sorted(map(_letters, names)) == sorted(rank):
+        return sorted(names, key=lambda name: rank[_letters(name)])
+    return sorted(names)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
+
+
 def unused_columns(columns: Columns, *known: Sequence[str]) -> list[str]:
     """Return the columns that hold more than blanks, row numbers or a copy of one of `known`."""
 
-    def says_more(cells: Sequence[str]) -> bool:
-        if cells[0] in ("0", "1") and all(c == str(n) for n, c in enumerate(cells, int(cells[0]))):
-            return False
-        return all(
-            any(
-                cell and _plain(cell) != _plain(same)
-                for cell, same in zip(cells, other, strict=True)
-            )
-            for other in known
-        )
+    def is_row_number(cells: Sequence[str]) -> bool:
+        start = 1 if cells[0] == "1" else 0
+        return all(cell == str(number) for number, cell in enumerate(cells, start))
 
-    return [name for name, cells in columns.items() if cells and says_more(cells)]
+    def repeats(cells: Sequence[str], other: Sequence[str]) -> bool:
+        return all(not a or _plain(a) == _plain(b) for a, b in zip(cells, other, strict=True))
+
+    return [
+        name
+        for name, cells in columns.items()
+        if cells and not is_row_number(cells) and not any(repeats(cells, each) for each in known)
+    ]
 
 
 def _plain(cell: str) -> str:
@@ -171,14 +209,14 @@ def _roles(
     ]
     for row, label in enumerate(table.labels):
         if label in missing and splits[row] in roles:
-            fault = "the label is empty. Label or remove that image"
+            problem = "the label is empty. Label or remove that image"
             if label:
-                fault = (
+                problem = (
                     f"'{table.class_names.get(label, label)}' stands for no label. Label or remove "
                     "such images; or, if it is a class, put "
                     "'reading: {DATASET: {labels: exact}}' in local.yaml"
                 )
-            raise ReplaybenchError(f"{table.place(row)}: {fault}.")
+            raise ReplaybenchError(f"{table.place(row)}: {problem}.")
     return roles, notes
 
 
@@ -186,8 +224,8 @@ def _stand_for_no_label(table: ImageTable) -> set[str]:
     """Return the labels that mark an image as unlabelled, themselves or by their class's name."""
     labels = set(table.labels)
     found = {each for each in labels if NO_LABEL.fullmatch(table.class_names.get(each, each))}
-    if labels - set(map(str, range(len(labels)))) == {WRAPPED}:
-        found.add(WRAPPED)
+    if labels - set(map(str, range(len(labels)))) == {MINUS_ONE_AS_BYTE}:
+        found.add(MINUS_ONE_AS_BYTE)
     return found
 
 
@@ -199,9 +237,29 @@ def _group_column(columns: Columns, chosen: str | None) -> str | None:
     return chosen or next((name for name in columns if name.lower() in GROUP_HEADINGS), None)
 
 
+def _refuse_group_in_both_splits(
+    table: ImageTable, column: str, splits: Mapping[int, str | None]
+) -> None:
+    """Refuse a ready split that tests on a group which it also trains on. `splits` is by row."""
+    cells = table.columns[column]
+    trained = {_plain(cells[row]): row for row, split in splits.items() if split == "train"}
+    trained.pop("", None)
+    leaked = [row for row in splits if splits[row] == "test" and _plain(cells[row]) in trained]
+    if leaked:
+        first = leaked[0]
+        raise ReplaybenchError(
+            f"the split of {table.where} leaks: {len(leaked)} test images share their '{column}' "
+            f"with training images, such as '{cells[first]}' ({table.place(first)} and "
+            f"{table.place(trained[_plain(cells[first])])}). Put each group in one split; or, if "
+            f"the images are independent, put 'reading: {{DATASET: {{group: {NONE}}}}}' in "
+            "local.yaml."
+        )
+
+
 def _question(
     table: ImageTable, unused: list[str], group_column: str | None, answer: str | None
 ) -> str | None:
+    """Return what to ask before drawing a split. `answer` is the user's `group`, if given."""
     if table.incomplete and answer != NONE:
         return question_of_table(table.incomplete)
     if answer:

@@ -1,21 +1,16 @@
-"""The questions asked before a split is drawn. The planner reads this, so no NumPy."""
+"""The questions that import asks before it draws a split.
+
+In their text, `DATASET` stands for the dataset's name, which the planner fills in. The planner
+imports this module, so it must not import NumPy.
+"""
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
 
 NONE = "none"
 """The answer that says that the images are independent."""
-TABLES = ".csv", ".tsv", ".jsonl", ".parquet"
-"""The kinds of table that are read among images."""
-
-
-def tables_above(dataset: Path) -> list[Path]:
-    """Return the tables that lie beside a dataset's folder or file."""
-    files = dataset.resolve().parent.glob("[!.]*")
-    return sorted(f for f in files if f.suffix.lower() in TABLES and f != dataset.resolve())
 
 
 def open_question(dataset: object, question: str) -> ReplaybenchError:
