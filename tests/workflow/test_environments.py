@@ -12,7 +12,7 @@ from support import command, write_study
 from replaybench.cli.progress import follow, latest_log_line
 from replaybench.config.project import Project
 from replaybench.plan.checks import checked_plan
-from replaybench.plan.records import Records
+from replaybench.plan.records import Records, RunStatus
 from replaybench.util.environment import normalize_environment
 from replaybench.workflow import jobs
 
@@ -64,7 +64,8 @@ def test_data_without_a_download_or_a_copy_is_skipped(workflow):
 def test_a_large_suite_goes_to_mlflow_in_the_background(project, monkeypatch):
     write_study(project, seeds=101)
     records, started = Records(Project(project), checked_plan(Project(project), None)), []
-    monkeypatch.setattr(records, "has_ended", lambda name: True)
+    finished = RunStatus(project, None, project, [], is_stale=False)
+    monkeypatch.setattr(records, "status", lambda name: finished)
     monkeypatch.setattr(subprocess, "Popen", lambda words, **_: started.append(words[-2:]))
     jobs.track(records)
     assert started == [["track", "mine"]] and not (project / "mlflow.db").exists()

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from replaybench.api import select_exemplars
-from replaybench.data.readers.folders import read_folder
+from replaybench.data.readers.layouts import read_folder
 from replaybench.data.readers.pictures import square
 from replaybench.errors import ReplaybenchError
 from replaybench.models.encoders import Encoder

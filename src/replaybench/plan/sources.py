@@ -144,7 +144,7 @@ class Sources:
         return self._path(name) == self._path(other)
 
     def scored_hashes(self, source: Source, side: int, split: str) -> set[str]:
-        """Return short hashes of a split's images at `side` px; none for official or absent data."""
+        """Return short hashes of a split's images at `side` px; none if official or absent."""
         is_official = source.dataset in DATASETS and not (source.variant or source.drawn)
         if not source.path or is_official or is_absent(source):
             return set()

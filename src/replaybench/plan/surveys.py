@@ -14,7 +14,15 @@ from replaybench.config.project import Project
 from replaybench.data.readers.spreadsheet import SUFFIXES, ImageList, located, tables_beside
 from replaybench.errors import ReplaybenchError
 from replaybench.settings.datasets import DATASETS, OWN_SIDE, Source
-from replaybench.util.files import digest, escape_formula, read_json, stat_digest, walk, write_bytes, write_json
+from replaybench.util.files import (
+    digest,
+    escape_formula,
+    read_json,
+    stat_digest,
+    walk,
+    write_bytes,
+    write_json,
+)
 
 log = logging.getLogger(__name__)
 READERS_REVISION = 12  # raise it when some copy would be read differently
@@ -103,7 +111,7 @@ def files_of(source: Source) -> Iterator[str]:
 
 
 def is_absent(source: Source) -> bool:
-    """Return whether a local dataset is missing. A clone may have its CSV but none of its images."""
+    """Return whether a local dataset is missing. A clone may have its CSV, but no images."""
     path = Path(str(source.path))
     if not path.is_file():
         return not path.exists()

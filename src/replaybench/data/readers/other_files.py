@@ -45,8 +45,9 @@ def with_other_files(table: ImageTable, folder: Path) -> ImageTable:
 
 def _may_hold_data(file: Path, image_stems: set[str]) -> bool:
     """A text of one or two lines is just a note, unless it is named after an image."""
-    if file.suffix.lower() == ".txt" and file.name.partition(".")[0] not in image_stems:
-        return len(file.read_bytes().strip().splitlines()) > 2
+    if file.suffix.lower() == ".txt":
+        is_sidecar = file.name.partition(".")[0] in image_stems
+        return is_sidecar or len(file.read_bytes().strip().splitlines()) > 2
     return file.suffix.lower() in DATA_SUFFIXES
 
 
