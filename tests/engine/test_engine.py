@@ -59,7 +59,7 @@ def test_the_cosine_head_ignores_lengths():
 )
 def test_costs_on_a_stream_of_cifar_10s_size(lab, method, tflops, megabytes):
     training = lab.training(method=method, image_size=32, backbone="reduced_resnet18", buffer=200)
-    training.ledger.weigh({})
+    training.ledger.measure_memory({})
     found = training.ledger.costs(samples=50_000, evaluations=500)
     assert (found["tflops"], found["memory_mb"]) == approx((tflops, megabytes), abs=0.01)
 
@@ -75,7 +75,7 @@ def test_memory_of_er_on_cifar_100(lab):
     method = (training := lab.training()).method
     method.settings, method.seen = Settings(buffer=10_000), np.zeros(100, bool)
     method.model = Classifier(method.settings, 100)
-    training.ledger.weigh({})
+    training.ledger.measure_memory({})
     assert training.ledger.costs(50_000, 500)["memory_mb"] == approx(35.16, abs=0.01)
 
 

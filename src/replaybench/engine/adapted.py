@@ -1,4 +1,4 @@
-"""Score a model through a test-time adapter. Labels stay here, and the adapter works on a copy."""
+"""Evaluate a model through a test-time adapter, which gets a copy of it and no labels."""
 
 import copy
 import functools
@@ -23,22 +23,27 @@ from replaybench.util.randomness import generator
 
 
 class AdaptedEvaluator(Evaluator):
+    """An evaluator whose scores come from the run's test-time adapter."""
+
     def score(self, method: Method, position: int, task_end: bool, **labels: Any) -> None:
+        """Run a new adapter over the held-out images of all tasks so far, and add the point."""
         s, stream = self.settings, self._stream
         begun = stream.task_starts < position
         ends = np.bincount(stream.class_tasks)[begun].cumsum().tolist()
         model = copy.deepcopy(method.model)
-        model.backbone.meter, model.watcher = Meter(), None
-        part = registry.find("adapter", s.adapter)
+        model.backbone.meter = Meter()  # adaptation is no part of the training cost
+        model.watcher = None
+        plugin = registry.find("adapter", s.adapter)
         rng = generator(s.seed, "adapter", len(ends))
-        kind = part.load(Adapter)
-        adapter = kind(model, ends, s, part.options_for(s), rng)
+        kind = plugin.load(Adapter)
+        adapter = kind(model, ends, s, plugin.options_for(s), rng)
 
-        rows, start = self._order(begun), time.perf_counter()
+        rows = self._order(begun)
         if s.test_mode == "held_out":
-            self._show(adapter, rows[::2], learn=True)
-            rows, start = rows[1::2], time.perf_counter()
-        scores, flags = self._show(adapter, rows, learn=s.test_mode != "held_out")
+            self._run(adapter, rows[::2], learn=True)
+            rows = rows[1::2]
+        start = time.perf_counter()
+        scores, flags = self._run(adapter, rows, learn=s.test_mode != "held_out")
         if not scores.amax(1).isfinite().all():
             raise DivergedError(
                 f"{s.adapter}'s scores are not finite. Lower 'adapter_lr' from {s.adapter_lr}."
@@ -47,18 +52,18 @@ class AdaptedEvaluator(Evaluator):
             "images_per_second": round(len(rows) / (time.perf_counter() - start), 1)
         }
         truth = upload(stream.scored_labels[rows], scores.device)
-        for name, fired in flags.items():
-            measures |= _precision(name, fired, adapter.detectors[name](scores, truth, ends))
-        facts = upload(self._facts(method, rows), scores.device)
-        self._keep(method, rows, begun, facts, scores)
-        counts = self._count(facts, scores)
-        self._add(rows, counts, begun, task_end, labels | {"measures": measures})
+        for name, flagged in flags.items():
+            measures |= _precision(name, flagged, adapter.detectors[name](scores, truth, ends))
+        packed = upload(self._pack(method, rows), scores.device)
+        self._keep_predictions(method, rows, begun, packed, scores)
+        counts = self._count(packed, scores)
+        self._add_point(rows, counts, begun, task_end, labels | {"measures": measures})
         self.points[-1]["sampled"] = [False for _ in begun]
         if s.test_mode == "carry_over":
             _carry_over(model, method)
 
     def _order(self, begun: np.ndarray) -> np.ndarray:
-        """The shuffle starts from the store's order, so that labels play no part in it."""
+        """Return the rows in test order. The shuffle starts from ids, so labels play no part."""
         stream, s = self._stream, self.settings
         rows = np.flatnonzero(begun[stream.scored_tasks])
         rows = rows[np.argsort(stream.scored_ids[rows])]
@@ -66,14 +71,14 @@ class AdaptedEvaluator(Evaluator):
             return rows[np.argsort(stream.scored_labels[rows], kind="stable")]
         return generator(s.seed, "test order", int(begun.sum())).permutation(rows)
 
-    def _show(
+    def _run(
         self, adapter: Adapter, rows: np.ndarray, learn: bool
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        """Each image once. Returns scores over all classes, and what each detector flagged."""
-        images, outcomes = self._images, []
-        for ids in upload(self._stream.scored_ids[rows], images.device).split(
-            self.settings.test_batch_size
-        ):
+        """Show each image to the adapter once. Return scores `[n, classes]`, and its flags."""
+        images = self._images
+        all_ids = upload(self._stream.scored_ids[rows], images.device)
+        outcomes = []
+        for ids in all_ids.split(self.settings.test_batch_size):
             batch = Arrival(images.gather(ids), functools.partial(self._augmented, ids, adapter))
             attention = repeatable_attention(learn and ids.is_cuda)
             with autocast(self.settings, images.device), torch.set_grad_enabled(learn), attention:
@@ -105,9 +110,9 @@ def _carry_over(adapted: Classifier, method: Method) -> None:
     model.load_state_dict(weights)
 
 
-def _precision(name: str, fired: Tensor, deserved: Tensor) -> dict[str, float | None]:
-    count, right = int(fired.sum()), int((fired & deserved).sum())
+def _precision(name: str, flagged: Tensor, deserved: Tensor) -> dict[str, float | None]:
+    count, right = int(flagged.sum()), int((flagged & deserved).sum())
     return {
-        f"{name}_rate": 100 * count / len(fired),
+        f"{name}_rate": 100 * count / len(flagged),
         f"{name}_precision": 100 * right / count if count else None,
     }

@@ -1,4 +1,4 @@
-"""Build the parts that a run's settings name."""
+"""Create a method with the buffer and the selector that a run's settings name."""
 
 import time
 from collections.abc import Callable
@@ -16,16 +16,18 @@ from replaybench.util.randomness import generator
 def make_method(
     kind: type[Method], stepper: Stepper, clock: Callable[[], float] = time.perf_counter
 ) -> Method:
-    """With its buffer and selector. `clock` times the selection."""
-    settings, classes = stepper.settings, stepper.model.head.out_features
-    chooser, part = registry.find("selector", settings.selector), registry.method_of(settings)
-    chooser_kind: Any = chooser.load(Selector)
-    options, rng = chooser.options_for(settings), generator(settings.seed, "memory")
+    """Return an instance of the method `kind`, set up to train. `clock` times the selection."""
+    settings = stepper.settings
+    classes = stepper.model.head.out_features
+    plugin = registry.method_of(settings)
+    selector_plugin = registry.find("selector", settings.selector)
+    selector_class: Any = selector_plugin.load(Selector)
+    options = selector_plugin.options_for(settings)
     stepper.model.suit_user_plugins(settings)
     with seeded(settings.seed, "method's layers"):
-        declared = part.load(Method)
-        declared.extend_model(stepper.model, settings, part.options_for(settings))
-        selector = chooser_kind(settings, classes, options, rng)
+        declared_class = plugin.load(Method)
+        declared_class.extend_model(stepper.model, settings, plugin.options_for(settings))
+        selector = selector_class(settings, classes, options, generator(settings.seed, "memory"))
         replay = generator(settings.seed, "replay")
         buffer = Buffer(settings.slots, selector, replay, clock, stepper.model.meter.paused)
-        return kind(stepper, buffer, part.options_for(settings), part.about)
+        return kind(stepper, buffer, plugin.options_for(settings), plugin.about)

@@ -12,10 +12,11 @@ ROUNDING = 1e-6
 
 
 class Allowance:
-    """Each incoming sample earns `compute` forward passes, and all measured work spends them."""
+    """A budget to which each incoming sample adds `compute` forward passes, for any work."""
 
     def __init__(self, settings: Settings, ledger: Ledger):
-        self._settings, self._ledger = settings, ledger
+        self._settings = settings
+        self._ledger = ledger
         self.earned = 0.0
         self.largest_update = 0.0
         self.task_ends: list[float] = []
@@ -28,9 +29,9 @@ class Allowance:
 
     def updates(self, position: Position) -> Iterator[None]:
         """Yield for each update that the method can afford, however expensive it turns out."""
-        saved = self._expected_task_end() * (position.step + 1) / position.steps
+        reserved = self._expected_task_end() * (position.step + 1) / position.steps
         spent = self._ledger.passes
-        while spent + self.largest_update + saved < self.earned + ROUNDING:
+        while spent + self.largest_update + reserved < self.earned + ROUNDING:
             yield
             before, spent = spent, self._ledger.passes
             self.largest_update = max(self.largest_update, spent - before)
@@ -39,13 +40,14 @@ class Allowance:
         self.spent_in_steps = spent
 
     def _expected_task_end(self) -> float:
-        """The most so far, plus the latest rise: such work often grows with the buffer."""
+        """Estimate the next task end's cost: the largest so far, plus the latest rise."""
         latest = self.task_ends[-2:] or [0.0]
         return max(self.task_ends, default=0.0) + max(0.0, latest[-1] - latest[0])
 
     def end_task(self, last: bool) -> None:
         """Note what the task's end has cost. After the last, refuse a run that has overspent."""
-        s, spent = self._settings, self._ledger.passes
+        s = self._settings
+        spent = self._ledger.passes
         self.task_ends.append(spent - self.spent_in_steps)
         if last and s.compute and spent > TOLERATED * self.earned:
             raise ReplaybenchError(

@@ -1,5 +1,4 @@
-"""The training loss and all that a method logs, as means over stretches of steps. Nothing here
-waits for the device."""
+"""The curves of the training loss and of all that a method logs."""
 
 import math
 from typing import Any
@@ -13,14 +12,18 @@ POINTS = 100  # about, over a run's scheduled steps
 
 
 class Curves:
+    """Collects the mean of each logged value over stretches of a run's `steps`."""
+
     def __init__(self, stepper: Stepper, steps: int):
-        self._stepper, self._pending = stepper, list[tuple[str, int, Tensor]]()
+        self._stepper = stepper
+        self._pending: list[tuple[str, int, Tensor]] = []  # a name, a step, and a sum and count
         self._stride = math.ceil(steps / POINTS)
-        self.last = 0
+        self.last = 0  # the step of the latest point
         self.curves: dict[str, dict[str, list[Any]]] = {"loss": {"step": [], "value": []}}
 
     def note(self, step: int, segment_ends: bool = False) -> None:
-        """Steps that are taken where a segment ends are on no schedule, so stretches can grow."""
+        """Add a point to each curve if one is due. This does not wait for the device."""
+        # Steps in `end_segment` are on no schedule, so the stride grows if there are many.
         if segment_ends or step - self.last >= max(self._stride, step // POINTS):
             self.last = step
             for name, totals in self._stepper.logged.items():
@@ -28,19 +31,22 @@ class Curves:
                 totals.zero_()
 
     def settle(self) -> dict[str, dict[str, list[Any]]]:
+        """Read the new points back from the device, and return all curves by name."""
         sums = torch.stack([each[2] for each in self._pending]).tolist() if self._pending else []
         for (name, step, _), (total, count) in zip(self._pending, sums, strict=True):
             if count:
                 curve = self.curves.setdefault(name, {"step": [], "value": []})
                 curve["step"].append(step)
-                curve["value"].append(
-                    float(f"{total / count:.5g}") if math.isfinite(total) else None
-                )
+                mean = float(f"{total / count:.5g}") if math.isfinite(total) else None
+                curve["value"].append(mean)
         self._pending.clear()
         return self.curves
 
     def results(self) -> dict[str, Any]:
+        """Return the curves in the form that a record holds."""
         others = dict(self.settle())
         loss = others.pop("loss")
-        found = {"loss_curve": {"step": loss["step"], "loss": loss["value"]}}
-        return found | ({"log": others} if others else {})
+        found: dict[str, Any] = {"loss_curve": {"step": loss["step"], "loss": loss["value"]}}
+        if others:
+            found["log"] = others
+        return found

@@ -1,4 +1,4 @@
-"""Score a method on held-out images. Counts stay on the device until they are asked for."""
+"""Evaluate a method on held-out images, without waiting for the device."""
 
 import contextlib
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ from torch import Tensor
 from replaybench.core.inputs import Inputs, upload
 from replaybench.core.method import Method
 from replaybench.core.stepper import Stepper, autocast
-from replaybench.engine.predictions import predictions
+from replaybench.engine import predictions
 from replaybench.models.kernels.native import constant_weights
 from replaybench.settings import Settings
 from replaybench.streams.stream import Stream
@@ -19,55 +19,75 @@ from replaybench.util.randomness import generator
 
 
 class Evaluator:
+    """Counts a method's right answers by task, and keeps each evaluation's counts in `points`.
+
+    A *row* is a position among the stream's held-out images.
+    """
+
     def __init__(self, images: Inputs, stream: Stream, settings: Settings, stepper: Stepper):
         self._stepper = stepper
-        self._images, self._stream, self.settings = images, stream, settings
-        self._tasks, self._by_class = stream.scored_tasks, stream.by_class
+        self._images = images
+        self._stream = stream
+        self.settings = settings
+        self._tasks = stream.scored_tasks
         rng = generator(settings.seed, "evaluation")
         count = len(stream.task_starts)
         self._rows = [rng.permutation(np.flatnonzero(self._tasks == j)) for j in range(count)]
         self._pending: list[Tensor] = []
         self.cursors = np.zeros(count, np.int64)
+        """For each task, where in its shuffled rows the next sample of images starts."""
         self.points: list[dict[str, Any]] = []
         self.predictions: dict[str, np.ndarray] = {}  # at the end of the run
 
     def score(self, method: Method, position: int, task_end: bool, **labels: Any) -> None:
-        """Add a point. A task end uses every image of its tasks; other points follow `anytime`."""
+        """Evaluate the method once, and add the point.
+
+        Args:
+            method: The method.
+            position: How many of the stream's samples have arrived, and so which tasks have begun.
+            task_end: Whether to use every image of the tasks. Otherwise `anytime` decides.
+            **labels: Further values to store in the point, such as its step.
+        """
         begun = self._stream.task_starts < position
         ahead = task_end and self.settings.predict_over != "task"
-        scored = begun | (ahead or self.settings.anytime_scope == "all")
+        scored = begun | (ahead or self.settings.anytime_scope == "all")  # a mask of tasks
         whole = task_end or self.settings.anytime == "exact"
         share = max(2, self.settings.anytime_images // scored.sum())
         rows = np.concatenate(
-            [self._next(j, None if whole else share) for j in np.flatnonzero(scored).tolist()]
+            [self._next_rows(j, None if whole else share) for j in np.flatnonzero(scored).tolist()]
         )
         shown = rows
-        if self.settings.predict_over == "seen" and self._by_class:  # the rest cannot be right
+        if (
+            self.settings.predict_over == "seen" and self._stream.by_class
+        ):  # the rest cannot be right
             shown = rows[begun[self._tasks[rows]]]
         sizes = self._chunk_sizes(method, shown)
 
-        def count(facts: Tensor) -> Tensor:
-            scores = self._predict(method, facts[: len(shown)].split(sizes))
+        def count(packed: Tensor) -> Tensor:
+            scores = self._predict(method, packed[: len(shown)].split(sizes))
             if task_end:
-                self._keep(method, shown, begun, facts, scores)
-            return self._count(facts, scores)
+                self._keep_predictions(method, shown, begun, packed, scores)
+            return self._count(packed, scores)
 
-        facts = self._facts(method, shown)
+        packed = self._pack(method, shown)
         if task_end or not method.predicts_plainly:
-            counts = count(upload(facts, self._images.device))
+            counts = count(upload(packed, self._images.device))
         else:
-            counts = self._stepper.score(repr(sizes), count, facts)
-        self._add(rows, counts, begun, task_end, labels)
+            counts = self._stepper.score(repr(sizes), count, packed)
+        self._add_point(rows, counts, begun, task_end, labels)
 
-    def _keep(
-        self, method: Method, rows: np.ndarray, begun: np.ndarray, facts: Tensor, scores: Tensor
+    def _keep_predictions(
+        self, method: Method, rows: np.ndarray, begun: np.ndarray, packed: Tensor, scores: Tensor
     ) -> None:
+        """After the last segment, keep each image's prediction."""
         if method.segment.last:
-            met = begun[self._tasks[rows]]
-            allowed = scores.masked_fill(self._barred(facts, scores)[0], -torch.inf)
-            self.predictions = predictions(self._stream, rows[met], allowed.cpu()[met])
+            reached = begun[self._tasks[rows]]
+            allowed = scores.masked_fill(self._barred(packed, scores)[0], -torch.inf)
+            self.predictions = predictions.from_scores(
+                self._stream, rows[reached], allowed.cpu()[reached]
+            )
 
-    def _add(
+    def _add_point(
         self,
         rows: np.ndarray,
         counts: Tensor,
@@ -82,15 +102,16 @@ class Evaluator:
         self.points.append({**labels, **about, "task_end": task_end})
 
     def settle(self) -> list[dict[str, Any]]:
-        """Read back the counts so far."""
+        """Read the new counts back from the device, and return all points."""
         if self._pending:
             counts = torch.stack(self._pending).tolist()
-            for point, three in zip(self.points[-len(counts) :], counts, strict=True):
-                point["correct"], point["correct_within"], point["into_newest"] = three
+            for point, counted in zip(self.points[-len(counts) :], counts, strict=True):
+                point["correct"], point["correct_within"], point["into_newest"] = counted
             self._pending.clear()
         return self.points
 
-    def _next(self, task: int, count: int | None) -> np.ndarray:
+    def _next_rows(self, task: int, count: int | None) -> np.ndarray:
+        """Return the next `count` of a task's rows, going round; or all, if it is None."""
         rows = self._rows[task]
         if count is None or count >= len(rows):
             return rows
@@ -98,11 +119,14 @@ class Evaluator:
         return rows.take(np.arange(self.cursors[task] - count, self.cursors[task]), mode="wrap")
 
     def _chunk_sizes(self, method: Method, rows: np.ndarray) -> list[int]:
-        """A model with batch statistics is tested as it was trained: on batches of one task."""
+        """Split rows into batches. A model that normalises by the batch gets one task in each."""
         size, counts = self._images.chunk, [len(rows)]
         if method.model.backbone.batch_statistics:
             size, counts = self.settings.batch_size, np.bincount(self._tasks[rows]).tolist()
-        return [min(size, count - start) for count in counts for start in range(0, count, size)]
+        sizes = []
+        for count in counts:
+            sizes += [min(size, count - start) for start in range(0, count, size)]
+        return sizes
 
     def _predict(self, method: Method, chunks: Sequence[Tensor]) -> Tensor:
         with method.observed(), autocast(self.settings, self._images.device):
@@ -111,29 +135,40 @@ class Evaluator:
             with constant_weights() if method.predicts_plainly else contextlib.nullcontext():
                 return torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
 
-    def _facts(self, method: Method, rows: np.ndarray) -> np.ndarray:
-        """All that scoring these rows reads from the host, as one vector. `_count` unpacks it."""
+    def _pack(self, method: Method, rows: np.ndarray) -> np.ndarray:
+        """Put all that scoring reads from the host into one vector, so that it can be a graph.
+
+        That is each row's id, label and task; each class's task and whether it is barred as unseen;
+        and the newest task.
+        """
         stream = self._stream
         unseen = ~method.seen & (self.settings.predict_over == "seen")
         newest = stream.class_tasks[method.seen].max(initial=0)
         by_row = stream.scored_ids[rows], stream.scored_labels[rows], self._tasks[rows]
         return np.concatenate([*by_row, stream.class_tasks, unseen, [newest]], dtype=np.int64)
 
-    def _count(self, facts: Tensor, scores: Tensor) -> Tensor:
-        """[3, tasks]: right as `predict_over` asks; right within the image's task; and given a
-        class of the newest task."""
-        rows, classes = scores.shape
-        _, labels, tasks, class_tasks, _, newest = facts.split(
-            [rows, rows, rows, classes, classes, 1]
-        )
-        masks = self._barred(facts, scores)
-        guess, within = (scores.masked_fill(mask, -torch.inf).argmax(1) for mask in masks)
-        marks = torch.stack([guess == labels, within == labels, class_tasks[guess] == newest])
-        return facts.new_zeros(3, len(self._rows)).index_add_(1, tasks, marks.long())
+    def _count(self, packed: Tensor, scores: Tensor) -> Tensor:
+        """Return three counts of images for each task, `[3, tasks]`.
 
-    def _barred(self, facts: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """The classes that `predict_over` rules out, and those of other tasks than each image's."""
-        rows, classes = scores.shape
-        _, tasks, class_tasks, unseen, _ = facts.split([2 * rows, rows, classes, classes, 1])
-        foreign = class_tasks != tasks[:, None]
-        return foreign if self.settings.predict_over == "task" else unseen.bool(), foreign
+        They are those that are right as `predict_over` asks, those that are right within their own
+        task, and those that are given a class of the newest task.
+        """
+        _, labels, tasks, class_tasks, _, newest = _unpack(packed, scores)
+        masks = self._barred(packed, scores)
+        guess, within = (scores.masked_fill(mask, -torch.inf).argmax(1) for mask in masks)
+        hits = torch.stack([guess == labels, within == labels, class_tasks[guess] == newest])
+        return packed.new_zeros(3, len(self._rows)).index_add_(1, tasks, hits.long())
+
+    def _barred(self, packed: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Return masks of the classes that `predict_over` rules out, and of other tasks' ones."""
+        _, _, tasks, class_tasks, unseen, _ = _unpack(packed, scores)
+        other_tasks = class_tasks != tasks[:, None]
+        if self.settings.predict_over == "task":
+            return other_tasks, other_tasks
+        return unseen.bool(), other_tasks
+
+
+def _unpack(packed: Tensor, scores: Tensor) -> tuple[Tensor, ...]:
+    """Split the vector of `Evaluator._pack` into its six pieces."""
+    rows, classes = scores.shape
+    return packed.split([rows, rows, rows, classes, classes, 1])

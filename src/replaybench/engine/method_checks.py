@@ -8,10 +8,11 @@ from replaybench.plugins import registry
 
 
 def check_task(method: Method, curves: Curves, steps: int) -> None:
-    """After a task of this many steps: refuse a method that cannot learn, or ignores a setting."""
-    s, segment, loss = method.settings, method.segment, curves.settle()["loss"]
+    """Raise an error if, in a task of `steps` steps, a method cannot learn or ignores a setting."""
+    s, segment = method.settings, method.segment
+    loss = curves.settle()["loss"]
     for name, parameters in own_modules.never_moved(method).items():
-        if not any(parameter._version > 1 for parameter in parameters):
+        if not any(parameter._version > 1 for parameter in parameters):  # moved by hand
             raise ReplaybenchError(
                 f"{s.method}'s '{name}' gets gradients, but nothing moves it. Name it in the "
                 "call of `optimize`, or freeze it with `requires_grad_(False)`."
@@ -29,9 +30,9 @@ def check_task(method: Method, curves: Curves, steps: int) -> None:
 
 def _refuse_unused_augmentation(method: Method) -> None:
     s = method.settings
-    part = registry.method_of(s)
-    its_own_way = part.about.augments or (part.host and part.about.schedule == "per_task")
-    if s.augment and part.is_users and not its_own_way and not method._stepper.has_augmented:
+    plugin = registry.method_of(s)
+    augments_itself = plugin.about.augments or (plugin.host and plugin.about.schedule == "per_task")
+    if s.augment and plugin.is_users and not augments_itself and not method._stepper.has_augmented:
         raise ReplaybenchError(
             f"'augment' is true, but {s.method} never uses an augmented image. Get its images from "
             "`self.examples(batch)` or `self.update`, or set 'augment: false'."

@@ -34,9 +34,8 @@ class PeakMemory:
         self._on_gpu = device.type == "cuda"
         self._is_measuring = self.is_training_process and not sharing
         if self._is_measuring and not self._on_gpu:
-            self._is_measuring = platform.libc_ver()[0] == "glibc" and os.access(
-                CLEAR_REFS, os.W_OK
-            )
+            has_glibc = platform.libc_ver()[0] == "glibc"
+            self._is_measuring = has_glibc and os.access(CLEAR_REFS, os.W_OK)
         self.most_bytes: int | None = None
         """Checkpoints hold it. It is None if any part of the run was not measured."""
         if self._is_measuring:

@@ -1,43 +1,54 @@
-"""What a run made of each held-out image at its end, and the metrics that follow from that."""
+"""A run's final prediction for each held-out image, as the arrays of its predictions file."""
 
-import statistics
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from replaybench.core.batches import Batch
 from replaybench.streams.stream import Stream
+from replaybench.util.files import replacing
 
-CALIBRATION_BINS = 15
+FORMAT = 1
 
 
-def predictions(stream: Stream, rows: np.ndarray, scores: Tensor) -> dict[str, np.ndarray]:
-    """By the dataset's labels. `scores` are by rank, and minus infinity for a barred class."""
+def from_scores(stream: Stream, rows: np.ndarray, scores: Tensor) -> dict[str, np.ndarray]:
+    """Return the predictions, sorted by image and in the dataset's own labels.
+
+    Args:
+        stream: The run's stream.
+        rows: Positions `[n]` among the stream's held-out images.
+        scores: `[n, classes]`, in the run's class order. A class that may not be predicted has
+            minus infinity.
+    """
+    by_image = np.argsort(stream.scored_ids[rows])
+    order = stream.class_order
+    by_label = np.argsort(order)
     logs = scores.float().cpu().nan_to_num(-torch.inf, neginf=-torch.inf).log_softmax(1)
-    order, by_label = stream.class_order, np.argsort(stream.class_order)
-    rising = np.argsort(stream.scored_ids[rows])
-    rows, logs = rows[rising], logs[rising]
+    rows, logs = rows[by_image], logs[by_image]
     return {
         "image": stream.scored_ids[rows],
         "task": stream.scored_tasks[rows],
         "label": order[stream.scored_labels[rows]],
-        "predicted": order[scores.argmax(1).cpu().numpy()[rising]],
+        "predicted": order[scores.argmax(1).cpu().numpy()[by_image]],
         "confidence": logs.amax(1).exp().nan_to_num().numpy(),
         "classes": order[by_label],
         "log_probabilities": logs[:, by_label].half().numpy(),
     }
 
 
-def by_class(found: dict[str, np.ndarray]) -> dict[str, Any]:
-    right, confidence = found["label"] == found["predicted"], found["confidence"].astype(float)
-    counts = np.bincount(found["label"])
-    shares = 100 * np.bincount(found["label"], right)[counts > 0] / counts[counts > 0]
-    bins = np.ceil(confidence * CALIBRATION_BINS).astype(int).clip(1)
-    return {
-        "final_acc_per_class": statistics.fmean(shares),
-        "worst_class_acc": float(shares.min()),
-        "calibration_error": float(
-            100 * abs(np.bincount(bins, right - confidence)).sum() / len(right)
-        ),
+def save(
+    file: Path, found: dict[str, np.ndarray], held: Batch, stream: Stream, true_labels: np.ndarray
+) -> None:
+    """Write what `from_scores` has found, and the samples that the method holds, as an .npz."""
+    arrays: dict[str, Any] = {
+        "buffer_image": held.ids,
+        "buffer_label": stream.class_order[held.labels],
+        "buffer_true_label": true_labels[held.ids],
+        "format": FORMAT,
+        **found,
     }
+    with replacing(file) as partial, partial.open("wb") as opened:
+        np.savez(opened, **arrays)

@@ -18,23 +18,37 @@ from replaybench.settings import Settings, sizes
 
 
 class AlreadyTrained(Method):
-    """Stands in for a method all of whose training is read from its host's checkpoints."""
+    """Stands in for the method in a run that reads all its models from its parent's files."""
 
     def begin_segment(self) -> None:
+        """Mark the task's classes as seen."""
         self.seen |= self.segment.classes
 
 
 class StartingWeights:
+    """Makes a run's initial model.
+
+    Args:
+        settings: The run's settings.
+        parent: The folder of the run that this one starts from, if it has one.
+        segments: The number of segments in the stream.
+    """
+
     def __init__(self, settings: Settings, parent: Path | None, segments: int):
-        """`parent` is the folder of the run that this one starts from, if it has one."""
-        self.settings, self.parent = settings, parent
+        self.settings = settings
+        self.parent = parent
         self.from_host = has_host(settings)
+        """Whether the parent did all the training, and this run only adapts at test time."""
         self.pretrained: Pretrained | None = None
         self.trained_on: ImageHashes = {}
+        """The images that the starting weights were trained on, where that is known."""
         self.inherited = inherited_segments(settings, segments)
+        """How many of the first segments the parent has trained."""
 
     def model(self, classes: int, features: Features | None) -> Classifier:
-        s, file = self.settings, self.parent / WEIGHTS if self.parent else None
+        """Return the initial model: new, pretrained, or with a file's or the parent's weights."""
+        s = self.settings
+        file = self.parent / WEIGHTS if self.parent else None
         if file is None and s.backbone_weights and not sizes.is_downloaded(s.backbone):
             file = Path(s.backbone_weights)
         if file is None:
@@ -57,12 +71,14 @@ class StartingWeights:
         return model
 
     def begin_segment(self, model: Classifier, segment: int) -> None:
+        """If the parent did all the training, load its weights from the end of this segment."""
         if self.from_host and self.parent:
             weights, about = read_weights(self.parent / task_file(segment))
             if "segment" not in about or not registry.method_of(self.settings).uses_public_api:
                 model.load_state_dict(model_part(weights))
                 return
-            device, meter = model.head.weight.device, model.meter  # its layers may be others now
+            # A user's method may have changed the layers, so the whole model is replaced.
+            device, meter = model.head.weight.device, model.meter
             changed = rebuilt(weights, about, PluginModules.active).export()
             vars(model).update(vars(changed.to(device)))
             model.backbone.meter = meter
