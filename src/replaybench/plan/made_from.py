@@ -25,6 +25,20 @@ from replaybench.util.files import digest, has_content, read_json
 RECORD_FORMAT = 1
 ATTEMPT = "attempt"
 SETTLED_SECONDS = 0.05  # a folder that changed this recently may change again with one date
+EARLIEST_BUILT_INS = """
+    arc bcsr blurry buffer_overlap cares chunked class_balanced coda_prompt cotta der_pp
+    der_pp_ace diet_er diet_er_ace diet_er_uniform diet_ewc diet_finetune diet_gdumb
+    diet_two_stage dietcl disjoint domains drift dual_prompt dual_view efc entropy_head er
+    er_ace er_aml ewc feature_distillation features fecam fetril finetune first_per_class
+    first_task gcr gdumb gradient_matching gradient_norm gsa gss herding icarl iid iid_pp kmeans
+    kmeans_pixels l2p large_reservoir linear_host linear_probe lwf mae mir mixed mose new_head
+    ocs pcr perturbation randumb ranpac rar replay_host reservoir scr simple_cil slda ss_il
+    task_replay tent timed uniform
+""".split()
+"""The built-in plugins at the time when records had no `made_from`. This list never grows.
+
+In such a record, any other name was a user plugin's, even if a built-in one has it now.
+"""
 
 
 @dataclass(frozen=True)
@@ -120,7 +134,7 @@ class Origin:
         if self.complete:
             names = {e.removeprefix("part ").partition("/")[0] for e in self.entries("part")}
             return names == {plugin.name for plugin in run.user_plugins}
-        if all(registry.built_in_version(plugin) is plugin for plugin in run.user_plugins):
+        if not any(plugin.name in EARLIEST_BUILT_INS for plugin in run.user_plugins):
             return True
         return self.made_from["parts"] == run.made_from["parts"] != run.built_in_plugins_hash
 
