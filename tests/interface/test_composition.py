@@ -1,4 +1,6 @@
-"""The user's parts, combined with each other and with ours."""
+"""The user's plugins, combined with each other and with ours."""
+
+from types import ModuleType
 
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ from own_project import FAST, method
 import replaybench
 from examples import write_examples
 from replaybench.errors import ReplaybenchError
+from replaybench.extend import Method
+from replaybench.plugins.wrappers import wrap
 from replaybench.tracking.mlflow_sync import _metrics
 
 SMALL = FAST | {"backbone": "two_layers", "train_per_class": 40, "predict_over": "seen"}
@@ -52,7 +56,7 @@ class Mine(Probe):
 
 @pytest.fixture
 def add(project):
-    """Add a part, called mine, to the manual's examples."""
+    """Add a plugin, called mine, to the manual's examples."""
     write_examples(project)
     listed = (project / "params.yaml").read_text()
 
@@ -100,6 +104,13 @@ def test_a_wrapper_and_its_host_each_get_their_own_option_of_one_name(add):
     alone = run(method="self_taught")
     wrapped = run(method="mine", **{"mine.host": "self_taught"})
     assert wrapped["weights_sha256"] == alone["weights_sha256"]
+
+
+def test_a_wrapper_gets_the_new_class_of_a_host_that_was_imported_again():
+    wrapper, module = type("Wrapper", (Method,), {}), ModuleType("wrapper")
+    for version in 1, 2:
+        host = type("Host", (Method,), {"version": version})
+        assert wrap(wrapper, host, module).version == version
 
 
 def test_a_wrappers_predict_is_not_replaced_by_its_hosts_export(add):

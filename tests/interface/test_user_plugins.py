@@ -96,7 +96,7 @@ def test_the_tutorials_method_keeps_the_contract(mine):
         ({"methods": ["mine.py"]}, "def f(:", "must be valid Python"),
     ],
 )
-def test_a_bad_part_is_refused_by_name(project, own, source, message):
+def test_a_bad_plugin_is_refused_by_name(project, own, source, message):
     (project / "mine.py").write_text(source)
     (project / "params.yaml").write_text(json.dumps({"own": own}))
     with pytest.raises(ReplaybenchError, match=message):
