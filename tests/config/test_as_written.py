@@ -106,6 +106,7 @@ def test_an_adapter_is_not_paired_with_a_row_that_lacks_its_hosts_weights(tmp_pa
         ("supported", True) if is_hosts else ("not paired", False)
     )
     assert ("trained apart from" in report.table()) != is_hosts
+    assert ("mathbf" in report.table()) == is_hosts
 
 
 def test_two_methods_never_share_a_label_and_unequal_streams_are_named(tmp_path):

@@ -7,8 +7,10 @@ from made_up import Report, compile_in_both_geometries, needs_tex
 from pytest import approx
 
 from replaybench.report import stages
+from replaybench.report.contents import contents
 from replaybench.report.figures import canvas
 from replaybench.report.figures.curves import smoothed
+from replaybench.report.site.pages import pages
 
 PLAIN = {"claims": [], "published": []}
 
@@ -103,6 +105,58 @@ def test_a_figure_has_a_columns_width_no_title_and_the_studys_own_keys(tmp_path,
     assert changed.get_size_inches().tolist() == [5.5, 1.5]
 
 
+def test_a_sweep_shows_the_comparable_published_values_and_has_a_caption(tmp_path, monkeypatch):
+    figures = [{"kind": "sweep", "caption": "After Figure 1 & 2."}]
+    grid = {"method": ["er"], "buffer": [50, 200, 1000]}
+    cells = [{"where": {"buffer": 1000}, "settings": {"epochs": 2}}]
+    report = Report(tmp_path, grid=grid, cells=cells, figures=figures, claims=[]).file()
+    (axes,) = drawn(report, monkeypatch)[0].axes
+    (published,) = (line for line in axes.lines if line.get_label() == "published")
+    assert published.get_xydata().tolist() == [[0, 19.7], [1, 26.7]]
+    monkeypatch.setattr(stages.manifest, "written_files", lambda *_: ["figures/one-sweep.png"])
+    page = pages(report.records(), contents(report.records()), report.folder)["index.html"]
+    assert "<figcaption>After Figure 1 &amp; 2.</figcaption>" in page
+
+
+def test_a_comparison_of_one_cell_leaves_room_for_its_panel(tmp_path, monkeypatch):
+    report = Report(tmp_path, grid={"method": ["er"]}, figures=[], claims=[]).file()
+    figure = drawn(report, monkeypatch)[0]
+    assert figure.axes[0].bbox.height / figure.dpi > 0.3
+
+
+def test_kept_classes_are_ranked_by_each_seeds_own_stream(tmp_path, monkeypatch):
+    def counts(settings):
+        order = -1 if settings.seed else 1
+        return {"stream_per_class": [90, 10][::order], "kept_per_class": [8, 2][::order]}
+
+    report = Report(tmp_path, seeds=2, figures=[{"kind": "kept_classes"}], **PLAIN)
+    (figure,) = drawn(report.file(more=counts), monkeypatch)
+    assert [bar.get_height() for bar in figure.axes[0].patches] == [8, 2]
+
+
+def test_the_frontier_follows_the_metric_and_leaves_out_a_collapsed_cell(tmp_path, monkeypatch):
+    cost_and_forgetting = {"finetune": (1, 0), "er": (2, 50), "er_ace": (3, 20), "mir": (4, 60)}
+
+    def values(settings):
+        cost, forgetting = cost_and_forgetting[settings.method]
+        return {"tflops_measured": cost, "forgetting": forgetting}
+
+    figures = [{"kind": "frontier", "metrics": ["forgetting"]}]
+    report = Report(tmp_path, grid={"method": [*cost_and_forgetting]}, figures=figures, **PLAIN)
+    report.file(lambda s: 10.0 if s.method == "finetune" else 40.0, more=values)
+    (axes,) = drawn(report, monkeypatch)[0].axes
+    (line,) = (line for line in axes.lines if line.get_label() == "frontier")
+    assert line.get_xydata().tolist() == [[2, 50], [3, 20]]
+
+
+def test_a_figure_does_not_mix_nominal_and_measured_compute(tmp_path, monkeypatch):
+    figures = [{"kind": "bars", "metrics": ["tflops"]}]
+    grid = {"method": ["er"], "repeats": [1, 2]}
+    report = Report(tmp_path, grid=grid, figures=figures, **PLAIN)
+    (figure,) = drawn(report.file(tflops=1.0, tflops_measured=7.0), monkeypatch)
+    assert [axes.patches[0].get_width() for axes in figure.axes] == [7, 7]
+
+
 def test_a_colour_stays_when_methods_are_added_and_alike_ones_differ_in_line(tmp_path):
     variants = {f"v{n}": {"method": "er", "lr": 0.1 * n} for n in range(1, 9)}
     looks = []
@@ -126,6 +180,8 @@ def test_the_embedding_keeps_the_neighbours_of_the_features(lab, tmp_path, monke
     features = probe.view.features(probe.view.held_out, probe.view.stream.scored_ids).numpy()
     assert trustworthiness(features, np.array(found["embedding"]["points"]), n_neighbors=3) > 0.8
     study = {"settings": {"probes": ["embedding"]}, "figures": [{"kind": "embedding"}]}
-    (figure,) = drawn(Report(tmp_path, **study, **PLAIN).file(probes=found), monkeypatch)
+    report = Report(tmp_path, **study, **PLAIN).file(probes=found, class_names=[*"abcdefghij"])
+    (figure,) = drawn(report, monkeypatch)
+    assert figure.legends[0].texts[0].get_text().strip() == "a"
     shown = np.concatenate([line.get_xydata() for line in figure.axes[0].lines])
     assert np.sort(shown, 0) == approx(np.sort(found["embedding"]["points"], 0))

@@ -19,7 +19,9 @@ studies:
     overrides: {iid: {anytime: none}, er: {seeds: 5}, er_cosine: {seeds: 4}, er_ace: {seeds: 5}}
     seeds: 3
     tables: [{columns: [], metrics: [anytime_acc, final_acc, forgetting, tflops, memory_mb]}]
-    figures: [{kind: anytime}]
+    figures:
+      - {kind: anytime,
+         caption: "After ER-ACE's Appendix L: anytime accuracy with a buffer of 200, without augmentation."}
     claims:
       - {method: er_ace, beats: er}
       - {method: er_ace, beats: er, metric: anytime_acc}
@@ -82,7 +84,8 @@ studies:
       - {method: mir, buffer: 50}
     overrides: {iid_pp: {anytime: none}}
     seeds: 3
-    figures: []
+    figures:
+      - {kind: anytime, caption: "After ER-ACE's Appendix L: anytime accuracy with each buffer."}
     claims: [{method: er_ace, beats: er}]
     published: [{source: online-replay, table: ER-ACE Table 1}]
 
@@ -112,7 +115,8 @@ studies:
       methods: {iid: &both {augment: [false, true]}, er: *both, er_ace: *both}
       seeds: 1
     seeds: 3
-    figures: []
+    figures:
+      - {kind: anytime, caption: "After ER-ACE's Appendix L: anytime accuracy on CIFAR-100."}
     claims: [{method: er_ace, beats: er}, {method: er_ace, beats: er, metric: anytime_acc}]
     published: [{source: online-replay, table: ER-ACE Table 2}]
 
@@ -158,7 +162,6 @@ studies:
     settings: {anytime: none}
     seeds: 3
     tables: [{columns: [later_fraction], metrics: [final_acc]}]
-    figures: []
 
   cpu_limited_plain:  # the paper does not say whether it augments
     extends: cpu_limited
@@ -168,6 +171,7 @@ studies:
       Leaving out augmentation may explain ER's gap, but not ER-ACE's.
     settings: {augment: false}
     grid: {method: [er, er_ace], later_fraction: [0.1]}
+    figures: []
     claims: []
     published: []
 
@@ -181,6 +185,15 @@ studies:
     settings: {augment: true, train_per_class: 500}
     grid: {later_fraction: [1]}
     tables: [{columns: [], metrics: [final_acc]}]
+
+  cpu_task_switch:  # runs of cpu_cifar10 and cpu_table1
+    extends: online_task_switch
+    group: ER-ACE
+    settings: {anytime: sampled}
+    seeds: 3
+    figures:
+      - {kind: anytime, smooth: 1,
+         caption: "After ER-ACE's Figure 1, without its curves for task 1: accuracy at task switches."}
 
   cpu_drift:
     extends: online_drift

@@ -70,7 +70,9 @@ studies:
     exclude: [{method: der_pp, augment: false}]
     seeds: 10
     tables: [{columns: [dataset], metrics: [anytime_acc, final_acc]}]
-    figures: [{kind: anytime}]
+    figures:
+      - {kind: anytime,
+         caption: "After ER-ACE's Appendix L: anytime accuracy on each dataset."}
 
   online_controls:  # not in the paper: ER against ER-ACE changes the head and the loss together
     title: Head and mask controls on Split CIFAR-10
@@ -98,7 +100,9 @@ studies:
     tables:
       - {columns: [blurry.level], metrics: [final_acc, tflops, memory_mb]}
       - {name: levels, columns: [blurry.level], metrics: [labels_per_batch], where: {method: er}}
-    figures: [{kind: sweep, x: blurry.level}]
+    figures:
+      - {kind: sweep, x: blurry.level,
+         caption: "After ER-ACE's Appendix J: final accuracy at each level of blur."}
     claims: *beat_er
     published: [{source: online-replay, table: ER-ACE Appendix J}]
 
@@ -108,7 +112,9 @@ studies:
     grid: {method: [er, er_ace], buffer: [200, 1000]}
     seeds: 10
     tables: []
-    figures: [{kind: task_switch}]
+    figures:
+      - {kind: task_switch,
+         caption: "After ER-ACE's Figure 1: accuracy at task switches, with a small and a large buffer."}
 
   online_current_task:  # Figure 4
     title: Accuracy on the task being learned
@@ -116,7 +122,9 @@ studies:
     grid: {method: [er, er_ace, ss_il]}
     seeds: 10
     tables: []
-    figures: [{kind: current_task}]
+    figures:
+      - {kind: current_task,
+         caption: "After ER-ACE's Figure 4: accuracy on the task being learned."}
 
   online_drift:  # Figure 2, Table 5 and Appendix H
     title: Drift of earlier tasks' features
@@ -124,7 +132,9 @@ studies:
     grid: {method: [er, er_ace, er_aml, er_aml_all, er_aml_triplet, er_aml_triplet_all]}
     seeds: 5
     tables: [{columns: [], metrics: [drift_task2, final_acc]}]
-    figures: [{kind: drift, where: {method: [er, er_ace, er_aml, er_aml_all]}}]
+    figures:
+      - {kind: drift, where: {method: [er, er_ace, er_aml, er_aml_all]},
+         caption: "After ER-ACE's Figure 2: how far one update moves the features of earlier tasks."}
     claims:
       - {method: er_aml_triplet, beats: er, metric: drift_task2}
       - {method: er_aml_triplet, beats: er_aml_triplet_all, metric: drift_task2}
@@ -137,7 +147,9 @@ studies:
     grid: {method: [er, er_ace, er_aml, er_aml_all]}
     seeds: 5
     tables: []
-    figures: [{kind: gradient_norm}]
+    figures:
+      - {kind: gradient_norm,
+         caption: "After ER-ACE's Figure 7: the gradients that reach the first task."}
 
   online_negatives:  # Table 7
     title: Choice of negatives
@@ -171,7 +183,9 @@ studies:
        head: cosine, lr: 0.1, warm_first_task: true}
     grid: {method: [er, er_ace, er_aml]}
     tables: []
-    figures: [{kind: features}]
+    figures:
+      - {kind: features,
+         caption: "After ER-ACE's Figures 8 to 11: features and prototypes during the second task."}
 
   online_buffer_overlap:  # Figure 5
     title: How well buffer items still stand for their classes
@@ -180,7 +194,9 @@ studies:
     grid: {method: [er, er_ace]}
     seeds: 5
     tables: []
-    figures: [{kind: buffer_overlap}]
+    figures:
+      - {kind: buffer_overlap,
+         caption: "After ER-ACE's Figure 5: how close exemplars stay to held-out images of their class."}
 
   online_balanced:  # Table 4
     title: Replay that balances the classes
@@ -203,7 +219,9 @@ studies:
     cells: [{where: {buffer: 200}, settings: {der_pp.alpha: 0.1, der_pp_ace.alpha: 0.1}}]
     seeds: 10
     tables: *with_forgetting
-    figures: [{kind: bars, metrics: [final_acc, forgetting]}]
+    figures:
+      - {kind: bars, metrics: [final_acc, forgetting],
+         caption: "After ER-ACE's Figure 6. The published values were read from a plot, and are uncertain."}
     claims:
       - {method: der_pp_ace, beats: der_pp}
       - {method: der_pp_ace, beats: der_pp, metric: forgetting}
@@ -216,7 +234,9 @@ studies:
     overrides: {er: &twenty {replay_batch_size: 20}, er_ace: *twenty, er_aml: *twenty}
     seeds: 5
     tables: [{columns: [later_fraction], metrics: [final_acc, tflops, memory_mb]}]
-    figures: [{kind: sweep, x: later_fraction}]
+    figures:
+      - {kind: sweep, x: later_fraction,
+         caption: "After ER-ACE's Appendix K: final accuracy with little data after the first task."}
     claims: *beat_er
     published: [{source: online-replay, table: ER-ACE Appendix K}]
 
@@ -226,4 +246,6 @@ studies:
     grid: {method: [der_pp, er, icarl, mir, ss_il, er_ace, er_aml]}
     seeds: 10
     tables: []
-    figures: [{kind: compute}]
+    figures:
+      - {kind: compute,
+         caption: "After ER-ACE's Figure 3: accuracy on all classes against compute."}

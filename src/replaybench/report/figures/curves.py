@@ -137,4 +137,5 @@ def compute(study: StudyResults, results: list[Result], spec: displays.Figure) -
             canvas.band(axes, share * np.mean([record[cost] for record in records]), rows, result)
         label = _with_window("Cumulative TFLOPs", window)
         axes.set(xlabel=label, ylabel="Accuracy on all classes (%)", xlim=(0, None), ylim=(0, None))
+        axes.locator_params("x", nbins=4)  # small costs have long labels
     return figure

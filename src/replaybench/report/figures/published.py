@@ -54,7 +54,7 @@ def against_published(rows: Sequence[Row]) -> Figure | None:
     labels = {name: canvas.wrapped(name, 60) for name in map(_name, rows)}
     names = list(labels)
     lines_per_label = 1 + max(label.count("\n") for label in labels.values())
-    height = 0.5 + len(names) * (0.05 + 0.12 * lines_per_label)
+    height = 0.5 + max(2, len(names)) * (0.05 + 0.12 * lines_per_label)
     wide = displays.Figure(kind="verdicts", width="text") if max(map(len, names)) > 24 else None
     figure, panels = canvas.panels(len(shown), wide, 4, height, sharey=True)
     for axes, metric in zip(panels, shown, strict=True):
