@@ -13,8 +13,8 @@ stages:
       - params.yaml:
     deps:
       # Links to the installed replaybench. In another Python environment, run `dvc repro --force`.
-      - .work/installed/code/replaybench
-      - .work/installed/shipped/workflow
+      - .work/installed/replaybench
+      - .work/installed/workflow
       - local.yaml
       - workflow
       # List your plugins, datasets and other inputs. If one is missing, `dvc repro` prints its line.

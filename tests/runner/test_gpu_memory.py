@@ -1,4 +1,4 @@
-"""Several workers fill a pretend card, whose runs take other amounts than were estimated."""
+"""Several workers fill a pretend GPU, whose runs take other amounts than were estimated."""
 
 import contextlib
 import itertools
@@ -64,18 +64,18 @@ def test_only_a_run_that_does_not_fit_alone_is_lost(tmp_path, monkeypatch):
         return real(session)
 
     monkeypatch.setattr(RunSession, "advance", advance)
-    monkeypatch.setattr(GpuMemory, "memory", lambda card: (24 * GB - sum(in_use()), 24 * GB))
+    monkeypatch.setattr(GpuMemory, "memory", lambda gpu: (24 * GB - sum(in_use()), 24 * GB))
     monkeypatch.setattr(estimate, "device_bytes", lambda run: GB * TAKES[run.settings.buffer][0])
     monkeypatch.setattr("replaybench.runner.worker.RETRY_SECONDS", 0)
     monkeypatch.setattr("replaybench.runner.worker.gc.collect", lambda: None)
     for worker in workers:
-        worker.queue.failures = FailureLog(tmp_path / "call")
+        worker.queue.failures = FailureLog(tmp_path / "build")
         worker.width, worker.gpu_memory = 4, GpuMemory(lab.project, worker.queue.failures)
     for _ in range(2000):
         for worker in workers:
             worker.turn()
     assert not any(worker.active or worker.queue.left for worker in workers)
-    failed = FailureLog(tmp_path / "call").read(FAILED)
+    failed = FailureLog(tmp_path / "build").read(FAILED)
     assert set(failed) == {run.name for run in runs if run.settings.buffer == 5}
     assert all("24 GB, even alone. Lower 'batch_size'" in cause for cause in failed.values())
     assert company[1] > 2 and company[4] == 1
@@ -112,13 +112,13 @@ def test_on_a_cpu_a_run_that_is_out_of_memory_has_one_more_try_after_the_others(
 def test_gpus_that_slurm_all_numbers_0_have_a_memory_budget_each(tmp_path, monkeypatch):
     lab, admitted = Lab(tmp_path), []
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
-    monkeypatch.setattr(GpuMemory, "memory", lambda card: (24 * GB, 24 * GB))
+    monkeypatch.setattr(GpuMemory, "memory", lambda gpu: (24 * GB, 24 * GB))
     monkeypatch.setattr(estimate, "device_bytes", lambda run: 12 * GB)
     with contextlib.ExitStack() as locks:
         for seed, uuid in enumerate("abca"):
             pretend_gpu(monkeypatch, uuid)
             locks.enter_context(lab.project.lock((run := lab.run(seed=seed)).name))
-            admitted.append(GpuMemory(lab.project, FailureLog()).admits(run))
+            admitted.append(GpuMemory(lab.project, FailureLog()).reserve(run))
     assert admitted == [True, True, True, False]
 
 
@@ -127,7 +127,7 @@ def test_a_run_waits_while_other_programs_fill_the_gpu(lab, monkeypatch):
         raise OUT_OF_MEMORY[2]
 
     monkeypatch.setattr(torch.cuda, "mem_get_info", full)
-    assert not GpuMemory(lab.project, FailureLog()).admits(lab.run())
+    assert not GpuMemory(lab.project, FailureLog()).reserve(lab.run())
 
 
 def test_vit_b_at_a_batch_of_128_is_not_put_beside_others_on_24_gb(lab):
@@ -137,6 +137,6 @@ def test_vit_b_at_a_batch_of_128_is_not_put_beside_others_on_24_gb(lab):
 
 
 @pytest.mark.parametrize(("room", "fits"), [(11, True), (9, False)])
-def test_a_store_is_on_the_card_only_if_both_of_its_splits_fit(room, fits):
+def test_a_store_is_on_the_gpu_only_if_both_of_its_splits_fit(room, fits):
     splits = {"train": SimpleNamespace(nbytes=8), "test": SimpleNamespace(nbytes=2)}
     assert inputs._fits(SimpleNamespace(folder="a", images=splits), room) == fits

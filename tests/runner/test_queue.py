@@ -21,7 +21,7 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import load_config
 from replaybench.runner import doctor
-from replaybench.runner.benchmark import Trial
+from replaybench.runner.benchmark import BenchmarkProcess
 from replaybench.runner.failures import FAILED, UNAVAILABLE, FailureLog
 from replaybench.runner.priority import cheapest_verdict_first
 from replaybench.runner.queue import Queue
@@ -68,7 +68,7 @@ def order(root, *keys):
 def queue_of(root):
     records = planned(root)
     runs = cheapest_verdict_first(records, Speed(Machine(), "cpu"))
-    return Queue(records, runs, FailureLog(root / ".work" / "call"))
+    return Queue(records, runs, FailureLog(root / ".work" / "build"))
 
 
 def test_three_seeds_of_every_cell_come_before_any_fourth_and_cheap_cells_first(project, own_cache):
@@ -129,8 +129,8 @@ def test_data_or_weights_that_cannot_be_had_are_listed_and_stop_nothing_else(pro
     )
     lines = not_run(plan := queue.records.plan) + not_run(plan, queue.failures.read(UNAVAILABLE))
     assert all(line.startswith("Cells of tiny cannot run") for line in lines)
-    cures = "sources: {cloc: PATH}", "in 'encoder_weights'", "Put pets.zip"
-    assert [cure in line for cure, line in zip(cures, lines, strict=True)] == [True] * 3
+    fixes = "sources: {cloc: PATH}", "in 'encoder_weights'", "Put pets.zip"
+    assert [fix in line for fix, line in zip(fixes, lines, strict=True)] == [True] * 3
 
 
 def test_a_diverged_trial_loses_its_search_and_is_not_trained_again(project):
@@ -143,18 +143,23 @@ def test_a_diverged_trial_loses_its_search_and_is_not_trained_again(project):
 
 
 @pytest.mark.parametrize(("gpu", "deaths"), [(None, 1), ("0", 2)])
-def test_a_death_fails_the_run_in_hand_but_on_a_gpu_only_after_an_eager_try(tmp_path, gpu, deaths):
+def test_a_death_fails_the_run_in_progress_but_on_a_gpu_only_after_an_eager_try(
+    tmp_path, gpu, deaths
+):
     worker, failures = WorkerProcess(gpu), FailureLog(tmp_path)
-    worker.in_hand, worker.process = tmp_path / "hand", SimpleNamespace(returncode=-signal.SIGABRT)
-    worker.in_hand.write_text("digits-er-b1   ")
+    worker.status_file, worker.process = (
+        tmp_path / "status",
+        SimpleNamespace(returncode=-signal.SIGABRT),
+    )
+    worker.status_file.write_text("digits-er-b1   ")
     for _ in range(deaths):
-        assert failures.read(FAILED) == {} and worker.goes_on(failures)
+        assert failures.read(FAILED) == {} and worker.needs_restart(failures)
     assert failures.read(FAILED) == {"digits-er-b1": "its process died (Aborted)"}
-    assert not worker.cautious
-    worker.in_hand.write_text(" ")
-    assert worker.goes_on(failures) and worker.goes_on(failures)
+    assert not worker.safe_mode
+    worker.status_file.write_text(" ")
+    assert worker.needs_restart(failures) and worker.needs_restart(failures)
     with pytest.raises(ReplaybenchError, match="keeps dying"):
-        worker.goes_on(failures)
+        worker.needs_restart(failures)
 
 
 def test_runs_that_share_a_gpu_are_not_joined_by_one_that_would_leave_them_unfinished(
@@ -166,7 +171,7 @@ def test_runs_that_share_a_gpu_are_not_joined_by_one_that_would_leave_them_unfin
     worker = Worker(queue, deadline=time.time() + 2500)
     worker.width = 4
     for _ in range(4):
-        worker._asked_in_vain = 0
+        worker._last_empty_poll = 0
         worker.turn()
     assert len(worker.active) == 2
 
@@ -229,7 +234,7 @@ def test_a_time_limit_ends_an_endless_run_reports_what_exists_and_the_next_goes_
 def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
     project, own_cache, monkeypatch
 ):
-    monkeypatch.setattr("replaybench.runner.doctor.TRIAL_SECONDS", 0.3)
+    monkeypatch.setattr("replaybench.runner.doctor.TIMING_SECONDS", 0.3)
     output = command("doctor")
     assert output.count("The CPU kernels follow eager steps") == 3
     assert re.search(r"will use the CPU\. Workers: \d+; threads each: 1; steps: compiled", output)
@@ -248,15 +253,18 @@ def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
 
 def test_a_run_that_the_system_kills_on_a_cpu_has_one_more_try(tmp_path):
     worker, failures = WorkerProcess(None), FailureLog()
-    worker.in_hand, worker.process = tmp_path / "run", SimpleNamespace(returncode=-signal.SIGKILL)
-    worker.in_hand.write_text("large")
-    assert worker.goes_on(failures) and not failures.read(FAILED)
-    assert worker.goes_on(failures) and "want of memory" in failures.read(FAILED)["large"]
+    worker.status_file, worker.process = (
+        tmp_path / "run",
+        SimpleNamespace(returncode=-signal.SIGKILL),
+    )
+    worker.status_file.write_text("large")
+    assert worker.needs_restart(failures) and not failures.read(FAILED)
+    assert worker.needs_restart(failures) and "want of memory" in failures.read(FAILED)["large"]
 
 
-class PretendTrial(Trial):
+class PretendBenchmark(BenchmarkProcess):
     """A GPU whose graphs are wrong, where a worker feeds 100 steps a second to each of up to
-    four runs, the card takes 900, and 64 runs do not fit."""
+    four runs, the GPU takes 900, and 64 runs do not fit."""
 
     at_work = 0
 
@@ -266,16 +274,16 @@ class PretendTrial(Trial):
     def __exit__(self, *_):
         pass
 
-    def request(self, task, **arguments):
+    def submit(self, task, **arguments):
         self.task, self.runs = task, arguments.get("runs", self.runs)
-        PretendTrial.at_work = PretendTrial.at_work + 1 if task == "rate" else 0
+        PretendBenchmark.at_work = PretendBenchmark.at_work + 1 if task == "rate" else 0
 
-    def answer(self):
+    def result(self):
         if self.task == "rate" and self.at_work * self.runs == 64:
             raise ReplaybenchError("OutOfMemoryError")
         return {
             "describe": {"name": "Card", "bf16": True, "torch": "2", "execution": "captured"},
-            "compare": {"stray": 0.5, "execution": "captured"},
+            "compare": {"error": 0.5, "execution": "captured"},
             "rate": min(100 * min(self.runs, 4), 900 / max(1, self.at_work)),
         }.get(self.task)
 
@@ -285,7 +293,7 @@ def test_the_doctor_finds_the_best_layout_and_falls_back_from_what_fails(
 ):
     monkeypatch.setenv("REPLAYBENCH_DEVICE", "auto")
     for name, value in (
-        ("Trial", PretendTrial),
+        ("BenchmarkProcess", PretendBenchmark),
         ("usable_gpus", lambda _: ["0"]),
         ("core_count", lambda: 16),
     ):

@@ -115,8 +115,8 @@ def test_dvc_sees_an_upgrade_of_replaybench_and_a_new_file_of_studies(workflow, 
     (project.root / "workflow/studies/new.yaml").write_text("{}")
     (change,) = json.loads(project.call("dvc", "status", "--json", "plan"))["plan"]
     assert set(change["changed deps"]) == {
-        ".work/installed/code/replaybench",
-        ".work/installed/shipped/workflow",
+        ".work/installed/replaybench",
+        ".work/installed/workflow",
         "workflow",
     }
 
@@ -133,7 +133,7 @@ def test_a_temporary_experiment_has_the_local_settings_and_all_images_or_stops(
 ):
     root = photo_project(tmp_path / "project")
     add_lines(root, refusal("plan", root))
-    shutil.copytree(root, copy := tmp_path / "copy")
+    shutil.copytree(root, copy := tmp_path / "copy", symlinks=True)
     (copy / ".dvc").mkdir()
     monkeypatch.setenv("DVC_ROOT", str(root))
     (root / "local.yaml").write_text("threads: 3")

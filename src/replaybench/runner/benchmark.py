@@ -1,9 +1,8 @@
-"""Short trials of a device, each in a process of its own, which may crash without harm."""
+"""Try and time a device, in a separate process that may crash without harm."""
 
-import json
 import logging
+import multiprocessing
 import os
-import select
 import subprocess
 import sys
 from typing import Any, Self
@@ -13,11 +12,14 @@ from replaybench.errors import ReplaybenchError
 from replaybench.plan.speed import Speed
 
 log = logging.getLogger(__name__)
-PATIENCE_SECONDS = 180
+TIMEOUT_SECONDS = 180
 
 
-class Trial:
-    """A process of `trial_process.py`. It takes a request, and then gives its answer."""
+class BenchmarkProcess:
+    """A process on this GPU, or on the CPU, that runs the methods of `benchmark_tasks.Tasks`.
+
+    `multiprocessing.Process` would run the caller's script again, or inherit its CUDA state.
+    """
 
     def __init__(self, gpu: str | None, machine: Machine):
         variables = {
@@ -27,53 +29,55 @@ class Trial:
         }
         if gpu is not None:
             variables["CUDA_VISIBLE_DEVICES"] = gpu
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "replaybench.runner.benchmark_tasks"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=os.environ | variables,
-            bufsize=0,
-        )
+        self._connection, theirs = multiprocessing.Pipe()
+        command = [sys.executable, "-P", "-m", "replaybench.runner.benchmark_tasks"]
+        with theirs:
+            self._process = subprocess.Popen(
+                command, stdin=theirs.fileno(), env=os.environ | variables
+            )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._process.kill()
-        self._process.communicate()
+        self._process.wait()
+        self._connection.close()
 
-    def request(self, task: str, **arguments: Any) -> None:
-        assert self._process.stdin
+    def submit(self, task: str, **arguments: Any) -> None:
+        """Start the task of this name."""
         try:
-            self._process.stdin.write(json.dumps([task, arguments]).encode() + b"\n")
-        except BrokenPipeError:
-            raise ReplaybenchError("the trial's process died") from None
+            self._connection.send((task, arguments))
+        except ConnectionError:
+            raise ReplaybenchError("the benchmark's process died") from None
 
-    def answer(self) -> Any:
-        assert self._process.stdout
-        if not select.select([self._process.stdout], [], [], PATIENCE_SECONDS)[0]:
-            raise ReplaybenchError(f"the trial gave no answer in {PATIENCE_SECONDS} s")
-        if not (line := self._process.stdout.readline()):
-            raise ReplaybenchError("the trial's process died")
-        reply = json.loads(line)
-        if "error" in reply:
-            raise ReplaybenchError(reply["error"])
-        return reply["value"]
+    def result(self) -> Any:
+        """Wait for the task's result, and raise `ReplaybenchError` if it has failed."""
+        if not self._connection.poll(TIMEOUT_SECONDS):
+            raise ReplaybenchError(f"the benchmark gave no answer in {TIMEOUT_SECONDS} s")
+        try:
+            result = self._connection.recv()
+        except (EOFError, ConnectionError):
+            raise ReplaybenchError("the benchmark's process died") from None
+        if isinstance(result, ReplaybenchError):
+            raise result
+        return result
 
-    def ask(self, task: str, **arguments: Any) -> Any:
-        self.request(task, **arguments)
-        return self.answer()
+    def call(self, task: str, **arguments: Any) -> Any:
+        """Run a task, and return its result."""
+        self.submit(task, **arguments)
+        return self.result()
 
 
 def measured_speed(machine: Machine, gpu: str | None = None) -> Speed:
-    """This machine's speed. If nothing has been timed on it yet, a few seconds of training are."""
+    """Return this machine's speed, after timing a few seconds of training if it is unknown."""
     device = "cpu" if gpu is None else "cuda"
     if not Speed(machine, device).is_measured:
         log.info("Timing a few steps on this machine, once")
         try:
-            with Trial(gpu, machine) as trial:
-                trial.ask("prepare", runs=1 if gpu is None else 4)
-                trial.ask("remember", steps_per_second=trial.ask("rate", seconds=1))
+            with BenchmarkProcess(gpu, machine) as process:
+                process.call("prepare", runs=1 if gpu is None else 4)
+                process.call("save_rate", steps_per_second=process.call("rate", seconds=1))
         except ReplaybenchError as error:
             log.warning("That failed (%s), so times are estimated at a nominal rate.", error)
     return Speed(machine, device)

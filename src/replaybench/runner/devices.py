@@ -1,4 +1,4 @@
-"""Choose where and how a run executes."""
+"""Choose a run's device, precision and way of executing steps, and set them up."""
 
 import contextlib
 import ctypes
@@ -18,12 +18,16 @@ from replaybench.runner.gpus import UNUSABLE_FIX, visible_gpus
 from replaybench.settings import Settings
 
 log = logging.getLogger(__name__)
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
 class Mode:
-    """Recorded with a run, not hashed. Results are bit for bit the same within one mode."""
+    """How a run executes. Within one mode, results are the same bit for bit.
+
+    `execution` is "eager", "captured" as CUDA graphs, or "compiled" with the CPU kernels. A mode is
+    recorded with a run, but is no part of its id.
+    """
 
     device: str
     execution: str
@@ -31,11 +35,12 @@ class Mode:
     precision: str = "fp32"
 
     def apply(self, settings: Settings) -> Settings:
-        """The settings with `precision: auto` decided."""
+        """Return the settings with `precision: auto` decided."""
         return settings.model_copy(update={"precision": self.precision})
 
 
 def choose_device(machine: Machine) -> str:
+    """Return "cuda" or "cpu", by the machine's setting and what PyTorch can use."""
     if machine.device == "cpu":
         return "cpu"
     if torch.cuda.is_available():
@@ -55,7 +60,7 @@ def _warn_of_idle_gpus() -> None:
 
 
 def choose_mode(machine: Machine, settings: Settings, earlier: Mode | None = None) -> Mode:
-    """A resumed run keeps its `earlier` mode wherever this machine can give it."""
+    """Return the fastest mode for a run, or its `earlier` one if this machine can give that."""
     device = choose_device(machine)
     if earlier and earlier.device in (device, "cpu"):
         if earlier.execution != "compiled" or _kernels_load():
@@ -81,7 +86,7 @@ def _kernels_load() -> bool:
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc hands activations back to the system after each step, and faults them in."""
+    """Stop glibc from returning freed memory to the system, only to map it again next step."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(M_MMAP_THRESHOLD, 32 << 20)
@@ -93,7 +98,7 @@ _idle_streams: list["torch.cuda.Stream"] = []
 
 
 class DeviceContext:
-    """A run's share of the process: its threads and, on a GPU, a stream of its own."""
+    """A run's share of the process: its threads and, on a GPU, a CUDA stream of its own."""
 
     def __init__(self, mode: Mode):
         self.mode, self.stream = mode, None
@@ -102,6 +107,7 @@ class DeviceContext:
 
     @contextlib.contextmanager
     def entered(self) -> Iterator[None]:
+        """Within the block, torch uses the run's threads, precision and stream."""
         if torch.get_num_threads() != self.mode.threads:
             torch.set_num_threads(self.mode.threads)
         if self.stream is None:
@@ -111,6 +117,7 @@ class DeviceContext:
             yield
 
     def release(self) -> None:
+        """Wait for the run's work on the GPU, and let another run have its stream."""
         if self.stream is not None:
             self.stream.synchronize()
             _idle_streams.append(self.stream)

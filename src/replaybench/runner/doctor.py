@@ -1,4 +1,4 @@
-"""Try a machine's devices, and settle how training will use them."""
+"""`replaybench doctor`: test a machine's devices, and decide how training will use them."""
 
 import contextlib
 import logging
@@ -14,14 +14,14 @@ from replaybench.config.machine import (
 )
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
-from replaybench.runner.benchmark import Trial
+from replaybench.runner.benchmark import BenchmarkProcess
 from replaybench.runner.gpus import is_exclusive, usable_gpus, why_no_fast_path
 from replaybench.runner.supervisor import workers_for
 from replaybench.settings.validation import validate
 
 log = logging.getLogger(__name__)
-MOST_STRAY = 0.05  # of the distance moved
-TRIAL_SECONDS = 1.5
+MOST_ERROR = 0.05  # of fast steps against eager ones, as a share of the distance that weights move
+TIMING_SECONDS = 1.5
 RUNS_PER_WORKER = (1, 4, 8)
 WORKER_COUNTS = (1, 2, 4, 8)
 WORTHWHILE = 1.05  # more runs or workers must be this much faster, since they take more memory
@@ -34,7 +34,7 @@ FAST_STEPS = {"captured": "Captured steps", "compiled": "The CPU kernels"}
 
 
 def examine(project: Project) -> Iterator[str]:
-    """Lines for the user, as they are known. What is found holds from then on, on this hardware."""
+    """Test the machine, yield lines for the user, and save the findings for this hardware."""
     file = project.root / "local.yaml"
     given = given_values(file)
     machine = validate(Machine, given)  # without an earlier doctor's findings
@@ -63,8 +63,11 @@ def examine(project: Project) -> Iterator[str]:
 
 
 def layout(machine: Machine, gpus: list[str], cores: int) -> str:
+    """Describe the devices, workers and kind of steps that training will use."""
     workers = len(workers_for(machine, gpus, cores))
-    steps = "eager" if machine.execution == "eager" else "captured" if gpus else "compiled"
+    steps = "captured" if gpus else "compiled"
+    if machine.execution == "eager":
+        steps = "eager"
     if not gpus and (reason := why_no_fast_path()):
         steps = f"eager, since {reason}"
     if not gpus:
@@ -76,11 +79,12 @@ def layout(machine: Machine, gpus: list[str], cores: int) -> str:
 
 
 def _check_fast_steps(machine: Machine, gpus: list[str], cores: int) -> Iterator[str]:
+    """Describe each device, and raise unless its fast steps agree with eager ones."""
     with contextlib.ExitStack() as stack:
         places: list[str | None] = [*gpus] or [None]
-        trials = [stack.enter_context(Trial(gpu, machine)) for gpu in places]
-        for gpu, trial in zip(places, trials, strict=True):
-            about = trial.ask("describe")
+        processes = [stack.enter_context(BenchmarkProcess(gpu, machine)) for gpu in places]
+        for gpu, process in zip(places, processes, strict=True):
+            about = process.call("describe")
             place = f"CPU, {cores} cores" if gpu is None else f"GPU {gpu}"
             units = "has bf16 units, which 'precision: auto' uses" if about["bf16"] else "no bf16"
             yield f"{place}: {about['name']}; {units}; torch {about['torch']}."
@@ -89,21 +93,21 @@ def _check_fast_steps(machine: Machine, gpus: list[str], cores: int) -> Iterator
         if about["execution"] == "eager":
             raise ReplaybenchError("the CPU kernels cannot be built here")
         for name, settings in COMPARED.items():
-            compared = trials[0].ask("compare", settings=settings)
+            compared = processes[0].call("compare", settings=settings)
             if compared["execution"] == "eager":
                 raise ReplaybenchError(f"with {name}, the steps fell back to eager ones")
-            if not compared["stray"] <= MOST_STRAY:
-                raise ReplaybenchError(f"with {name}, the steps strayed by {compared['stray']:.0%}")
+            if not compared["error"] <= MOST_ERROR:
+                raise ReplaybenchError(f"with {name}, the steps strayed by {compared['error']:.0%}")
             yield (
                 f"{FAST_STEPS[about['execution']]} follow eager steps with {name}, to within "
-                f"{compared['stray']:.1e} of the distance moved."
+                f"{compared['error']:.1e} of the distance moved."
             )
 
 
 def _find_rates(
     machine: Machine, gpu: str | None, cores: int, found: dict[str, Any]
 ) -> Iterator[str]:
-    """On a GPU, `found` is kept at the best layout so far."""
+    """Time several numbers of workers and runs. On a GPU, keep the best so far in `found`."""
     if gpu is None:
         layouts = [(max(1, cores // machine.threads), 1)]
     else:
@@ -113,19 +117,19 @@ def _find_rates(
     best = 0.0
     with contextlib.ExitStack() as stack:
         most = max(count for count, _ in layouts)
-        trials = [stack.enter_context(Trial(gpu, machine)) for _ in range(most)]
+        processes = [stack.enter_context(BenchmarkProcess(gpu, machine)) for _ in range(most)]
         for count, runs in layouts:
-            _ask_all(trials[:count], "prepare", runs=runs)
-            rate = sum(_ask_all(trials[:count], "rate", seconds=TRIAL_SECONDS))
+            _call_all(processes[:count], "prepare", runs=runs)
+            rate = sum(_call_all(processes[:count], "rate", seconds=TIMING_SECONDS))
             yield f"Workers: {count}; runs at once: {count * runs}; steps per second: {rate:.1f}"
             if rate > best * WORTHWHILE:
                 best = rate
                 if gpu is not None:
                     found |= {"workers_per_gpu": count, "runs_per_gpu": count * runs}
-        trials[0].ask("remember", steps_per_second=best if gpu is not None else best / most)
+        processes[0].call("save_rate", steps_per_second=best if gpu is not None else best / most)
 
 
-def _ask_all(trials: list[Trial], task: str, **arguments: Any) -> list[Any]:
-    for trial in trials:
-        trial.request(task, **arguments)
-    return [trial.answer() for trial in trials]
+def _call_all(processes: list[BenchmarkProcess], task: str, **arguments: Any) -> list[Any]:
+    for process in processes:
+        process.submit(task, **arguments)
+    return [process.result() for process in processes]

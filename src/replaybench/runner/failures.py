@@ -2,9 +2,11 @@
 
 import contextlib
 import json
+import signal
 from collections import defaultdict
 from pathlib import Path
 
+from replaybench.errors import ReplaybenchError
 from replaybench.util.files import digest, write_bytes
 
 FAILED = "failed"
@@ -15,6 +17,16 @@ RETRAINED = "retrained"
 """Entries for the finished runs that this build has trained again, as the user asked."""
 MEMORY_RETRIES = "memory_retries"
 """Entries for cells, each with the number of times that it has run out of GPU memory."""
+
+
+class ProcessDiedError(ReplaybenchError):
+    """A process ended in the middle of a run. A negative `status` is the number of a signal."""
+
+    def __init__(self, status: int):
+        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
+        super().__init__(f"its process died ({how}){hint}")
+        self.status = status
 
 
 class FailureLog:

@@ -24,7 +24,7 @@ from replaybench.util.console import STOP_SIGNALS
 from replaybench.util.processes import exit_now
 
 _server: socket.socket | None = None
-"""This process's line to its server. The server ends when that is closed."""
+"""This process's socket to its server. The server ends when that is closed."""
 
 
 def fork() -> tuple[Connection, Connection]:
@@ -33,7 +33,8 @@ def fork() -> tuple[Connection, Connection]:
     Returns a connection to it, and another on which its exit status arrives. Closing the second
     kills the process.
     """
-    (ours, theirs), (status, monitors) = socket.socketpair(), socket.socketpair()
+    ours, theirs = socket.socketpair()
+    status, monitors = socket.socketpair()
     with theirs, monitors:
         descriptors = [theirs.fileno(), monitors.fileno(), 0, 1, 2]
         try:
@@ -56,7 +57,7 @@ def start_by_forking() -> None:
     sys.stdout.flush()
     if os.fork() == 0:
         ours.close()
-        serve(theirs.detach(), is_needed=False)
+        serve(theirs.detach(), warm_now=False)
     theirs.close()
     _server = ours
 
@@ -72,16 +73,16 @@ def _start_new_python() -> socket.socket:
     return _server
 
 
-def serve(descriptor: int, is_needed: bool = True) -> NoReturn:
+def serve(descriptor: int, warm_now: bool = True) -> NoReturn:
     """Be the server, until the socket with this descriptor is closed.
 
-    Unless it surely `is_needed`, it warms up only at the first request.
+    Unless `warm_now`, it does its slow imports only at the first request.
     """
     for number in (*STOP_SIGNALS, signal.SIGCHLD):
         signal.signal(number, signal.SIG_IGN)
     requests = socket.socket(fileno=descriptor)
     try:
-        if is_needed:
+        if warm_now:
             _warm_up()
         while descriptors := socket.recv_fds(requests, 1, 5)[1]:
             _warm_up()
@@ -103,11 +104,13 @@ def _warm_up() -> None:
 
 
 def _monitor(run: int, status: int, *streams: int) -> NoReturn:
+    """Fork a run's process, and send its exit status. Kill it if the caller closes `status`."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     for number, stream in enumerate(streams):
         os.dup2(stream, number)
         os.close(stream)
-    if (process := os.fork()) == 0:
+    process = os.fork()
+    if process == 0:
         os.close(status)
         os.set_inheritable(run, False)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -121,7 +124,7 @@ def _monitor(run: int, status: int, *streams: int) -> NoReturn:
         exit_now(0)
 
     threading.Thread(target=end_with_caller, daemon=True).start()
-    ending = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
+    exit_status = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
     with contextlib.suppress(OSError):
-        caller.send(ending)
+        caller.send(exit_status)
     os._exit(0)

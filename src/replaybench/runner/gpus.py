@@ -1,4 +1,4 @@
-"""Share a machine's GPUs among workers, without importing torch."""
+"""Find a machine's GPUs and share them among jobs, without importing torch."""
 
 import contextlib
 import logging
@@ -33,32 +33,32 @@ OUT_OF_MEMORY = re.compile(
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether this error, or one that led to it, says that a GPU's or the host's memory ran out."""
-    said = "".join(traceback.format_exception_only(error))
-    cause = error.__cause__
-    return bool(OUT_OF_MEMORY.search(said)) or (cause is not None and is_out_of_memory(cause))
+    """Return whether this error, or one that led to it, says that GPU or host memory ran out."""
+    if OUT_OF_MEMORY.search("".join(traceback.format_exception_only(error))):
+        return True
+    return error.__cause__ is not None and is_out_of_memory(error.__cause__)
 
 
-def _listed_gpus() -> list[str]:
-    """nvidia-smi's line for each GPU, such as "GPU 0: NVIDIA H100 (UUID: GPU-5c89...)"."""
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True, check=False)
-    return [line for line in listing.stdout.splitlines() if line.startswith("GPU ")]
+def _nvidia_smi(*arguments: str) -> str:
+    """Return what nvidia-smi prints, or nothing if it is not installed."""
+    if not shutil.which("nvidia-smi"):
+        return ""
+    return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True).stdout
 
 
 def unique_name(gpu: str) -> str:
-    """The UUID of the GPU with this index. Each Slurm job and container numbers its own from 0."""
-    for line in _listed_gpus() if shutil.which("nvidia-smi") else ():
-        if found := re.match(rf"GPU {re.escape(gpu)}: .*\(UUID: ([\w-]+)\)", line):
-            return found[1]
+    """Return the UUID of the GPU with this index. Slurm jobs and containers all count from 0."""
+    if found := re.search(rf"(?m)^GPU {re.escape(gpu)}: .*\(UUID: ([\w-]+)\)", _nvidia_smi("-L")):
+        return found[1]
     if not gpu.isdigit():
         return gpu.replace("/", "-")
     return "-".join([socket.gethostname(), os.environ.get("SLURM_JOB_ID", ""), gpu])
 
 
 def visible_gpus() -> list[str]:
-    """The GPUs that this process may use, as CUDA_VISIBLE_DEVICES would name them."""
+    """Return the GPUs that this process may use, as CUDA_VISIBLE_DEVICES would name them."""
     if shutil.which("nvidia-smi"):
-        count = len(_listed_gpus())
+        count = len(re.findall("(?m)^GPU ", _nvidia_smi("-L")))
     else:  # as in some containers
         count = len(list(Path("/dev").glob("nvidia[0-9]*")))
     if not count or "CUDA_VISIBLE_DEVICES" not in os.environ:
@@ -68,7 +68,7 @@ def visible_gpus() -> list[str]:
 
 
 def why_no_fast_path() -> str | None:
-    """Why training will be on a CPU and without our kernels, as far as that shows without torch."""
+    """Return why this machine cannot use our CPU kernels, as far as that shows without torch."""
     if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
         return "Apple's GPU is not supported, and the CPU kernels need an x86 processor"
     if platform.machine() != "x86_64":
@@ -79,18 +79,17 @@ def why_no_fast_path() -> str | None:
 
 
 def is_exclusive(gpu: str) -> bool:
-    """In that mode, a GPU refuses every process but the first."""
-    if not shutil.which("nvidia-smi"):
-        return False
-    command = ["nvidia-smi", f"--id={gpu}", "--query-gpu=compute_mode", "--format=csv,noheader"]
-    return "Exclusive" in subprocess.run(command, capture_output=True, text=True).stdout
+    """Return whether the GPU is in exclusive mode, in which it serves only one process."""
+    return "Exclusive" in _nvidia_smi(
+        f"--id={gpu}", "--query-gpu=compute_mode", "--format=csv,noheader"
+    )
 
 
 def usable_gpus(machine: Machine) -> list[str]:
-    """The visible GPUs on which PyTorch can compute. It is tried, in a process for each."""
+    """Return the visible GPUs on which PyTorch can compute, after trying each in a process."""
     if machine.device == "cpu":
         return []
-    trials = {
+    probes = {
         gpu: subprocess.Popen(
             [sys.executable, "-c", _TRY_GPU],
             env=os.environ | {"CUDA_VISIBLE_DEVICES": gpu},
@@ -100,20 +99,20 @@ def usable_gpus(machine: Machine) -> list[str]:
         for gpu in visible_gpus()
     }
     usable, full = [], []
-    for gpu, trial in trials.items():
-        said = trial.communicate()[1]
-        if trial.returncode == 0:
+    for gpu, probe in probes.items():
+        message = probe.communicate()[1]
+        if probe.returncode == 0:
             usable.append(gpu)
-        elif OUT_OF_MEMORY.search(said):
+        elif OUT_OF_MEMORY.search(message):
             log.warning("GPU %s has no free memory.", gpu)
             full.append(gpu)
         else:
-            cause = said.strip().rpartition("\n")[2][:300]
+            cause = message.strip().rpartition("\n")[2][:300]
             log.warning("PyTorch cannot use GPU %s (%s). %s", gpu, cause, UNUSABLE_FIX)
     usable = usable or full  # runs wait for room, which beats days on a CPU
     if machine.device == "cuda" and not usable:
         raise ReplaybenchError("'device' is cuda, but PyTorch can use no GPU. Use auto or cpu.")
-    if trials and not usable:
+    if probes and not usable:
         log.warning("Training on the CPU's cores instead.")
     return usable
 

@@ -1,4 +1,4 @@
-"""What one call sets out to do, as its jobs and workers read it."""
+"""The plan of one build, as it is saved for its jobs and workers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -16,54 +16,57 @@ from replaybench.provenance.user_files import Snapshot
 from replaybench.util.files import write_bytes
 
 WHOLE_QUEUE = "queue"
-"""The one job of a time box or an export, which all workers share."""
+"""The name of the one job of a time-limited build or an export, which all workers share."""
 
 
 @dataclass
 class JobPlan:
-    """The plan as it stood when the workflow started. Jobs read this, never params.yaml."""
+    """The plan as it stood when a build started. Jobs read this, never params.yaml."""
 
     plan: Plan
     gpus: int = 0
     """How many GPU jobs may run at once."""
     local_gpus: list[str] = field(default_factory=list)
-    """Those that PyTorch can use, if the jobs run on the machine that planned them."""
+    """The GPUs that PyTorch can use, if the jobs run on the machine that planned them."""
     jobs: dict[str, list[QueuedRun]] = field(default_factory=dict)
-    """A lone run goes by its own name."""
+    """The runs of each training job. A job of one run has that run's name."""
     deadline: float | None = None
     """When training must have stopped, in seconds since 1970."""
     again: set[str] = field(default_factory=set)
     """The runs that are trained even if they have finished."""
     copy: Snapshot = field(default_factory=Snapshot)
-    """Of the user's code and files."""
+    """The snapshot of the user's code and files."""
     output_root: Path | None = None
-    """As in `Project`."""
+    """A folder for results that must not mix with the project's own, as in a smoke test."""
 
     def freeze(self, records: Records, folder: Path) -> None:
-        """Save it, with a copy of all the code that its jobs will run."""
+        """Save the plan in `folder`, with a copy of all the code that its jobs will run."""
         if self.jobs:
             self.copy = copy_user_files(records, folder)
             copy_package(folder)
         self.save(folder)
 
     def records(self, project: Project) -> Records:
+        """Return the present records, less those of the runs that are to be trained again."""
         return Records(project, self.plan, self.again)
 
     def queued(self, job: str) -> list[QueuedRun]:
-        """Snakemake may have its own reasons to start any run's job."""
+        """Return a job's runs. Snakemake may start a job for any one run, even if it is packed."""
         return self.jobs[job] if job in self.jobs else [QueuedRun([job])]
 
     def save(self, folder: Path) -> None:
+        """Write the plan into `folder`."""
         write_bytes(folder / "plan.json", self.to_json())
 
     def to_json(self) -> bytes:
+        """Return the content of the file that `load` reads."""
         return TypeAdapter(JobPlan).dump_json(self)
 
     @classmethod
     def load(cls, folder: Path, before_plugins: Callable[[], None] | None = None) -> "JobPlan":
         """Read a saved plan. If it has plugins, call `before_plugins` before any is read."""
-        work = TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
-        if before_plugins and work.plan.own:
+        loaded = TypeAdapter(cls).validate_json((folder / "plan.json").read_bytes())
+        if before_plugins and loaded.plan.own:
             before_plugins()
-        registry.register_user_plugins(Path.cwd(), work.plan.own, work.copy)
-        return work
+        registry.register_user_plugins(Path.cwd(), loaded.plan.own, loaded.copy)
+        return loaded

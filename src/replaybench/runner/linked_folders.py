@@ -21,9 +21,9 @@ def mark_linked_folders(project: Project) -> None:
 
 
 def other_project_in(project: Project, folder: Path) -> Path | None:
-    """Another project that owns this folder, or has marked it as one that it uses."""
+    """Return another project that owns this folder, or has marked it as one that it uses."""
     root, real = project.root.resolve(), folder.resolve()
-    users = [Path(os.fsdecode(file.read_bytes())) for file in sorted(real.glob(f"{MARKER}*"))]
+    projects = [Path(os.fsdecode(file.read_bytes())) for file in sorted(real.glob(f"{MARKER}*"))]
     if not real.is_relative_to(root):
-        users += [above for above in real.parents if (above / "params.yaml").is_file()]
-    return next((user for user in users if user != root), None)
+        projects += [above for above in real.parents if (above / "params.yaml").is_file()]
+    return next((other for other in projects if other != root), None)

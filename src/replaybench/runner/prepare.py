@@ -1,11 +1,11 @@
-"""Make a run's store, stream and features, unless another process already has."""
+"""Make a run's downloads, dataset cache, stream and features, unless they exist already."""
 
 import contextlib
 import json
 import logging
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from replaybench.config.model_inputs import PINNED
 from replaybench.config.project import Project
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 
 
 def ensure_download(project: Project, name: str) -> Path:
+    """Download a dataset's official files if they are missing, and return their folder."""
     if not DATASETS[name].checksums and name != "digits":
         raise NoCopyError(name)
     with project.lock(f"download-{name}"):
@@ -38,7 +39,7 @@ def ensure_download(project: Project, name: str) -> Path:
 
 
 def ensure_pretrained(project: Project, run: Run, model: str) -> None:
-    """`model` is one of the run's. Building it downloads it."""
+    """Download one of the run's pretrained models, by building it, and mark it as present."""
     from replaybench.models.classifier import Classifier
     from replaybench.models.encoders import Encoder
 
@@ -52,7 +53,7 @@ def ensure_pretrained(project: Project, run: Run, model: str) -> None:
 
 @contextlib.contextmanager
 def pinned(project: Project, model: str | None) -> Iterator[None]:
-    """Within this, the model loads at the project's revision. Its first use fixes that."""
+    """Within the block, load the model at the project's revision, which its first use sets."""
     from replaybench.models import pretrained
 
     if model:
@@ -68,7 +69,7 @@ def _pin(project: Project, model: str, revision: str | None) -> None:
 
 
 def ensure_downloads(project: Project, run: Run) -> None:
-    """All that the run would otherwise download."""
+    """Download all that the run would otherwise download while it trains."""
     if not run.source.path and not project.store(run.source.key).exists():
         ensure_download(project, run.source.dataset)
     for model in run.models:
@@ -77,18 +78,19 @@ def ensure_downloads(project: Project, run: Run) -> None:
 
 
 def ensure_cache(project: Project, source: Source) -> Path:
+    """Build the dataset cache if it is missing or damaged, and return its folder."""
     folder = project.store(source.key)
     project = Project(project.root) if project.output_root else project
     checked = project.work / "checked" / source.key
     with project.lock(source.key):
-        if not _is_sound(folder, checked):
+        if not _is_intact(folder, checked):
             from replaybench.data.ingest import build_cache
 
             origin = Path(source.path) if source.path else ensure_download(project, source.dataset)
             if source.path and not origin.exists():
-                cure = "Run 'dvc pull', or restore the data."
+                fix = "Run 'dvc pull', or restore the data."
                 raise UnavailableError(
-                    source.dataset, f"neither {origin} nor its dataset cache is here. {cure}"
+                    source.dataset, f"neither {origin} nor its dataset cache is here. {fix}"
                 )
             log.info("Building the dataset cache %s", source.key)
             build_cache(source, origin, folder, project.work)
@@ -98,7 +100,7 @@ def ensure_cache(project: Project, source: Source) -> Path:
 
 
 def _update_class_names(file: Path, names: list[str]) -> None:
-    """Names are no part of a fingerprint, so a cache outlives a renaming of its classes."""
+    """Write new class names into a cache. They are no part of its fingerprint."""
     about = json.loads(file.read_bytes())
     if names != about["class_names"] and len(names) == len(about["class_names"]):
         write_json(file, about | {"class_names": names})
@@ -108,8 +110,8 @@ def _stamp(folder: Path) -> bytes:
     return stat_digest(walk(folder)).encode()
 
 
-def _is_sound(folder: Path, checked: Path) -> bool:
-    """A store is read through again whenever its files have been touched."""
+def _is_intact(folder: Path, checked: Path) -> bool:
+    """Return whether a cache is complete. It is read through if its files have been touched."""
     if not (folder / "store.json").exists():
         return False
     if (checked.exists() and checked.read_bytes() == _stamp(folder)) or is_whole(folder):
@@ -118,13 +120,15 @@ def _is_sound(folder: Path, checked: Path) -> bool:
     return False
 
 
-def stream_for(run: Run, store: DatasetCache) -> Stream:
+def stream_for(run: Run, cache: DatasetCache) -> Stream:
+    """Build the run's stream: the order in which it sees the cache's samples."""
     return build_stream(
-        run.settings, store.labels["train"], store.labels["test"], store.times, store.held
+        run.settings, cache.labels["train"], cache.labels["test"], cache.times, cache.held
     )
 
 
 def ensure_stream(project: Project, run: Run) -> Path:
+    """Save the run's stream if it is missing, and return its file."""
     file = project.stream(run.stream)
     if not file.exists():
         stream_for(run, DatasetCache(ensure_cache(project, run.source))).save(file, project.work)
@@ -132,9 +136,11 @@ def ensure_stream(project: Project, run: Run) -> Path:
 
 
 def ensure_features(project: Project, run: Run) -> Path:
+    """Encode the run's images if no features of the pinned encoder exist. Return their folder."""
     folder, model = project.features(str(run.features)), run.encoder_model
     with project.lock(folder.name):
-        if (about := folder / "features.json").exists():
+        about = folder / "features.json"
+        if about.exists():
             made_with = read_json(about, "features", 1, f"Delete {folder}.").get("revision")
             if not (model and made_with):
                 return folder
@@ -145,22 +151,22 @@ def ensure_features(project: Project, run: Run) -> Path:
     return folder
 
 
-def load_encoder(project: Project, s: Settings, weights: str | None) -> "Encoder":
+def load_encoder(project: Project, settings: Settings, weights: str | None) -> "Encoder":
     """Return the frozen encoder of these settings: from the file `weights`, or else as pinned."""
     from replaybench.models.encoders import Encoder
     from replaybench.runner.devices import choose_device
 
-    is_downloaded = s.encoder != "pixels" and not weights
-    with pinned(project, s.encoder if is_downloaded else None):
+    is_downloaded = settings.encoder != "pixels" and not weights
+    with pinned(project, settings.encoder if is_downloaded else None):
         return Encoder(
-            s.encoder,
-            s.encoder_size,
+            settings.encoder,
+            settings.encoder_size,
             weights,
             choose_device(project.machine),
-            precision=s.encoder_precision,
-            normalize=s.encoder_normalize,
-            resize=s.encoder_resize,
-            crop=s.encoder_crop,
+            precision=settings.encoder_precision,
+            normalize=settings.encoder_normalize,
+            resize=settings.encoder_resize,
+            crop=settings.encoder_crop,
         )
 
 
@@ -169,11 +175,10 @@ def _extract(project: Project, run: Run, folder: Path) -> None:
     from replaybench.runner.devices import keep_freed_memory
 
     keep_freed_memory()
-    s = run.settings
-    encoder = load_encoder(project, s, run.weights.path if run.weights else None)
-    store = DatasetCache(ensure_cache(project, run.source))
-    chosen = (
-        ImageSubset(store, s.train_per_class, s.test_per_class) if s.backbone == CACHED else None
-    )
-    images = chosen or store.images["train"]
+    settings = run.settings
+    encoder = load_encoder(project, settings, run.weights.path if run.weights else None)
+    cache = DatasetCache(ensure_cache(project, run.source))
+    images: Any = cache.images["train"]
+    if settings.backbone == CACHED:
+        images = ImageSubset(cache, settings.train_per_class, settings.test_per_class)
     extract(images, encoder, folder, project.work / "features" / folder.name)

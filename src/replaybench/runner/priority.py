@@ -1,4 +1,4 @@
-"""The order in which limited time is spent: the cheapest verdict first."""
+"""Order the runs of a time-limited build, so that the cheapest verdicts come first."""
 
 from replaybench.plan.grid import Cell, StudyPlan
 from replaybench.plan.pending import QueuedRun, cell_runs, without_repeats
@@ -10,10 +10,13 @@ from replaybench.runner.paths import RunPaths
 
 
 def cheapest_verdict_first(records: Records, speed: Speed) -> list[QueuedRun]:
-    """Every cell's search and first three seeds; then every cell's fourth seed, and so on.
+    """Return the unfinished runs in rounds, each of which covers all cells.
+
+    The first round has searches and the first three seeds, the next the fourth seed, and so on.
+    Runs that have hung go last.
 
     In each round, cells that a published figure or a claim waits for go before those that only
-    fill a table, and cheap cells before dear ones. A worker trains parents as it comes to them.
+    fill a table, and cheap cells before expensive ones. Workers train parents when they need them.
     """
     project, plan, ranked = records.project, records.plan, []
     for study in plan.studies:
@@ -23,8 +26,8 @@ def cheapest_verdict_first(records: Records, speed: Speed) -> list[QueuedRun]:
             first = [*trials, *filter(None, finals[:FEWEST_SEEDS])]
             later = [[queued] if queued else [] for queued in finals[FEWEST_SEEDS:]]
             for number, runs in enumerate([first, *later]):
-                names = (queued.options[0] for queued in runs)
-                hung = any(RunPaths.in_project(project, plan.runs[n]).hung.exists() for n in names)
+                paths = (RunPaths.in_project(project, plan.runs[q.options[0]]) for q in runs)
+                hung = any(each.hang_marker.exists() for each in paths)
                 rank = hung, number, index not in judged, seconds_for(records, speed, runs)
                 ranked.append((rank, runs))
     ranked.sort(key=lambda pair: pair[0])
@@ -32,7 +35,10 @@ def cheapest_verdict_first(records: Records, speed: Speed) -> list[QueuedRun]:
 
 
 def seconds_for(records: Records, speed: Speed, runs: list[QueuedRun]) -> float:
-    """With the parents and features that they lack. A search's first option stands for all."""
+    """Estimate the time for these runs, with the parents and features that they lack.
+
+    A tuned run is taken to cost as much as its first candidate.
+    """
     project, seconds = records.project, {}
     for queued in runs:
         run = records.plan.runs[queued.options[0]]
@@ -46,17 +52,18 @@ def seconds_for(records: Records, speed: Speed, runs: list[QueuedRun]) -> float:
 
 
 def _cells_with_verdicts(records: Records, study: StudyPlan) -> set[int | None]:
+    """Return the indices of the cells that a published number or a claim is judged by."""
     found = matches(records.project, records.plan, study)
     published = {match.cell for match in found if not match.obstacles and not match.doubts}
     claimed = {
         index
         for index, cell in enumerate(study.cells)
-        if any(_is_party_to(claim, cell) for claim in study.study.claims)
+        if any(_is_compared_by(claim, cell) for claim in study.study.claims)
     }
     return published | claimed
 
 
-def _is_party_to(claim: Claim, cell: Cell) -> bool:
+def _is_compared_by(claim: Claim, cell: Cell) -> bool:
     named = claim.beats == "all" or cell.value(claim.axis) in (claim.method, claim.beats)
-    also_there = claim.more_than is not None and cell.matches(claim.where | claim.more_than)
-    return named and (cell.matches(claim.where) or also_there)
+    in_second_setting = claim.more_than is not None and cell.matches(claim.where | claim.more_than)
+    return named and (cell.matches(claim.where) or in_second_setting)

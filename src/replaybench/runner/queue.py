@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Queue:
-    """One worker's view. Workers share only files: records, locks and failures."""
+    """One worker's view of the runs that are `left`. Workers share only files and locks."""
 
     records: Records
     left: list[QueuedRun]
@@ -32,7 +32,7 @@ class Queue:
     def __post_init__(self) -> None:
         self.project, self.left = self.records.project, list(self.left)
         self.error: BaseException | None = None
-        """The first, if there is no suite: the worker raises it at its end."""
+        """Outside a suite: the first error, which the worker raises at its end."""
         self._studies = {study.name: study for study in self.records.plan.studies}
         self._locks: dict[str, Lock] = {}
         self._causes: dict[str, str] = {}
@@ -40,18 +40,17 @@ class Queue:
 
     @classmethod
     def of(cls, project: Project, runs: list[Run], out: dict[str, Path] | None = None) -> "Queue":
-        """Runs outside any suite. Only a folder with weights counts as finished."""
+        """Return a queue of runs outside any suite, which need their weights to count as done."""
         planned = {each.name: each for run in runs for each in (run, *run.ancestors)}
         records = Records(project, Plan("", Suite(studies=[""]), {}, runs=planned))
-        return cls(
-            records, [QueuedRun([r.name], for_weights=True) for r in runs], FailureLog(), out
-        )
+        queued = [QueuedRun([run.name], for_weights=True) for run in runs]
+        return cls(records, queued, FailureLog(), out)
 
     def claim_next(self) -> RunPaths | None:
-        """The first run that can start now and that no other worker has."""
+        """Lock and return the first run that can start now. Runs that have ended are dropped."""
         self.read_failures()
         for queued in list(self.left):
-            run = self._decided(queued)
+            run = self._chosen_run(queued)
             if run is None:
                 continue
             paths = self._first_to_train(run, queued)
@@ -64,9 +63,11 @@ class Queue:
         return None
 
     def release(self, name: str) -> None:
+        """Unlock a claimed run, so that any worker may take it."""
         self._locks.pop(name).release()
 
     def finish(self, name: str) -> None:
+        """Unlock a claimed run that has ended."""
         if name in self.records.again:
             self.failures.add(RETRAINED, name)
         self._requeue_children(name)
@@ -79,7 +80,8 @@ class Queue:
             return
         planned = runs_left(before)
         self.records = Records(self.project, before.plan, before.again)
-        if added := without_repeats(planned + runs_left(self.records))[len(planned) :]:
+        added = without_repeats(planned + runs_left(self.records))[len(planned) :]
+        if added:
             log.warning(
                 "%s has other weights now. So that compared runs share them, %d more are trained "
                 "again. 'dvc pull' before a build fetches the original weights, if they were kept.",
@@ -89,13 +91,16 @@ class Queue:
             self.left = without_repeats(added + self.left)
 
     def fail(self, paths: RunPaths, error: BaseException) -> None:
-        """Divergence is an outcome, unless it would stand against the run's earlier record."""
+        """Log the failure of a claimed run, and unlock it.
+
+        Divergence counts as a result, unless the run has an earlier record.
+        """
         name = paths.run.name
         if not self.records.plan.name:
             self.error = self.error or error
         if isinstance(error, UnavailableError):
             self.failures.add(UNAVAILABLE, error.needed, str(error))
-        elif isinstance(error, DivergedError) and paths.note_divergence(
+        elif isinstance(error, DivergedError) and paths.record_divergence(
             str(error), error.made_from
         ):
             log.warning("%s: %s", name, error)
@@ -105,46 +110,51 @@ class Queue:
         self.release(name)
 
     def paths(self, run: Run, for_weights: bool = True) -> RunPaths:
+        """Return the places of a run's files."""
         if self.out and run.name in self.out:
             return RunPaths.in_folder(self.project, self.out[run.name], run)
         return RunPaths.in_project(self.project, run, self.records, for_weights)
 
-    def _decided(self, queued: QueuedRun) -> Run | None:
-        """None while its search goes on. If the search cannot end, the run leaves the queue."""
+    def _chosen_run(self, queued: QueuedRun) -> Run | None:
+        """Return the run, or None while its search goes on. Drop it if that cannot end."""
         runs = self.records.plan.runs
         if queued.study is None:
             return runs[queued.options[0]]
         study = self._studies[queued.study]
-        open_trials = [name for name in study.cells[queued.cell].trials if not self._ended(name)]
+        open_trials = [
+            name for name in study.cells[queued.cell].trials if not self._has_ended(name)
+        ]
         if outcome := self.records.search(study, queued.cell):
             return runs[queued.options[outcome["winner"]]]
         if any(self.failure_of(runs[name]) for name in open_trials):
             self.left.remove(queued)
         return None
 
-    def _ended(self, name: str) -> bool:
+    def _has_ended(self, name: str) -> bool:
         if not self.records.status(name).has_ended:
-            self._look_again(name)
+            self._refresh(name)
         return self.records.status(name).has_ended
 
-    def _look_again(self, name: str) -> None:
+    def _refresh(self, name: str) -> None:
         if self.records.again:
             self.records.again.difference_update(self.failures.read(RETRAINED))
         self.records.refresh(name)
 
     def read_failures(self) -> None:
-        self._causes = self.failures.read(FAILED) | self.failures.read(UNAVAILABLE)
+        """Read the failures that all workers have logged so far, for `failure_of`."""
+        self._causes = self.failures.causes()
 
     def failure_of(self, run: Run) -> str | None:
+        """Return why the run cannot be trained: it, an ancestor or their data has failed."""
         names = [*(each.name for each in (run, *run.ancestors)), *run.needs]
         return next(filter(None, map(self._causes.get, names)), None)
 
     def _first_to_train(self, run: Run, queued: QueuedRun) -> RunPaths | None:
-        """The run, or its earliest ancestor whose weights are missing. None if it has ended."""
-        if self.failure_of(run) or (self._ended(run.name) and not queued.for_weights):
+        """Return the run, or its earliest ancestor that lacks weights; None if it has ended."""
+        if self.failure_of(run) or (self._has_ended(run.name) and not queued.for_weights):
             return None
         if queued.for_weights:
-            self._look_again(run.name)
+            self._refresh(run.name)
         first = None
         for each in (run, *run.ancestors):
             paths = self.paths(each, for_weights=queued.for_weights or each is not run)
@@ -159,7 +169,7 @@ class Queue:
         return first
 
     def _inputs_are_being_made(self, run: Run) -> bool:
-        """By another worker, for whom this one need not wait."""
+        """Return whether another worker is making the run's data, so that it would wait."""
         folders = [self.project.store(run.source.key)]
         if run.features:
             folders.append(self.project.features(run.features))
@@ -168,8 +178,9 @@ class Queue:
     def _claim(self, name: str) -> bool:
         if name in self._locks:
             return False
+        lock = self.project.lock(name)
         try:
-            (lock := self.project.lock(name)).acquire(timeout=0)
+            lock.acquire(timeout=0)
         except TimeoutError:
             return False
         self._locks[name] = lock

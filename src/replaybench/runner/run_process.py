@@ -34,24 +34,16 @@ from replaybench.provenance.revision import core_edits
 from replaybench.provenance.user_files import Snapshot
 from replaybench.runner import fork_server
 from replaybench.runner.devices import keep_freed_memory
-from replaybench.runner.failures import FailureLog
+from replaybench.runner.failures import FailureLog, ProcessDiedError
 from replaybench.runner.paths import RunPaths
+from replaybench.runner.progress import Timing
+from replaybench.runner.run_log import open_log
 from replaybench.runner.session import RunSession
 from replaybench.runner.watchdog import Watchdog
 from replaybench.util.console import stop_request
 from replaybench.util.processes import exit_now
 
 Send = Callable[[str, Any], None]
-
-
-class ProcessDiedError(ReplaybenchError):
-    """A run's process ended without saying how the run did."""
-
-    def __init__(self, status: int):
-        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        hint = ", perhaps for want of memory" if status == -signal.SIGKILL else ""
-        super().__init__(f"its process died ({how}){hint}")
-        self.status = status
 
 
 class StoppedError(ReplaybenchError):
@@ -63,18 +55,18 @@ class StoppedError(ReplaybenchError):
 
 
 @dataclass
-class Request:
+class RunRequest:
     """All that the new process needs to know of its run."""
 
     paths: RunPaths
-    sharing: bool
+    shares_gpu: bool
     eager: bool
     failures: FailureLog | None
-    """If given, nobody sits at the run: its output goes to its log, and a hang is noted here."""
+    """Given if the run is unattended: its output then goes to its log, and a hang is added here."""
     deadline: float | None
     root: Path
     plugins: dict[str, list[str]]
-    copy: Snapshot
+    snapshot: Snapshot
     processes_on_gpu: int
     redirected: list[str]
     """The caller's streams that are not its process's, as in a notebook."""
@@ -86,25 +78,35 @@ class RunProcess:
     def __init__(
         self,
         paths: RunPaths,
-        sharing: bool,
+        shares_gpu: bool,
         eager: bool,
         failures: FailureLog | None,
         deadline: float | None,
     ):
         self.paths = paths
         self._outcome: tuple[str, Any] = "died", None
-        self.share_done = self.share_timed = self.busy_seconds = 0.0
-        files, plugins = registry.user_files(), dict[str, list[str]]()
+        self.timing = Timing()
+        files = registry.user_files()
+        plugins: dict[str, list[str]] = {}
         if any(run.user_plugins for run in (paths.run, *paths.run.ancestors)):
             for kind, path in registry.user_plugin_files():
                 plugins.setdefault(f"{kind}s", []).append(str(path))
         streams = "stdout", "stderr"
         redirected = [n for n in streams if getattr(sys, n) is not getattr(sys, f"__{n}__")]
-        request = Request(
-            *(paths, sharing, eager, failures, deadline),
-            *(files.root, plugins, files.snapshot, Images.processes, redirected),
+        request = RunRequest(
+            paths,
+            shares_gpu,
+            eager,
+            failures,
+            deadline,
+            files.root,
+            plugins,
+            files.snapshot,
+            Images.processes,
+            redirected,
         )
-        _RequestPickler(pickled := io.BytesIO()).dump(request)
+        pickled = io.BytesIO()
+        _RequestPickler(pickled).dump(request)
         self._run, self._status = fork_server.fork()
         self._run.send((os.getcwd(), dict(os.environ), sys.path))
         self._run.send_bytes(pickled.getvalue())
@@ -124,15 +126,15 @@ class RunProcess:
                     logging.getLogger(name).log(level, "%s", message)
                 elif kind in ("stdout", "stderr"):
                     getattr(sys, kind).write(content)
-                elif kind == "progress":
-                    self.share_done, self.share_timed, self.busy_seconds = content
+                elif kind == "timing":
+                    self.timing = content
                 else:
                     self._outcome = kind, content
         if not has_exited:
             return False
         kind, content = self._outcome
         if kind == "error":
-            raise _rebuilt(*content)
+            raise _unpack_error(*content)
         if kind == "signal":
             raise StoppedError(content)
         if kind == "died":
@@ -161,7 +163,7 @@ class RunProcess:
 
 class _RequestPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        """A run goes without what it has cached, which may hold the user's classes."""
+        """Pickle a run without its cached properties, which may hold the user's classes."""
         if not isinstance(value, Run):
             return NotImplemented
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -169,10 +171,10 @@ class _RequestPickler(pickle.Pickler):
 
 
 def warm_up() -> None:
-    """In the fork server: do once the slow work that every run would otherwise repeat."""
+    """Do once, in the fork server, the slow work that every run would otherwise repeat."""
     importlib.import_module("torch._dynamo")  # which the first optimiser imports
     core_edits()
-    code_hash(*(part.path for kind in FOLDERS for part in registry.every(kind).values()))
+    code_hash(*(plugin.path for kind in FOLDERS for plugin in registry.every(kind).values()))
     registry.user_files().places.library_names()
 
 
@@ -200,11 +202,11 @@ def main(connection: Connection) -> NoReturn:
             except BaseException as error:
                 if os.getpid() != process:  # a fork that the plugin made is ending
                     os._exit(int(not isinstance(error, SystemExit) or bool(error.code)))
-                send("error", _described(error))
+                send("error", _pack_error(error))
     except SystemExit as ending:  # with which `stop_request` answers a signal
         send("signal", int(ending.code or 0) - 128)
     except BaseException as error:
-        send("error", _described(error))
+        send("error", _pack_error(error))
     with contextlib.suppress(Exception):
         atexit._run_exitfuncs()
         sys.stdout.flush()
@@ -212,12 +214,11 @@ def main(connection: Connection) -> NoReturn:
     exit_now(0)
 
 
-def _train(request: Request, stop: threading.Event, send: Send) -> None:
+def _train(request: RunRequest, stop: threading.Event, send: Send) -> None:
     paths, watchdog = request.paths, None
     if request.failures:
         minutes = paths.project.machine.hang_minutes
-        watchdog = Watchdog(None, request.failures, minutes, request.deadline)
-        watchdog.setLevel(logging.CRITICAL)  # the worker writes our messages to the log
+        watchdog = Watchdog(request.failures, minutes, request.deadline)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # so that `input()` fails, and does not hang
     else:
         for name in request.redirected:
@@ -228,23 +229,23 @@ def _train(request: Request, stop: threading.Event, send: Send) -> None:
     keep_freed_memory()
     PeakMemory.is_training_process = True
     Images.processes = request.processes_on_gpu
-    registry.register_user_plugins(request.root, request.plugins, request.copy)
+    registry.register_user_plugins(request.root, request.plugins, request.snapshot)
     recorder = registry.recorder_for(registry.of_run(paths.run.settings))
     atexit.register(recorder.close)
     _until_exit.enter_context(recorder.recording())
     if watchdog:
-        _until_exit.enter_context(watchdog.on(paths, watched=False))  # it may wait for data
-    session = RunSession(paths, request.sharing, request.eager, recorder)
+        _until_exit.enter_context(watchdog.watching(paths, open_log(paths.log)))
+    session = RunSession(paths, request.shares_gpu, request.eager, recorder)
     try:
         while not session.ended:
             if watchdog:
-                watchdog.begin_step(paths)
+                watchdog.begin_step()
             if stop.is_set():
                 session.stop()
                 return
             session.advance()
     finally:
-        send("progress", (session.share_done, session.share_timed, session.busy_seconds))
+        send("timing", session.timing)
 
 
 _until_exit = contextlib.ExitStack()
@@ -272,28 +273,28 @@ class _ForwardedStream(io.TextIOBase):
         return 1 if self._name == "stdout" else 2
 
 
-def _described(error: BaseException) -> tuple[Any, ...]:
-    """An error in a form that the worker can rebuild without importing the user's code."""
+def _pack_error(error: BaseException) -> tuple[Any, ...]:
+    """Return an error in a form that the worker can rebuild without importing the user's code."""
     modules = "builtins", "torch", "replaybench.errors"
     kind = next(each for each in type(error).__mro__ if each.__module__ in modules)
-    names = {k: v for k, v in vars(error).items() if k in ("needed", "made_from")}
+    attributes = {k: v for k, v in vars(error).items() if k in ("needed", "made_from")}
     if isinstance(error, OSError):
-        names["errno"] = error.errno
-    names["explanation"] = explain(error)
+        attributes["errno"] = error.errno
+    attributes["explanation"] = explain(error)
     if not isinstance(error, ReplaybenchError):
-        names["__notes__"] = [
+        attributes["__notes__"] = [
             f"In the run's process:\n{''.join(traceback.format_exception(error))}"
         ]
-    cause = _described(error.__cause__) if error.__cause__ else None
-    return kind, str(error), names, cause
+    cause = _pack_error(error.__cause__) if error.__cause__ else None
+    return kind, str(error), attributes, cause
 
 
-def _rebuilt(kind: Any, message: str, names: dict[str, Any], cause: Any) -> BaseException:
-    if issubclass(kind, UnicodeError | BaseExceptionGroup):  # which a message cannot make
+def _unpack_error(kind: Any, message: str, attributes: dict[str, Any], cause: Any) -> BaseException:
+    if issubclass(kind, UnicodeError | BaseExceptionGroup):  # which need more than a message
         kind = RuntimeError
     error: BaseException = kind.__new__(kind)
     error.args = (message,)
-    for name, value in names.items():
+    for name, value in attributes.items():
         setattr(error, name, value)
-    error.__cause__ = _rebuilt(*cause) if cause else None
+    error.__cause__ = _unpack_error(*cause) if cause else None
     return error

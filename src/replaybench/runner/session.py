@@ -1,8 +1,7 @@
-"""One run inside a process: start or resume it, advance it, save it, finish it."""
+"""Train one run in this process: start or resume it, step it, save it and write its results."""
 
 import contextlib
 import itertools
-import json
 import logging
 import time
 from collections.abc import Iterator
@@ -18,22 +17,16 @@ from replaybench.data.cache import DatasetCache
 from replaybench.data.features import Features
 from replaybench.engine.loop import Training
 from replaybench.errors import DivergedError, ReplaybenchError, RestartError, explain
-from replaybench.plan.explain import describe_changes
-from replaybench.plan.made_from import RECORD_FORMAT, Origin, origin_of
-from replaybench.plan.records import checksum, read_record
+from replaybench.plan.made_from import RECORD_FORMAT, origin_of
+from replaybench.plan.records import checksum
 from replaybench.plan.runs import MadeFrom, hash_of, kind_of, planned_origin
 from replaybench.plugins import registry
 from replaybench.plugins.run_inputs import InputRecorder
 from replaybench.provenance.user_files import OBSERVED
+from replaybench.runner import checkpoint, prepare
 from replaybench.runner.devices import DeviceContext, Mode, choose_mode
 from replaybench.runner.paths import RunPaths
-from replaybench.runner.prepare import (
-    ensure_cache,
-    ensure_features,
-    ensure_stream,
-    pinned,
-    stream_for,
-)
+from replaybench.runner.progress import ProgressMeter, Timing
 from replaybench.runner.record_metadata import now, provenance
 from replaybench.streams.stream import Stream
 from replaybench.util.console import duration
@@ -41,208 +34,184 @@ from replaybench.util.files import write_json
 
 log = logging.getLogger(__name__)
 PROGRESS_SECONDS = 30
-FEWEST_TIMED_STEPS = 50
-CHECKED_STEPS = 3  # after a checkpoint, which a resumed run should repeat bit for bit
 
 
 class RunSession:
-    """A run that is being trained in this process.
+    """A run that is being trained in this process. Call `advance` until it returns True.
 
-    `sharing` says that other runs use the GPU, if there is one. A run that has the process to
-    itself is given a `recorder` that is recording already. Raises `RestartError` if the run must be
-    opened again.
+    Args:
+        paths: The run and its files.
+        shares_gpu: Whether other runs use the GPU, if there is one.
+        eager: Whether to do without CUDA graphs and the CPU kernels.
+        recorder: For a run that has the process to itself, one that is recording already.
+
+    Raises:
+        RestartError: If the run must be opened again.
     """
 
     def __init__(
         self,
         paths: RunPaths,
-        sharing: bool = False,
+        shares_gpu: bool = False,
         eager: bool = False,
         recorder: InputRecorder | None = None,
     ):
-        self.paths, self.project, self._eager = paths, paths.project, eager
-        self._has_own_process, self._has_warned = recorder is not None, False
-        self.recorder = recorder or registry.recorder_for(registry.of_run(paths.run.settings))
+        self.paths, self.run, self.project = paths, paths.run, paths.project
+        self._shares_gpu, self._eager = shares_gpu, eager
+        self._has_own_process = recorder is not None
+        self._has_warned = self.ended = False
+        self.recorder = recorder or registry.recorder_for(registry.of_run(self.run.settings))
         with self.recorder.recording():
-            self._open(sharing)
+            self._open()
 
-    def _open(self, sharing: bool) -> None:
-        paths, run, project = self.paths, self.paths.run, self.project
-        self.folder, self.ended = paths.training_folder, False
+    def _open(self) -> None:
+        run, project = self.run, self.project
         if planned_origin(run.settings, run.parent) != run.made_from:
             raise ReplaybenchError("the code changed after this run was planned. Run again.")
-        store = DatasetCache(ensure_cache(project, run.source))
-        if any(part.kind == "scenario" for part in run.user_plugins):
-            stream = stream_for(run, store)  # a stored one would not say what it was made from
+        cache = DatasetCache(prepare.ensure_cache(project, run.source))
+        if any(plugin.kind == "scenario" for plugin in run.user_plugins):
+            stream = prepare.stream_for(run, cache)  # a stored one would not say what it had read
         else:
-            stream = Stream.load(ensure_stream(project, run))
-        features = Features(ensure_features(project, run)) if run.features else None
-        parent = paths.parent.folder if paths.parent else None
-        saved, about = self._read_checkpoint()
-        self._inherited = about.get("made_from", {})
-        self.recorder.written.update(map(Path, about.get("written", ())))
-        if parent:
-            self._inherited |= origin_of(parent / RESULT).entries("model", *OBSERVED)
-        earlier = Mode(**about["mode"]) if saved else None
-        asked = Mode(**run.mode) if run.mode else None
-        mode = choose_mode(project.machine, run.settings, earlier or asked)
-        mode = replace(mode, execution="eager") if self._eager else mode
-        self.slot = DeviceContext(mode)
+            stream = Stream.load(prepare.ensure_stream(project, run))
+        features = Features(prepare.ensure_features(project, run)) if run.features else None
+        saved, metadata = checkpoint.load_checkpoint(self.paths)
+        self.recorder.written.update(map(Path, metadata.get("written", ())))
+
+        preferred = metadata["mode"] if saved else run.mode
+        mode = choose_mode(project.machine, run.settings, Mode(**preferred) if preferred else None)
+        self.device = DeviceContext(replace(mode, execution="eager") if self._eager else mode)
         try:
-            with self.slot.entered(), pinned(project, (run, *run.ancestors)[-1].backbone_model):
-                self.training = Training(
-                    mode.apply(run.located),
-                    store,
-                    stream,
-                    torch.device(mode.device),
-                    mode.execution,
-                    features=features,
-                    parent=parent,
-                    sharing=sharing and mode.device == "cuda",
-                    modules=self.recorder.modules,
-                )
-                if saved:
-                    self._restore(saved)
+            self._build_training(cache, stream, features, saved)
+            self._earlier_inputs = metadata.get("made_from", {}) | self._inherited_inputs()
+            self.provenance = provenance(self.paths, self.mode, cache, features)
+            if run.user_plugins:
+                self.provenance["own_process"] = self._has_own_process
+            self._start_steps(resumed=bool(saved))
+            if saved:
+                self._check_resumption(metadata)
         except BaseException:
-            self.slot.release()
+            self.device.release()
             raise
-        used = [run.encoder_model, run.backbone_model if run.settings.pretrained else None]
-        self._inherited |= {f"model {m}": project.pinned_revision(m) for m in used if m}
-        self.provenance = provenance(run, self.mode, store.content)
-        if run.user_plugins:
-            self.provenance["own_process"] = self._has_own_process
-        if project.is_smoke:
-            self.provenance["smoke"] = True
-        if features:
-            self.provenance["encoder"] = features.made_with
-        if parent:
-            made = read_record(parent / RESULT)
-            self.provenance["parent"] = {
-                key: made[key] for key in ("run_id", "code_hash", "weights_sha256")
-            }
+
+    def _build_training(
+        self,
+        cache: DatasetCache,
+        stream: Stream,
+        features: Features | None,
+        saved: state.State | None,
+    ) -> None:
+        run, mode = self.run, self.device.mode
+        backbone = (run, *run.ancestors)[-1].backbone_model
+        with self.device.entered(), prepare.pinned(self.project, backbone):
+            self.training = Training(
+                mode.apply(run.located),
+                cache,
+                stream,
+                torch.device(mode.device),
+                mode.execution,
+                features=features,
+                parent=self.paths.parent.folder if self.paths.parent else None,
+                sharing=self._shares_gpu and mode.device == "cuda",
+                modules=self.recorder.modules,
+            )
+            if saved:
+                self._restore(saved)
         if run.settings.task_checkpoints:
             self.training.on_task_end = lambda task: self._save_weights(task_file(task))
-        self._first_step = self.training.progress.steps
-        if earlier:
-            self.provenance["started"] = about["provenance"]["started"]
-            resumed = {"step": self._first_step, **asdict(earlier)}
-            self.provenance["resumed"] = [*about["provenance"]["resumed"], resumed]
-            if earlier != self.mode:
-                log.warning(
-                    "It began as %s and goes on as %s; rounding differs", earlier, self.mode
-                )
-        unit, self._done_before, _ = self.place
-        verb = f"resumed at {unit} {self._done_before}" if saved else "started"
-        log.info("%s: %s (%s, %s)", run.name, verb, self.mode.device, self.mode.execution)
-        self.busy_seconds = 0.0
-        self._steps_tell_the_work = not registry.method_of(run.settings).about.final_only
-        self._steps = iter(self.training)
-        self._began = self._saved = self._shown = time.monotonic()
-        alike = earlier == self.mode and all(
-            about["provenance"][key] == self.provenance[key] for key in ("processor", "versions")
-        )
-        if alike and "witness" in about:
-            self._check_resumption(about["witness"])
 
     def _restore(self, saved: state.State) -> None:
         try:
             self.training.restore(saved)
         except (ReplaybenchError, AttributeError, LookupError, TypeError, ValueError) as error:
-            if not self.paths.run.user_plugins:
+            if not self.run.user_plugins:
                 raise
             log.warning("Its checkpoint cannot be restored (%s); starting afresh", explain(error))
             self.paths.checkpoint.unlink()
             raise RestartError from error
 
-    def _check_resumption(self, expected: str) -> None:
-        """Compare the first steps after a resumption with those that followed the checkpoint.
+    def _inherited_inputs(self) -> MadeFrom:
+        """Return what the run's parent read, and the revisions of its pretrained models."""
+        run, parent = self.run, self.paths.parent
+        inputs = origin_of(parent.result).entries("model", *OBSERVED) if parent else {}
+        backbone = run.backbone_model if run.settings.pretrained else None
+        for model in filter(None, [run.encoder_model, backbone]):
+            inputs[f"model {model}"] = self.project.pinned_revision(model)
+        return inputs
 
-        If they differ, the run is resumed a second time. If that differs again, its steps do not
-        repeat bit for bit, and it goes on. If it gives the same, the checkpoint lacks some state,
-        and the run starts afresh; but only once, so that it ends under any time limit.
-        """
-        found, file = self._digest_after_steps(), self.paths.resume_check
-        if found == expected:
-            return
-        earlier = json.loads(file.read_bytes()) if file.exists() else {}
-        if not earlier.get("settled") and earlier.get("expected") != expected:
-            write_json(file, {"expected": expected, "found": found})
-        elif earlier.get("found") == found:
+    def _start_steps(self, resumed: bool) -> None:
+        final_only = registry.method_of(self.run.settings).about.final_only
+        self._meter = ProgressMeter(self.training, steps_are_even=not final_only)
+        verb = f"resumed at {self._meter.unit} {self._meter.done}" if resumed else "started"
+        log.info("%s: %s (%s, %s)", self.run.name, verb, self.mode.device, self.mode.execution)
+        self._steps = iter(self.training)
+        self._saved_at = self._logged_at = time.monotonic()
+
+    def _check_resumption(self, metadata: dict[str, Any]) -> None:
+        """Add this resumption to the provenance and, where it can be exact, test that it is."""
+        earlier, earlier_mode = metadata["provenance"], Mode(**metadata["mode"])
+        resumption = {"step": self.training.progress.steps, **asdict(earlier_mode)}
+        self.provenance["started"] = earlier["started"]
+        self.provenance["resumed"] = [*earlier["resumed"], resumption]
+        expected = metadata.get(checkpoint.EXPECTED_DIGEST)
+        same_machine = all(earlier[k] == self.provenance[k] for k in ("processor", "versions"))
+        if earlier_mode != self.mode:
             log.warning(
-                "%s: it goes on otherwise than it did after its checkpoint, so some of its state "
-                "is in no attribute, as in a file or a tensor's hook; starting afresh",
-                self.paths.run.name,
+                "It began as %s and goes on as %s; rounding differs", earlier_mode, self.mode
             )
-            write_json(file, {"settled": True})
-            self.paths.checkpoint.unlink()
-        else:
-            log.warning("%s: its steps do not repeat bit for bit; it goes on", self.paths.run.name)
-            write_json(file, {"settled": True})
-            self.provenance["resumed"][-1]["exact"] = False
-            return
-        self.close()
-        raise RestartError
+        elif expected and same_machine:
+            try:
+                if not checkpoint.resumed_exactly(self.paths, expected, self._digest_after_steps()):
+                    resumption["exact"] = False
+            except RestartError:
+                self.close()
+                raise
 
     def _digest_after_steps(self) -> str:
         """Take a few steps, and return the hash of the weights."""
         with self._entered():
-            list(itertools.islice(self._steps, CHECKED_STEPS))
+            list(itertools.islice(self._steps, checkpoint.CHECKED_STEPS))
             return self.training.weights_digest()
 
     @property
     def mode(self) -> Mode:
-        return replace(self.slot.mode, execution=self.training.execution)
+        """How the run executes now, which is eagerly if its fast path has failed."""
+        return replace(self.device.mode, execution=self.training.execution)
+
+    @property
+    def timing(self) -> Timing:
+        """How much of the run is done, and how long that took."""
+        return self._meter.timing(self.ended)
 
     @property
     def made_from(self) -> MadeFrom:
         """The inputs that this run has read so far, each with its hash."""
-        read = self.recorder.entries(final=self.share_done == 1)
-        found = self.recorder.without_output(self._inherited) | read
+        read = self.recorder.entries(final=self._meter.done == self._meter.total)
+        found = self.recorder.without_output(self._earlier_inputs) | read
         if any(kind_of(entry) in OBSERVED for entry in found):
             found |= self.recorder.places_of_plugins()
-        return self.paths.run.made_from | dict(sorted(found.items()))
-
-    @property
-    def place(self) -> tuple[str, int, int]:
-        """The unit of progress, how many are done, and of how many. Some runs take no steps."""
-        now, steps = self.training.progress, self.training.schedule.steps
-        return ("step", now.steps, sum(steps)) if any(steps) else ("task", now.segment, len(steps))
-
-    @property
-    def share_done(self) -> float:
-        _, done, total = self.place
-        return done / total
-
-    @property
-    def share_timed(self) -> float:
-        """Of the run's work, what `busy_seconds` paid for; 0 if its steps do not tell."""
-        if self._done_before == 0 and self.ended:
-            return 1
-        steps = self.training.progress.steps - self._first_step
-        if steps < FEWEST_TIMED_STEPS or not self._steps_tell_the_work:
-            return 0
-        return steps / sum(self.training.schedule.steps)
+        return self.run.made_from | dict(sorted(found.items()))
 
     def advance(self) -> bool:
-        """Take one step. Return whether the run has ended."""
+        """Take one step, and return whether the run has ended."""
         start = time.monotonic()
         with self._entered():
             ended = next(self._steps, False) is False
             clock = time.monotonic()
-            self.busy_seconds += clock - start
+            self._meter.busy_seconds += clock - start
             if ended:
                 self._finish()
                 return True
-        if clock - self._saved >= self.project.machine.checkpoint_seconds:
+        if clock - self._saved_at >= self.project.machine.checkpoint_seconds:
             self.save()
-        if clock - self._shown >= PROGRESS_SECONDS:
-            self._show_progress(clock)
+        if clock - self._logged_at >= PROGRESS_SECONDS:
+            self._logged_at = clock
+            log.info("%s: %s", self.run.name, self._meter.describe())
         return False
 
     @contextlib.contextmanager
     def _entered(self) -> Iterator[None]:
         try:
-            with self.slot.entered(), self.recorder.recording():
+            with self.device.entered(), self.recorder.recording():
                 yield
         except DivergedError as error:
             error.made_from = self.made_from
@@ -251,88 +220,57 @@ class RunSession:
     def save(self, last: bool = False) -> bool:
         """Write a checkpoint, and return whether the run's state could be saved.
 
-        If it is the `last`, the process may be killed at any moment.
+        A run of user plugins then takes a few steps, and adds their outcome for a resumed run to
+        compare with. The `last` checkpoint is also written before them, in case of a kill.
         """
-        self._saved, is_users = time.monotonic(), bool(self.paths.run.user_plugins)
+        self._saved_at = time.monotonic()
         with self._entered():
             self.training.check_finite()
             try:
                 snapshot = self.training.snapshot()
             except state.UnsaveableError as error:
                 if not self._has_warned:
-                    name = self.paths.run.name
-                    log.warning("%s: it will start again if it is interrupted: %s", name, error)
+                    log.warning(
+                        "%s: it will start again if it is interrupted: %s", self.run.name, error
+                    )
                 self._has_warned = True
                 return False
-        about: dict[str, Any] = {"run_id": self.paths.run.run_id, "made_from": self.made_from}
-        about |= {"mode": asdict(self.mode), "provenance": self.provenance}
-        about["written"] = sorted(map(str, self.recorder.written))
-        if last or not is_users:
-            state.save(snapshot, about, self.paths.checkpoint)
-        if is_users:
-            about["witness"] = self._digest_after_steps()
-            state.save(snapshot, about, self.paths.checkpoint)
-        self._saved = time.monotonic()
+        metadata: dict[str, Any] = {
+            "run_id": self.run.run_id,
+            "made_from": self.made_from,
+            "mode": asdict(self.mode),
+            "provenance": self.provenance,
+            "written": sorted(map(str, self.recorder.written)),
+        }
+        if self.run.user_plugins:
+            if last:
+                state.save(snapshot, metadata, self.paths.checkpoint)
+            metadata[checkpoint.EXPECTED_DIGEST] = self._digest_after_steps()
+        state.save(snapshot, metadata, self.paths.checkpoint)
+        self._saved_at = time.monotonic()
         return True
 
     def stop(self) -> None:
-        """Save the run, which is about to be interrupted, and say where it stands."""
-        place = self.place[:2]
+        """Save the run, which is about to be interrupted, and log where it stands."""
+        place = f"{self._meter.unit} {self._meter.done}"
         if self.save(last=True):
-            log.info("%s: saved at %s %d; run again to resume", self.paths.run.name, *place)
+            log.info("%s: saved at %s; run again to resume", self.run.name, place)
 
     def close(self) -> None:
-        """Free the run's graphs now, and not whenever the collector finds them."""
-        with self.slot.entered():
+        """Free the run's CUDA graphs and stream now, without waiting for garbage collection."""
+        with self.device.entered():
             self.training.stepper.release()
-        self.slot.release()
-
-    def _read_checkpoint(self) -> tuple[state.State | None, dict[str, Any]]:
-        try:
-            saved, about = state.load(self.paths.checkpoint)
-        except FileNotFoundError:
-            return None, {}
-        except state.DAMAGE as error:
-            log.warning("%s is damaged (%s); starting afresh", self.paths.checkpoint, error)
-            return None, {}
-        if about["run_id"] != self.paths.run.run_id:
-            raise self.paths.taken("settings")
-        if "made_from" not in about or (changed := self._changes(about["made_from"])):
-            cause = changed if "made_from" in about else "replaybench has been upgraded"
-            log.warning("Since its checkpoint, %s; starting afresh", cause)
-            return None, {}
-        if parent := self.paths.parent:
-            began_with = about["provenance"]["parent"]["weights_sha256"]
-            if began_with != origin_of(parent.result).weights:
-                log.warning("Since its checkpoint, its parent has other weights; starting afresh")
-                return None, {}
-        ended = int(saved["progress/segment"]) if self.paths.run.settings.task_checkpoints else 0
-        if not all((self.folder / task_file(task)).exists() for task in range(ended)):
-            log.warning("%s lacks its earlier tasks' weights; starting afresh", self.folder)
-            return None, {}
-        return saved, about
-
-    def _changes(self, made_from: MadeFrom) -> str:
-        registry.user_files().cached_hash.cache_clear()
-        origin, run = Origin(made_from, {}), self.paths.run
-        return describe_changes(origin.changes(run, self.project), origin, run)
-
-    def _show_progress(self, clock: float) -> None:
-        self._shown = clock
-        unit, done, total = self.place
-        rate = (done - self._done_before) / (clock - self._began)
-        left = f"{duration((total - done) / rate)} left" if rate and done < total else "finishing"
-        log.info("%s: %s %d of %d, %s", self.paths.run.name, unit, done, total, left)
+        self.device.release()
 
     def _save_weights(self, name: str) -> None:
-        self.training.save_weights(
-            self.folder / name, self.paths.run.settings, self.paths.run.run_id
-        )
+        file = self.paths.training_folder / name
+        self.training.save_weights(file, self.run.settings, self.run.run_id)
 
     def _finish(self) -> None:
-        run, training = self.paths.run, self.training
+        """Write the weights, the predictions and, last, the record."""
+        run, training, folder = self.run, self.training, self.paths.training_folder
         self._save_weights(WEIGHTS)
-        training.save_predictions(self.folder / PREDICTIONS)
+        training.save_predictions(folder / PREDICTIONS)
         results = training.results()
         made_from = self.paths.with_attempt(self.made_from, results["weights_sha256"])
         ending = {"captured_share": training.captured_share, "finished": now()}
@@ -346,10 +284,11 @@ class RunSession:
             "class_names": training.class_names,
             **results,
         }
-        write_json(self.folder / RESULT, record | {"checksum": checksum(record)})
-        self.paths.keep(hash_of(made_from))
-        if changed := self._changes(made_from):  # the record is true, but not of the planned run
+        write_json(folder / RESULT, record | {"checksum": checksum(record)})
+        self.paths.move_into_place(hash_of(made_from))
+        if changed := checkpoint.changed_inputs(self.paths, made_from):
+            # The record is true, but it is not that of the run that was planned.
             raise ReplaybenchError(f"{changed} after this run was planned. Run again.")
         self.ended = True
-        taken = duration(time.monotonic() - self._began)
+        taken = duration(time.monotonic() - self._meter.began)
         log.info("%s: accuracy %.1f%%, after %s", run.name, record["final_acc"], taken)

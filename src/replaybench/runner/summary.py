@@ -1,4 +1,4 @@
-"""What a call tells its user: what is expected to fit in its time, and what went wrong."""
+"""What a build tells its user: what should fit in its time, and what went wrong."""
 
 from collections import defaultdict
 
@@ -12,12 +12,13 @@ from replaybench.util.console import duration
 
 
 def forecast(plan: Plan, queue: list[QueuedRun], speed: Speed, seconds: float, units: int) -> str:
-    """`units` is the number of GPUs, or of CPU workers."""
+    """Say how many of the runs should fit in `seconds`, on `units` GPUs or CPU workers."""
     total, fitting = 0.0, 0
     for queued in queue:
-        own = speed.seconds(plan.runs[queued.options[0]])
-        total += own / units
-        fitting += max(total, own) <= seconds
+        run_seconds = speed.seconds(plan.runs[queued.options[0]])
+        total += run_seconds / units
+        if max(total, run_seconds) <= seconds:
+            fitting += 1
     rate = "this machine's measured rate" if speed.is_measured else "a nominal rate"
     return (
         f"{len(queue)} runs are to do. At {rate}, about {fitting} fit in {duration(seconds)}, "
@@ -26,16 +27,18 @@ def forecast(plan: Plan, queue: list[QueuedRun], speed: Speed, seconds: float, u
 
 
 def progress(records: Records, queue: list[QueuedRun]) -> str:
+    """Say how many of the runs have ended, and how many are left."""
     left = len(still_to_do(records, queue))
     advice = " The same command goes on from here." if left else ""
     return f"{len(queue) - left} runs have ended, and {left} are left.{advice}"
 
 
-def failures(project: Project, failures: FailureLog) -> list[str]:
-    """A line for each cause, with the first run or job that it ended, and its log."""
+def failures(project: Project, failure_log: FailureLog) -> list[str]:
+    """Return a line for each cause of failure, with the first run or job that it hit."""
     by_cause = defaultdict(list)
-    for name, cause in failures.read(FAILED).items():
-        by_cause[name.partition("/")[0] if "/" in name else name.split("-")[1], cause].append(name)
+    for name, cause in failure_log.read(FAILED).items():
+        rule_or_method = name.partition("/")[0] if "/" in name else name.split("-")[1]
+        by_cause[rule_or_method, cause].append(name)
     lines = []
     for (_, cause), (name, *others) in by_cause.items():
         more = f" and {len(others)} more" if others else ""

@@ -1,8 +1,7 @@
-"""Which run a process has in hand: its words go to that run's log, and its faults to its name."""
+"""Look after an unattended process: log what its runs print, and end it if a step hangs."""
 
 import contextlib
 import faulthandler
-import logging
 import math
 import mmap
 import sys
@@ -20,83 +19,70 @@ from replaybench.util.console import duration, show_messages
 from replaybench.util.files import write_bytes
 from replaybench.util.processes import exit_now
 
-NAME_BYTES = 256
-LEAST_SECONDS = 10
-ASLEEP_SHARE = 1 / 60  # of `hang_minutes`, after which a run that uses no processor has hung
+NAME_BYTES = 256  # the size of a status file
+LEAST_SECONDS = 10  # that a step gets, however short the time limit
+IDLE_SHARE = 1 / 60  # of `hang_minutes`, after which a step that uses no processor has hung
 
 
-class Watch(logging.Handler):
-    """It copies our messages to the run's log."""
+class Watchdog:
+    """Ends this process if a step takes over `minutes`, or half of the time until `deadline`.
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.setFormatter(logging.Formatter("%(asctime)s %(message)s"))
-        self._log: TextIO | None = None
-
-    def emit(self, record: logging.LogRecord) -> None:
-        with contextlib.suppress(OSError):  # a full disk must not hide the error itself
-            print(self.format(record), file=self._log)
-
-    @contextlib.contextmanager
-    def on(self, paths: RunPaths, watched: bool) -> Iterator[None]:
-        paths.log.parent.mkdir(parents=True, exist_ok=True)
-        self._log = paths.log.open("a", 1, "utf-8", "backslashreplace")
-        logging.getLogger("replaybench").addHandler(self)
-        try:
-            yield
-        finally:
-            logging.getLogger("replaybench").removeHandler(self)
-            with contextlib.suppress(OSError):
-                self._log.close()
-
-
-class Watchdog(Watch):
-    """For a worker that nobody sits at. The log takes a method's prints and the place of a crash,
-    the file `in_hand` tells the supervisor whose crash it was, and a hang ends the process."""
+    The hang is added to `failures`. A `status_file` always holds the name of the current run, so
+    that the supervisor can tell which run has crashed the process.
+    """
 
     def __init__(
-        self, in_hand: Path | None, failures: FailureLog, minutes: float, deadline: float | None
+        self,
+        failures: FailureLog,
+        minutes: float,
+        deadline: float | None,
+        status_file: Path | None = None,
     ):
-        """One step may take `minutes`, and half of a time box."""
-        super().__init__()
         show_messages(sys.stderr)
-        self._in_hand = mmap.mmap(-1, NAME_BYTES)
-        if in_hand:
-            with in_hand.open("r+b") as file:
-                self._in_hand = mmap.mmap(file.fileno(), NAME_BYTES)
-        self._turn: tuple[RunPaths, float] | None = None
+        self._failures = failures
+        self._status = mmap.mmap(-1, NAME_BYTES)  # mapped, since it is written twice in each step
+        if status_file:
+            with status_file.open("r+b") as file:
+                self._status = mmap.mmap(file.fileno(), NAME_BYTES)
+        self._step_began: float | None = None
         share = max(LEAST_SECONDS, (deadline - time.time()) / 2) if deadline else math.inf
-        limits = failures, min(60 * minutes, share), max(2, 60 * minutes * ASLEEP_SHARE)
-        threading.Thread(target=self._patrol, args=limits, daemon=True).start()
+        self._most_seconds = min(60 * minutes, share)
+        self._most_idle_seconds = max(2, 60 * minutes * IDLE_SHARE)
+        threading.Thread(target=self._wait_for_hang, daemon=True).start()
 
     @contextlib.contextmanager
-    def on(self, paths: RunPaths, watched: bool) -> Iterator[None]:
-        with super().on(paths, watched):
-            assert self._log
-            self._in_hand[:] = paths.run.name.encode().ljust(NAME_BYTES)
-            self._turn = (paths, time.monotonic()) if watched else None
-            faulthandler.enable(self._log, all_threads=False)
-            with contextlib.redirect_stdout(self._log), contextlib.redirect_stderr(self._log):
-                yield
-            faulthandler.disable()
-            self._in_hand[:], self._turn = b" " * NAME_BYTES, None
+    def watching(self, paths: RunPaths, log: TextIO) -> Iterator[None]:
+        """Make this run the current one, with `log` for its prints and the place of any crash."""
+        self._paths, self._log = paths, log
+        self._status[:] = paths.run.name.encode().ljust(NAME_BYTES)
+        faulthandler.enable(log, all_threads=False)
+        with contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
+            yield
+        faulthandler.disable()
+        self._status[:] = b" " * NAME_BYTES
+        self._step_began = None
 
-    def begin_step(self, paths: RunPaths) -> None:
-        """Within `on`: time a new step of the run from now."""
-        self._turn = paths, time.monotonic()
+    def begin_step(self) -> None:
+        """Time a step of the current run, until the next one or the end of `watching`."""
+        self._step_began = time.monotonic()
 
-    def _patrol(self, failures: FailureLog, most_stuck: float, most_asleep: float) -> None:
-        """It counts its own rounds, and not the clock, which goes on while a laptop sleeps."""
-        turn, stuck, asleep = None, 0, 0
-        while stuck <= most_stuck and asleep <= most_asleep:
-            turn, used = self._turn, time.process_time()
+    def _wait_for_hang(self) -> None:
+        """Count one-second sleeps, and not the clock, which goes on while a laptop is suspended."""
+        seconds = idle_seconds = 0
+        while seconds <= self._most_seconds and idle_seconds <= self._most_idle_seconds:
+            step, cpu_time = self._step_began, time.process_time()
             time.sleep(1)
-            stuck = stuck + 1 if turn and turn is self._turn else 0
-            idle = stuck and time.process_time() - used < 0.002 and not psutil.Process().children()
-            asleep = asleep + 1 if idle else 0
-        assert turn and self._log
-        cause = f"it hung: a step did not end in {duration(stuck)}. If it is only slow, raise "
-        failures.add(FAILED, turn[0].run.name, cause + "'hang_minutes', and any time limit")
-        write_bytes(turn[0].hung, b"")
+            if step is None or step != self._step_began:
+                seconds = idle_seconds = 0
+                continue
+            seconds += 1
+            is_idle = time.process_time() - cpu_time < 0.002 and not psutil.Process().children()
+            idle_seconds = idle_seconds + 1 if is_idle else 0
+        cause = (
+            f"it hung: a step did not end in {duration(seconds)}. If it is only slow, raise "
+            "'hang_minutes', and any time limit"
+        )
+        self._failures.add(FAILED, self._paths.run.name, cause)
+        write_bytes(self._paths.hang_marker, b"")
         faulthandler.dump_traceback(self._log)
         exit_now(1)

@@ -21,7 +21,7 @@ from replaybench.util.yamlfile import read_yaml
 
 INSTALLED = ".work/installed"
 """In a project: the folder of links through which DVC sees the installed replaybench."""
-REQUIRED_DEPS = f"{INSTALLED}/code/replaybench", f"{INSTALLED}/shipped/workflow", "workflow"
+REQUIRED_DEPS = f"{INSTALLED}/replaybench", f"{INSTALLED}/workflow", "workflow"
 OUTPUTS = "data/stores", "data/streams", "data/features", "results/runs"
 PATH_ENTRIES = "code", "file", "cache", "path", "link", "folder"
 """The kinds of entry in a record's `made_from` that name a path."""
@@ -100,10 +100,10 @@ def check_deps(records: Records) -> None:
     invisible = [f"${name}" for name in _variables_read(records, paths)]
     lines = []
     for path in paths:
+        if any(path.resolve().is_relative_to(each) for each in covered):
+            continue
         # A dep must exist, so a file that a run looked for in vain is covered by its folder.
         dep = next(each for each in (path, *path.parents) if each.exists())
-        if any(dep.resolve().is_relative_to(each) for each in covered):
-            continue
         holds_outputs = any(each.is_relative_to(dep) for each in (*outputs, root / "reports"))
         if holds_outputs or (dep != path and not dep.is_relative_to(root)):
             invisible.append(_relative_name(path, root))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -36,10 +37,10 @@ def run_stage(name: str, project: Project) -> None:
 
 def _link_installation(folder: Path) -> None:
     """Give the installed package a path in the project that is the same on every machine."""
+    shutil.rmtree(folder, ignore_errors=True)  # which follows no links
     write_bytes(folder / "README", LINKS_README)
-    for name, target in ("code", PACKAGE.parent), ("shipped", SHIPPED):
-        (folder / name).unlink(missing_ok=True)
-        (folder / name).symlink_to(target)
+    for target in PACKAGE, SHIPPED / "workflow":
+        (folder / target.name).symlink_to(target)
 
 
 def _make_deps(project: Project) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 
 import safetensors
 
+from replaybench.plan.grid import StudyPlan
 from replaybench.plan.records import Records
 from replaybench.report.stats.results import gather
 from replaybench.tracking import mlflow_sync
@@ -20,31 +21,33 @@ def refresh(records: Records) -> None:
     """Extend the curves of runs in training. A finished run's record takes its curve's place."""
     project = records.project
     with mlflow_sync.connected(project) as client:
-        shown = mlflow_sync.View(client, project)
+        experiments = mlflow_sync.Experiments(client, project)
         for study in gather(records):
-            shown.show(study.plan.name, mlflow_sync.finished(study), supersede=False)
-            cells = study.plan.cells
-            variants = {n: c.variant for c in cells for each in c.candidates for n in each.finals}
-            curves = {
-                name: found
-                for name in variants
-                if not records.status(name).record
-                and (found := _curves(project.work / "checkpoints" / f"{name}.safetensors"))
-            }
-            if not curves:
-                continue
-            experiment = shown.experiment(study.plan.name)
-            live = {run.data.tags[LIVE_TAG]: run for run in shown.runs_with(experiment, LIVE_TAG)}
-            for name, own in curves.items():
-                title = mlflow_sync.run_name(
-                    variants[name], records.plan.runs[name].settings.flat()
-                )
-                run = live.get(name) or client.create_run(experiment, None, {LIVE_TAG: name}, title)
-                _extend(client, run, own)
+            experiments.show(study.plan.name, mlflow_sync.finished_runs(study), supersede=False)
+            _show_unfinished(experiments, records, study.plan)
+
+
+def _show_unfinished(
+    experiments: mlflow_sync.Experiments, records: Records, study: StudyPlan
+) -> None:
+    unfinished = {}
+    for cell in study.cells:
+        for name in (name for candidate in cell.candidates for name in candidate.finals):
+            checkpoint = records.project.work / "checkpoints" / f"{name}.safetensors"
+            if not records.status(name).record and (curves := _curves(checkpoint)):
+                unfinished[name] = cell.variant, curves
+    if not unfinished:
+        return
+    client, experiment = experiments.client, experiments.experiment(study.name)
+    live = {run.data.tags[LIVE_TAG]: run for run in experiments.runs_with(experiment, LIVE_TAG)}
+    for name, (variant, curves) in unfinished.items():
+        title = mlflow_sync.run_name(variant, records.plan.runs[name].settings.flat())
+        run = live.get(name) or client.create_run(experiment, None, {LIVE_TAG: name}, title)
+        _extend(client, run, curves)
 
 
 def _curves(checkpoint: Path) -> dict[str, dict[int, float]]:
-    """Accuracy, loss and all that is logged, by step. Only the file's header is read."""
+    """Return accuracy, loss and all else that is logged, by step, from a checkpoint's header."""
     try:
         with safetensors.safe_open(checkpoint, "numpy") as file:
             plain = json.loads(file.metadata()["replaybench"])["plain"]
@@ -61,6 +64,7 @@ def _curves(checkpoint: Path) -> dict[str, dict[int, float]]:
 
 
 def _extend(client: Any, run: Any, curves: dict[str, dict[int, float]]) -> None:
+    """Send a run the points of its curves that come after those that it has."""
     from mlflow.entities import Metric
 
     sent, now = run.data.metrics.get("steps", -1), int(1000 * time.time())

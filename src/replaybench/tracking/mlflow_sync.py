@@ -1,4 +1,4 @@
-"""Show the records in MLflow. No result depends on it, so none of its faults fails a build."""
+"""Show the records in MLflow. No result depends on it, so no error here fails a build."""
 
 import contextlib
 import json
@@ -22,9 +22,9 @@ from replaybench.report.stats.results import StudyResults, gather
 from replaybench.util.files import digest, read_json, replacing, write_json
 
 log = logging.getLogger(__name__)
-KEY_TAG = "replaybench.record"
-LIVE_TAG = "replaybench.live"
-OWNER_TAG = "replaybench.project"
+KEY_TAG = "replaybench.record"  # on a finished run: the key of its record
+LIVE_TAG = "replaybench.live"  # on an unfinished run: its name
+OWNER_TAG = "replaybench.project"  # a hash of the host and folder that sent it
 SUPERSEDED, OLD_NAME = "superseded", " (superseded)"
 SERVED, RECORD = "mlflow-artifacts:/", "record.json"
 BATCH = 1000  # MLflow's limit
@@ -66,7 +66,7 @@ def connected(project: Project) -> Iterator[Any]:
 
 
 def _create_database(file: Path) -> None:
-    """MLflow commits hundreds of times here. The file is flushed once, when it is whole."""
+    """Create the database without flushing it at each of the hundreds of commits that takes."""
     from mlflow import MlflowClient
     from sqlalchemy import Engine, event
 
@@ -81,60 +81,67 @@ def _create_database(file: Path) -> None:
 
 
 def _shared_prefix(project: Project) -> str:
-    """Drawn once, since many projects have folders and studies of the same names."""
-    if not (file := project.root / "reports" / "_mlflow.json").exists():
+    """Return the project's prefix on a shared server, which is partly random and drawn once."""
+    file = project.root / "reports" / "_mlflow.json"
+    if not file.exists():
         write_json(file, {"format": 1, "prefix": f"{project.root.name}-{uuid.uuid4().hex[:6]}/"})
     return read_json(file, "file", 1, "Restore it from Git.", ["prefix"])["prefix"]
 
 
-Shown = dict[str, tuple[str, dict[str, Any]]]
-"""By the key of each run: its variant's name, and its record."""
+KeyedRecords = dict[str, tuple[str, dict[str, Any]]]
+"""For each run, by `key_of` its record: its variant's name, and its record."""
 
 
 def sync(records: Records) -> None:
-    """For each study of the suite: an experiment of its runs, its means and its search."""
+    """Give each study of the suite three experiments: its runs, its search and its means."""
     project, studies, added = records.project, gather(records), 0
     with connected(project) as client:
-        view = View(client, project)
+        experiments = Experiments(client, project)
         for study in studies:
             name = study.plan.name
-            added += view.show(name, finished(study))
-            view.show(f"{name} (search)", _trials(records, study))
-            view.show_means(f"{name} (means)", _means(study))
+            added += experiments.show(name, finished_runs(study))
+            experiments.show(f"{name} (search)", _trials(records, study))
+            experiments.show_means(f"{name} (means)", _means(study))
     note_tracking(records)
     log.info("MLflow: added %d runs", added)
 
 
 def key_of(record: dict[str, Any]) -> str:
-    """A run that is trained again is another run here, even if its code is the same."""
+    """Return a key for a record, which changes even if the same code trains the run again."""
     return "-".join([record["run_id"], record["code_hash"], record["provenance"]["finished"]])
 
 
-def finished(study: StudyResults) -> Shown:
-    pairs = ((r.cell.variant, record) for r in study.results for _, record in r.finished)
-    return {key_of(record): (variant, record) for variant, record in pairs}
+def finished_runs(study: StudyResults) -> KeyedRecords:
+    """Return the records of a study's finished runs."""
+    runs: KeyedRecords = {}
+    for result in study.results:
+        runs |= {key_of(record): (result.cell.variant, record) for _, record in result.finished}
+    return runs
 
 
-def _trials(records: Records, study: StudyResults) -> Shown:
-    paths = (
-        (cell, records.status(name).record) for cell in study.plan.cells for name in cell.trials
-    )
-    pairs = ((cell.variant, read_record(path)) for cell, path in paths if path)
-    return {key_of(record): (variant, record) for variant, record in pairs}
+def _trials(records: Records, study: StudyResults) -> KeyedRecords:
+    runs: KeyedRecords = {}
+    for cell in study.plan.cells:
+        for name in cell.trials:
+            if file := records.status(name).record:
+                record = read_record(file)
+                runs[key_of(record)] = cell.variant, record
+    return runs
 
 
 def _means(study: StudyResults) -> dict[str, dict[str, float]]:
-    """By the name of each cell: its means and standard errors."""
+    """Return the means and standard errors of each cell, by the cell's name."""
     cells: dict[str, dict[str, float]] = {}
     for row in (row for row in cell_rows(study) if row["mean"] is not None):
         cell = cells.setdefault(f"{row['method']} {row['cell']}".strip(), {})
         cell |= {row["metric"]: row["mean"], "seeds": row["runs"]}
-        cell |= {f"{row['metric']}_se": row["se"]} if row["se"] is not None else {}
+        if row["se"] is not None:
+            cell[f"{row['metric']}_se"] = row["se"]
     return cells
 
 
-class View:
-    """A run that the suite no longer uses stays, with the tag `superseded`."""
+class Experiments:
+    """A project's MLflow experiments. A run that is no longer used gets the tag `superseded`."""
 
     def __init__(self, client: Any, project: Project):
         self.client, self.project = client, project
@@ -143,26 +150,29 @@ class View:
         self.prefix = _shared_prefix(project) if self.is_shared else ""
         self._can_upload = True
 
-    def show(self, name: str, runs: Shown, supersede: bool = True) -> int:
+    def show(self, name: str, runs: KeyedRecords, supersede: bool = True) -> int:
+        """Send an experiment the runs that it lacks, and return how many those were."""
         if not runs and not self.client.get_experiment_by_name(self.prefix + name):
             return 0
         experiment = self.experiment(name)
         missing = self._missing(experiment, runs.keys(), supersede)
         for key in missing:
             self._send(experiment, key, *runs[key])
-        self._renew_measures(experiment, runs)
+        self._update_user_metrics(experiment, runs)
         for run in self.runs_with(experiment, LIVE_TAG):
-            if any(key.startswith(run.data.tags[LIVE_TAG][-21:]) for key in runs):
+            id_and_hash = run.data.tags[LIVE_TAG][-21:]  # the end of a run's name
+            if any(key.startswith(id_and_hash) for key in runs):
                 self.client.delete_run(run.info.run_id)
         return len(missing)
 
-    def _renew_measures(self, experiment: str, runs: Shown) -> None:
-        """The user's own metrics may be added, or changed, long after a run."""
+    def _update_user_metrics(self, experiment: str, runs: KeyedRecords) -> None:
+        """Send the values of the user's metrics, which may change long after a run."""
         from mlflow.entities import Metric
 
-        has_any = any("measures" in record for _, record in runs.values())
-        for run in self.runs_with(experiment, KEY_TAG) if has_any else ():
-            record = runs.get(run.data.tags[KEY_TAG], ("", {}))[1]
+        if not any("measures" in record for _, record in runs.values()):
+            return
+        for run in self.runs_with(experiment, KEY_TAG):
+            _, record = runs.get(run.data.tags[KEY_TAG], ("", {}))
             new = [
                 Metric(name, value, int(1000 * time.time()), record["steps"])
                 for name, value in record.get("measures", {}).items()
@@ -171,9 +181,11 @@ class View:
             log_metrics(self.client, run.info.run_id, new)
 
     def show_means(self, name: str, cells: dict[str, dict[str, float]]) -> None:
+        """Give an experiment one run for each cell, with its means as metrics."""
         from mlflow.entities import Metric
 
-        experiment, names = self.experiment(name), {digest(cell): cell[0] for cell in cells.items()}
+        experiment = self.experiment(name)
+        names = {digest((cell, values)): cell for cell, values in cells.items()}
         for key in self._missing(experiment, names.keys()):
             run = self.client.create_run(experiment, None, self._tags(key), names[key]).info.run_id
             values = cells[names[key]].items()
@@ -181,7 +193,7 @@ class View:
             self.client.set_terminated(run)
 
     def experiment(self, name: str) -> str:
-        """The id of the project's experiment of this name, which is made if need be."""
+        """Return the id of the project's experiment of this name, which is made if need be."""
         if found := self.client.get_experiment_by_name(self.prefix + name):
             if found.lifecycle_stage == "deleted":
                 self.client.restore_experiment(found.experiment_id)
@@ -192,35 +204,38 @@ class View:
         return self.client.create_experiment(self.prefix + name, location, kind)
 
     def runs_with(self, experiment: str, tag: str) -> list[Any]:
+        """Return all of an experiment's runs that have this tag."""
         found, token = [], None
         while True:
             page = self.client.search_runs(
                 [experiment], f"tags.`{tag}` LIKE '%'", max_results=BATCH, page_token=token
             )
             found += page
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 return found
 
     def _tags(self, key: str) -> dict[str, str]:
         return {KEY_TAG: key, OWNER_TAG: self.owner, SUPERSEDED: "false"}
 
     def _missing(self, experiment: str, keys: Collection[str], supersede: bool = True) -> list[str]:
-        """Mark the runs that are there. On a lab's server, a colleague's are left alone."""
-        there = set()
+        """Return the keys that an experiment lacks, and tag its other runs as superseded."""
+        present = set()
         for run in self.runs_with(experiment, KEY_TAG):
-            tags, number = run.data.tags, run.info.run_id
-            if self.is_shared and tags.get(OWNER_TAG) != self.owner:
-                there |= {tags[KEY_TAG]} if tags.get(SUPERSEDED) == "false" else set()
-            elif run.info.status != "FINISHED":  # cut short
-                self.client.delete_run(number)
+            tags, run_id = run.data.tags, run.info.run_id
+            if self.is_shared and tags.get(OWNER_TAG) != self.owner:  # a colleague's
+                if tags.get(SUPERSEDED) == "false":
+                    present.add(tags[KEY_TAG])
+            elif run.info.status != "FINISHED":  # its upload was cut short
+                self.client.delete_run(run_id)
             else:
-                there.add(tags[KEY_TAG])
-                old = tags[KEY_TAG] not in keys
-                if (supersede or not old) and tags.get(SUPERSEDED) != as_yaml(old):
-                    name = run.info.run_name.removesuffix(OLD_NAME) + OLD_NAME * old
-                    self.client.set_tag(number, SUPERSEDED, as_yaml(old))
-                    self.client.update_run(number, name=name)
-        return [key for key in keys if key not in there]
+                present.add(tags[KEY_TAG])
+                is_old = tags[KEY_TAG] not in keys
+                if (supersede or not is_old) and tags.get(SUPERSEDED) != as_yaml(is_old):
+                    name = run.info.run_name.removesuffix(OLD_NAME)
+                    self.client.set_tag(run_id, SUPERSEDED, as_yaml(is_old))
+                    self.client.update_run(run_id, name=name + OLD_NAME if is_old else name)
+        return [key for key in keys if key not in present]
 
     def _send(self, experiment: str, key: str, variant: str, record: dict[str, Any]) -> None:
         from mlflow.entities import Dataset, DatasetInput, InputTag, Param
@@ -252,7 +267,7 @@ class View:
         client.set_terminated(info.run_id, end_time=end)
 
     def _upload(self, run: str, record: dict[str, Any]) -> None:
-        """A server's artifact store, such as S3, may need a library or keys that are not here."""
+        """Upload a record, or only warn: a store such as S3 may need a library or keys."""
         try:
             if self._can_upload:
                 self.client.log_dict(run, record, RECORD)
@@ -262,19 +277,26 @@ class View:
 
 
 def run_name(variant: str, settings: dict[str, Any]) -> str:
-    words = [variant, *{settings["selector"]} - {"reservoir", variant}]
-    words += [*{settings.get("adapter", "none")} - {"none"}, f"buffer={settings['buffer']}"]
+    """Return a run's name in MLflow, such as "er_ace buffer=200 aug seed=0 cifar10"."""
+    words = [variant]
+    if settings["selector"] not in ("reservoir", variant):
+        words.append(settings["selector"])
+    if settings.get("adapter", "none") != "none":
+        words.append(settings["adapter"])
+    words.append(f"buffer={settings['buffer']}")
     if settings["augment"]:
         words.append("aug")
     return " ".join([*words, f"seed={settings['seed']}", Path(settings["dataset"]).name])
 
 
 def log_metrics(client: Any, run: str, metrics: list[Any]) -> None:
+    """Send a run any number of `mlflow.entities.Metric`, in batches."""
     for first in range(0, len(metrics), BATCH):
         client.log_batch(run, metrics[first : first + BATCH])
 
 
 def _metrics(record: dict[str, Any], moment: int) -> list[Any]:
+    """Return a record's numbers and curves as MLflow's metrics, timestamped `moment`."""
     from mlflow.entities import Metric
 
     curve, losses = record["curve"], record.get("loss_curve", {"step": [], "loss": []})
