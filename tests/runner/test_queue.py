@@ -9,7 +9,7 @@ import time
 from types import SimpleNamespace
 
 import pytest
-from support import METHODS, command, wait_for, write_study
+from support import METHODS, command, plan_row, wait_for, write_study
 
 from replaybench.config.machine import Machine, core_count
 from replaybench.config.project import Project
@@ -246,7 +246,7 @@ def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
         "studies": {"one": {"settings": run, "seeds": 1000}},
     }
     (project / "params.yaml").write_text(json.dumps(params))
-    amount, unit = command("plan").splitlines()[1].split()[5:7]
+    amount, unit = plan_row("one")[4:6]
     seconds = float(amount) * {"h": 3600, "days": 86400}[unit] * core_count()
     assert seconds == pytest.approx(1000 * 5000 / (float(rate) / int(workers)), rel=0.1)
 

@@ -31,6 +31,6 @@ def hand_over(address, command):
 
 words = [word for word in sys.orig_argv[1:] if word not in ("-P", "-m")]
 program = os.path.basename(words[0]) if words else ""
-if program in ("snakemake", "replaybench", "replaybench.workflow") and "WARM_SERVER" in os.environ:
+if program.partition(".")[0] in ("snakemake", "replaybench") and "WARM_SERVER" in os.environ:
     if "-m" in sys.orig_argv or os.path.dirname(words[0]) == os.path.dirname(sys.executable):
         hand_over(os.environ["WARM_SERVER"], [program, *words[1:]])

@@ -17,7 +17,7 @@ from replaybench.util.environment import normalize_environment
 from replaybench.workflow import jobs
 
 
-def test_a_fault_of_snakemake_itself_is_shown(workflow):
+def test_an_error_of_snakemake_itself_is_shown(workflow):
     workflow.study()
     workflow.edit("Snakefile", "REPORT,", '"no rule makes this",')
     assert "no rule makes this" in workflow.call("replaybench", "build", fails=True)

@@ -68,8 +68,8 @@ def test_a_crash_an_exit_a_hang_and_an_error_stop_no_other_run(workflow):
     assert table.count("failed") >= len(FAULTS) and "The report is" in output
 
 
-@pytest.mark.parametrize("limit", [[], ["--config", "minutes=9"]], ids=["jobs", "time box"])
-def test_a_failed_run_fails_the_call(workflow, limit):
+@pytest.mark.parametrize("limit", [[], ["--config", "minutes=9"]], ids=["jobs", "time limit"])
+def test_a_failed_run_fails_the_build(workflow, limit):
     with_methods(workflow, ["slip"])
     output = workflow.snakemake(*limit, fails=True, REPLAYBENCH_PACK_SECONDS="0")
     check_last_lines(workflow, output, ["slip"])
@@ -78,11 +78,11 @@ def test_a_failed_run_fails_the_call(workflow, limit):
     assert "failed" in table.read_text()
 
 
-def test_a_busy_hang_gets_half_a_time_box_and_its_children_end_with_it(workflow):
+def test_a_busy_hang_gets_half_a_time_limit_and_its_children_end_with_it(workflow):
     with_methods(workflow, ["spin"])
     workflow.edit("src/replaybench/runner/watchdog.py", "time.time()) / 2", "time.time()) / 1000")
     workflow.edit("src/replaybench/runner/watchdog.py", "SECONDS = 10", "SECONDS = 6")
-    output = workflow.snakemake("--config", "minutes=9", fails=True)
+    output = workflow.snakemake("runs", "--config", "minutes=9", fails=True)
     assert re.search(r"-spin-\S+ failed: it hung", output) and len(workflow.records()) == 1
     assert not [
         each

@@ -62,27 +62,28 @@ def test_only_what_changed_is_trained(workflow):
         return trained_in(workflow.snakemake(target))
 
     def results():
-        return (workflow.root / "reports" / "mine" / "results.csv").read_text()
+        return (workflow.root / csv).read_text()
 
+    csv, table = "reports/mine/results.csv", "reports/mine/tables/tiny-results.tex"
     grid = {"method": ["er", "er_ace", "der_pp_ace"]}
     workflow.study(grid=grid)
-    assert trained("all") == [("der_pp_ace", 0), ("er", 0), ("er_ace", 0)]
+    assert trained(table) == [("der_pp_ace", 0), ("er", 0), ("er_ace", 0)]
     first = results()
 
     workflow.edit("src/replaybench/methods/online/er.py", "class ER(", "# A comment.\nclass ER(")
     workflow.edit("src/replaybench/engine/loop.py", "The one training loop.", "Reworded.")
     workflow.edit("src/replaybench/methods/online/er_ace.py", "#d55e00", "#000000")
     workflow.edit("src/replaybench/config/metrics.py", '"Acc."', '"Accuracy"')
-    assert trained("all") == [] and results() == first
-    assert "Accuracy" in (workflow.root / "reports/mine/tables/tiny-results.tex").read_text()
+    assert trained(table) == [] and results() == first
+    assert "Accuracy" in (workflow.root / table).read_text()
 
     edit = "src/replaybench/methods/online/er_ace.py", "np.ones_like(seen)", "seen"
     workflow.edit(*edit)
-    assert trained("all") == [("der_pp_ace", 0), ("er_ace", 0)] and results() != first
+    assert trained(csv) == [("der_pp_ace", 0), ("er_ace", 0)] and results() != first
     workflow.edit(
         edit[0], "come\n    return incoming, seen", "come\n    return incoming, np.ones_like(seen)"
     )
-    assert trained("all") == [] and results() == first
+    assert trained(csv) == [] and results() == first
 
     workflow.study(grid=grid, seeds=2)
     assert trained() == [("der_pp_ace", 1), ("er", 1), ("er_ace", 1)]
@@ -100,7 +101,7 @@ def test_records_outlive_data_and_weights_and_come_back_from_the_weights(workflo
     assert not any(workflow.root.glob("data/stores/*"))
 
 
-def test_a_report_shows_what_is_there_now_and_a_second_call_does_nothing(workflow):
+def test_a_report_shows_what_is_there_now_and_a_second_build_does_nothing(workflow):
     workflow.study(grid={"lr": [1e30, 0.02]})
     table = workflow.root / "reports/mine/tables/tiny-results.tex"
     assert "training diverged" in workflow.snakemake()
@@ -119,7 +120,7 @@ def test_a_report_shows_what_is_there_now_and_a_second_call_does_nothing(workflo
     assert trained_in(workflow.snakemake()) == [("er", 0)] and table.read_text() == first
 
 
-def test_two_calls_at_once_train_each_run_once(workflow):
+def test_two_builds_at_once_train_each_run_once(workflow):
     workflow.study(seeds=2)
     processes = [workflow.start("snakemake", "runs", "--cores", "1", **ALONE) for _ in range(2)]
     output = "".join(process.communicate()[0] for process in processes)

@@ -133,7 +133,9 @@ def test_all_that_the_paper_suite_uses_works_from_empty_caches(workflow, tmp_pat
     assert not (root / "reports/mine").exists() and not (root / "results").exists()
 
 
-def test_a_nan_loss_and_a_fault_in_the_last_task_are_named_and_marked_from_a_notebook_too(workflow):
+def test_a_nan_loss_and_an_error_in_the_last_task_are_named_and_marked_from_a_notebook_too(
+    workflow,
+):
     workflow.study(
         grid={"method": ["late", "er", "not_finite"]}, seeds=10, figures=[{"kind": "bars"}]
     )
