@@ -13,6 +13,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="RAM is measured o
 @pytest.fixture
 def training_process(monkeypatch):
     monkeypatch.setattr(PeakMemory, "is_training_process", True)
+    monkeypatch.setattr(PeakMemory, "_process_is_fresh", False)  # other tests have left garbage
 
 
 @on_linux
@@ -33,10 +34,10 @@ def test_a_brief_allocation_counts_for_its_own_run_and_not_for_the_next(training
 
 
 @on_linux
-def test_a_resumed_run_keeps_its_earlier_peak_and_an_unmeasured_part_voids_it(lab, monkeypatch):
+def test_a_resumed_run_keeps_its_earlier_peak_and_an_unmeasured_part_voids_it(lab, request):
     unmeasured = lab.training(stop_after_task=1)
     assert finish(lab.training(stop_after_task=1)).results()["peak_memory_mb"] is None
-    monkeypatch.setattr(PeakMemory, "is_training_process", True)
+    request.getfixturevalue("training_process")
     first = lab.training(stop_after_task=1)
     torch.ones(50_000_000)
     next(iter(first))
