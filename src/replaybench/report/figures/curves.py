@@ -55,7 +55,7 @@ def _draw(axes: Axes, results: list[Result], reading: Reading, window: int) -> N
 
 
 def _with_window(label: str, window: int) -> str:
-    return f"{label} (moving average of {window} points)" if window > 1 else label
+    return f"{label} ({window}-point average)" if window > 1 else label
 
 
 def _plot(

@@ -51,7 +51,7 @@ def against_published(rows: Sequence[Row]) -> Figure | None:
     if not rows:
         return None
     shown = [metric for metric in ranked if any(row["metric"] == metric for row in rows)]
-    labels = {name: canvas.wrapped(name, 60) for name in map(_name, rows)}
+    labels = {name: canvas.wrapped(name, 64) for name in map(_name, rows)}
     names = list(labels)
     lines_per_label = 1 + max(label.count("\n") for label in labels.values())
     height = 0.5 + max(2, len(names)) * (0.05 + 0.12 * lines_per_label)

@@ -156,8 +156,8 @@ def _site(
     for chapter in chapters:
         yield "chapter.html", chapter.file, {"title": chapter.title, "chapter": chapter}
     for file, plugin in plugins.items():
-        own = [line for line in lines if file in map(_page_of, line.plugins)]
-        yield "method.html", file, _plugin_page(plugin, own, studies)
+        its_lines = [line for line in lines if file in map(_page_of, line.plugins)]
+        yield "method.html", file, _plugin_page(plugin, its_lines, studies)
 
 
 def _page_of(plugin: Plugin) -> str:

@@ -22,9 +22,7 @@ def unequal_treatment(
     values: dict[str, dict[str, dict[str, None]]] = {}  # by key, then by the cell's label
     sometimes_unused = set()
     for cells in groups:
-        treatments = [(result, _effective_settings(result)) for result in cells]
-        for key in dict.fromkeys(key for _, own in treatments for key in own):
-            having = [(result, own[key]) for result, own in treatments if key in own]
+        for key, having in _by_setting(cells).items():
             incidental = {value for result, value in having if not _defines(key, result)}
             if key in ignored or len(incidental) <= 1:
                 continue
@@ -34,7 +32,7 @@ def unequal_treatment(
                 sometimes_unused.add(key)
             for result, value in having:
                 values.setdefault(key, {}).setdefault(result.cell.label, {})[value] = None
-    phrases = {key: _phrase(key, own, key in sometimes_unused) for key, own in values.items()}
+    phrases = {key: _phrase(key, values[key], key in sometimes_unused) for key in values}
     return {key: phrase for key, phrase in phrases.items() if phrase}
 
 
@@ -57,18 +55,26 @@ def compared(
     axes = study.varying(rivals, but=["method"])
     if len(group(rivals, ["method"])) == 1:
         return [rivals], axes
-    return [own for _, own in group(rivals, axes)], axes
+    return [cells for _, cells in group(rivals, axes)], axes
 
 
 def varying_within(groups: Iterable[Sequence[Result]], shown: Sequence[str]) -> list[str]:
     """Name the settings, other than those `shown`, that differ within some group."""
     ignored, found = {"seed", *affecting("watching"), *shown}, []
     for cells in groups:
-        treatments = [_effective_settings(result) for result in cells]
-        for key in (key for own in treatments for key in own if key not in ignored):
-            if len({own[key] for own in treatments if key in own}) > 1:
+        for key, having in _by_setting(cells).items():
+            if key not in ignored and len({value for _, value in having}) > 1:
                 found.append(noun(key))
     return list(dict.fromkeys(found))
+
+
+def _by_setting(cells: Sequence[Result]) -> dict[str, list[tuple[Result, str]]]:
+    """Return, for each setting, the cells in which it has an effect, with their values."""
+    having: dict[str, list[tuple[Result, str]]] = {}
+    for result in cells:
+        for key, value in _effective_settings(result).items():
+            having.setdefault(key, []).append((result, value))
+    return having
 
 
 def _effective_settings(result: Result) -> dict[str, str]:

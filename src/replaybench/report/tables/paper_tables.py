@@ -49,6 +49,17 @@ class _Entry:
     def is_cost(self) -> bool:
         return metrics.kind_of(self.metric) == "cost"
 
+    @property
+    def heading(self) -> str:
+        if self.metric:
+            return metrics.find(self.metric).heading
+        return foreign_heading(self.printed["metric"])
+
+    def is_in_row(self, method: str, augment: str) -> bool:
+        """Return whether it belongs in a row. `augment` is blank if the rows do not give it."""
+        agrees = not augment or self.printed["augment"] in (augment, "either")
+        return agrees and self.printed["method"] == method
+
 
 def paper_tables(studies: Sequence[StudyResults]) -> dict[str, TableLayout]:
     """Return each published table for which the suite has a comparable result, by file stem."""
@@ -91,11 +102,7 @@ def _layout(entries: list[_Entry], second_hand: bool, suffix: str) -> TableLayou
     body: list[tuple[list[Text], str]] = []
     gaps = set()
     for method, augment in dict.fromkeys(rows):
-        members = [entry for entry in entries if entry.printed["method"] == method]
-        if augment:
-            members = [
-                entry for entry in members if entry.printed["augment"] in (augment, "either")
-            ]
+        members = [entry for entry in entries if entry.is_in_row(method, augment)]
         cells = [[entry for entry in members if _is_at(entry, column)] for column in columns]
         verdicts = [entry.ours for entry in members if entry.ours]
         label = [marked(method, any(row["older_code"] for row in verdicts))]
@@ -105,7 +112,8 @@ def _layout(entries: list[_Entry], second_hand: bool, suffix: str) -> TableLayou
         body.append(([*label, italic("paper"), *map(_published, cells)], ""))
         if any(entry.ours and entry.printed["augment"] != "either" for entry in members):
             runs = " | ".join(dict.fromkeys(row["run_ids"] or "" for row in verdicts))
-            body.append(([*[Text()] * len(label), italic("ours"), *map(_ours, cells)], runs))
+            blanks = [Text()] * len(label)
+            body.append(([*blanks, italic("ours"), *map(_ours, cells)], runs))
 
     table, datasets = entries[0].printed["table"], {e.printed["dataset"] for e in entries}
     on = f" on {datasets.pop()}" if len(datasets) == 1 and datasets != {"not stated"} else ""
@@ -144,10 +152,7 @@ def _columns(entries: list[_Entry], across: list[str]) -> list[Column]:
         column = {key: line[key] if key == "dataset" or not entry.is_cost else "" for key in across}
         if not entry.is_cost and column.get("buffer") in ("", "0"):
             continue  # a method with no buffer stands under every size
-        heading = (
-            metrics.find(entry.metric).heading if entry.metric else foreign_heading(line["metric"])
-        )
-        columns.append(column | {"metric": line["metric"], "heading": heading})
+        columns.append(column | {"metric": line["metric"], "heading": entry.heading})
 
     known = [metric.heading for metric in metrics.BUILT_IN.values()]
 
@@ -158,10 +163,8 @@ def _columns(entries: list[_Entry], across: list[str]) -> list[Column]:
                 ranks[level] = sys.maxsize  # a cost, which comes last
             elif key == "buffer" and column[key].isdigit():
                 ranks[level] = int(column[key])
-        return [
-            *ranks,
-            known.index(column["heading"]) if column["heading"] in known else len(known),
-        ]
+        heading = column["heading"]
+        return [*ranks, known.index(heading) if heading in known else len(known)]
 
     return sorted({tuple(column.values()): column for column in columns}.values(), key=order)
 
@@ -181,9 +184,8 @@ def _is_at(entry: _Entry, column: Column) -> bool:
 def _titles(columns: list[Column], keys: list[str]) -> list[tuple[Text, int]]:
     """Return the row of titles for the last of `keys`, with the columns that each covers."""
     titles = []
-    for (*_, value), members in itertools.groupby(
-        columns, lambda column: [column[key] for key in keys]
-    ):
+    places = ([column[key] for key in keys] for column in columns)
+    for (*_, value), members in itertools.groupby(places):
         words = f"Buffer {value}" if keys[-1] == "buffer" and value else capital(value)
         titles.append((text(words), len(list(members))))
     return titles
@@ -205,6 +207,7 @@ def _published(entries: list[_Entry]) -> Text:
 
 
 def _ours(entries: list[_Entry]) -> Text:
+    """Set our result for these published numbers, with the mark of its verdict."""
     if not (verdicts := [entry.ours for entry in entries if entry.ours]):
         return DASH
     row = verdicts[0]
