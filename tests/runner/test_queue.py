@@ -243,12 +243,12 @@ def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
     params = {
         "suite": "s",
         "suites": {"s": ["one"]},
-        "studies": {"one": {"settings": run, "seeds": 1000}},
+        "studies": {"one": {"settings": run, "seeds": 300}},
     }
     (project / "params.yaml").write_text(json.dumps(params))
     amount, unit = plan_row("one")[4:6]
-    seconds = float(amount) * {"h": 3600, "days": 86400}[unit] * core_count()
-    assert seconds == pytest.approx(1000 * 5000 / (float(rate) / int(workers)), rel=0.1)
+    seconds = float(amount) * {"min": 60, "h": 3600, "days": 86400}[unit] * core_count()
+    assert seconds == pytest.approx(300 * 5000 / (float(rate) / int(workers)), rel=0.1)
 
 
 def test_a_run_that_the_system_kills_on_a_cpu_has_one_more_try(tmp_path):
