@@ -6,21 +6,19 @@ records and then its outcome, and stops at a checkpoint if the worker sends it a
 
 import atexit
 import contextlib
-import dataclasses
+import copyreg
 import functools
 import importlib
 import io
 import logging
 import os
-import pickle
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from multiprocessing.connection import Connection, wait
-from pathlib import Path
 from typing import Any, NoReturn
 
 from replaybench.core.inputs import Images
@@ -31,7 +29,6 @@ from replaybench.plugins import registry
 from replaybench.provenance.codehash import code_hash
 from replaybench.provenance.imports import FOLDERS
 from replaybench.provenance.revision import core_edits
-from replaybench.provenance.user_files import Snapshot
 from replaybench.runner import fork_server
 from replaybench.runner.devices import keep_freed_memory
 from replaybench.runner.failures import FailureLog, ProcessDiedError
@@ -56,7 +53,7 @@ class StoppedError(ReplaybenchError):
 
 @dataclass
 class RunRequest:
-    """All that the new process needs to know of its run."""
+    """All that the new process needs to know: of its run, and of this process's state."""
 
     paths: RunPaths
     shares_gpu: bool
@@ -64,52 +61,38 @@ class RunRequest:
     failures: FailureLog | None
     """Given if the run is unattended: its output then goes to its log, and a hang is added here."""
     deadline: float | None
-    root: Path
-    plugins: dict[str, list[str]]
-    snapshot: Snapshot
-    processes_on_gpu: int
-    redirected: list[str]
-    """The caller's streams that are not its process's, as in a notebook."""
+
+    def __post_init__(self) -> None:
+        self.root, self.snapshot = registry.user_files().root, registry.user_files().snapshot
+        self.plugins: dict[str, list[str]] = {}
+        if any(run.user_plugins for run in (self.paths.run, *self.paths.run.ancestors)):
+            for kind, path in registry.user_plugin_files():
+                self.plugins.setdefault(f"{kind}s", []).append(str(path))
+        self.processes_on_gpu = Images.processes
+        streams = "stdout", "stderr"
+        self.redirected = [n for n in streams if getattr(sys, n) is not getattr(sys, f"__{n}__")]
+        """The streams that are not the process's own, as in a notebook."""
+
+
+def _pickle_run(run: Run) -> tuple[Any, ...]:
+    """Pickle a run without its cached properties, which may hold the user's classes."""
+    return functools.partial(
+        Run, **{each.name: getattr(run, each.name) for each in fields(run)}
+    ), ()
+
+
+copyreg.pickle(Run, _pickle_run)
 
 
 class RunProcess:
     """A run that is being trained in a process of its own. A worker uses it like a `RunSession`."""
 
-    def __init__(
-        self,
-        paths: RunPaths,
-        shares_gpu: bool,
-        eager: bool,
-        failures: FailureLog | None,
-        deadline: float | None,
-    ):
-        self.paths = paths
+    def __init__(self, request: RunRequest):
+        self.paths, self.timing = request.paths, Timing()
         self._outcome: tuple[str, Any] = "died", None
-        self.timing = Timing()
-        files = registry.user_files()
-        plugins: dict[str, list[str]] = {}
-        if any(run.user_plugins for run in (paths.run, *paths.run.ancestors)):
-            for kind, path in registry.user_plugin_files():
-                plugins.setdefault(f"{kind}s", []).append(str(path))
-        streams = "stdout", "stderr"
-        redirected = [n for n in streams if getattr(sys, n) is not getattr(sys, f"__{n}__")]
-        request = RunRequest(
-            paths,
-            shares_gpu,
-            eager,
-            failures,
-            deadline,
-            files.root,
-            plugins,
-            files.snapshot,
-            Images.processes,
-            redirected,
-        )
-        pickled = io.BytesIO()
-        _RequestPickler(pickled).dump(request)
         self._run, self._status = fork_server.fork()
         self._run.send((os.getcwd(), dict(os.environ), sys.path))
-        self._run.send_bytes(pickled.getvalue())
+        self._run.send(request)
 
     def wait(self, seconds: float | None) -> None:
         """Wait until the process has something to say, for this long at most."""
@@ -161,15 +144,6 @@ class RunProcess:
             return -signal.SIGKILL
 
 
-class _RequestPickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """Pickle a run without its cached properties, which may hold the user's classes."""
-        if not isinstance(value, Run):
-            return NotImplemented
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return functools.partial(Run, **fields), ()
-
-
 def warm_up() -> None:
     """Do once, in the fork server, the slow work that every run would otherwise repeat."""
     importlib.import_module("torch._dynamo")  # which the first optimiser imports
@@ -201,7 +175,7 @@ def main(connection: Connection) -> NoReturn:
                 send("ended", None)
             except BaseException as error:
                 if os.getpid() != process:  # a fork that the plugin made is ending
-                    os._exit(int(not isinstance(error, SystemExit) or bool(error.code)))
+                    os._exit(0 if isinstance(error, SystemExit) and not error.code else 1)
                 send("error", _pack_error(error))
     except SystemExit as ending:  # with which `stop_request` answers a signal
         send("signal", int(ending.code or 0) - 128)
@@ -282,9 +256,8 @@ def _pack_error(error: BaseException) -> tuple[Any, ...]:
         attributes["errno"] = error.errno
     attributes["explanation"] = explain(error)
     if not isinstance(error, ReplaybenchError):
-        attributes["__notes__"] = [
-            f"In the run's process:\n{''.join(traceback.format_exception(error))}"
-        ]
+        trace = "".join(traceback.format_exception(error))
+        attributes["__notes__"] = [f"In the run's process:\n{trace}"]
     cause = _pack_error(error.__cause__) if error.__cause__ else None
     return kind, str(error), attributes, cause
 

@@ -31,7 +31,7 @@ from replaybench.runner.gpus import is_exclusive, is_out_of_memory
 from replaybench.runner.paths import RunPaths
 from replaybench.runner.queue import Queue
 from replaybench.runner.run_log import logging_to
-from replaybench.runner.run_process import RunProcess, StoppedError
+from replaybench.runner.run_process import RunProcess, RunRequest, StoppedError
 from replaybench.runner.session import RunSession
 from replaybench.runner.watchdog import Watchdog
 from replaybench.util.processes import refusing_silent_exit
@@ -170,7 +170,7 @@ class Worker:
         if self._has_gpu and paths.run.name in self._died_once:
             eager = True
         failures = self.queue.failures if self.watchdog else None
-        return RunProcess(paths, self._shares_gpu, eager, failures, self.deadline)
+        return RunProcess(RunRequest(paths, self._shares_gpu, eager, failures, self.deadline))
 
     def _close(self, name: str) -> None:
         if session := self.active.pop(name, None):
