@@ -20,8 +20,8 @@ suites:
     title: Continual-learning papers, put to the test
     scoreboard: paper
     studies: [cpu_cifar10, cpu_table1, cpu_table2, cpu_blurry, cpu_blur_levels, cpu_limited,
-              cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, full_cares,
-              full_cares_loss, full_cares_capacity,
+              cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, cpu_cares_search,
+              cpu_cares_stream, cpu_cares_capacity,
               cpu_cares_imbalanced, cpu_cares_conditions, cpu_cares_readings,
               cpu_cares_learner, cpu_cares_whole, cpu_cares_inception, cpu_cares_parts,
               cpu_cares_tuned, cpu_cares_small, full_efc_lead, cpu_efc_whole,
@@ -57,7 +57,8 @@ suites:
         other methods have no first-hand figure at a protocol that we have run.
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares_search, cpu_table1_whole, cpu_cares, modern_rar, full_efc]
+    studies: [cpu_cares_stream_whole, cpu_table1_whole, cpu_arc_hosts, cpu_diet_mae, cpu_cares,
+              modern_rar, full_efc]
     on_code_change: keep
   # The papers at their full size. Try one first: replaybench build er_ace --smoke
   paper:
@@ -76,7 +77,8 @@ suites:
     title: CARES, exemplar selection
     on_code_change: keep
     studies: [online_selectors, cares_cifar100, cares_same_learner, cares_tiny_imagenet,
-              cares_ablations, cares_gamma_pool, cares_stream, cares_encoders, cares_capacity]
+              cares_ablations, cares_gamma_pool, cares_stream, cares_encoders, cares_capacity,
+              cares_capacity_tasks]
   efc:
     title: EFC, exemplar-free learning
     on_code_change: keep

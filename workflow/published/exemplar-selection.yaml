@@ -28,19 +28,21 @@ settings:
   protocol 1 TIL imbalanced: {<<: *first, imbalance: 0.1}
   protocol 1 TIL label noise: {<<: *first, label_noise: 0.2}
   protocol 2 CIL: &second
-    {method: der_pp, scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset,
-     augment: true, lr: 0.03, batch_size: 32, replay_batch_size: 32, der_pp.alpha: 0.1,
-     der_pp.beta: 0.5, der_pp.draws: independent,
-     for: {cares: {replay_pool: false}, tiny_imagenet: {tasks: 10}}}
-  capacity sweep CIL: &sweep {<<: *second, tasks: 20}  # as its accuracies within tasks suggest
-  capacity sweep TIL: {<<: *sweep, metric: within_task_acc}
-  pool sweep P=200 CIL: &small {<<: *sweep, pool: 200, identity: [pool]}
-  pool sweep P=200 TIL: {<<: *small, metric: within_task_acc}
-  pool sweep P=1000 CIL: &large {<<: *sweep, pool: 1000, identity: [pool]}
-  pool sweep P=1000 TIL: {<<: *large, metric: within_task_acc}
+    {method: er, scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset,
+     augment: true, lr: 0.05, batch_size: 10, replay_batch_size: 32,
+     for: {cares: {replay_pool: false}, tiny_imagenet: {tasks: 10},
+           gcr: {method: der_pp, der_pp.alpha: 0, der_pp.beta: 1, der_pp.draws: independent}}}
+  # Table 12 states no protocol. Its two columns fit different ones.
+  capacity sweep CIL: *second
+  pool sweep P=200 CIL: {<<: *second, pool: 200, identity: [pool]}
+  pool sweep P=1000 CIL: {<<: *second, pool: 1000, identity: [pool]}
+  capacity sweep TIL: &whole
+    {method: task_replay, task_replay.samples: 50, task_replay.weight: 1, weight_decay: 5e-5}
+  pool sweep P=200 TIL: {<<: *whole, pool: 200, identity: [pool]}
+  pool sweep P=1000 TIL: {<<: *whole, pool: 1000, identity: [pool]}
 
 identity: [method, selector, scenario, imbalance, label_noise, cares.per_class, cares.density]
-tuned: [lr, weight_decay, cares.gamma, pool, der_pp.alpha, der_pp.beta]
+tuned: [lr, weight_decay, cares.gamma, pool]
 # Names for one thing, whose difference is only noted. The two encoders have the same weights, and
 # torchvision's scales bilinearly.
 alike:
@@ -52,9 +54,11 @@ layouts: {}
 
 unjudged:
   - when: {dataset: not stated, table: CARES}
-    reason: the dataset and protocol are our guess, and we chose the number of tasks by these figures
+    reason: fitted, not reproduced, since the dataset and protocol are our guess and these figures guided it
   - when: {note: transcription error, metric: A_T}
     reason: 54.88 is given for two different cells, so one may be miscopied
+  - when: {table: CARES Table 3, dataset: Split-CIFAR-100}
+    reason: fitted, not reproduced, since this figure guided our choice of learners to search
 
 caveats:
   - when: {metric: runtime}

@@ -38,14 +38,13 @@ variants:
   bcsr_declared:  # the defaults that BCSR's code declares, and then always overrides
     {<<: *bcsr, task_replay.decay: 0.9, task_replay.weight: 0.5, bcsr.proxy_lr: 5, bcsr.weight_lr: 5,
      label: "BCSR, declared defaults"}
-  # Protocol 2.
-  cares_stream: {method: der_pp, selector: cares, replay_pool: false, label: CARES}
-  cares_stream_labels:
-    {method: der_pp, selector: cares, replay_pool: false, der_pp.alpha: 0, der_pp.beta: 1,
-     label: "CARES, labels only"}
+  # Protocol 2. Its learner is ER, the winner of cpu_cares_search.
+  cares_stream: {method: er, selector: cares, replay_pool: false, label: CARES}
   class_balanced_stream:
-    {method: der_pp, selector: class_balanced, replay_pool: false, label: Class-balanced random}
-  gcr_stream: {method: der_pp, selector: gcr, label: GCR}
+    {method: er, selector: class_balanced, replay_pool: false, label: Class-balanced random}
+  reservoir_stream: {method: er, label: Reservoir}
+  gcr_stream:  # ER's loss, with the weight that GCR gives each exemplar
+    {method: der_pp, selector: gcr, der_pp.alpha: 0, der_pp.beta: 1, der_pp.draws: independent, label: GCR}
   gss: {method: er, selector: gss, er.joined: true, label: GSS}
 
 studies:
@@ -128,18 +127,17 @@ studies:
       <<:
         - *inception
         - &stream
-          {scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset, augment: true, lr: 0.03,
-           batch_size: 32, replay_batch_size: 32, der_pp.alpha: 0.1, der_pp.beta: 0.5,
-           der_pp.draws: independent, anytime: none}
+          {scenario: chunked, tasks: 5, backbone: resnet18, normalize: dataset, augment: true, lr: 0.05,
+           batch_size: 10, replay_batch_size: 32, anytime: none}
     grid:
       dataset: [cifar10, cifar100, tiny_imagenet]
-      method: [der_pp, gss, gcr_stream, cares_stream]
+      method: [reservoir_stream, class_balanced_stream, gss, gcr_stream, cares_stream]
       buffer: [200, 500, 2000]
     cells: [{where: {dataset: tiny_imagenet}, settings: {tasks: 10}}]
     seeds: 15
     tables: &both_ways [{metrics: [final_acc, within_task_acc]}]
     figures: [{kind: sweep}]
-    claims: [{method: cares_stream, beats: gcr_stream}]
+    claims: [{method: cares_stream, beats: gcr_stream}, {method: cares_stream, beats: class_balanced_stream}]
     published:
       - {source: exemplar-selection, table: CARES Table 3}
       - {source: exemplar-selection, table: GCR abstract}
@@ -153,13 +151,23 @@ studies:
     tables: [{columns: [], metrics: [final_acc, within_task_acc, encoder_seconds]}]
     figures: []
 
-  cares_capacity:  # Table 12
+  cares_capacity:  # the Class-IL column of Table 12
     title: CARES's memory and pool, on CIFAR-100 in chunks
-    settings: {<<: [*inception, *stream], dataset: cifar100, method: cares_stream, tasks: 20}
+    settings: {<<: [*inception, *stream], dataset: cifar100, method: cares_stream}
     grid: {buffer: [200, 500, 1000]}
     include: [{buffer: 500, pool: 200}, {buffer: 500, pool: 500}]
     seeds: 15
     tables: [{columns: [], metrics: [final_acc, within_task_acc, selection_seconds]}]
+    figures: []
+    published: [{source: exemplar-selection, table: CARES Table 12}]
+
+  cares_capacity_tasks:  # the Task-IL column of Table 12, read as protocol 1 on whole batches
+    title: CARES's memory and pool, on task-incremental CIFAR-100
+    settings: {<<: *inception, dataset: cifar100, method: cares_whole, task_replay.weight: 1}
+    grid: {buffer: [200, 1000]}
+    include: [{buffer: 500, pool: 200}, {buffer: 500, pool: 1000}]
+    seeds: 3
+    tables: [{columns: [], metrics: [final_acc, selection_seconds]}]
     figures: []
     published: [{source: exemplar-selection, table: CARES Table 12}]
 

@@ -2,66 +2,6 @@
 # names the device that made it.
 
 studies:
-  full_cares:  # the cells of Table 3 whose figures we have, and their controls
-    extends: cares_stream
-    title: Selectors for DER++ on streams in chunks, with 2,000 exemplars
-    group: CARES
-    note: >-
-      Every row learns with DER++'s loss, and the row DER++ keeps a plain reservoir. On CIFAR-100 CARES is far below its
-      published figure, and so is every other selector. We have no published figure for those, so our reconstruction of CARES
-      could be at fault. But the paper's one lead over GCR that we know on such a stream, on Tiny-ImageNet, is 0.4 points, so the
-      learner is the likelier cause. One pass leaves the network weak, and it leans heavily towards the newest task. The paper
-      states neither CARES's loss nor its tuned rates, so we took the defaults of GCR's code, and have tried no other rates.
-
-      The GPU is an unlikely cause: two of the controls' runs are from a CPU, and are as low. The studies below try
-      another loss, and rule out the number of tasks.
-
-      On CIFAR-10 three seeds cannot rule out 54.88. Our summary of the paper gives that figure for two cells, and we
-      still cannot tell which is right.
-    settings: &inception
-      {encoder: timm/inception_v3.tv_in1k, encoder_resize: bilinear, encoder_precision: tf32, precision: tf32}
-    grid:
-      dataset: [cifar100, cifar10]
-      method: [der_pp, class_balanced_stream, gcr_stream, cares_stream]
-      buffer: [2000]
-    exclude: [{dataset: cifar10, method: [der_pp, class_balanced_stream, gcr_stream]}]
-    seeds: 3
-    tables: [{columns: [dataset], metrics: [final_acc, within_task_acc]}]
-    figures: []
-    claims: [{method: cares_stream, beats: all, where: {dataset: cifar100}}]
-    published: [{source: exemplar-selection, table: CARES Table 3}]
-
-  full_cares_capacity:
-    extends: full_cares
-    title: CARES's memory and pool, on CIFAR-100 in chunks, with 20 tasks and with 5
-    note: >-
-      The paper's Table 12 does not state its protocol, and no reading of ours fits all of it. With 200 exemplars and 5 tasks we
-      match its 9.83 over all classes, and are far below its 63.6 within tasks. With 20 tasks, our accuracy within tasks is 3 to
-      4 points below it in all four cells, and over all classes we reach 55 to 62% of it. We take 20 tasks, since the table's
-      accuracy within tasks is far above what even 2,000 exemplars give us with 5. The figures that made that choice get no verdict.
-
-      If that reading is right, our learner falls short mainly in telling the tasks apart. As in the paper, a smaller pool costs little. Unlike
-      there, going from 200 exemplars to 1,000 gains 5 points and not 10, and 2,000 exemplars gain no more. So 20 tasks do not explain the miss in
-      Table 3, which they make worse.
-    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000], tasks: [20]}
-    include: [{buffer: 500, pool: 200}, {buffer: 200, tasks: 5}, {buffer: 2000, tasks: 5}]
-    tables: [{columns: [tasks], metrics: [final_acc, within_task_acc]}]
-    claims: []
-    published: [{source: exemplar-selection, table: CARES Table 12}]
-
-  full_cares_loss:
-    extends: full_cares
-    title: CARES on CIFAR-100 in chunks, replaying labels alone
-    note: >-
-      The paper does not state CARES's loss, so this study tries our other reading: no stored logits, and replayed labels at
-      full weight. Its mean closes a third of the gap, and fewer of its errors go to the newest task. But its seeds range from 13.1
-      to 24.7, so the loss is neither shown to be the cause nor ruled out. It ran in bf16, and the verdict stays with our first reading.
-    grid: {dataset: [cifar100], method: [cares_stream, cares_stream_labels]}
-    overrides: {cares_stream_labels: {precision: bf16}}  # for speed on a CPU
-    tables: [{columns: [], metrics: [final_acc, within_task_acc, newest_task_errors]}]
-    claims: [{method: cares_stream_labels, beats: cares_stream}]
-    published: []
-
   full_frozen:
     extends: modern_frozen
     group: Newer baselines
@@ -110,11 +50,75 @@ studies:
     title: The learner for CARES's second protocol, searched with random exemplars
     group: CARES
     settings:
-      {dataset: cifar100, scenario: chunked, tasks: 5, normalize: dataset, augment: true, buffer: 2000,
-       selector: class_balanced, replay_pool: false, replay_batch_size: 32, anytime: none,
-       der_pp.alpha: 0.1, der_pp.beta: 0.5, der_pp.draws: independent}
+      <<: &chunks
+        {dataset: cifar100, scenario: chunked, tasks: 5, normalize: dataset, augment: true, buffer: 2000,
+         replay_batch_size: 32, anytime: none}
+      selector: class_balanced
+      replay_pool: false
+      der_pp.alpha: 0.1
+      der_pp.beta: 0.5
+      der_pp.draws: independent
     grid: {method: [er, der_pp]}
     search: {grid: {batch_size: [10, 32], lr: [0.02, 0.05, 0.1]}, seeds: 1}
+    overrides: {der_pp: {seeds: 1}}
     seeds: 3
     tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
     figures: []
+
+  cpu_cares_stream:  # on the winner of cpu_cares_search
+    title: Selectors on one learner, on CIFAR-100 in chunks with 2,000 exemplars
+    group: CARES
+    settings:
+      {<<: *chunks, batch_size: 10, lr: 0.05, encoder: timm/resnet18.a1_in1k, encoder_size: 128,
+       encoder_resize: pytorch}
+    grid: {method: [reservoir_stream, class_balanced_stream, gcr_stream, cares_stream]}
+    seeds: 3
+    tables: [{columns: [], metrics: [final_acc, within_task_acc, selection_seconds]}]
+    figures: []
+    claims: [{method: cares_stream, beats: all}]
+
+  cpu_cares_stream_whole: {extends: cpu_cares_stream, seeds: 10}
+
+  cpu_cares_capacity:
+    extends: cpu_cares_stream
+    title: CARES on streams in chunks, by buffer size
+    grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000]}
+    include: [{dataset: cifar10, buffer: 2000}]
+    tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
+    claims: []
+    published:
+      - {source: exemplar-selection, table: CARES Table 3}
+      - {source: exemplar-selection, table: CARES Table 12}
+
+  cpu_arc_hosts:  # the paper's eight base methods, on a network and a schedule that a CPU can afford
+    title: ARC and TENT on eight base methods, with ViT-Ti/16 on CIFAR-100
+    group: ARC
+    settings:
+      {dataset: cifar100, tasks: 10, class_order: 1993, backbone: timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k,
+       input_size: 112, epochs: 2, batch_size: 32, augment: true, crop_area: 0.5, crop_padding: 0,
+       anytime: final, task_checkpoints: false}
+    grid:
+      method: [finetune_host, icarl_host, der, memo, l2p, dual_prompt, coda_prompt, slca]
+      adapter: [none, tent, arc]
+    overrides: {l2p: &prompted {arc.tau: 1.5}, dual_prompt: *prompted, coda_prompt: *prompted}
+    search: {grid: {adapter_lr: [1e-5, 1e-4], arc.beta: [0.7, 0.9], arc.gamma: [0.7, 1, 1.5]}, seeds: 1}
+    seeds: 3
+    tables: [{columns: [adapter], metrics: [final_acc, images_per_second]}]
+    figures: []
+    claims: [{axis: adapter, method: arc, beats: none}, {axis: adapter, method: arc, beats: tent}]
+
+  cpu_diet_mae:  # about the paper's passes per label
+    title: DietCL from ViT-MAE at 64 px, on CIFAR-100 with 4% of its labels
+    group: DietCL
+    settings:
+      {dataset: cifar100, tasks: 10, class_order: shuffled, backbone: facebook/vit-mae-base, input_size: 64,
+       label_rate: 0.04, budget_steps: 80, dietcl.threshold: 64, lr: 4e-4, precision: bf16, anytime: final}
+    grid: {method: [diet_er_uniform, diet_er, diet_mb, diet_br, dietcl]}
+    seeds: 3
+    tables: [{columns: [], metrics: [final_acc]}]
+    figures: []
+    claims:
+      - {method: dietcl, beats: diet_er}
+      - {method: diet_er, beats: diet_er_uniform}
+      - {method: dietcl, beats: diet_mb}
+      - {method: dietcl, beats: diet_br}

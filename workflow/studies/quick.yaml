@@ -96,8 +96,8 @@ studies:
     title: Digits in chunks; the encoder is raw pixels
     settings:
       {<<: *small, train_per_class: 40, scenario: chunked, chunked.size: 50, encoder: pixels,
-       augment: true, anytime: none, der_pp.draws: independent}
-    grid: {method: [der_pp, gss, gcr_stream, cares_stream], buffer: [20, 50]}
+       augment: true, anytime: none}
+    grid: {method: [reservoir_stream, gss, gcr_stream, cares_stream], buffer: [20, 50]}
     tables: [{metrics: [final_acc, within_task_acc]}]
     figures: []
 

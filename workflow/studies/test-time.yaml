@@ -27,7 +27,7 @@ studies:
     grid:
       dataset: [cifar100, imagenet_r]
       tasks: [10, 20]
-      method: [linear_host, finetune_host, icarl_host, l2p, slca]
+      method: [linear_host, finetune_host, icarl_host, der, memo, l2p, dual_prompt, coda_prompt, slca]
       adapter: [none, tent, cotta, arc]
     overrides: {l2p: {arc.tau: 1.5}}
     cells:
