@@ -20,8 +20,8 @@ suites:
     title: Continual-learning papers, put to the test
     scoreboard: paper
     studies: [cpu_cifar10, cpu_table1, cpu_table2, cpu_blurry, cpu_blur_levels, cpu_limited,
-              cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_drift, cpu_cares_search,
-              cpu_cares_stream, cpu_cares_capacity,
+              cpu_limited_plain, cpu_limited_first, cpu_anytime, cpu_task_switch, cpu_drift,
+              cpu_cares_search, cpu_cares_stream, cpu_cares_capacity,
               cpu_cares_imbalanced, cpu_cares_conditions, cpu_cares_readings,
               cpu_cares_learner, cpu_cares_whole, cpu_cares_inception, cpu_cares_parts,
               cpu_cares_tuned, cpu_cares_small, full_efc_lead, cpu_efc_whole,

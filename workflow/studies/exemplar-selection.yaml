@@ -66,7 +66,7 @@ studies:
         metrics: [final_acc, run_seconds, selection_seconds, encoder_seconds]
         where: {imbalance: 0.1}
     figures:
-      - {kind: run_time}
+      - {kind: run_time, caption: "After CARES's Figure 1: accuracy against running time."}
       - {kind: kept_classes, where: {imbalance: 0.1}}
       - {kind: bars, name: mislabelled, x: dataset, metrics: [mislabelled], where: {label_noise: 0.2}}
     claims:
@@ -118,7 +118,8 @@ studies:
     grid: {cares.gamma: [0.2, 0.3, 0.4, 0.6, 0.8], pool: [100, 200, 500, 1000, 2000]}
     seeds: 3
     tables: [{columns: [pool], metrics: [final_acc]}]
-    figures: [{kind: sweep, x: pool}]
+    figures:
+      - {kind: sweep, x: pool, caption: "After CARES's Figure 2: accuracy by coverage target and pool size."}
     published: [{source: exemplar-selection, table: CARES Figure 2}]
 
   cares_stream:  # Table 3
