@@ -103,6 +103,39 @@ def test_a_fresh_network_with_its_own_optimiser_and_scheduler_trains_and_resumes
     assert contract.resumable(lab, MINE | {"train_per_class": 50}) == []
 
 
+def test_an_optimiser_of_a_class_that_the_resumed_process_never_made_still_has_its_hooks(own):
+    own_class = "class Stepping(torch.optim.RMSprop):\n    def step(self): super().step()\n"
+    more = ITS_OWN.replace("torch.optim.RMSprop", "Stepping") + own_class
+    assert contract.resumable(lab_with(own, more), MINE | {"train_per_class": 50}) == []
+
+
+def test_the_schedule_and_after_update_follow_an_optimiser_under_another_name(own):
+    more = """
+    def setup(self):
+        self.opt = torch.optim.SGD(self.model.parameters(), 0.02)
+
+    def after_update(self):
+        self.log(rate=self.opt.param_groups[0]["lr"])
+"""
+    lab = lab_with(own, more, METHOD.replace("self.optimizer", "self.opt"))
+    log = lab.trained(**MINE, epochs=2, lr_milestones=[1]).results()["log"]
+    assert log["rate"]["value"] == approx(([0.02] * 3 + [0.002] * 3) * 2)
+
+
+def test_a_layer_leaves_the_runs_optimiser_when_it_gets_one_of_its_own(own):
+    more = """
+    def setup(self):
+        self.aux = torch.nn.Linear(1, 1)
+        self.first = self.aux.weight.item()
+
+    def begin_segment(self):
+        self.aux_optimizer = torch.optim.SGD(self.aux.parameters(), 0)
+"""
+    source = METHOD.replace(".backward()", ".add(self.aux.weight.sum()).backward()")
+    method = lab_with(own, more, source).trained(**MINE).method
+    assert method.aux.weight.item() == method.first
+
+
 @pytest.mark.parametrize(
     ("source", "given", "message"),
     [
@@ -110,6 +143,9 @@ def test_a_fresh_network_with_its_own_optimiser_and_scheduler_trains_and_resumes
         (METHOD, {"precision": "bf16"}, r"within `with self.autocast\(\):`"),
         (METHOD, {"method": "mkd", "mkd.host": "mine"}, "its host steps the optimiser itself"),
         (METHOD + "    def end_task(self): pass", {}, "never be called.*in `end_segment`"),
+        (METHOD + "    def forward(self, x): pass", {}, "never be called.*in `predict`"),
+        (METHOD + "    def before_update(self): pass", {}, "`before_update` never runs"),
+        (METHOD + "    def predict(self, x): return self.model(x)[:, :2]", {}, "has 4 classes"),
         (METHOD + "        self.buffer.add(batch)", {}, "set `offers_batches = False`"),
         (METHOD, {"model": "er"}, "Use 'method' for the algorithm, and 'backbone'"),
         (METHOD, {"method": "joint"}, "the upper bound, is 'iid'"),

@@ -286,6 +286,7 @@ def test_a_model_classifies_a_file_as_its_run_did(project, network):
     assert model.class_names == record["class_names"] == rows.label_name.tolist() == NAMES
     assert [model.classify(file) for file in files] == rows.predicted_name.tolist()
     x = torch.cat([model.preprocess(file) for file in files])
+    assert torch.equal(model.preprocess(Image.open(files[0])), x[:1])
     np.testing.assert_allclose(model(x).softmax(1).amax(1).detach(), rows.confidence, atol=1e-4)
     np.testing.assert_allclose(
         model.features(x).detach(), replaybench.load_features(record), atol=1e-4

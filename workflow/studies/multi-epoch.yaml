@@ -17,7 +17,7 @@ studies:
       - {where: {method: der_pp, buffer: 500}, settings: {der_pp.alpha: 0.2, der_pp.beta: 0.5}}
       - {where: {method: der_pp, buffer: 5120}, settings: {der_pp.alpha: 0.1, der_pp.beta: 1}}
     seeds: 5
-    tables: &both [{metrics: [final_acc, within_task_acc]}]
+    tables: &both [{metrics: [Class-IL, Task-IL]}]
     figures: []
     claims: &claims [{method: der_pp, beats: er_joined}]
     published:

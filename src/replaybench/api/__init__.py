@@ -140,8 +140,8 @@ def load_model(
     model.std`, and returns scores [n, classes] in the order of `model.class_names`. A class that
     the run could not predict scores minus infinity.
 
-    `model.classify(file)` returns the name of the class that it predicts for an image file, and
-    `model.preprocess(file)` returns that image as an input [1, 3, side, side].
+    `model.classify(image)` returns the name of the class that it predicts for a file, a PIL image
+    or an array, and `model.preprocess(image)` returns that as an input [1, 3, side, side].
 
     Args:
         run_id: A run's id, its record, or the folder that `out` named.

@@ -14,7 +14,7 @@ import pyarrow
 import torch
 from PIL import Image
 from pyarrow import parquet
-from torch.utils.data import Dataset, Subset
+from torch.utils.data import ConcatDataset, Dataset, Subset
 
 from replaybench.config.project import Project
 from replaybench.errors import ReplaybenchError
@@ -51,6 +51,9 @@ def _class_names(dataset: Any) -> list[str]:
     """Return the Dataset's `classes`, as torchvision's have, unless its labels are remapped."""
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
+    if isinstance(dataset, ConcatDataset):
+        first, *others = map(_class_names, dataset.datasets)
+        return first if all(names == first for names in others) else []
     if getattr(dataset, "target_transform", None):
         return []
     names = getattr(dataset, "classes", None)
@@ -86,7 +89,7 @@ def _item(dataset: Any, split: str, index: int) -> tuple[np.ndarray, int | str]:
     try:
         if not isinstance(item, tuple | list) or len(item) != 2:
             raise ValueError("is not a pair. Return (image, label)")
-        return _pixels(item[0]), _label(item[1])
+        return pixels_of(item[0]), _label(item[1])
     except ValueError as error:
         raise ReplaybenchError(f"item {index} of the {split} Dataset {error}.") from None
 
@@ -100,7 +103,7 @@ def _label(label: Any) -> int | str:
         raise ValueError(f"has the label {label!r:.60}. Give one integer, or a name") from None
 
 
-def _pixels(image: Any) -> np.ndarray:
+def pixels_of(image: Any) -> np.ndarray:
     """Return an image as [height, width] or [height, width, channels], with nothing lost."""
     if isinstance(image, Image.Image):
         if image.mode in ("I", "F"):

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from replaybench.api.arguments import LATEST_PLUGINS
+from replaybench.api.datasets import pixels_of
 from replaybench.api.objects import backbone_plugin, method_plugin
 from replaybench.config.project import RESULT, WEIGHTS, Project
 from replaybench.core.inputs import inputs
@@ -93,7 +94,7 @@ def _settings(project: Project, about: dict[str, Any]) -> Settings:
 
 
 class ImageFiles:
-    """Applies a model to image files, which it reads as the model's run read its own."""
+    """Applies a model to images or their files, which it reads as the model's run read its own."""
 
     def __init__(self, model: Any, project: Project, settings: Settings):
         self._model, self._project, self._settings = model, project, settings
@@ -102,10 +103,15 @@ class ImageFiles:
     def _encoder(self) -> Encoder:
         return load_encoder(self._project, self._settings, self._settings.encoder_weights)
 
-    def preprocess(self, file: str | os.PathLike[str]) -> Tensor:
+    def preprocess(self, image: Any) -> Tensor:
         """Return the model's input for an image: [1, 3, side, side], or [1, d] of an encoder."""
         model, s = self._model, self._settings
-        pixels = square(Path(file).expanduser(), s.image_size)[None]
+        is_file = isinstance(image, str | os.PathLike)
+        try:
+            picture = Path(image).expanduser() if is_file else pixels_of(image)
+        except ValueError as error:
+            raise ReplaybenchError(f"the input {error}.") from None
+        pixels = square(picture, s.image_size)[None]
         if s.backbone == CACHED:
             x = torch.from_numpy(self._encoder(pixels))
         elif hasattr(model, "mean"):
@@ -116,9 +122,9 @@ class ImageFiles:
         return x.to(next(model.parameters()))
 
     @torch.no_grad()
-    def classify(self, file: str | os.PathLike[str]) -> str:
+    def classify(self, image: Any) -> str:
         """Return the name of the class that the model predicts for an image."""
-        scores = self._model(self.preprocess(file))
+        scores = self._model(self.preprocess(image))
         return self._model.class_names[int(scores.argmax())]
 
 

@@ -54,7 +54,7 @@ class Method:
     # These refer to modules and parameters that are held elsewhere.
     _bookkeeping = "_own", "_adopted", "_left_out", "_held"
     # Checkpoints leave these out.
-    _unsaved = """segment position _stepper _about _own _adopted _meter _on_schedule
+    _unsaved = """segment position device _stepper _about _own _adopted _meter _on_schedule
         _updating _affordable_updates""".split()
     _on_schedule = False  # the settings' schedule decides the learning rate now
     _updating = False  # `update` is running
@@ -66,6 +66,8 @@ class Method:
         self._meter = stepper.model.meter
         self.settings = stepper.settings
         """The run's settings, such as `lr` and `replay_batch_size`."""
+        self.device = stepper.images.device
+        """The device that the run trains on."""
         self.options = options
         """The method's own options: an instance of its file's `Options`."""
         self.model = stepper.model
@@ -113,6 +115,8 @@ class Method:
             )
         if self.model.frozen:  # a layer starts in train mode, where BatchNorm's statistics move
             self.model.backbone.eval()
+        if others := own_modules.other_optimizers(self):
+            optimizers.give_up_added(self.optimizer, own_modules.parameters_in(*others))
         networks = own_modules.network_attributes(self)
         parameters = own_modules.parameters_of(self.model, *networks.values())
         before = [(id(parameter), trainable) for parameter, trainable in self._adopted]
@@ -125,7 +129,7 @@ class Method:
                 layer.meter = Meter()
         self.model.backbone.meter = self._meter
         for network in self.model, *networks.values():
-            own_modules.move_to(network, self._stepper.images.device)
+            own_modules.move_to(network, self.device)
         for name in own_modules.learning_attributes(self):
             if name not in self._learned:
                 self._learned.append(name)
@@ -328,7 +332,7 @@ class Method:
             self.adopt_modules()
         if type(self).extra_loss is not Method.extra_loss:
             loss = self._with_extra(loss)
-        self._updating = True
+        self._updating = self._stepper.has_updated = True
         try:
             result = self._stepper.update(loss, arguments, clip)
         finally:
@@ -420,7 +424,7 @@ class Method:
     def autocast(self) -> Iterator[None]:
         """Return a context in which forward passes outside `update` have the run's `precision`."""
         self._stepper.has_autocast = True
-        device = self._stepper.images.device
+        device = self.device
         with autocast(self.settings, device), repeatable_attention(device.type == "cuda"):
             yield
 
@@ -472,8 +476,8 @@ class Method:
     def new_model(self) -> Classifier:
         """Return a network like the run's initial one, with new random weights.
 
-        A downloaded backbone has its pretrained weights. To train the network, assign it to `model`
-        or give it to an optimiser.
+        A backbone that was downloaded, or given as a module, has the weights that it came with. To
+        train the network, assign it to `model` or give it to an optimiser.
         """
         s = self.settings
         seed = int(self.rng.integers(2**31))
@@ -484,7 +488,7 @@ class Method:
             self.extend_model(model, s, self.options)
         model.backbone.meter = self._meter
         model.backbone.use_kernels(self.model.backbone.compiled)
-        return model.to(self._stepper.images.device)
+        return model.to(self.device)
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -532,14 +536,16 @@ class Method:
 
     @contextlib.contextmanager
     def _scheduled(self, factor: float) -> Iterator[None]:
-        """Multiply the learning rates by the schedule's factor, for one step."""
-        optimizers.set_rates(self.optimizer, factor)
+        """Multiply every optimiser's learning rates by the schedule's factor, for one step."""
+        for optimizer in self.optimizer, *own_modules.other_optimizers(self):
+            optimizers.set_rates(optimizer, factor)
         self._on_schedule = True
         try:
             yield
         finally:
             self._on_schedule = False
-            optimizers.set_rates(self.optimizer, 1)
+            for optimizer in self.optimizer, *own_modules.other_optimizers(self):
+                optimizers.set_rates(optimizer, 1)
 
     @contextlib.contextmanager
     def observed(self) -> Iterator[None]:

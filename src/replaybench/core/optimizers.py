@@ -1,7 +1,8 @@
 """Create and reset a run's optimiser, and set its learning rates.
 
-We add three keys to each parameter group: "peak" is the rate that it started at, "scale" is the
-method's own factor on that, and "first" holds its initial options, for a reset.
+We add keys to each parameter group: "peak" is the rate that it started at, "scale" is the method's
+own factor on that, and "first" holds its initial options, for a reset. "added" marks a group of
+layers that the method made and did not give to an optimiser itself.
 """
 
 import math
@@ -63,7 +64,7 @@ def add_parameters(optimizer: Optimizer, parameters: list[nn.Parameter], peak: f
         return
     first = optimizer.param_groups[0]
     decay = first["lr"] / first["peak"] if first["peak"] else 1
-    optimizer.add_param_group({"params": parameters, "lr": peak, "peak": peak})
+    optimizer.add_param_group({"params": parameters, "lr": peak, "peak": peak, "added": True})
     added = optimizer.param_groups[-1]
     remember_options([added])
     added["lr"] *= decay
@@ -76,6 +77,13 @@ def remove_parameters(optimizer: Optimizer, parameters: Iterable[nn.Parameter]) 
         group["params"] = [each for each in group["params"] if each not in removed]
     for parameter in removed:
         optimizer.state.pop(parameter, None)
+
+
+def give_up_added(optimizer: Optimizer, taken: set[torch.Tensor]) -> None:
+    """Remove those of the parameters from `add_parameters` that another optimiser has taken."""
+    for group in optimizer.param_groups:
+        if group.get("added"):
+            remove_parameters(optimizer, [each for each in group["params"] if each in taken])
 
 
 def set_rates(optimizer: Optimizer, factor: float) -> None:

@@ -60,14 +60,21 @@ def parameters_of(*networks: Network) -> list[nn.Parameter]:
     return found
 
 
+def other_optimizers(method: Any) -> list[torch.optim.Optimizer]:
+    """Return the optimisers in a method's attributes, apart from the run's own."""
+    held = [value for value in vars(method).values() if isinstance(value, torch.optim.Optimizer)]
+    return [optimizer for optimizer in held if optimizer is not method.optimizer]
+
+
+def parameters_in(*optimizers: torch.optim.Optimizer) -> set[Tensor]:
+    """Return the parameters that these optimisers step."""
+    groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+    return {parameter for group in groups for parameter in group["params"]}
+
+
 def optimised(method: Any) -> set[Tensor]:
     """Return the parameters in the run's optimiser, or in any other that the method holds."""
-    others = [value for value in vars(method).values() if isinstance(value, torch.optim.Optimizer)]
-    found = set()
-    for optimizer in method.optimizer, *others:
-        for group in optimizer.param_groups:
-            found.update(group["params"])
-    return found
+    return parameters_in(method.optimizer, *other_optimizers(method))
 
 
 def learning_attributes(method: Any) -> dict[str, Network]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from replaybench.core import own_modules
 from replaybench.core.method import Method
 from replaybench.errors import ReplaybenchError
 
@@ -17,8 +18,8 @@ from replaybench.errors import ReplaybenchError
 def following_own_steps(method: Method) -> Iterator[None]:
     """Return a context in which a method's own optimiser steps end as those of `update` do.
 
-    Each is followed by `after_update`, and adds to the loss curve the sum of what was
-    backpropagated since the step before.
+    Each adds to the loss curve the sum of what was backpropagated since the step before. One that
+    moves the model is followed by `after_update`.
     """
     losses: list[Tensor] = []
     usual_backward = torch.autograd.backward
@@ -34,7 +35,8 @@ def following_own_steps(method: Method) -> Iterator[None]:
         if losses:
             method._stepper.log("loss", sum(losses))
             losses.clear()
-        if optimizer is method.optimizer:
+        in_model = set(method.model.parameters())
+        if optimizer is method.optimizer or in_model & own_modules.parameters_in(optimizer):
             _refuse_what_needs_update(method)
             method._finish_update()
 

@@ -53,7 +53,7 @@ class Stepper:
         self.rng = generator(settings.seed, "augmentation")
         self.logged: dict[str, Tensor] = {}
         """For each logged name, the sum and the count of its latest values, on the device."""
-        self.has_augmented = self.has_autocast = False
+        self.has_augmented = self.has_autocast = self.has_updated = False
         self._before_step: Callable[[], None] | None = None
 
     @property

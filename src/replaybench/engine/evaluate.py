@@ -12,6 +12,7 @@ from replaybench.core.inputs import Inputs, upload
 from replaybench.core.method import Method
 from replaybench.core.stepper import Stepper, autocast
 from replaybench.engine import predictions
+from replaybench.errors import ReplaybenchError
 from replaybench.models.kernels.native import constant_weights
 from replaybench.settings import Settings
 from replaybench.streams.stream import Stream
@@ -133,7 +134,14 @@ class Evaluator:
             method.prepare_to_predict()
             # A method's own `predict` may change weights as it goes.
             with constant_weights() if method.predicts_plainly else contextlib.nullcontext():
-                return torch.cat([method.predict(self._images.gather(chunk)) for chunk in chunks])
+                scores = torch.cat([method.predict(self._images.gather(each)) for each in chunks])
+        if scores.shape[1:] != method.seen.shape:
+            raise ReplaybenchError(
+                f"{self.settings.method} gives scores of shape {list(scores.shape)}, and the run "
+                f"has {len(method.seen)} classes. Keep a column for every class from the start; "
+                "'predict_over: seen' leaves out those that have not arrived."
+            )
+        return scores
 
     def _pack(self, method: Method, rows: np.ndarray) -> np.ndarray:
         """Put all that scoring reads from the host into one vector, so that it can be a graph.

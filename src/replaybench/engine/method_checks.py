@@ -26,6 +26,17 @@ def check_task(method: Method, curves: Curves, steps: int) -> None:
         )
     if segment.last or (segment.index and values):  # it may augment only what it replays
         _refuse_unused_augmentation(method)
+        _refuse_unused_hooks(method)
+
+
+def _refuse_unused_hooks(method: Method) -> None:
+    for hook in "extra_loss", "before_update":
+        is_defined = getattr(type(method), hook) is not getattr(Method, hook)
+        if is_defined and not method._stepper.has_updated:
+            raise ReplaybenchError(
+                f"{method.settings.method}'s `{hook}` never runs, because only `self.update` calls "
+                "it. Take the step through `self.update`, or move that code into your own step."
+            )
 
 
 def _refuse_unused_augmentation(method: Method) -> None:

@@ -40,6 +40,7 @@ METHODS = {
 }
 HOOKS = {
     "observe": "learn",
+    "forward": "predict",
     "begin_task": "begin_segment",
     "end_task": "end_segment",
     "before_training_exp": "begin_segment",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pydantic import BaseModel
+from torch.optim import Optimizer
 
 from replaybench.plugins.loader import PlannedLoader, PluginModules
 
@@ -18,7 +19,10 @@ class Namespace:
     def variables(self) -> dict[str, Any]:
         """Return its variables by name, without Python's own."""
         items = vars(self.owner).items()
-        return {key: value for key, value in items if not key.startswith(("__", "_abc_"))}
+        found = {key: value for key, value in items if not key.startswith(("__", "_abc_"))}
+        if isinstance(self.owner, type) and issubclass(self.owner, Optimizer):
+            found.pop("step", None)  # PyTorch wraps it when the first instance is made
+        return found
 
 
 def namespaces_of(modules: PluginModules) -> dict[str, Namespace]:

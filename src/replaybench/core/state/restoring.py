@@ -210,6 +210,8 @@ class Restorer:
         else:
             before = objects.attributes(live if was is kind else made)
             self._fill_attributes(path, node, made, before)
+        if isinstance(made, torch.optim.Optimizer):  # as unpickling does, so that step hooks run
+            torch.optim.Optimizer.__setstate__(made, {})
         if "state_dict" in node:
             made.load_state_dict(self.value(f"{path}/state_dict()", node["state_dict"], ABSENT))
         return made
