@@ -18,9 +18,14 @@ def of_run(function):
 
 
 def train_command(wildcards, input, output):
-    """Return the command that trains a run, or one that does nothing if its pack has trained it."""
+    """Return the command that trains a run, or one that does nothing if its pack has trained it.
+
+    Because it takes `input`, Snakemake calls it once the pack has ended.
+    """
     name = run_name(wildcards)
-    return "true" if rule_inputs.is_made_by_pack(name, output.record) else f"{JOB} train {BUILD} {name}"
+    if rule_inputs.is_made_by_pack(name, output.record):
+        return "true"
+    return f"{JOB} train {BUILD} {name}"
 
 
 rule train:
