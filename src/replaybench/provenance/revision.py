@@ -27,7 +27,8 @@ CORE = """core/**/*.py engine/*.py models/**/*.py models/kernels/*.[ch] streams/
     data/features.py data/variations.py config/parents.py extend.py util/randomness.py
     runner/checkpoint.py runner/session.py runner/prepare.py runner/devices.py
     settings/__init__.py settings/field.py settings/evaluation.py settings/inputs.py
-    settings/memory.py settings/network.py settings/sizes.py settings/stream.py settings/training.py"""
+    settings/memory.py settings/network.py settings/sizes.py settings/stream.py
+    settings/training.py"""
 CHECKED = Path(__file__).with_name("checked_core.txt")
 """Each file's hash when the reference runs last passed. Blank lines let two branches merge."""
 SAME_BEHAVIOUR = Path(__file__).with_name("same_behaviour.json")
