@@ -76,6 +76,7 @@ nav:
       - Python API: docs/api.md
       - Plugin API: docs/plugin-api.md
       - Files and formats: docs/formats.md
+      - What is trained again: docs/retraining.md
       - Performance: docs/performance.md
       - Architecture: docs/architecture.md
       - Glossary: docs/glossary.md
