@@ -134,7 +134,7 @@ def test_embeddings_of_a_model_with_batch_statistics_are_taken_one_image_at_a_ti
     selector, model, batch, chunk = midway(selector="kmeans", backbone="slim_resnet")
     for layer in model.modules():  # PyTorch's own batch norm, in place of ours
         if isinstance(layer, NormDrop):
-            layer.forward = lambda x, _, own=layer: own.norm(x)
+            layer.forward = lambda x, sizes=(), own=layer: own.norm(x)
     alone = torch.cat([model.features(x[None]) for x in chunk.x]).detach().numpy()
     assert selector.model_view.embed(batch) == approx(alone, abs=1e-3)
 

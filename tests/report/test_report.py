@@ -213,7 +213,7 @@ def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
         if study.study.search:
             tune(Records(report.project, report.plan), study)
     compile_in_both_geometries(report.build().folder)
-    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 42
+    assert len(list(report.folder.glob("tables/*-verdicts.tex"))) == 43
 
 
 def test_a_published_gain_is_compared_with_our_gain_paired_by_seed(tmp_path):

@@ -71,7 +71,7 @@ def test_a_record_or_weights_can_be_the_target_and_a_deleted_run_is_trained_agai
     params = json.loads((workflow.root / "params.yaml").read_text())
     params["suites"]["other"] = ["tiny"]
     (workflow.root / "params.yaml").write_text(json.dumps(params))
-    output = workflow.snakemake("runs", "--printshellcmds")
+    output = workflow.snakemake("--printshellcmds")
     assert trained_in(output) == [("er", 0), ("er", 1)]
     assert output.count("replaybench.workflow train") == 1  # their pack's, and none for each run
     assert (

@@ -177,7 +177,7 @@ def test_the_papers_suites_make_up_paper_with_each_study_once(project):
     suites = load_config(project).suites
     papers = "er_ace", "cares", "efc", "dietcl", "arc", "baselines"
     assert [study for name in papers for study in suites[name].studies] == suites["paper"].studies
-    assert len(suites["paper"].studies) == 66
+    assert len(suites["paper"].studies) == 67
 
 
 def test_a_smoke_test_that_could_try_nothing_does_not_pass(project, monkeypatch):

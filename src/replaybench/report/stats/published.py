@@ -146,12 +146,12 @@ def _match(line: Line, key: Key, plan: Plan, study: StudyPlan, dataset: str | No
 def _compare(line: Line, key: Key, cell: Cell, index: int, plan: Plan) -> Match | None:
     """List how a cell's settings differ from the paper's. None if it is another experiment."""
     given = key["methods"][line["method"]] | key["settings"][line["setting"]]
-    if given["method"] != cell.settings.method:
-        return None
-    ours, dataset = cell.settings.flat(), key["datasets"][line["dataset"]]
-    exceptions = given.pop("for", {})
+    dataset, exceptions = key["datasets"][line["dataset"]], given.pop("for", {})
     for name in given["method"], given.get("selector"), dataset:
         given |= exceptions.get(name, {})
+    if given["method"] != cell.settings.method:
+        return None
+    ours = cell.settings.flat()
     metric_names = key["metrics"] | given.pop("metrics", {})
     metric = given.pop("metric", metric_names[line["metric"]])
     identity = *key["identity"], *given.pop("identity", ()), "buffer", "augment"
