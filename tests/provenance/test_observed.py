@@ -72,6 +72,12 @@ HIDING_PLACES = {
         "import pyarrow", "int(pyarrow.OSFile('masks/w.bin').read())", {},
         "masks/w.bin", str,
     ),
+    "a checkpoint that a config file names": (
+        "from safetensors.torch import load_file",
+        "int(load_file(json.load(open('conf/t.json'))['teacher'])['w'])",
+        {"conf/t.json": '{"teacher": "teachers/w.st"}'},
+        "teachers/w.st", lambda w: safetensors.numpy.save({"w": np.array([w])}),
+    ),
     "a script": (
         "import subprocess, sys", "int(subprocess.check_output([sys.executable, 'tool.py']))",
         {"tool.py": "print(open('w' + str(1)).read())"}, "w1", str,

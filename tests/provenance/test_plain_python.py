@@ -8,6 +8,8 @@ from support import command
 
 import replaybench
 from replaybench.errors import ReplaybenchError, explain
+from replaybench.plan.pending import runs_left
+from replaybench.runner import summary
 
 MINE = "methods/mine.py"
 ORDINARY = """
@@ -63,6 +65,32 @@ def test_a_variable_counts_whatever_its_name_and_whichever_library_reads_it(own,
         assert own.build() == [[task + weight]]
 
 
+def test_a_variable_that_is_matched_in_lower_case_counts(own, monkeypatch):
+    top = "given = {name.lower(): value for name, value in os.environ.items()}"
+    assert own.write({MINE: method("int(given.get('alpha', 1))", top)}).build() == [[1]]
+    monkeypatch.setenv("ALPHA", "2")
+    assert own.build() == [[2]]
+
+
+def test_a_plugin_that_parses_arguments_gets_its_defaults(own):
+    top = (
+        "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('-w', default=3)"
+    )
+    assert own.write({MINE: method("parser.parse_args().w", top)}).build() == [[3]]
+
+
+def test_a_time_limit_names_a_run_that_cannot_be_saved(own):
+    top = "import itertools\nSTEPS = (step for step in itertools.count())"
+    source = method("1", top).replace(
+        "        return self.update", "        {}\n        return self.update"
+    )
+    own.write({MINE: source.replace("{}", "1 / (3 - next(STEPS))")})
+    own.write({"local.yaml": "checkpoint_seconds: 0.000001"})
+    queue = runs_left(own.records())
+    own.build()
+    assert "cannot be saved, so it needs a time limit" in summary.progress(own.records(), queue)
+
+
 def test_a_listing_counts_without_the_logs_that_the_runs_write_there(own):
     top = "def w():\n    open(f'parts/log{os.getpid()}.log', 'w').close()\n"
     top += "    return len(list(Path('parts').glob('*.txt')))"
@@ -88,6 +116,8 @@ def test_declared_inputs_and_scratch_attributes_count(own):
     ("more", "message"),
     [
         ("class NoReplay(Mine): pass", "defines both Mine and NoReplay"),
+        ("class RuleBased(Mine): pass\nclass Last(Mine): pass", "both RuleBased and Last"),
+        ("    def end_task(self): super().end_task(); print('end_task: ok')", "never be called"),
         ("    def end_segmnet(self): pass", "never be called.*`end_segment`"),
         ("    def on_task_start(self): pass", "never be called.*`begin_segment`"),
         ("    def begin_segment(self): os._exit(0)", r"its process died \(exit status 0\)"),

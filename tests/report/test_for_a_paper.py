@@ -3,14 +3,19 @@
 import re
 
 import numpy as np
+import pytest
 from made_up import Report, compile_in_both_geometries, needs_tex
 from pytest import approx
 
-from replaybench.report import stages
+from replaybench.report import protocol, stages
 from replaybench.report.contents import contents
 from replaybench.report.figures import canvas
 from replaybench.report.figures.curves import smoothed
+from replaybench.report.site import leaderboard
 from replaybench.report.site.pages import pages
+from replaybench.report.stats.results import gather
+from replaybench.report.tables.fitting import width_of
+from replaybench.report.tables.text import COLLAPSED
 
 PLAIN = {"claims": [], "published": []}
 
@@ -47,6 +52,45 @@ def test_a_study_names_its_caption_label_and_columns(tmp_path):
     table = Report(tmp_path, tables=tables, grid=grid, **PLAIN).file().build().table()
     assert r"\caption{At 50\%.}\label{tab:main}" in table and r"Learner & A \& B" in table
     assert re.findall(r"{M = (\d+)}", table) == ["50", "500"]
+    assert r"mean $\pm$ standard error over 3 seeds" in table
+
+
+@pytest.mark.parametrize(("bold", "marked"), [("tied", []), ("best", ["41.1"]), ("none", [])])
+def test_a_table_may_mark_the_best_mean_though_it_ties(tmp_path, bold, marked):
+    report = Report(tmp_path, tables=[{"metrics": ["final_acc"], "bold": bold}], **PLAIN)
+    table = report.file(lambda s: 40.0 + s.seed + 0.1 * (s.method == "er")).build().table()
+    assert re.findall(r"mathbf{([\d.]+)}", table) == marked
+
+
+def test_the_mark_of_a_collapsed_run_is_as_narrow_as_a_digit():
+    assert width_of(COLLAPSED) < 5
+
+
+def test_the_protocol_claims_no_flip_that_is_off_and_no_unequal_buffer(tmp_path):
+    grid = {"method": ["finetune", "er"], "buffer": [20, 200, 50]}
+    report = Report(tmp_path, grid=grid, settings={"augment": True, "flip": False}, **PLAIN)
+    paragraph = protocol.paragraph(*gather(report.file(lambda s: 40.0).records()))
+    assert "with augmentation by crop." in paragraph
+    assert re.findall("The buffer [^.]*", paragraph) == [
+        "The buffer holds 20, 50 or 200 samples in all"
+    ]
+
+
+def test_the_leaderboard_shows_what_tells_two_rows_apart_and_puts_whole_runs_first(tmp_path):
+    studies = []
+    for name, value in (
+        ("momentum", 0),
+        ("momentum", 0.5),
+        ("anytime", "none"),
+        ("stop_after_task", 2),
+    ):
+        (root := tmp_path / f"{name}{value}").mkdir()
+        report = Report(root, grid={"method": ["er"]}, settings={name: value}, **PLAIN)
+        studies += gather(report.file().records())
+    tables = leaderboard.by_benchmark(leaderboard.entries(studies))
+    whole, stopped = tables.values()
+    assert [line.conditions for line in whole] == ["momentum 0.0", "momentum 0.5"]
+    assert [line.facets["Tasks"] for line in stopped] == ["2 of 5"]
 
 
 def test_an_ablation_is_not_called_unequal_treatment_but_another_rate_is(tmp_path):

@@ -439,7 +439,7 @@ def test_a_report_has_its_references_and_its_protocol(tmp_path):
     assert "Learning Representations (ICLR)" in (folder / "references.bib").read_text()
     protocol = (folder / "protocols/one.tex").read_text()
     assert "CIFAR-10 at 32 px, in 5 tasks" in protocol and "over 3 seeds" in protocol
-    assert "head & cosine & ER-ACE" in protocol
+    assert "head & linear for ER; cosine for ER-ACE" in protocol
 
 
 def test_a_log_axis_is_labelled_with_plain_numbers(tmp_path):
@@ -470,4 +470,4 @@ def test_the_protocol_says_how_the_first_task_is_learned_and_whose_the_passes_ar
     assert "6 classes in the first task in some cases" in protocol
     assert "The first task is learned in 9 passes, with self-rotation." in protocol
     assert "The backbone is then frozen (for FeTrIL)." in protocol
-    assert r"first\_classes & null & FeTrIL, EFC (varied in the study)" in protocol
+    assert r"first\_classes & null, 6 \\" in protocol

@@ -70,6 +70,8 @@ def test_one_true_match_in_twenty_is_flagged():
 def test_bold_is_the_best_and_those_not_significantly_worse():
     rows = [50, 60, 70], [52, 57, 69], [45, 55.2, 64.9]
     assert ours.best_and_tied([Scores(dict(enumerate(row))) for row in rows]) == [True, True, False]
+    noisy = [Scores(dict(enumerate(row))) for row in (*rows, [10, 90, 20])]  # the worst of all
+    assert ours.best_and_tied(noisy) == [True, True, False, False]
     assert not any(ours.best_and_tied([Scores(dict(enumerate(row[:2]))) for row in rows]))
 
 

@@ -88,7 +88,7 @@ def test_a_column_never_ranks_a_nominal_count_against_a_measured_one(tmp_path):
 def test_the_settings_table_says_whose_a_setting_is_that_the_others_lack(tmp_path):
     study = {"published": [], "overrides": {"er_ace": {"test_per_class": 7}}}
     protocol = Report(tmp_path, **study).file().build().folder / "protocols/one.tex"
-    assert r"test\_per\_class & 7 & ER-ACE" in protocol.read_text()
+    assert r"test\_per\_class & 7 for ER-ACE" in protocol.read_text()
 
 
 def test_a_setting_that_varies_within_a_method_is_named_with_its_cells(tmp_path):
@@ -96,5 +96,5 @@ def test_a_setting_that_varies_within_a_method_is_named_with_its_cells(tmp_path)
     cells = [{"where": {"method": "er", "buffer": 500}, "settings": {"momentum": 0.5}}]
     report = Report(tmp_path, grid=grid, cells=cells, published=[]).file().build()
     protocol = (report.folder / "protocols/one.tex").read_text()
-    assert "momentum & 0.5 & ER (buffer 500)" in protocol and "ER (buffer 200); ER-ACE" in protocol
+    assert "momentum & 0.0 for ER (buffer 200), ER-ACE; 0.5 for ER (buffer 500)" in protocol
     assert re.search("cells may also differ in the [^.]*momentum", protocol)

@@ -224,7 +224,7 @@ def test_a_time_limit_ends_an_endless_run_reports_what_exists_and_the_next_goes_
     output = until(lambda: len(workflow.records()) == 3 and any(workflow.root.glob(CHECKPOINTS)))
     assert "6 runs are to do. At this machine's measured rate, about 3 fit" in output
     output = workflow.snakemake("--config", "minutes=0.05")
-    assert "0 runs have ended, and 3 are left" in output
+    assert "Runs ended: 0. Runs left: 3." in output
     rows = (workflow.root / "reports/mine/tables/tiny-results.tex").read_text().splitlines()
     assert ["missing" in row for row in rows if row.startswith("ER")] == [True, False]
     assert "rule train:" in workflow.snakemake("--dry-run")

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 
 import pytest
 from own_project import method
@@ -77,6 +78,34 @@ def test_a_variable_or_an_absent_file_that_dvc_cannot_watch_is_refused(own, w, n
 
     own.write({"methods/mine.py": method("1")})  # the record of the earlier code is still there
     run_stage("plan", Project(own.root))
+
+
+def test_an_optional_file_beside_the_plugin_is_watched_there_and_missed_in_a_copy(
+    own, tmp_path, monkeypatch
+):
+    top = "LOCAL = HERE / 'local.json'"
+    under_dvc(own.write({"methods/mine.py": method("2 if LOCAL.exists() else 1", top)}))
+    assert own.build() == [[1]]
+    after_training(own.records())  # which does not refuse a local.json in the project's root
+
+    (original := tmp_path / "original/methods").mkdir(parents=True)
+    (original / "local.json").touch()
+    (own.root / ".dvc").mkdir()
+    monkeypatch.setenv("DVC_ROOT", str(original.parent))
+    with pytest.raises(ReplaybenchError, match=r"methods/local\.json is missing"):
+        after_training(own.records())
+
+
+def test_the_files_to_commit_leave_out_what_git_ignores(own):
+    files = {"methods/key.txt": "1", ".gitignore": "key.txt"}
+    under_dvc(
+        own.write({"methods/mine.py": method("int((HERE / 'key.txt').read_text())"), **files})
+    )
+    subprocess.run(["git", "init", "--quiet"], check=True)
+    own.build()
+    after_training(own.records())
+    listed = (own.root / ".work/to-commit").read_text()
+    assert "methods/mine.py" in listed and "key.txt" not in listed
 
 
 def test_with_always_changed_a_new_value_of_a_variable_reaches_the_train_stage(own, monkeypatch):

@@ -13,7 +13,7 @@ studies:
       ER's final accuracy is lower than the paper's, whose figure looks high for the released code. That
       code, run twice on this data, gave 21.4 and 23.9 for ER, and 43.8 and 40.5 for ER-ACE; the authors'
       released search has 24.6 for ER. The flagged anytime accuracies are within the paper's printed
-      spreads, and are flagged only when our own deviation stands for those.
+      spreads, and are flagged only if we assume that its seeds vary as little as ours.
     settings: {dataset: cifar10, buffer: 200}
     grid: {method: [iid, er, er_cosine, er_ace, er_aml, der_pp, icarl, mir, ss_il]}
     overrides: {iid: {anytime: none}, er: {seeds: 5}, er_cosine: {seeds: 4}, er_ace: {seeds: 5}}

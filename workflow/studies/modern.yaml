@@ -4,7 +4,7 @@ variants:
   er_nearest_mean: {method: er, predictor: nearest_mean, label: "ER, nearest mean"}
   scr_unreviewed: {method: scr, scr.review: false, label: "SCR, no review"}
   rar_released: {method: rar, randaugment_version: imagenet, randaugment_count: 3, label: "RAR, as released"}
-  rar_imagenet_list: {method: rar, randaugment_version: imagenet, label: "RAR, ImageNet list"}
+  rar_imagenet_list: {method: rar, randaugment_version: imagenet, label: "RAR, ImageNet's RandAugment"}
   gsa_head: {method: gsa, gsa.train_head: true, label: "GSA, head trained"}
   moe_mose: {method: mose, mose.experts: all, label: MOE-MOSE}
   mkd_er: &mkd  # with the optimisers of its authors' files for CIFAR-10

@@ -85,7 +85,7 @@ def _show_first_table(records: Records) -> None:
     group_titles = [title.plain for title, width in layout.spans for _ in range(width)]
     table = Table(title=study.study.title, caption=records.plan.suite.note, box=None)
     for title, heading in zip(group_titles or [""] * len(layout.head), layout.head, strict=True):
-        table.add_column(f"{title}\n{heading.plain}".strip())
+        table.add_column(f"{title}\n{heading.plain}".strip(), overflow="fold")
     for cells, _ in layout.body:
         table.add_row(*(cell.plain for cell in cells))
     Console(markup=False).print(table)

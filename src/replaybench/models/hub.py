@@ -55,7 +55,7 @@ class Checkpoint:
         base = VITS["vit_base"]
         kind, width = config.get("model_type"), config.get("hidden_size")
         if kind not in KINDS or config.get("hidden_act", "gelu") != "gelu":
-            raise ValueError(f"it is no {', '.join(KINDS)} model with GELU")
+            raise ValueError(f"only these types of model load, with GELU: {', '.join(KINDS)}")
         return ViTSize(
             patch=config["patch_size"],
             width=config["hidden_size"],

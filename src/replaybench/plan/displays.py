@@ -22,6 +22,8 @@ class Table(BaseOptions):
     where: Given = {}
     spread: Literal["se", "sd"] = "se"
     """What follows the mean: the standard error, or the standard deviation over seeds."""
+    bold: Literal["tied", "best", "none"] = "tied"
+    """The best mean with those that tie with it, the best mean alone, or nothing."""
     caption: str | None = None
     label: str | None = Field(default=None, pattern=r"^[A-Za-z0-9:._-]+$")
     """For LaTeX's references. By default it is `tab:STUDY-NAME`."""

@@ -1,9 +1,10 @@
 """Find the class in a plugin's file, and refuse mistakes that would go unnoticed in training."""
 
+import ast
 import difflib
 import inspect
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -12,7 +13,9 @@ from replaybench.provenance.imports import module_name
 from replaybench.settings.other_names import HOOKS
 
 MISSPELLING_RATIO = 0.8  # a name this similar to a hook's, by difflib, is taken for a misspelling
-MOMENTS = {"begin": "begin", "start": "begin", "before": "begin", "end": "end", "after": "end"}
+BASE_NAME = re.compile("^_|Base(?![a-z])|Mixin$")  # "Based" and "Baseline" mark no base class
+BEGIN_OR_END = {"begin": "begin", "start": "begin", "before": "begin", "end": "end", "after": "end"}
+"""For each word that tells when a hook is called, the word that our hooks use."""
 TASK_WORDS = {"task", "tasks", "segment", "exp", "experience"}
 
 
@@ -36,7 +39,7 @@ def refuse_rival_classes(classes: Sequence[type], file: Path, label: str) -> Non
     It is if it alone is named like the file or its label, or if all others are named as bases.
     """
     *earlier, last = classes
-    rivals = [cls for cls in earlier if not re.search("^_|Base|Mixin$", cls.__name__)]
+    rivals = [cls for cls in earlier if not BASE_NAME.search(cls.__name__)]
     last_is_named = _letters(last.__name__) in (_letters(file.stem), _letters(label))
     earlier_is_named = any(_letters(cls.__name__) == _letters(file.stem) for cls in earlier)
     if rivals and (earlier_is_named or not last_is_named):
@@ -54,8 +57,8 @@ def _letters(name: str) -> str:
 def refuse_hidden_base(cls: type, file: Path, built_in: Iterable[Path]) -> None:
     """Raise an error if a class derives from one of the `built_in` plugins.
 
-    This is for a plugin in whose source planning found no such base, and which has therefore not
-    inherited its settings.
+    Planning reads a plugin's bases from its source. Call this if it found none there, since the
+    plugin has then not inherited the settings of its base.
     """
     names = {module_name(path): path.stem for path in built_in}
     for base in cls.__mro__[1:]:
@@ -75,23 +78,33 @@ def refuse_uncalled_hooks(cls: type, sources: Iterable[bytes]) -> None:
     our_names = {name for base in our_bases for name in vars(base)}
     hooks = {name: name for name in our_names if name[0] != "_" and callable(getattr(cls, name))}
     hooks |= {theirs: ours for theirs, ours in HOOKS.items() if ours in hooks}
-    text = b"\n".join(sources).decode(errors="replace")
+    used = {name for source in sources for name in _attributes_used(source)}
     for name in dir(cls):
         owner = next(base for base in cls.__mro__ if name in vars(base))
         is_inherited = name in our_names or owner.__module__.startswith(("torch.", "builtins"))
         if is_inherited or name.startswith("__") or not inspect.isroutine(vars(owner)[name]):
             continue
         hook = _intended_hook(name, hooks)
-        if hook and not re.search(rf"[.'\"]{name}\b", text):
+        if hook and name not in used:
             raise ReplaybenchError(
                 f"{cls.__name__}'s `{name}` would never be called. Do that work in `{hook}`."
             )
 
 
+def _attributes_used(source: bytes) -> Iterator[str]:
+    """Yield the attributes that a module reads, except from `super()`, and its strings."""
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Attribute(value=ast.Call(func=ast.Name("super"))):
+                continue
+            case ast.Attribute(attr=name) | ast.Constant(str(name)):  # as `getattr` takes it
+                yield name
+
+
 def _intended_hook(name: str, hooks: dict[str, str]) -> str | None:
     """Return the hook that a name such as `on_task_start` or `end_segmnet` was meant to be."""
     words = set(re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower().split("_"))
-    moments = {MOMENTS[word] for word in words if word in MOMENTS}
+    moments = {BEGIN_OR_END[word] for word in words if word in BEGIN_OR_END}
     if len(moments) == 1 and words & TASK_WORDS:
         hook = f"{moments.pop()}_segment"
         if hook in hooks:

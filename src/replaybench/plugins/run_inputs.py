@@ -4,7 +4,7 @@ A record counts while these are unchanged:
 
 1. the user's modules that the run imported, wherever they are installed;
 2. the files, folder listings and environment variables that it read (see `provenance/audit.py`);
-3. the files that its source names in a string, which covers most that compiled code opens;
+3. the files that its source or its config files name, which covers most that compiled code opens;
 4. whatever its plugins declare in `About(inputs=...)`.
 
 What the run itself wrote or set first is not an input.
@@ -35,6 +35,7 @@ from replaybench.provenance.user_files import (
     name_pattern,
 )
 
+CONFIG_SUFFIXES = ".yaml", ".yml", ".json", ".toml", ".ini", ".cfg"
 Entries = dict[str, str | None]
 """Hashes by "<kind> <name>", such as "file methods/cfg.json". None means that it is absent."""
 
@@ -206,12 +207,12 @@ class InputRecorder:
         return version is not None and version[-1] > self._began
 
     def _named_files(self, sources: dict[Path, bytes]) -> Iterator[Path]:
-        """Yield the files that the sources name, and any other path that they test for."""
+        """Yield the files that the run's code and config name, and the paths that it tests for."""
         for source_file, source in sources.items():
             scan = named_inputs.scan(source_file, source)
             folders = dict.fromkeys([source_file.parent, self._files.root, Path.cwd()])
             for text in scan.strings:
-                for folder in folders:
+                for folder in [source_file.parent] if text in scan.beside else folders:
                     path = Path(os.path.normpath(folder / os.path.expanduser(text)))
                     if str(path).startswith(KERNEL_FOLDERS):
                         continue
@@ -221,9 +222,13 @@ class InputRecorder:
                     elif text in scan.looked_for:
                         if not (os.path.exists(path) and scan.makes_folders):
                             yield path
-        for script in self._scripts():
-            words = re.findall(r"[\w./-]+", _small_text(script))
-            yield from (Path(os.path.abspath(word)) for word in words if os.path.isfile(word))
+        configs = [Path(name) for name in self._logged("file") if name.endswith(CONFIG_SUFFIXES)]
+        for file in *self._scripts(), *configs:
+            for word in set(re.findall(r"[\w./~-]+", _small_text(file))):
+                for folder in file.parent, Path.cwd():
+                    path = Path(os.path.normpath(folder / os.path.expanduser(word)))
+                    if os.path.isfile(path) and (file not in configs or path.suffix != ".py"):
+                        yield path
 
     def _scripts(self) -> list[Path]:
         return [Path(name) for name in self._logged("argument") if name.endswith(".sh")]
@@ -272,7 +277,8 @@ class InputRecorder:
         for declared in self._declared.values():
             names.update(name[1:] for name in declared if name.startswith("$"))
         for file in self._logged("all variables"):  # its strings are taken for prefixes
-            strings = named_inputs.scan(Path(file), sources.get(Path(file), b"")).strings
+            scan = named_inputs.scan(Path(file), sources.get(Path(file), b""))
+            strings = map(str.upper, scan.strings) if scan.changes_case else scan.strings
             names.update(f"{text}*" for text in strings if re.fullmatch("[A-Z][A-Z0-9_]+", text))
         commands = " ".join([*self._logged("command"), *map(_small_text, self._scripts())])
         names |= set(re.findall(r"\$\{?([A-Za-z_]\w*)", commands)) - self._logged("set").keys()

@@ -28,12 +28,14 @@ OBSERVED = "code", "file", "cache", "path", "link", "folder", "variable", "packa
 - folder: the names in a folder.
 - variable: an environment variable or, if the name ends in "*", all that start with it.
 - package: a built-in plugin that the user's code imports.
-- place: the project's own path, if another entry has an absolute name.
+- place: the project's path. A run that read a file by its absolute path has this entry, since that
+  file may not be the one that a moved project would read.
 """
 OUTPUTS = "data", "results", "reports", "logs", "mlartifacts", "mlruns", "mlflow.db"
 SMALL_FILE_BYTES = 2**20
 WITHOUT = " // "
-"""In a folder's entry, this comes before each pattern of names that the run wrote there."""
+"""Separates a folder's name from the names that its listing leaves out, since the run wrote them:
+"folder logs // run#.txt" is the listing of logs/ without run1.txt, run2.txt and so on."""
 SET_FOR_JOBS = re.compile(
     r"REPLAYBENCH_|SLURM|CUDA_VISIBLE_DEVICES$|PYTHONPATH$|TMPDIR$|.*_THREADS$"
 )
@@ -74,7 +76,8 @@ class UserFiles(Disk):
         self.environment = dict(os.environ)
         """The environment before any plugin could change it."""
         self.has_imported_helpers = False
-        """Whether reading the plugins' declarations ran whole modules of the user's."""
+        """Whether a plugin's `ABOUT` needed a module of the user's to be imported here. That code
+        may have patched this process, so no run may then train in it."""
         self.cached_hash = functools.cache(self.current_hash)
 
     @functools.cached_property
@@ -149,7 +152,8 @@ class UserFiles(Disk):
             return None
         if kind == "link":
             return digest(os.readlink(path), 16) if path.is_symlink() else found
-        if kind == "path" or (kind == "folder") != (found == "folder"):
+        has_changed_type = (kind == "folder") != (found == "folder")
+        if kind == "path" or has_changed_type:
             return found
         if kind == "folder":
             return listing_hash(self.names_in(path), name.split(WITHOUT)[1:])
@@ -188,6 +192,7 @@ def content_hash(file: Path) -> str:
 
 
 def _hash(file: Path, version: object) -> str:
+    """Hash a file. `version` only serves as a part of the cache's key."""
     with file.open("rb") as opened:
         return hashlib.file_digest(opened, "sha256").hexdigest()[:16]
 

@@ -22,7 +22,7 @@ PHRASES = {
     "task_classes": "the tasks' classes {}",
     "class_order": "the class order {}",
     "later_fraction": "{} of the images of each task after the first",
-    "stop_after_task": "an end after task {}",
+    "stop_after_task": "training stopped after task {}",
     "imbalance": "class sizes that fall to {} of the largest",
     "label_noise": "{} of the labels redrawn",
     "label_rate": "{} of the images labelled",
@@ -140,15 +140,23 @@ def _whose(results: Sequence[Result], chosen: list[bool]) -> str:
 
 def _phrase(key: str, cells: list[Settings]) -> str:
     if key == "augment":
-        return f"augmentation ({_values(cells, 'augmentation')})"
+        return f"augmentation by {listed(map(_augmentation, cells), 'or')}"
     if key == "predict_over":
         return f"predictions among {listed((PREDICTED[s.predict_over] for s in cells), 'or')}"
     values = _values(cells, key)
     if key == "class_order" and all(isinstance(s.class_order, int) for s in cells):
-        return f"the class order that the seed {values} draws"
+        return f"the class order of seed {values}"
     if key == "epochs" and all(map(_first_task_epochs, cells)):
         return f"{values} passes over each later task"
     return PHRASES[key].format(values) if key in PHRASES else f"a {noun(key)} of {values}"
+
+
+def _augmentation(settings: Settings) -> str:
+    """Name a run's augmentation. The default kind is named by the steps that are turned on."""
+    if settings.augmentation != "crop_flip":
+        return spell("augmentation", settings.augmentation)
+    steps = {"crop": settings.crop_padding or settings.crop_area < 1, "flip": settings.flip}
+    return " and ".join(name for name, is_on in steps.items() if is_on) or "nothing"
 
 
 def _backbones(results: Sequence[Result]) -> str:

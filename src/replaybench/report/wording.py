@@ -49,7 +49,7 @@ VALUE_NAMES = {
     "adam": "Adam",
     "adamw": "AdamW",
     "crop_flip": "crop and flip",
-    "simclr": "SimCLR's",
+    "simclr": "SimCLR's recipe",
     "randaugment": "RandAugment",
     "bias_free": "linear without bias",
     "unit": "linear on unit features",

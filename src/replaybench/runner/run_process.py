@@ -167,6 +167,7 @@ def main(connection: Connection) -> NoReturn:
         os.environ.clear()
         os.environ.update(variables)
         sys.path_importer_cache.clear()
+        del sys.argv[1:]  # a plugin that parses arguments must not see the worker's
         atexit._clear()
         request = connection.recv()
         with stop_request(when_closed=connection.fileno()) as stop:

@@ -1,5 +1,6 @@
 """What a build tells its user: what should fit in its time, and what went wrong."""
 
+import re
 from collections import defaultdict
 
 from replaybench.config.project import Project
@@ -9,6 +10,9 @@ from replaybench.plan.records import Records
 from replaybench.plan.speed import Speed
 from replaybench.runner.failures import FAILED, FailureLog
 from replaybench.util.console import duration
+
+UNSAVED = re.compile("it will start again if it is interrupted: (.*)")
+"""What a run's log says if its state cannot be saved."""
 
 
 def forecast(plan: Plan, queue: list[QueuedRun], speed: Speed, seconds: float, units: int) -> str:
@@ -27,10 +31,17 @@ def forecast(plan: Plan, queue: list[QueuedRun], speed: Speed, seconds: float, u
 
 
 def progress(records: Records, queue: list[QueuedRun]) -> str:
-    """Say how many of the runs have ended, and how many are left."""
-    left = len(still_to_do(records, queue))
+    """Say how many of the runs have ended and are left, and which of those could not be saved."""
+    left = still_to_do(records, queue)
     advice = " The same command goes on from here." if left else ""
-    return f"{len(queue) - left} runs have ended, and {left} are left.{advice}"
+    lines = [f"Runs ended: {len(queue) - len(left)}. Runs left: {len(left)}.{advice}"]
+    for name in (name for queued in left for name in queued.options):
+        log = records.project.log(name)
+        if log.exists() and (cause := UNSAVED.search(log.read_text("utf-8", "replace"))):
+            lines.append(
+                f"{name} cannot be saved, so it needs a time limit in which it can end: {cause[1]}"
+            )
+    return "\n".join(lines)
 
 
 def failures(project: Project, failure_log: FailureLog) -> list[str]:

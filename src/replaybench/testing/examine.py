@@ -58,11 +58,12 @@ def examine(kind: str, name: str, settings: Values) -> Iterator[tuple[Check, lis
     torch.set_num_threads(1)
     checks = [_check_of_metric(name)] if kind == "metric" else CHECKS + BY_KIND[kind]
     with tempfile.TemporaryDirectory() as folder:
-        lab = Lab(Path(folder))
+        lab = Lab(Path(folder))  # a scratch project, in which the checks train tiny runs
         try:
             for check in checks:
                 with refusing_silent_exit():
-                    problems = check(lab, miniature(kind, name) | settings)
+                    tiny_settings = miniature(kind, name) | settings
+                    problems = check(lab, tiny_settings)
                 yield check, problems
         finally:
             logger.setLevel(level)

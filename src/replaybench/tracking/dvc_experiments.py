@@ -1,7 +1,9 @@
 """Check the temporary copy of a project in which `dvc exp run --temp` or `--queue` works."""
 
+import contextlib
 import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 from replaybench.errors import ReplaybenchError
@@ -25,6 +27,15 @@ def original_project(root: Path) -> Path | None:
     original = Path(os.environ["DVC_ROOT"]).resolve()
     top = next((folder for folder in (root, *root.parents) if (folder / ".dvc").is_dir()), original)
     return None if top == original else original / root.relative_to(top)
+
+
+@contextlib.contextmanager
+def explaining_copy() -> Iterator[None]:
+    """Add to any error within this that the experiment runs in a copy, and how to complete that."""
+    try:
+        yield
+    except ReplaybenchError as error:
+        raise ReplaybenchError(f"{error}\n{COPY_HINT}") from None
 
 
 def warn_of_missing_deps(root: Path, original: Path) -> None:

@@ -3,11 +3,12 @@
 import os
 import re
 import shutil
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 
 from replaybench.config.project import SHIPPED, Project
-from replaybench.errors import ReplaybenchError, unknown
+from replaybench.errors import unknown
 from replaybench.plan.checks import checked_plan
 from replaybench.plan.grid import Plan
 from replaybench.plan.local_data import raw_data
@@ -62,15 +63,12 @@ def _make_deps(project: Project) -> None:
 
 def _plan_suite(project: Project) -> None:
     """Check that DVC sees the suite's inputs, and write what the later stages must make."""
-    original = dvc_experiments.original_project(project.root)
-    try:
-        records = Records(project, checked_plan(project, None))
-        if original:
+    if original := dvc_experiments.original_project(project.root):
+        with dvc_experiments.explaining_copy():
+            records = Records(project, checked_plan(project, None))
             dvc_experiments.check_copy(records, original)
-    except ReplaybenchError as error:
-        if original:
-            raise ReplaybenchError(f"{error}\n{dvc_experiments.COPY_HINT}") from None
-        raise
+    else:
+        records = Records(project, checked_plan(project, None))
     _keep_raw_data_out_of_git(project.root, records.plan)
     dvc_deps.check_deps(records)
     folder = project.report(records.plan.name) / "plan"
@@ -128,6 +126,9 @@ def after_training(records: Records) -> None:
     _ignore_all_but(project.runs.parent, ["runs"], [f"runs/{name}" for name in sorted(names)])
     (project.report(plan.name) / "records").mkdir(exist_ok=True)
     _write_commit_list(records)
+    if original := dvc_experiments.original_project(project.root):
+        with dvc_experiments.explaining_copy():  # only now is it known what the runs looked for
+            dvc_experiments.check_copy(records, original)
     dvc_deps.check_deps(records)
 
 
@@ -167,12 +168,23 @@ def add_rules(file: Path, rules: Iterable[str]) -> None:
         write_bytes(file, text + b"".join(new))
 
 
+def _ignored_by_git(root: Path, files: Iterable[Path]) -> set[Path]:
+    """Return those of the files that Git ignores, and would therefore refuse to add."""
+    if not shutil.which("git"):
+        return set()
+    names = b"\0".join(os.fsencode(file) for file in files if file.is_relative_to(root))
+    command = ["git", "check-ignore", "-z", "--stdin"]
+    ignored = subprocess.run(command, cwd=root, input=names, capture_output=True).stdout
+    return {Path(os.fsdecode(name)) for name in ignored.split(b"\0") if name}
+
+
 def _write_commit_list(records: Records) -> None:
     """Write .work/to-commit, which gives `git add --pathspec-from-file` what a colleague needs."""
     project, plan = records.project, records.plan
     report = project.report(plan.name)
     wanted = {report, *(project.root / name for name in PROJECT_FILES.split())}
-    wanted.update(filter(Path.is_file, dvc_deps.plugin_files(records)))
+    plugin_files = set(filter(Path.is_file, dvc_deps.plugin_files(records)))
+    wanted |= plugin_files - _ignored_by_git(project.root, plugin_files)
     wanted.update(dvc_deps.quoted_files(records))
     for prefix in {"input", "download", *(run.source.label for run in plan.runs.values())}:
         wanted.update(project.root.glob(f"reports/_datasets/{prefix}-*.json"))

@@ -52,7 +52,7 @@ def open_dataset(source: Source, path: Path) -> Iterator[DatasetCopy]:
 
 
 def read_folder(root: Path, source: Source) -> DatasetCopy:
-    """Read class folders for a caller that draws no split, and so has no questions to ask."""
+    """Read a folder for each class. It draws no split, so it never asks about groups or labels."""
     source = replace(source, group=NONE, exact_labels=True)
     return interpret(with_other_files(read_class_folders(root, source), root), source, ())
 

@@ -1,1 +1,1 @@
-"""Replay methods that learn each task in several epochs, and fill their memory as it ends."""
+"""Replay methods that learn each task in several epochs, and then store some of its samples."""

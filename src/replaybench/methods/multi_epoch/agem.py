@@ -2,7 +2,7 @@
 
 The memory is never trained on. It only gives a reference gradient, and a step that points against
 that is projected. Each task stores an equal share of random samples, as in the paper and in
-Mammoth's first release. Its later ones store one batch of each task, whatever the buffer's size.
+Mammoth's first release. Mammoth now stores one batch of each task, whatever the buffer's size.
 """
 
 import numpy as np

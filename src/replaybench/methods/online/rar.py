@@ -1,7 +1,7 @@
 """Repeated augmented rehearsal (Zhang et al., arXiv 2209.13917), as its paper describes it.
 
-The repeats, RandAugment and the nearest-mean prediction are settings, so any replay method can take
-them. This file is the paper's own pairing of them with ER. The authors' code applies three
+It is ER with several updates on each batch, RandAugment, and prediction by the nearest class mean.
+Those are settings, so any replay method can take them. The authors' code applies three
 operations from another list, some of which blank a 32 px image: see the variant `rar_released`.
 """
 

@@ -1,8 +1,10 @@
 """Supervised contrastive replay (Mai et al., arXiv 2103.13885), following its code.
 
 A plain and a strongly augmented view of each sample are drawn towards the views of their class,
-and the model predicts by the nearest mean of the buffer's classes. The defaults are those of the
-paper's configuration files. Unlike the code, a class with no item in the buffer is never predicted.
+and the model predicts by the nearest mean of the buffer's classes. After each task comes a
+*review*: one more pass over the buffer, at a tenth of the learning rate. The defaults are those of
+the paper's configuration files. Unlike the code, a class with no item in the buffer is never
+predicted.
 """
 
 import torch

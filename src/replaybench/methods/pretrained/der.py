@@ -1,4 +1,4 @@
-"""The expanding network DER (Yan et al., arXiv 2103.16788), as ARC's code has it.
+"""The expanding network DER (Yan et al., arXiv 2103.16788), as the ARC paper's code has it.
 
 Each task adds a copy of the newest backbone, and freezes the earlier ones. The head reads all their
 features. A second head must tell the new classes from the old by the newest features alone. That

@@ -80,18 +80,21 @@ def set_style(cells: Sequence[Cell]) -> None:
     """Set Matplotlib's theme, and choose the style of each of these cells' methods.
 
     A colour follows from the method's own declaration or name, so adding another method never
-    changes it. Methods whose colours are alike differ in their lines.
+    changes it. Methods whose colours are alike differ in their lines, whatever order a study lists
+    them in. A marker follows from the name too, unless another method has taken it.
     """
     sns.set_theme("paper", "ticks", rc=RC_PARAMS)
     _styles.clear()
-    for cell in cells:
-        if cell.variant in _styles:
-            continue
-        colour = to_rgb(cell.colour or PALETTE[zlib.crc32(cell.variant.encode()) % len(PALETTE)])
+    for name, declared in sorted({cell.variant: cell.colour for cell in cells}.items()):
+        number = zlib.crc32(name.encode())
+        colour = to_rgb(declared or PALETTE[number % len(PALETTE)])
         taken = {each.line for each in _styles.values() if math.dist(each.colour, colour) < ALIKE}
         free = next((index for index, line in enumerate(LINES) if line not in taken), 0)
-        marker = MARKERS[len(_styles) % len(MARKERS)]
-        _styles[cell.variant] = MethodStyle(colour, LINES[free], HATCHES[free], marker)
+        first = number % len(MARKERS)
+        markers = MARKERS[first:] + MARKERS[:first]
+        used = {each.marker for each in _styles.values()}
+        marker = next((each for each in markers if each not in used), markers[0])
+        _styles[name] = MethodStyle(colour, LINES[free], HATCHES[free], marker)
 
 
 def style_of(result: Result) -> MethodStyle:
@@ -236,6 +239,16 @@ def _adjust(axes: Axes, spec: displays.Figure) -> None:
         axes.set_ylim(*spec.ylim)
 
 
+def _label_rows_once(figure: Figure) -> None:
+    """Remove a panel's y label if the panel to its left has the same one."""
+    labels: dict[int, str] = {}
+    for axes in figure.axes:
+        if (place := axes.get_subplotspec()) and (label := axes.get_ylabel()):
+            if labels.get(place.rowspan.start) == label:
+                axes.set_ylabel("")
+            labels[place.rowspan.start] = label
+
+
 def _add_legend(figure: Figure, entries: dict[str, Any]) -> None:
     """Add a legend below the panels, in as few rows as fit."""
     for rows in range(1, len(entries) + 1):
@@ -293,6 +306,7 @@ def save(
                 axis.set_minor_formatter(_PlainLogLabels())
         if spec and axes.get_label() != "<colorbar>":
             _adjust(axes, spec)
+    _label_rows_once(figure)
     if entries:
         _add_legend(figure, entries)
     for words in figure.findobj(Text):

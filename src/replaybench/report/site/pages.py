@@ -44,6 +44,11 @@ class Chapter:
     is_group: bool
 
     @property
+    def link(self) -> tuple[str, str]:
+        """Its title and path, for the site's header."""
+        return self.title, self.file
+
+    @property
     def published(self) -> list[str]:
         """The file stems of the published tables that its studies are compared with."""
         studies = (each.study.plan.study for each in self.studies)
@@ -115,7 +120,8 @@ def pages(records: Records, studies: list[Contents], folder: Path) -> dict[str, 
 
     def render(template: str, file: str, values: dict[str, Any]) -> str:
         cells.panels.clear()
-        return environment.get_template(template).render(root="../" * file.count("/"), **values)
+        root = "../" * file.count("/")
+        return environment.get_template(template).render(root=root, file=file, **values)
 
     if len(studies) <= MOST_STUDIES_ON_ONE_PAGE:
         page = render("single.html", "index.html", {"studies": studies, "groups": groups})

@@ -22,7 +22,7 @@ from replaybench.report.measures import add_measures
 from replaybench.report.stats.record_metrics import Record, metric_of
 from replaybench.report.stats.sampling import has_collapsed, metric_variance
 from replaybench.report.stats.statistics import Estimate, Scores, estimate
-from replaybench.report.wording import describe
+from replaybench.report.wording import describe, listed, spell
 from replaybench.settings import Settings
 
 Row = dict[str, Any]
@@ -137,8 +137,12 @@ class StudyResults:
 
     @property
     def title(self) -> str:
-        """The study's title, or else its name."""
-        return self.plan.study.title or self.plan.name
+        """The study's title, or else its datasets, with its name if the suite has others."""
+        if self.plan.study.title:
+            return self.plan.study.title
+        datasets = listed(spell("dataset", result.settings.dataset) for result in self.results)
+        name = f" ({self.plan.name})" if len(self.records.plan.studies) > 1 else ""
+        return f"Results on {datasets}{name}"
 
     @property
     def smoke(self) -> bool:

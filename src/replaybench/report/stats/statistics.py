@@ -207,12 +207,17 @@ def cost_verdict(ours: float, theirs: Estimate) -> str:
 
 
 def best_and_tied(entries: Sequence[Scores]) -> list[bool]:
-    """Flag the entries that have the highest mean, or do not trail it significantly.
+    """Flag the entry with the highest mean, and the next ones until one trails it significantly.
 
+    So a noisy entry is never flagged while one with a higher mean is not.
     None is flagged unless each has enough seeds for a verdict.
     """
     if not entries or min(len(entry.by_seed) for entry in entries) < FEWEST_SEEDS:
         return [False] * len(entries)
     best = max(entries, key=lambda entry: entry.mean)
-    tests = (paired(best - entry) for entry in entries)
-    return [test is None or test.low <= 0 for test in tests]
+    first_beaten = -math.inf
+    for entry in entries:
+        test = paired(best - entry)
+        if test is not None and test.low > 0:
+            first_beaten = max(first_beaten, entry.mean)
+    return [entry.mean > first_beaten for entry in entries]

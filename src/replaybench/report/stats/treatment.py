@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from replaybench.plan.grid import TUNED
+from replaybench.plugins.declarations import NO_BUFFER
 from replaybench.report.stats.results import Result, StudyResults, group, without_ceilings
 from replaybench.report.wording import in_prose, listed, noun, spell
 from replaybench.settings import affecting
@@ -81,6 +82,8 @@ def _effective_settings(result: Result) -> dict[str, str]:
     """Return the settings that have an effect in the cell's runs, with their values in words."""
     flat, cell = result.settings.flat(), result.cell
     acting = {key: spell(key, value) for key, value in flat.items() if key not in cell.idle}
+    if not result.settings.buffer:  # a method without replay is not treated unequally by that
+        acting = {key: value for key, value in acting.items() if key not in NO_BUFFER}
     return acting | dict.fromkeys(cell.searched, TUNED)
 
 
@@ -88,7 +91,7 @@ def _phrase(key: str, by_label: dict[str, dict[str, None]], sometimes_unused: bo
     """Say which methods have which values of a setting. Three or more may be "the others"."""
     switch = {"yes": "on", "no": "off"}
     said = {
-        in_prose(label): listed(sorted(switch.get(value, value) for value in values), "or")
+        in_prose(label): listed((switch.get(value, value) for value in values), "or")
         for label, values in by_label.items()
     }
     ((usual, count),) = Counter(said.values()).most_common(1)

@@ -9,13 +9,24 @@ from replaybench.plan.quoted import Quoted
 from replaybench.report import protocol
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.stats.treatment import compared, differences
-from replaybench.report.tables.text import COLLAPSED, PLUS_MINUS, Text, joined, older_code_note
+from replaybench.report.tables.text import (
+    COLLAPSED,
+    PLUS_MINUS,
+    Text,
+    joined,
+    older_code_note,
+    text,
+)
 from replaybench.report.wording import capital, describe, in_prose, listed, noun, span
 
 MOST_LETTERS = 220
 """If the settings that differ between rows take more than this to explain, they are only named."""
 MOST_NAMED = 4
 """If they are more than this, they are only counted."""
+BOLD = {
+    "tied": "Bold: the best, and the next best unless significantly worse; none if all tie.",
+    "best": "Bold: the best mean.",
+}
 ABBREVIATED = "anytime_acc", "backward_transfer", "forward_transfer", "calibration_error"
 
 
@@ -30,21 +41,28 @@ def caption(
         return joined([spec.caption, suffix])
     narrowed = describe({key: value for key, value in spec.where.items() if key != "method"})
     title = f"{study.title} ({narrowed})" if narrowed else study.title
-    words: list[Text | str] = [title if title.endswith((".", "?", "!")) else f"{title}."]
+    if not title.endswith((".", "?", "!")):
+        title += "."
+    return joined([title, _what_the_numbers_are(spec, results, metrics), suffix])
+
+
+def _what_the_numbers_are(spec: Table, results: Sequence[Result], metrics: list[str]) -> Text:
+    """Return the sentence that gives the unit, the kind of spread and the number of seeds."""
     counts = sorted({result.planned for result in results if result.planned})
     in_percent = any(known.kind_of(metric) == "accuracy" for metric in metrics)
     opening = "Accuracies are in %; " if in_percent else ""
+    if not counts:
+        return Text()
     if counts == [1]:
-        words.append(capital(f"{opening}one seed."))
-    elif counts:
-        spread = "deviation" if spec.spread == "sd" else "error"
-        words += [capital(f"{opening}mean"), PLUS_MINUS]
-        words.append(f"standard {spread} over {span(counts)} seeds.")
-    return joined([*words, suffix])
+        return text(capital(f"{opening}one seed."))
+    spread = "deviation" if spec.spread == "sd" else "error"
+    ending = f"standard {spread} over {span(counts)} seeds."
+    return joined([capital(f"{opening}mean"), PLUS_MINUS, ending])
 
 
 def note(
     study: StudyResults,
+    spec: Table,
     results: Sequence[Result],
     metrics: list[str],
     axes: list[str],
@@ -57,6 +75,7 @@ def note(
     """
     tuned = list(dict.fromkeys(key for result in results for key in result.cell.searched))
     sentences: list[Text | str] = [
+        "" if spec.caption is None else _what_the_numbers_are(spec, results, metrics),
         protocol.in_brief(results, [key for key in axes if key not in tuned]),
         f"We chose the {listed(map(noun, tuned))} on validation data." if tuned else "",
         _differences(study, results),
@@ -71,7 +90,7 @@ def note(
     for metric in (known.find(name) for name in metrics if name in ABBREVIATED):
         sentences.append(f"{metric.heading}: {metric.words.partition(' (')[0].lower()}.")
     if has_bold:
-        sentences.append("Bold: the best, and those not significantly worse, unless all are level.")
+        sentences.append(BOLD[spec.bold])
     if any(result.interim for result in results):
         sentences.append("In brackets: only the first seeds count, since later runs are missing.")
     if any(result.collapsed and result.counted for result in results):

@@ -122,7 +122,7 @@ def _column_groups(
     owners = [place for place, (_, width) in enumerate(layout.titles[level]) for _ in range(width)]
     for _, same in itertools.groupby(columns, owners.__getitem__):
         group = list(same)
-        if measure(layout, [*names, *group], TEXT_WIDTH_WHEN_SPLIT).width <= room:
+        if measure(layout, [*names, *group], min(TEXT_WIDTHS)).width <= room:
             yield group
         else:
             yield from _column_groups(layout, names, group, room, level + 1)

@@ -18,15 +18,16 @@ from replaybench.util.files import write_bytes
 from replaybench.util.ownership import PDF_TRAILER
 
 log = logging.getLogger(__name__)
-COLUMN, NARROW_PAGE, WIDE_PAGE = 234, 345, 486
-"""In points: a column and the text of a two-column paper, and the text of LaTeX's own `article`."""
+COLUMN, NARROW_PAGE, MEDIUM_PAGE, WIDE_PAGE = 234, 345, 396, 486
+"""In points: a column of a two-column paper, and the text of LaTeX's own `article`, of NeurIPS and
+ICLR, and of a two-column paper."""
 LINES_PER_FLOAT = 50
 
 
 def table(layout: TableLayout, name: str) -> str:
     """Return a table as floats that fit both a one-column and a two-column paper.
 
-    If it must be split for a narrow page, the text has both forms, and LaTeX takes one.
+    If it must be wrapped or split for a narrower page, the text has each form, and LaTeX takes one.
     """
     aside = [f"% {' '.join(layout.aside.split())}"] if layout.aside else []
     label = layout.label or f"tab:{name}"
@@ -35,13 +36,17 @@ def table(layout: TableLayout, name: str) -> str:
     for room, kind in (COLUMN, "table"), (NARROW_PAGE, "table*"):
         if block := next((block for block in plain if block.width <= room), None):
             return "\n".join([*aside, *_floats(layout, [block], label, kind)]) + "\n"
-    narrow, wide = (fitting.fit(layout, room) for room in (NARROW_PAGE, WIDE_PAGE))
-    lines = _floats(layout, wide, label, "table*")
-    needed = max(block.width for block in wide)
-    if needed > NARROW_PAGE:
-        choice = rf"\ifdim\textwidth>{needed:.0f}pt % the same table follows for a narrower page"
-        lines = [choice, *lines, r"\else", *_floats(layout, narrow, label, "table*"), r"\fi"]
-    return "\n".join([*aside, *lines]) + "\n"
+    lines, endings = [], []
+    blocks = fitting.fit(layout, WIDE_PAGE)
+    for room in MEDIUM_PAGE, NARROW_PAGE:
+        needed = max(block.width for block in blocks)
+        if needed > room:
+            lines.append(rf"\ifdim\textwidth>{needed:.0f}pt % a form for a narrower page follows")
+            lines += [*_floats(layout, blocks, label, "table*"), r"\else"]
+            endings.append(r"\fi")
+            blocks = fitting.fit(layout, room)
+    lines += _floats(layout, blocks, label, "table*")
+    return "\n".join([*aside, *lines, *endings]) + "\n"
 
 
 def tabular(layout: TableLayout) -> str:
@@ -83,7 +88,7 @@ def _floats(layout: TableLayout, blocks: Sequence[Block], label: str, kind: str)
 def _paged(layout: TableLayout, blocks: Sequence[Block], most: float) -> list[list[list[str]]]:
     """Deal the blocks into floats of at most `most` lines, and return each float's tabulars.
 
-    A block is cut only if it is too long for a float alone.
+    A block is cut only if it is too long for a float alone. A group's heading is then repeated.
     """
     head = 4 + len(layout.titles)
     floats: list[list[list[str]]] = []
@@ -95,11 +100,15 @@ def _paged(layout: TableLayout, blocks: Sequence[Block], most: float) -> list[li
             used = 0
         used += head
         taken: list[str] = []
-        for row, lines in rows:
-            if taken and used + lines > most:
+        heading: list[str] = []
+        for (cells, _), (row, lines) in zip(layout.body, rows, strict=True):
+            is_heading = len(cells) < len(layout.head)
+            if is_heading:
+                heading = [row]
+            if taken and used + lines + is_heading > most:  # a heading needs a row below it
                 floats[-1].append(_tabular(layout, block, taken))
                 floats.append([])
-                taken, used = [], head
+                taken, used = [] if is_heading else [*heading], head
             taken.append(row)
             used += lines
         floats[-1].append(_tabular(layout, block, taken))

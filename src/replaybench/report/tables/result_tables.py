@@ -51,8 +51,9 @@ def results_table(study: StudyResults, spec: Table, suite_note: str) -> TableLay
     columns = [at for at, _ in group(results, column_keys)] if metrics else []
     if all(type(value) in (int, float) for at in columns for value in at.values()):
         columns.sort(key=lambda at: list(at.values()))
-    rivals = [] if study.smoke else _rivals(results, column_keys, row_keys)
-    bold = {metric: _bold(rivals, metric) for metric in metrics}
+    is_ranked = spec.bold != "none" and not study.smoke
+    rivals = _rivals(results, column_keys, row_keys) if is_ranked else []
+    bold = {metric: _bold(rivals, metric, spec.bold == "tied") for metric in metrics}
     places = [(at, metric) for at in columns for metric in metrics]
 
     body = []
@@ -80,7 +81,7 @@ def results_table(study: StudyResults, spec: Table, suite_note: str) -> TableLay
         head=[*map(text, labels + names)],
         body=body + [(cells, "") for cells in _quoted_rows(quoted, row_keys, places, spec.spread)],
         titles=[[(Text(), len(labels)), *titles, (Text(), len(costs))]],
-        note=captions.note(study, results, shown, axes, any(bold.values()), quoted),
+        note=captions.note(study, spec, results, shown, axes, any(bold.values()), quoted),
         aside=" ".join(asides),
         label=spec.label,
         gaps=frozenset([len(body)]),
@@ -150,13 +151,17 @@ def _rivals(results: Sequence[Result], columns: list[str], rows: list[str]) -> l
     return [cells for cells in groups if not has_other_host(r for c in cells for r in c.counted)]
 
 
-def _bold(rivals: Sequence[list[Result]], metric: str) -> set[Result]:
+def _bold(rivals: Sequence[list[Result]], metric: str, with_ties: bool) -> set[Result]:
     """Return the cells that are bold in a metric. One with a collapsed run takes no part."""
     chosen: set[Result] = set()
     for cells in rivals if known.find(metric).is_ranked else ():
         scored = [result for result in cells if result.by_seed(metric)]
         sound = [result for result in scored if not result.collapsed]
-        flags = best_and_tied([result.scores(metric) for result in sound])
+        scores = [result.scores(metric) for result in sound]
+        if with_ties:
+            flags = best_and_tied(scores)
+        else:
+            flags = [each.mean == max(other.mean for other in scores) for each in scores]
         if sum(flags) < len(scored):  # if all were bold, it would say nothing
             chosen.update(result for result, flag in zip(sound, flags, strict=True) if flag)
     return chosen

@@ -12,6 +12,8 @@ from replaybench.settings import affecting
 
 STEP_SETTINGS = "batch_size replay_batch_size epochs optimizer lr momentum weight_decay".split()
 """They do not apply to a method that is handed each task whole."""
+UNUSED = {"adapter": "none", "decoder": "false", "prompt_pool": "0", "warm_first_task": "false"}
+"""Features that few methods have. One is left out if it is off in every cell."""
 
 
 def settings_table(study: StudyResults) -> TableLayout:
@@ -22,15 +24,27 @@ def settings_table(study: StudyResults) -> TableLayout:
             cells_by_value.setdefault(key, {}).setdefault(value, []).append(result)
     body = []
     for key, values in cells_by_value.items():
+        if values.keys() == {UNUSED.get(key)}:
+            continue
         using = [result for result in study.results if key not in result.cell.idle]
-        differs = len(values) > 1 or any(r.settings.flat().get(key, "") is None for r in using)
-        for value, results in values.items():
-            methods = _name_methods(study, results, key) if differs else ""
-            if key in study.conditions:
-                methods += " (varied in the study)"
-            body.append(([text(key), text(value), text(methods.strip())], ""))
-    head = [text("Setting"), text("Value"), text("Methods, where they differ")]
-    return TableLayout(text(f"{study.title}: the settings."), "lll", head, body)
+        is_unset_for_some = any(r.settings.flat().get(key, "") is None for r in using)
+        if key == "method" or _is_plain_axis(study, key, using):
+            words = ", ".join(values)
+        elif len(values) > 1 or is_unset_for_some:
+            named = (f"{value} for {_name_methods(study, rs, key)}" for value, rs in values.items())
+            words = "; ".join(named)
+        else:
+            [words] = values
+        body.append(([text(key), text(words)], ""))
+    head = [text("Setting"), text("Value")]
+    return TableLayout(text(f"{study.title}: the settings."), "ll", head, body)
+
+
+def _is_plain_axis(study: StudyResults, key: str, cells: list[Result]) -> bool:
+    """Return whether the study varies a setting, and every method that uses it has every value."""
+    of_methods = (members for _, members in group(cells, ["method"]))
+    values = [{repr(each.settings.flat().get(key)) for each in members} for members in of_methods]
+    return key in study.conditions and all(each == values[0] for each in values)
 
 
 def _name_methods(study: StudyResults, results: list[Result], key: str) -> str:
@@ -46,7 +60,7 @@ def _name_methods(study: StudyResults, results: list[Result], key: str) -> str:
         if len(names) == len(group(study.results, ["method"])) > 2:
             names = ["all methods"]
         pieces.append(", ".join(names) + (f" ({condition})" if condition else ""))
-    return "; ".join(pieces)
+    return ", ".join(pieces)
 
 
 def _condition(chosen: list[Result], cells: list[Result], axes: list[str]) -> str:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 NAMED_ALIKE = (
     "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau "
     "upsilon phi chi psi omega Gamma Delta Theta Lambda Xi Pi Sigma Upsilon Phi Psi Omega "
-    "pm times div leq geq approx rightarrow leftarrow uparrow downarrow dagger ell"
+    "pm times div leq geq approx rightarrow leftarrow uparrow downarrow dagger ddagger ell"
 ).split()
 """Symbols whose LaTeX command is also their HTML entity."""
 SYMBOLS = {html.unescape(f"&{name};"): name for name in NAMED_ALIKE}

@@ -67,6 +67,7 @@ def verdict_table(title: str, rows: Sequence[Row], suite_note: str) -> TableLayo
 def claim_table(title: str, rows: Sequence[Row], suite_note: str) -> TableLayout:
     """Lay out the paired test of each claim."""
     body = []
+    several_metrics = len({row["metric"] for row in rows}) > 1
     for row in rows:
         metric = metrics.find(row["metric"])
         runs = f"{row['run_ids']} | {row['other_run_ids']}"
@@ -76,7 +77,7 @@ def claim_table(title: str, rows: Sequence[Row], suite_note: str) -> TableLayout
         lead = _optional(row["advantage"], f"+.{metric.decimals}f")
         cells = [
             marked(f"{in_prose(row['method'])} beats {in_prose(row['beats'])}", row["older_code"]),
-            text(metric.heading),
+            text(metric.heading if several_metrics else ""),
             text(str(row["seeds"])),
             lead if row["advantage"] is None else lead.with_runs(runs),
             _interval(row, metric.decimals),
@@ -90,7 +91,8 @@ def claim_table(title: str, rows: Sequence[Row], suite_note: str) -> TableLayout
     note += text("The ") + P + "-values are Holm-corrected within the study; "
     note += "the 95% intervals are not."
     head = [*map(text, ("Claim", "Metric", "Seeds", "Lead", "Interval")), P, text("Verdict")]
-    caption = joined([f"{title}: tests of its claims.", suite_note])
+    subject = "" if several_metrics else f" ({metrics.find(rows[0]['metric']).heading})"
+    caption = joined([f"{title}: tests of its claims{subject}.", suite_note])
     return _grouped(TableLayout(caption, "llccccl", head, body, note=note), rows)
 
 

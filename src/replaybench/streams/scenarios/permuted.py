@@ -7,7 +7,7 @@ from replaybench.settings.stream import REPEATS
 from replaybench.streams.scenarios.timed import Timed
 
 ABOUT = About(
-    "pixels permuted anew for each task",
+    "permuted pixels",
     {"tasks": 20},
     provides=(SEGMENTS, REPEATS),
     tiny={"tasks": 3},

@@ -8,7 +8,7 @@ from replaybench.settings.stream import REPEATS
 from replaybench.streams.scenarios.timed import Timed
 
 ABOUT = About(
-    "images turned anew for each task",
+    "rotated images",
     {"tasks": 20},
     provides=(SEGMENTS, REPEATS),
     tiny={"tasks": 3},
