@@ -6,14 +6,19 @@ BIN := $(VENV)/bin
 # Some containers forbid that cache, and every process would then compile PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: all setup test lint docs
+.PHONY: all setup test test-slow lint docs
 
 all: setup
 	@$(BIN)/replaybench build
 
+# Many tests wait, so three workers fill two cores.
 test: setup
 	$(BIN)/python -m compileall -q src  # the workflow's tests start hundreds of processes
-	$(BIN)/pytest -n 3 --dist worksteal  # many tests wait, so three fill two cores
+	$(BIN)/pytest -n 3 --dist worksteal -m "not slow"
+
+test-slow: setup
+	$(BIN)/python -m compileall -q src
+	$(BIN)/pytest -n 3 --dist worksteal -m slow
 
 lint: setup
 	$(BIN)/ruff check .

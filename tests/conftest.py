@@ -21,10 +21,11 @@ from replaybench.runner.prepare import ensure_cache
 
 def pytest_collection_modifyitems(items):
     """The longest tests go first, so that no core is left idle at the end."""
-    for item in items:
-        if {"workflow", "finished", "built"} & set(item.fixturenames):
-            item.add_marker(pytest.mark.slow)
-    items.sort(key=lambda item: ("tour" not in item.name, not item.get_closest_marker("slow")))
+
+    def starts_workflow(item):
+        return bool({"workflow", "finished", "built"} & set(item.fixturenames))
+
+    items.sort(key=lambda item: ("tour" not in item.name, not starts_workflow(item)))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -15,7 +15,7 @@ from unittest import mock
 
 import torch
 from pytest import approx
-from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental import proxy_tensor
 
 from replaybench.core.capture import CapturingStepper
 from replaybench.provenance import revision
@@ -176,7 +176,9 @@ def kernel_faults(lab, backbones=ON_KERNELS):
 
 def traced(step, example):
     """Stands in for a CUDA graph on a CPU. Like one, it fixes every shape and Python value."""
-    return torch.no_grad()(make_fx(step)(example))
+    # Each node's metadata would take three quarters of the time, and nothing here reads it.
+    with mock.patch.object(proxy_tensor, "set_meta", lambda proxy, value: proxy):
+        return torch.no_grad()(proxy_tensor.make_fx(step)(example))
 
 
 def capture_faults(lab, stored, names=CAPTURED):

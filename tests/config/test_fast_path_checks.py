@@ -36,6 +36,7 @@ def test_kernels_whose_gradient_is_off_by_one_percent_are_found(lab, kernels, mo
     assert "stem" in fault and "off by 1.0%" in fault
 
 
+@pytest.mark.slow
 def test_a_graph_that_is_replayed_on_wrong_inputs_is_found(lab, monkeypatch):
     replay = CapturingStepper._replay
 

@@ -80,6 +80,7 @@ def test_list_names_the_parts(project):
     assert "Did you mean 'methods'" in command("list", "method", code=2)
 
 
+@pytest.mark.slow
 def test_plan_counts_runs_done_stale_and_to_do(project):
     write_study(project, seeds=4)
     (records := project / "reports" / "mine" / "records").mkdir(parents=True)
@@ -110,6 +111,7 @@ def test_plan_counts_runs_done_stale_and_to_do(project):
         ),
     ],
 )
+@pytest.mark.slow
 def test_each_process_imports_only_what_it_needs(modules, absent):
     code = f"import sys, replaybench.{modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

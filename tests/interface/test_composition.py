@@ -71,6 +71,7 @@ def run(**settings):
     return replaybench.run(**SMALL | settings)
 
 
+@pytest.mark.slow
 def test_an_adapter_gets_the_layers_that_its_host_really_has(add):
     add(HOOKED)
     alone, adapted = (run(method="mine", **more) for more in ({}, ARC_OFF))
@@ -120,6 +121,7 @@ def test_a_wrappers_predict_is_not_replaced_by_its_hosts_export(add):
 
 
 @pytest.mark.parametrize("name", ["er", "mkd", "scr"])
+@pytest.mark.slow
 def test_an_own_augmentation_reaches_a_methods_own_views(add, name):
     given = {"method": name, "augment": True, "augmentation": "speckle", "max_steps": 2}
     assert len({run(**given, **{"speckle.size": size})["weights_sha256"] for size in (0, 1)}) == 2

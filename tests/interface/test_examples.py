@@ -14,6 +14,7 @@ ONE_FILE_EACH = "online/mkd pretrained/inflora pretrained/der pretrained/memo ex
 
 
 @pytest.mark.parametrize("name", FILES)
+@pytest.mark.slow
 def test_an_example_keeps_the_contract(project, name):
     write_examples(project)
     small = ["test_per_class=6"] + ["backbone=two_layers"] * (not name.startswith("backbones"))

@@ -147,6 +147,7 @@ def test_a_check_fails_a_bad_method(project, check, pieces, fault):
     assert fault in check(own(project, **pieces), MINE)[0]
 
 
+@pytest.mark.slow
 def test_the_command_names_what_failed_and_its_cure(project):
     own(project, learn="pass")
     output = command("check", "mine", "stop_after_task=2", code=1)

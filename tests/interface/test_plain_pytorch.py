@@ -51,6 +51,7 @@ def test_replay_in_plain_pytorch_equals_ours_in_weights_cost_and_loss(own):
 
 
 @pytest.mark.parametrize("name", EXAMPLES)
+@pytest.mark.slow
 def test_the_manuals_ports_pass_every_check(own, name):
     own.write({name: EXAMPLES[name]}).study([name], grid={"method": ["er"]})
     lines = command("check", name[8:-3], "backbone=flatten", "test_per_class=6").splitlines()

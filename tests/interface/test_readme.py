@@ -10,7 +10,6 @@ from support import ROOT, Workflow, command
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 
 
-@pytest.mark.slow
 def test_the_readmes_method_yields_the_readmes_table(tmp_path):
     command("init", str(tmp_path))
     for text, name in re.findall(r"```(?:python|yaml)\n(# (\S+)\n.*?)```", README, re.DOTALL):

@@ -48,6 +48,7 @@ def test_its_records_fill_the_same_table_with_no_training(released):
     assert set(before.columns) <= set(after.columns)
 
 
+@pytest.mark.slow
 def test_its_own_parts_train_as_they_did(released):
     before = {run_id: replaybench.load_model(run_id).state_dict() for run_id in OUTPUTS}
     shutil.rmtree(released / "results")

@@ -35,6 +35,7 @@ def test_the_tutorials_method_is_the_one_that_init_writes(mine):
     assert "already has Snakefile" in command("init", str(mine), code=2)
 
 
+@pytest.mark.slow
 def test_an_own_method_is_tuned_compared_and_alone_trained_again_when_edited(mine):
     edit(
         mine / "params.yaml",
@@ -80,6 +81,7 @@ def test_the_manuals_three_lines_set_a_method_beside_eleven_baselines(mine):
     assert (int(runs), int(left)) == (12 * 3, 3 * 3)  # its own seeds, GSA's and MOSE's
 
 
+@pytest.mark.slow
 def test_the_tutorials_method_keeps_the_contract(mine):
     assert command("check", "margin_replay", "test_per_class=6").count("ok ") == 11
     record = replaybench.run(**TINY, method="margin_replay", stop_after_task=1)

@@ -149,6 +149,7 @@ def test_weights_name_a_run_by_their_content(tmp_path):
     assert names[0] == names[1] and not set(names[0]) & set(names[2])
 
 
+@pytest.mark.slow
 def test_features_are_made_once_and_only_their_users_wait_for_them(workflow):
     grid = {"selector": ["uniform", "cares"]}
     workflow.study(grid=grid, settings={"encoder": "no_such_model"}, seeds=2)

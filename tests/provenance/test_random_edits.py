@@ -4,6 +4,7 @@ import contextlib
 import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from own_project import OwnProject, method
@@ -49,6 +50,7 @@ def expected(state):
 
 @settings(derandomize=True, deadline=None, max_examples=5, database=None)
 @given(st.lists(st.tuples(EDITS, st.booleans()), min_size=3, max_size=7))
+@pytest.mark.slow
 def test_each_table_equals_a_fresh_projects(store, steps):
     with tempfile.TemporaryDirectory() as scratch:
         project, history = OwnProject(Path(scratch, "edited"), store), [FIRST]

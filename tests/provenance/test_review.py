@@ -118,6 +118,7 @@ def test_a_supplement_is_anonymous_and_rebuilds_its_tables_and_verifies_elsewher
     assert there.call("python", "-m", *verify.split()).endswith("same bits: 1.\n")
 
 
+@pytest.mark.slow
 def test_a_name_is_found_in_a_plugin_and_in_an_edited_copy_of_the_package(
     own, tmp_path, monkeypatch
 ):

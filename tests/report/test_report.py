@@ -182,6 +182,7 @@ def paper(tmp_path_factory):
     return project, make_plan(load_config(root), Sources(project), "paper")
 
 
+@pytest.mark.slow
 def test_a_shipped_suite_has_a_cell_for_every_published_figure(paper):
     project, plan = paper
     plans = plan, make_plan(load_config(project.root), Sources(project), "multi_epoch")
@@ -205,6 +206,7 @@ ONE_POINT = {"step": [1], "acc": [30.0], "task_end": [0]}
 
 
 @needs_tex
+@pytest.mark.slow
 def test_the_paper_suites_tables_fit_the_page(paper, tmp_path):
     report = Report(tmp_path)
     report.plan = paper[1]

@@ -126,6 +126,7 @@ def test_wherever_the_disk_fills_up_the_run_says_so_and_then_ends_as_usual(
     assert record["weights_sha256"] == lab.reference({})["weights_sha256"]
 
 
+@pytest.mark.slow
 def test_a_parent_is_its_own_job_and_is_trained_again_only_for_a_run_that_needs_it(workflow):
     host = {"predict_over": "seen", "task_checkpoints": True, "test_per_class": 4}
     host |= METHODS["lwf"]

@@ -37,6 +37,7 @@ def far_away(folder, *arguments):
     )
 
 
+@pytest.mark.slow
 def test_a_search_and_an_own_method_go_there_survive_a_kill_and_come_back(
     project, tmp_path_factory
 ):
@@ -71,7 +72,7 @@ def test_a_search_and_an_own_method_go_there_survive_a_kill_and_come_back(
     process.communicate()
     assert zipfile.is_zipfile(archive)
     output = (process := far_away(there, *work)).communicate()[0]
-    assert process.returncode == 0 and "resumed at step" in output and "0 are left" in output, (
+    assert process.returncode == 0 and "resumed at step" in output and "Runs left: 0" in output, (
         output
     )
 

@@ -211,6 +211,7 @@ def test_a_time_limit_of_no_time_is_refused(project, minutes):
         assert "'minutes' cannot be" in command("build", "--minutes", str(minutes), code=2)
 
 
+@pytest.mark.slow
 def test_a_time_limit_ends_an_endless_run_reports_what_exists_and_the_next_goes_on(workflow):
     workflow.study(grid={"epochs": [10**6, 1]}, seeds=3, settings={"stop_after_task": 2})
 
@@ -222,7 +223,7 @@ def test_a_time_limit_ends_an_endless_run_reports_what_exists_and_the_next_goes_
         return process.communicate()[0]
 
     output = until(lambda: len(workflow.records()) == 3 and any(workflow.root.glob(CHECKPOINTS)))
-    assert "6 runs are to do. At this machine's measured rate, about 3 fit" in output
+    assert "Runs to do: 6. At this machine's measured rate, about 3 fit" in output
     output = workflow.snakemake("--config", "minutes=0.05")
     assert "Runs ended: 0. Runs left: 3." in output
     rows = (workflow.root / "reports/mine/tables/tiny-results.tex").read_text().splitlines()
@@ -231,6 +232,7 @@ def test_a_time_limit_ends_an_endless_run_reports_what_exists_and_the_next_goes_
     until(lambda: any("resumed at step" in f.read_text() for f in workflow.root.glob("logs/*.log")))
 
 
+@pytest.mark.slow
 def test_the_doctor_checks_the_kernels_and_its_rate_is_what_plan_uses(
     project, own_cache, monkeypatch
 ):

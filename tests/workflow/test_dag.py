@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 
+import pytest
 from support import trained_in
 
 SEARCH = {"methods": {"er_ace": {"er_ace": {"mask": ["code", "paper"]}}}, "seeds": 1}
@@ -15,6 +16,7 @@ def edges(graph):
     return {(names[a], names[b]) for a, b in re.findall(r"(\d+) -> (\d+)", graph)}
 
 
+@pytest.mark.slow
 def test_the_graph_has_every_step_and_forcing_really_trains_and_loses_nothing(workflow):
     settings = {"selector": "cares", "encoder": "pixels", "augment": True, "stop_after_task": 2}
     grid, figures = {"method": ["er", "er_ace"]}, [{"kind": "anytime"}]
@@ -66,6 +68,7 @@ def files(workflow, top):
     return filter(lambda path: path.is_file(), (workflow.root / top).rglob("*"))
 
 
+@pytest.mark.slow
 def test_a_record_or_weights_can_be_the_target_and_a_deleted_run_is_trained_again(workflow):
     workflow.study(seeds=2)
     params = json.loads((workflow.root / "params.yaml").read_text())

@@ -7,6 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
 from support import command, write_study
 
 from replaybench.cli.progress import follow, latest_log_line
@@ -54,6 +55,7 @@ def test_the_display_has_the_last_line_of_a_download_under_way(tmp_path):
     assert latest_log_line(tmp_path, log.stat().st_mtime + 1) == ""
 
 
+@pytest.mark.slow
 def test_data_without_a_download_or_a_copy_is_skipped(workflow):
     workflow.study(settings={"tasks": 2}, grid={"dataset": ["digits", "pacs"]})
     output = workflow.call("replaybench", "build", "--cores", "1")

@@ -55,6 +55,7 @@ def check_last_lines(workflow, output, names):
         assert "my own words" in log and re.search(rf'{name}.py", line 9', log)
 
 
+@pytest.mark.slow
 def test_a_crash_an_exit_a_hang_and_an_error_stop_no_other_run(workflow):
     with_methods(workflow, FAULTS, search={"methods": {"er": {"lr": [0.01, 0.02]}}, "seeds": 1})
     command = "replaybench", "build", "--cores", "1"
@@ -69,6 +70,7 @@ def test_a_crash_an_exit_a_hang_and_an_error_stop_no_other_run(workflow):
 
 
 @pytest.mark.parametrize("limit", [[], ["--config", "minutes=9"]], ids=["jobs", "time limit"])
+@pytest.mark.slow
 def test_a_failed_run_fails_the_build(workflow, limit):
     with_methods(workflow, ["slip"])
     output = workflow.snakemake(*limit, fails=True, REPLAYBENCH_PACK_SECONDS="0")
@@ -78,6 +80,7 @@ def test_a_failed_run_fails_the_build(workflow, limit):
     assert "failed" in table.read_text()
 
 
+@pytest.mark.slow
 def test_a_busy_hang_gets_half_a_time_limit_and_its_children_end_with_it(workflow):
     with_methods(workflow, ["spin"])
     workflow.edit("src/replaybench/runner/watchdog.py", "time.time()) / 2", "time.time()) / 1000")
@@ -92,6 +95,7 @@ def test_a_busy_hang_gets_half_a_time_limit_and_its_children_end_with_it(workflo
 
 
 @pytest.mark.parametrize("verb", ["run", "build"])
+@pytest.mark.slow
 def test_ctrl_c_twice_ends_a_run_that_hangs_and_leaves_no_process(workflow, verb):
     with_methods(workflow.cold(), ["hang"], exclude=[{"method": "er"}])
     settings = [f"{key}={value}" for key, value in (TINY | {"method": "hang"}).items()]
@@ -109,6 +113,7 @@ def test_ctrl_c_twice_ends_a_run_that_hangs_and_leaves_no_process(workflow, verb
     assert {each.status() for each in alive} <= {psutil.STATUS_ZOMBIE}
 
 
+@pytest.mark.slow
 def test_a_build_needs_no_home_folder_that_it_can_write(workflow):
     workflow.cold().study()
     (home := workflow.root.parent / "home").write_text("no folder can be made below a file")

@@ -68,6 +68,7 @@ def expected(workflow):
     ]
 
 
+@pytest.mark.slow
 def test_syncing_twice_adds_nothing_and_a_deleted_database_comes_back(finished):
     assert "Nothing to be done" in finished.snakemake()
     (finished.root / "mlflow.db").touch()
@@ -110,6 +111,7 @@ def test_a_damaged_database_is_named_with_the_cure(project):
         connected(Project(project)).__enter__()
 
 
+@pytest.mark.slow
 def test_runs_go_to_a_labs_server_when_one_is_named(finished, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

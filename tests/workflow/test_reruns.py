@@ -24,6 +24,7 @@ def pairs(settings):
     [(signal.SIGKILL, {}, 2), (signal.SIGTERM, ALONE, 1)],
     ids=["killed in a pack", "terminated alone"],
 )
+@pytest.mark.slow
 def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
     workflow, lab, number, variables, seeds
 ):
@@ -45,6 +46,7 @@ def test_a_stopped_workflow_resumes_and_ends_as_an_unbroken_one(
         )
 
 
+@pytest.mark.slow
 def test_on_sigterm_a_run_saves_and_another_process_ends_it_with_the_same_weights(workflow, lab):
     command = "replaybench", "run", *pairs(LONG), "--out", "out"
     process = workflow.cold().start(*command)
@@ -89,6 +91,7 @@ def test_only_what_changed_is_trained(workflow):
     assert trained() == [("der_pp_ace", 1), ("er", 1), ("er_ace", 1)]
 
 
+@pytest.mark.slow
 def test_records_outlive_data_and_weights_and_come_back_from_the_weights(workflow):
     workflow.study()
     workflow.snakemake("runs")
@@ -101,6 +104,7 @@ def test_records_outlive_data_and_weights_and_come_back_from_the_weights(workflo
     assert not any(workflow.root.glob("data/stores/*"))
 
 
+@pytest.mark.slow
 def test_a_report_shows_what_is_there_now_and_a_second_build_does_nothing(workflow):
     workflow.study(grid={"lr": [1e30, 0.02]})
     table = workflow.root / "reports/mine/tables/tiny-results.tex"
@@ -120,6 +124,7 @@ def test_a_report_shows_what_is_there_now_and_a_second_build_does_nothing(workfl
     assert trained_in(workflow.snakemake()) == [("er", 0)] and table.read_text() == first
 
 
+@pytest.mark.slow
 def test_two_builds_at_once_train_each_run_once(workflow):
     workflow.study(seeds=2)
     processes = [workflow.start("snakemake", "runs", "--cores", "1", **ALONE) for _ in range(2)]
@@ -141,6 +146,7 @@ def jobs(dry_run):
     }
 
 
+@pytest.mark.slow
 def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow):
     with_three_seeds(workflow.root)
     dry_run = "--dry-run", "--quiet", "rules", "--config", "suite=paper"
@@ -155,6 +161,7 @@ def test_the_paper_suite_plans_a_job_per_run_on_cpus_and_packs_on_gpus(workflow)
     assert 12 <= on_cpus["train"] / on_gpus["train_pack"] <= 64  # a GPU takes 16 runs at once
 
 
+@pytest.mark.slow
 def test_the_tour_makes_every_kind_of_table_and_figure(workflow):
     shutil.copy(ROOT / "params.yaml", workflow.root)
     for old, smaller in [
@@ -201,6 +208,7 @@ def test_the_tour_makes_every_kind_of_table_and_figure(workflow):
         compile_tables(report)
 
 
+@pytest.mark.slow
 def test_the_committed_report_is_rebuilt_from_its_records_alone(workflow):
     committed, rebuilt = ROOT / "reports" / "cpu", workflow.root / "reports" / "cpu"
     shutil.copy(ROOT / "params.yaml", workflow.root)

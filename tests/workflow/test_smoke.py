@@ -103,6 +103,7 @@ def tiny_paper(used):
     return {"suite": "mine", "suites": {"mine": list(studies)}, "studies": studies}
 
 
+@pytest.mark.slow
 def test_all_that_the_paper_suite_uses_works_from_empty_caches(workflow, tmp_path):
     used, root = used_by_paper(), workflow.root
     assert len(used["method"]) >= 40 and len(used["dataset"]) >= 13
@@ -133,6 +134,7 @@ def test_all_that_the_paper_suite_uses_works_from_empty_caches(workflow, tmp_pat
     assert not (root / "reports/mine").exists() and not (root / "results").exists()
 
 
+@pytest.mark.slow
 def test_a_nan_loss_and_an_error_in_the_last_task_are_named_and_marked_from_a_notebook_too(
     workflow,
 ):

@@ -64,7 +64,7 @@ def method_plugin(given: type) -> ObjectPlugin:
         )
     if host := _built_in_base(given):
         about = inheritance.inherit(about, host.about)
-    classes.refuse_uncalled_hooks(given, _attribute_names(given))
+    classes.refuse_uncalled_hooks(given, set(_attribute_names(given)))
     # A CUDA graph would go on using the old value of a global that the class changes.
     executions = tuple(each for each in given.executions if each != "captured")
     factory = type(name, (given,), {"executions": executions, "__module__": given.__module__})
@@ -99,13 +99,16 @@ def _built_in_base(given: type) -> registry.Plugin | None:
     return None
 
 
-def _attribute_names(given: type) -> Iterator[bytes]:
-    """Yield each name that the class's functions use, as `.name`. A REPL keeps no source."""
+def _attribute_names(given: type) -> Iterator[str]:
+    """Yield the names in the bytecode of the class's functions, since a REPL keeps no source.
+
+    A function's own name is left out, as it is there for a call of `super()`.
+    """
     functions = [inspect.unwrap(each) for _, each in inspect.getmembers(given, inspect.isroutine)]
     waiting = [each.__code__ for each in functions if hasattr(each, "__code__")]
     while waiting:
         code = waiting.pop()
-        yield from (f".{name}".encode() for name in code.co_names)
+        yield from (name for name in code.co_names if name != code.co_name)
         waiting += [each for each in code.co_consts if isinstance(each, CodeType)]
 
 

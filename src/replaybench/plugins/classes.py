@@ -2,9 +2,10 @@
 
 import ast
 import difflib
+import functools
 import inspect
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from types import ModuleType
 
@@ -69,8 +70,8 @@ def refuse_hidden_base(cls: type, file: Path, built_in: Iterable[Path]) -> None:
             )
 
 
-def refuse_uncalled_hooks(cls: type, sources: Iterable[bytes]) -> None:
-    """Raise an error for a method that is named almost like a hook, and that `sources` never use.
+def refuse_uncalled_hooks(cls: type, used: Collection[str]) -> None:
+    """Raise an error for a method that is named almost like a hook, unless its name is `used`.
 
     The hook may be ours, or one of Mammoth's, Avalanche's or PyCIL's.
     """
@@ -78,7 +79,6 @@ def refuse_uncalled_hooks(cls: type, sources: Iterable[bytes]) -> None:
     our_names = {name for base in our_bases for name in vars(base)}
     hooks = {name: name for name in our_names if name[0] != "_" and callable(getattr(cls, name))}
     hooks |= {theirs: ours for theirs, ours in HOOKS.items() if ours in hooks}
-    used = {name for source in sources for name in _attributes_used(source)}
     for name in dir(cls):
         owner = next(base for base in cls.__mro__ if name in vars(base))
         is_inherited = name in our_names or owner.__module__.startswith(("torch.", "builtins"))
@@ -91,14 +91,17 @@ def refuse_uncalled_hooks(cls: type, sources: Iterable[bytes]) -> None:
             )
 
 
-def _attributes_used(source: bytes) -> Iterator[str]:
-    """Yield the attributes that a module reads, except from `super()`, and its strings."""
+@functools.cache
+def attributes_used(source: bytes) -> set[str]:
+    """Return the attributes that a module reads, except from `super()`, and its strings."""
+    names = set()
     for node in ast.walk(ast.parse(source)):
         match node:
             case ast.Attribute(value=ast.Call(func=ast.Name("super"))):
                 continue
             case ast.Attribute(attr=name) | ast.Constant(str(name)):  # as `getattr` takes it
-                yield name
+                names.add(name)
+    return names
 
 
 def _intended_hook(name: str, hooks: dict[str, str]) -> str | None:

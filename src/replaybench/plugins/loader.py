@@ -205,8 +205,10 @@ class PluginModules:
 def _take_modules(top_names: set[str]) -> dict[str, ModuleType]:
     """Remove these packages from `sys.modules`, but for compiled modules, which load only once."""
     taken = {}
-    for name in [name for name in sys.modules if name.partition(".")[0] in top_names]:
-        if not isinstance(getattr(sys.modules[name], "__loader__", None), ExtensionFileLoader):
+    prefixes = tuple(top_names)  # a quick first test, since this runs twice for each step
+    for name in [name for name in sys.modules if name.startswith(prefixes)]:
+        loader = getattr(sys.modules[name], "__loader__", None)
+        if name.partition(".")[0] in top_names and not isinstance(loader, ExtensionFileLoader):
             taken[name] = sys.modules.pop(name)
     return taken
 

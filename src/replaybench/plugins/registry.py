@@ -87,7 +87,8 @@ class Plugin:
         if self.is_users:
             classes.refuse_rival_classes(defined, self.path, self.about.label)
             files = files_used(*(plugin.path for plugin in self.lineage)) | {*user_files().sources}
-            classes.refuse_uncalled_hooks(cls, map(source_of, files))
+            used = {name for file in files for name in classes.attributes_used(source_of(file))}
+            classes.refuse_uncalled_hooks(cls, used)
             if not self.host:
                 built_in = [each.path for each in _built_in(self.kind).values() if each.listed]
                 classes.refuse_hidden_base(cls, self.path, built_in)

@@ -25,7 +25,7 @@ def forecast(plan: Plan, queue: list[QueuedRun], speed: Speed, seconds: float, u
             fitting += 1
     rate = "this machine's measured rate" if speed.is_measured else "a nominal rate"
     return (
-        f"{len(queue)} runs are to do. At {rate}, about {fitting} fit in {duration(seconds)}, "
+        f"Runs to do: {len(queue)}. At {rate}, about {fitting} fit in {duration(seconds)}, "
         f"and all would take {duration(total)}."
     )
 
