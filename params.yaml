@@ -33,21 +33,25 @@ suites:
               cpu_expanding_short, cpu_si_blurry, short_multi_epoch, short_ssre, short_slca, short_cassle]
     findings:
       ER-ACE: >-
-        Our accuracies match Tables 1 and 2 to within 2 points on average, in nearly the same order. ER-ACE
+        ER-ACE (Caccia et al., ICLR 2022) is online replay with an asymmetric cross-entropy.
+        Our accuracies match its Tables 1 and 2 to within 2 points on average, in nearly the same order. ER-ACE
         beats ER without augmentation, and is not shown to with it. Appendix K, on little data, is not reproduced.
       CARES: >-
         Not reproduced. On class-incremental CIFAR-100, CARES is far below its published accuracy, and no better than
         the other selectors. On the task-incremental protocol it is not shown to beat a class-balanced random choice. All of
         the paper's figures are second-hand.
       EFC: >-
-        At the paper's own scale, EFC's final accuracy from a cold start is reproduced, against a second-hand figure. On two
+        EFC (Magistri et al., ICLR 2024) stores no images, and limits feature drift where old classes need it. At the paper's
+        own scale its final accuracy from a cold start, in equal tasks, matches the number that other papers quote. On two
         seeds its lead over FeTrIL is about half of the paper's. With a narrow network on the same data, it beats both FeTrIL and
         feature distillation.
       DietCL: >-
-        In a small study DietCL gains from a larger budget, but is not shown to beat the paper's replay baseline or
+        DietCL (Zhang et al., ICLR 2024) learns from few labels on a compute budget.
+        In a small study it gains from a larger budget, but is not shown to beat the paper's replay baseline or
         plain replay.
       ARC: >-
-        On frozen ViT-B/16 and DINOv2 features, ARC helps classifiers that are biased towards the newest task, and is not
+        ARC (Chen et al., ICLR 2025) corrects a classifier at test time.
+        On frozen ViT-B/16 and DINOv2 features, it helps classifiers that are biased towards the newest task, and is not
         shown to help others.
       MNIST: >-
         With ten seeds, Split, Permuted and Rotated MNIST match to within a point on average, and DER++ beats ER with every

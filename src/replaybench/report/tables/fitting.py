@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from replaybench.report.tables.layout import TableLayout
-from replaybench.report.tables.text import Text, escape
+from replaybench.report.tables.text import Text, escape, text
 
 EM = 8.5
 COLUMN_GAP = 8
@@ -30,6 +30,8 @@ GLYPH_EMS = {
 """The width of each group of characters, in ems."""
 OTHER_EMS = 0.78
 CODE_POINT_EMS = 4.3
+FORMULA_SLACK = 15
+"""Points to spare beside a formula, for the brackets around it and the spaces within."""
 TEXT_WIDTHS = 200, 160, 130, 110, 90, 75
 """The limits that are tried in turn for a column of words."""
 TEXT_WIDTH_WHEN_SPLIT = 110
@@ -151,7 +153,8 @@ def measure(
 
 def _longest_word(cell: Text) -> float:
     """Return the widest piece that cannot be wrapped. A line may break after `/` or `_`."""
-    if cell.has_formula:
-        return width_of(cell)
+    if cell.formulas:  # which are never broken, and neither is any word beside one
+        pieces = [*cell.plain.split(), *(text(formula).plain for formula in cell.formulas)]
+        return max(map(_plain_width, pieces)) + FORMULA_SLACK
     words = cell.plain.replace("/", "/ ").replace("_", "_ ").split()
     return max(map(_plain_width, words), default=0)

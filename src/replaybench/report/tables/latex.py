@@ -175,7 +175,7 @@ def _wrapped(cell: Text, width: float, baseline: str, side: str) -> str:
     """Return a cell's LaTeX, in a `parbox` if it is wider than `width`."""
     if width_of(cell) <= width + 1e-6:
         return cell.tex
-    words = cell.tex if cell.has_formula else re.sub(r"(/|\\_)", r"\1\\allowbreak{}", cell.tex)
+    words = cell.tex if cell.formulas else re.sub(r"(/|\\_)", r"\1\\allowbreak{}", cell.tex)
     shape = r"\raggedright" if side == "l" else r"\centering"
     return rf"\parbox[{baseline}]{{{width / fitting.EM:.2f}em}}{{{shape}\strut {words}\strut}}"
 

@@ -42,6 +42,8 @@ def settings_table(study: StudyResults) -> TableLayout:
 
 def _is_plain_axis(study: StudyResults, key: str, cells: list[Result]) -> bool:
     """Return whether the study varies a setting, and every method that uses it has every value."""
+    if key == "buffer":
+        cells = [result for result in cells if result.settings.buffer]
     of_methods = (members for _, members in group(cells, ["method"]))
     values = [{repr(each.settings.flat().get(key)) for each in members} for members in of_methods]
     return key in study.conditions and all(each == values[0] for each in values)

@@ -114,9 +114,9 @@ class Text:
         return html.unescape(re.sub("<[^>]*>", "", self.html))
 
     @property
-    def has_formula(self) -> bool:
-        """Whether the text holds one of the user's formulas."""
-        return any(formula in self.tex for formula in _maths)
+    def formulas(self) -> list[str]:
+        """The user's formulas that the text holds."""
+        return [formula for formula in _maths if formula in self.tex]
 
     def with_runs(self, runs: str | None) -> "Text":
         """Return the same text, linked to these run ids."""
