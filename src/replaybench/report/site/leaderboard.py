@@ -39,8 +39,8 @@ def command(result: Result, run: Run) -> str:
     given = {"method": run.settings.method} | cell.given | choice
     if run.settings.dataset not in DATASETS:  # other cells of the study may have set its size
         given["image_size"] = run.settings.image_size
-    if run.settings.buffer:  # stated even at its default, since the leaderboard shows it
-        given["buffer"] = run.settings.buffer
+    if run.settings.buffer and not run.settings.buffer_per_class:
+        given["buffer"] = run.settings.buffer  # even at its default, since the leaderboard shows it
     given = {key: value for key, value in given.items() if key not in cell.idle}
     given["seed"] = run.settings.seed
     return shlex.join(["replaybench", "run", *(f"{k}={_argument(v)}" for k, v in given.items())])
