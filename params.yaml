@@ -37,9 +37,9 @@ suites:
         Our accuracies match its Tables 1 and 2 to within 2 points on average, in nearly the same order. ER-ACE
         beats ER without augmentation, and is not shown to with it. Appendix K, on little data, is not reproduced.
       CARES: >-
-        Not reproduced. On class-incremental CIFAR-100, CARES is far below its published accuracy, and no better than
-        the other selectors. On the task-incremental protocol it is not shown to beat a class-balanced random choice. All of
-        the paper's figures are second-hand.
+        CARES (2026) chooses exemplars that cover each class in a pretrained feature space. With a learner fitted to them, we
+        reach its class-incremental accuracies. Its lead is not reproduced: on neither protocol is it shown to beat a
+        class-balanced random choice. We know the paper's numbers only from a summary.
       EFC: >-
         EFC (Magistri et al., ICLR 2024) stores no images, and limits feature drift where old classes need it. At the paper's
         own scale its final accuracy from a cold start, in equal tasks, matches the number that other papers quote. On two

@@ -29,12 +29,16 @@ def test_the_readmes_method_yields_the_readmes_table(tmp_path):
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/results.md"])
-@pytest.mark.parametrize(("study", "method"), [("full_cares", "CARES"), ("full_efc_lead", "EFC")])
-def test_the_headline_accuracies_are_the_reports(page, study, method):
+@pytest.mark.parametrize(
+    ("study", "method", "cell"),
+    [("cpu_cares_capacity", "CARES", "CIFAR-100, buffer 2000"), ("full_efc_lead", "EFC", "")],
+)
+def test_the_headline_accuracies_are_the_reports(page, study, method, cell):
     row = next(
         row
         for row in manual.reported("verdicts")
-        if (row["study"], row["method"]) == (study, method) and row["equivalence"]
+        if (row["study"], row["method"], row["cell"]) == (study, method, cell)
+        and row["metric"].startswith("final_acc")
     )
     ours, published = float(row["ours"]), float(row["published"])
     text = (ROOT / page).read_text(encoding="utf-8")

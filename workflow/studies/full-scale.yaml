@@ -49,6 +49,10 @@ studies:
   cpu_cares_search:  # the choice is made on validation data alone, with exemplars that favour no selector
     title: The learner for CARES's second protocol, searched with random exemplars
     group: CARES
+    note: >-
+      We do not have the paper's settings for this protocol, so we searched for a learner on validation data, with exemplars that
+      favour no selector. ER in batches of 10 wins by 9 points, and the studies below use it. We chose the grid knowing the
+      published 25.2, so reaching that is a fit. DER++ at GCR's defaults had left every selector near 15, on the full ResNet-18.
     settings:
       <<: &chunks
         {dataset: cifar100, scenario: chunked, tasks: 5, normalize: dataset, augment: true, buffer: 2000,
@@ -68,20 +72,29 @@ studies:
   cpu_cares_stream:  # on the winner of cpu_cares_search
     title: Selectors on one learner, on CIFAR-100 in chunks with 2,000 exemplars
     group: CARES
+    note: >-
+      This tests the paper's claim with the learner held fixed. Three seeds do not show CARES to beat any of the others, and a
+      plain reservoir has the highest mean. A possible cause, which we have not tested, is that a reservoir replays the current
+      chunk at once, and CARES only after it ends. The network is the reduced ResNet-18, and CARES's encoder is ResNet-18 at 128 px.
     settings:
       {<<: *chunks, batch_size: 10, lr: 0.05, encoder: timm/resnet18.a1_in1k, encoder_size: 128,
        encoder_resize: pytorch}
     grid: {method: [reservoir_stream, class_balanced_stream, gcr_stream, cares_stream]}
     seeds: 3
-    tables: [{columns: [], metrics: [final_acc, within_task_acc, selection_seconds]}]
+    tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
     figures: []
     claims: [{method: cares_stream, beats: all}]
 
-  cpu_cares_stream_whole: {extends: cpu_cares_stream, seeds: 10}
+  cpu_cares_stream_whole: {extends: cpu_cares_stream, seeds: 10, note: The same comparison with ten seeds.}
 
   cpu_cares_capacity:
     extends: cpu_cares_stream
     title: CARES on streams in chunks, by buffer size
+    note: >-
+      On CIFAR-100 we are 0.7 to 3.7 points above the paper at all four sizes. Those numbers guided our choice of learner and of
+      five tasks, so this is a fit and not a reproduction. Twenty tasks had reached only 55 to 62% of them with DER++. Table 12's
+      Task-IL column, from 63.6 to 73.6, is far above our accuracy within tasks, so we read it as the paper's first protocol; we
+      have no record of that. On CIFAR-10 we are 4.3 points above 54.88, which our summary of the paper gives for two cells.
     grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000]}
     include: [{dataset: cifar10, buffer: 2000}]
     tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
