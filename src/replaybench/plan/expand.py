@@ -112,7 +112,7 @@ class _Planner:
             settings=settings,
             candidates=candidates,
             searched=searched,
-            options={key for flat in resolved for key in flat if "." in key},
+            options=sorted({key for flat in resolved for key in flat if "." in key}),
             idle=list(without_effect(resolution)),
             notices=notices,
             origins={

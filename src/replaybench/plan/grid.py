@@ -47,7 +47,7 @@ class Cell:
     """Empty if the data is not on this machine."""
     searched: list[str]
     """The settings that its search chooses."""
-    options: set[str]
+    options: list[str]
     """The keys of the plugin options that any of its candidates has."""
     idle: list[str]
     """The settings that have no effect on its runs."""
@@ -112,7 +112,7 @@ class StudyPlan:
         search_settings = self.study.search.settings if self.study.search else {}
         used: set[str] = set()
         for cell in self.cells:
-            used |= cell.options & {*cell.given, *cell.searched, *search_settings}
+            used |= set(cell.options) & {*cell.given, *cell.searched, *search_settings}
         methods = defaultdict[tuple[str, str], list[str]](list)
         for cell in self.cells:
             for key, reason in cell.notices.items():
