@@ -9,7 +9,7 @@ from pytest import approx
 
 from replaybench.report import protocol, stages
 from replaybench.report.contents import contents
-from replaybench.report.figures import canvas
+from replaybench.report.figures import saving, styles
 from replaybench.report.figures.curves import smoothed
 from replaybench.report.site import leaderboard
 from replaybench.report.site.pages import pages
@@ -27,7 +27,7 @@ def caption_of(table):
 def drawn(report, monkeypatch):
     """The figures, as they were saved."""
     figures = []
-    monkeypatch.setattr(canvas.sns, "despine", figures.append)
+    monkeypatch.setattr(saving.sns, "despine", figures.append)
     stages.draw_figures(report.records(), report.folder)
     return figures
 
@@ -206,8 +206,8 @@ def test_a_colour_stays_when_methods_are_added_and_alike_ones_differ_in_line(tmp
     looks = []
     for methods in ["v3", "v5"], ["er", "mir", *variants]:
         report = Report(tmp_path, variants=variants, grid={"method": methods}, seeds=1, **PLAIN)
-        canvas.set_style(report.plan.studies[0].cells)
-        looks.append(dict(canvas._styles))
+        styles.set_style(report.plan.studies[0].cells)
+        looks.append(dict(styles._styles))
     assert all(looks[1][name].colour == look.colour for name, look in looks[0].items())
     assert len({look[:2] for look in looks[1].values()}) == 10
 

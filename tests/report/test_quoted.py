@@ -8,7 +8,7 @@ from support import compile_tables
 
 from replaybench.errors import ReplaybenchError
 from replaybench.report import stages
-from replaybench.report.figures import canvas
+from replaybench.report.figures import saving
 from replaybench.report.tables import text as markup
 
 MEANS = "method,value,sd,runs,source\nNew & 100%,61.5,2.0,4,A\nER,30.0,2.0,4,A\n"
@@ -98,6 +98,6 @@ def test_figures_set_mathematics_when_theirs_is_the_only_stage(tmp_path, monkeyp
     report = Report(tmp_path, variants=variants, figures=[{"kind": "anytime"}], **study).file()
     legends = []
     monkeypatch.setattr(markup, "_maths", [])
-    monkeypatch.setattr(canvas.sns, "despine", lambda figure: legends.extend(figure.legends))
+    monkeypatch.setattr(saving.sns, "despine", lambda figure: legends.extend(figure.legends))
     stages.draw_figures(report.records(), report.folder)
     assert [words.get_parse_math() for words in legends[0].texts] == [True]

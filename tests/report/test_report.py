@@ -22,7 +22,7 @@ from replaybench.plan.sources import Sources
 from replaybench.plan.speed import Speed
 from replaybench.plan.studies import load_config
 from replaybench.plan.tuning import tune
-from replaybench.report.figures import analyses, canvas
+from replaybench.report.figures import analyses, canvas, saving, styles
 from replaybench.report.figures.summaries import on_frontier
 from replaybench.report.stats.published import matches
 from replaybench.report.stats.results import gather
@@ -295,7 +295,7 @@ def test_a_spectrum_is_labelled_in_plain_numbers(tmp_path):
     record = {"probes": {"perturbation": {"tasks": [{"spectrum": [1, 0.1, 0.01]}]}}}
     (study,) = gather(Report(tmp_path).file(**record).records())
     figure = analyses.spectrum(study, study.results[:1], None)
-    canvas.save(figure, tmp_path / "figure")
+    saving.save(figure, tmp_path / "figure")
     labels = {label.get_text() for label in figure.axes[0].get_yticklabels(which="both")}
     assert {"1", "0.1", "0.01"} <= labels and "$" not in "".join(labels)
 
@@ -348,8 +348,8 @@ def test_a_record_made_with_another_default_is_not_kept(tmp_path):
 
 def test_a_long_warning_fits_and_an_underscore_hides_no_label(tmp_path):
     figure, (axes,) = canvas.panels(1)
-    axes.plot([0, 1], label=canvas.legend_label(SimpleNamespace(cell=SimpleNamespace(label="_a"))))
-    canvas.save(figure, tmp_path / "figure", warning="A long warning, " * 20)
+    axes.plot([0, 1], label=styles.legend_label(SimpleNamespace(cell=SimpleNamespace(label="_a"))))
+    saving.save(figure, tmp_path / "figure", warning="A long warning, " * 20)
     assert [text.get_text().strip() for text in figure.legends[0].texts] == ["_a"]
     assert figure._suptitle.get_window_extent(dpi=figure.dpi).width < figure.bbox.width
 
@@ -445,10 +445,10 @@ def test_a_report_has_its_references_and_its_protocol(tmp_path):
 
 
 def test_a_log_axis_is_labelled_with_plain_numbers(tmp_path):
-    canvas.set_style([])
+    styles.set_style([])
     figure, (axes,) = canvas.panels(1)
     axes.set(xscale="log", xlim=(15, 110), yscale="log", ylim=(0.01, 100))
-    canvas.save(figure, tmp_path / "figure")
+    saving.save(figure, tmp_path / "figure")
     across, up = (
         {label.get_text() for label in axis.get_ticklabels(which="both")}
         for axis in (axes.xaxis, axes.yaxis)

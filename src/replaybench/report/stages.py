@@ -49,25 +49,25 @@ def draw_figures(records: Records, draft: Path) -> None:
     asked = [each.study for each in records.plan.studies]
     if not any(study.figures or study.published or study.quoted for study in asked):
         return
-    from replaybench.report.figures import canvas, published  # these are slow to import
+    from replaybench.report.figures import published, saving, styles  # slow to import
 
     smoke = "Smoke test: not a result." if records.plan.smoke else ""
     studies = contents(records)
     with replacing(draft / "figures") as folder:
         folder.mkdir()
         for each in studies:
-            canvas.set_style(each.study.plan.cells)
+            styles.set_style(each.study.plan.cells)
             for spec in each.study.plan.study.figures:
                 _draw(each.study, spec, folder, smoke)
             if compared := published.against_published(each.verdicts):
-                canvas.save(compared, folder / f"{each.name}-verdicts", warning=smoke)
+                saving.save(compared, folder / f"{each.name}-verdicts", warning=smoke)
         if overall := published.agreement([row for each in studies for row in each.verdicts]):
-            canvas.save(overall, folder / "agreement")
+            saving.save(overall, folder / "agreement")
 
 
 def _draw(study: StudyResults, spec: Figure, folder: Path, warning: str) -> None:
     """Draw one figure from the cells that have results, and say in it how many have none."""
-    from replaybench.report.figures import canvas
+    from replaybench.report.figures import saving
 
     wanted = study.where(spec.where)
     if not (finished := [result for result in wanted if result.counted]):
@@ -81,7 +81,7 @@ def _draw(study: StudyResults, spec: Figure, folder: Path, warning: str) -> None
         return
     if gaps := len(wanted) - len(finished):
         warning = f"{warning} No results for {gaps} of {len(wanted)} cells.".strip()
-    canvas.save(figure, folder / f"{study.plan.name}-{spec.name or spec.kind}", spec, warning)
+    saving.save(figure, folder / f"{study.plan.name}-{spec.name or spec.kind}", spec, warning)
 
 
 def write_page(records: Records, draft: Path) -> None:

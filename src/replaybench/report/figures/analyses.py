@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from replaybench.plan import displays
-from replaybench.report.figures import canvas
+from replaybench.report.figures import canvas, styles
 from replaybench.report.stats.results import Result, StudyResults
 from replaybench.report.wording import describe
 
@@ -100,7 +100,7 @@ def buffer_overlap(study: StudyResults, results: list[Result], spec: displays.Fi
         for result in cells:
             rows = [record["probes"]["buffer_overlap"]["cosine"] for record in result.records]
             tasks = range(1, len(rows[0]) + 1)
-            canvas.band(axes, tasks, rows, result, marker=canvas.style_of(result).marker)
+            canvas.band(axes, tasks, rows, result, marker=styles.style_of(result).marker)
         label = "Cosine to nearest held-out image"
         axes.set(xlabel="Task of the buffer item", ylabel=label, xticks=tasks)
     return figure

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from replaybench.plan import displays
-from replaybench.report.figures import canvas
+from replaybench.report.figures import canvas, styles
 from replaybench.report.stats.record_metrics import Record
 from replaybench.report.stats.results import (
     Result,
@@ -114,7 +114,7 @@ def incremental(study: StudyResults, results: list[Result], spec: displays.Figur
         for result in without_ceilings(cells):
             curves = [record["curve"] for record in result.records]
             rows = [[curve["acc"][point] for point in curve["task_end"]] for curve in curves]
-            marker = canvas.style_of(result).marker
+            marker = styles.style_of(result).marker
             canvas.band(axes, range(1, len(rows[0]) + 1), rows, result, marker=marker)
         axes.set(xlabel="Tasks learned", ylabel=SEEN_TASKS)
         axes.locator_params("x", integer=True)

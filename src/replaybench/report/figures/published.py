@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from replaybench.config import metrics
 from replaybench.plan import displays
-from replaybench.report.figures import canvas
+from replaybench.report.figures import canvas, styles
 from replaybench.report.stats.published import SECOND_HAND
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.statistics import MARGIN_POINTS
@@ -36,7 +36,7 @@ def agreement(rows: Sequence[Row]) -> Figure | None:
     figure, (axes,) = canvas.panels(1, height=3.1)
     for index, (paper, points) in enumerate(papers.items()):
         theirs, ours = zip(*sorted(points), strict=True)
-        marker = canvas.MARKERS[index % len(canvas.MARKERS)]
+        marker = styles.MARKERS[index % len(styles.MARKERS)]
         axes.plot(theirs, ours, marker, color=f"C{index}", label=paper, ms=3.5, mew=0, alpha=0.85)
     axes.plot([0, 100], [0, 100], color="0.4", linewidth=0.6, zorder=1)
     axes.set(xlabel="Published accuracy (%)", ylabel="Our accuracy (%)")
@@ -61,8 +61,8 @@ def against_published(rows: Sequence[Row]) -> Figure | None:
         of_metric = [row for row in rows if row["metric"] == metric]
         for row in sorted(of_metric, key=lambda row: outcome(row) in JUDGED):  # these go on top
             y, verdict = names.index(_name(row)), outcome(row)
-            axes.errorbar(row["published"], y - 0.14, xerr=row["published_se"], **canvas.PUBLISHED)
-            style: canvas.Keywords = canvas.PUBLISHED | {"marker": "o", "label": f"ours: {verdict}"}
+            axes.errorbar(row["published"], y - 0.14, xerr=row["published_se"], **styles.PUBLISHED)
+            style: styles.Keywords = styles.PUBLISHED | {"marker": "o", "label": f"ours: {verdict}"}
             style |= dict.fromkeys(("color", "markerfacecolor"), OUTCOME_COLOURS[verdict])
             axes.errorbar(row["ours"], y + 0.14, xerr=row["ours_se"], **style)
         low, high = axes.get_xlim()

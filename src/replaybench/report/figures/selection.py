@@ -6,7 +6,7 @@ from matplotlib.ticker import MaxNLocator
 
 from replaybench.config import metrics
 from replaybench.plan import displays
-from replaybench.report.figures import canvas
+from replaybench.report.figures import canvas, styles
 from replaybench.report.stats.record_metrics import Record
 from replaybench.report.stats.results import Result, StudyResults
 
@@ -18,7 +18,7 @@ def kept_classes(study: StudyResults, results: list[Result], spec: displays.Figu
     )
     for axes, result in panels:
         kept = np.mean([_kept_by_frequency(record) for record in result.records], 0)
-        axes.bar(range(1, len(kept) + 1), kept, color=canvas.style_of(result).colour, linewidth=0)
+        axes.bar(range(1, len(kept) + 1), kept, color=styles.style_of(result).colour, linewidth=0)
         axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.set_xlabel("Classes, most frequent first")
     figure.supylabel("Exemplars kept", fontsize="medium")
@@ -39,7 +39,7 @@ def run_time(study: StudyResults, results: list[Result], spec: displays.Figure) 
         for result in cells:
             x, y = result.estimate("run_seconds"), result.estimate(metric)
             if x and y:
-                axes.errorbar(x.mean, y.mean, y.se, x.se, **canvas.point_style(result))
+                axes.errorbar(x.mean, y.mean, y.se, x.se, **styles.point_style(result))
         axes.set(xlabel=metrics.find("run_seconds").words, ylabel=metrics.find(metric).words)
     axes.set_xlim(left=0)
     return figure

@@ -7,8 +7,7 @@ from matplotlib.figure import Figure
 
 from replaybench.config import metrics
 from replaybench.plan import displays
-from replaybench.report.figures import canvas
-from replaybench.report.figures.canvas import legend_label, style_of
+from replaybench.report.figures import canvas, styles
 from replaybench.report.stats.published import quoted_matches
 from replaybench.report.stats.results import Result, StudyResults, group
 from replaybench.report.stats.statistics import Estimate
@@ -78,12 +77,12 @@ def _by_level(
         theirs = {x: published[places[x]] for x in sorted(places) if places[x] in published}
         if as_bars:
             for x, value in ours.items():
-                label = legend_label(cells[0])
+                label = styles.legend_label(cells[0])
                 axes.bar(x, value.mean, width, yerr=value.se, label=label, **_bar_style(cells[0]))
         else:
             _line(axes, cells[0], ours, theirs)
         if theirs:
-            axes.plot(list(theirs), list(theirs.values()), **canvas.PUBLISHED)
+            axes.plot(list(theirs), list(theirs.values()), **styles.PUBLISHED)
     axes.set_xlabel("Buffer size" if key == "buffer" else heading(key))
     axes.set_ylabel(metrics.find(metric).words)
     axes.grid(visible=False, axis="x")
@@ -94,9 +93,9 @@ def _line(
     axes: Axes, method: Result, ours: dict[float, Estimate], theirs: dict[float, float]
 ) -> None:
     """Draw a method's line, and a faint one through its published values."""
-    style = style_of(method)
+    style = styles.style_of(method)
     means, errors = [each.mean for each in ours.values()], [each.se or 0 for each in ours.values()]
-    line: canvas.Keywords = canvas.point_style(method) | {"linestyle": style.line}
+    line: styles.Keywords = styles.point_style(method) | {"linestyle": style.line}
     axes.errorbar(list(ours), means, errors, **line)
     if theirs:
         axes.plot(list(theirs), list(theirs.values()), ":", color=style.colour, linewidth=0.9)
@@ -107,7 +106,7 @@ def _named_bars(axes: Axes, results: list[Result], metric: str, published: Publi
         if value := result.estimate(metric):
             axes.barh(y, value.mean, 0.7, xerr=value.se, **_bar_style(result))
         if result in published:
-            axes.plot(published[result], y, **canvas.PUBLISHED)
+            axes.plot(published[result], y, **styles.PUBLISHED)
     axes.set_yticks(
         range(len(results)), [canvas.wrapped(result.cell.label, 26) for result in results]
     )
@@ -115,8 +114,8 @@ def _named_bars(axes: Axes, results: list[Result], metric: str, published: Publi
     axes.grid(visible=False, axis="y")
 
 
-def _bar_style(result: Result) -> canvas.Keywords:
-    style = style_of(result)
+def _bar_style(result: Result) -> styles.Keywords:
+    style = styles.style_of(result)
     return {"color": style.colour, "hatch": style.hatch, "error_kw": {"linewidth": 0.8}}
 
 
@@ -151,7 +150,7 @@ def frontier(study: StudyResults, results: list[Result], spec: displays.Figure) 
         for result in cells:
             cost, score = result.estimate("tflops_measured"), result.estimate(spec.metrics[0])
             if cost and score:
-                axes.errorbar(cost.mean, score.mean, score.se, **canvas.point_style(result))
+                axes.errorbar(cost.mean, score.mean, score.se, **styles.point_style(result))
                 if not result.cell.is_ceiling and not result.collapsed:
                     points.append((cost.mean, sign * score.mean))
         if best := on_frontier(points):
