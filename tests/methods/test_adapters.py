@@ -166,6 +166,19 @@ def test_with_both_detectors_off_arc_is_the_host(lab, host):
     assert found["steps"] == 0 and found["retention_precision"] is None
 
 
+@pytest.mark.parametrize("adapter", [ARC, HOST | {"adapter": "entropy_head", "adapter_lr": 0.1}])
+def test_adapting_after_the_last_task_alone_gives_the_same_final_accuracy(lab, adapter):
+    every, last = lab.reference(adapter), lab.trained(**adapter, anytime="final").results()
+    assert last["curve"]["acc"] == every["curve"]["acc"][-1:]
+    assert last["final_acc"] == every["final_acc"] != lab.reference(HOST)["final_acc"]
+    assert last["incremental_acc"] is None
+
+
+def test_an_adapter_that_carries_over_runs_after_every_task(lab):
+    training = lab.training(**ARC, test_mode="carry_over", anytime="final")
+    assert training.settings.anytime == "none"
+
+
 def test_arc_changes_predictions_but_never_the_host_unless_it_is_carried_over(lab):
     host, adapted = lab.reference(HOST), lab.reference(ARC)
     assert adapted["acc_matrix"][0][0] == host["acc_matrix"][0][0]

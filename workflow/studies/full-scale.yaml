@@ -108,13 +108,16 @@ studies:
     group: ARC
     settings:
       {dataset: cifar100, tasks: 10, class_order: 1993, backbone: timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k,
-       input_size: 112, epochs: 2, batch_size: 32, augment: true, crop_area: 0.5, crop_padding: 0,
-       anytime: final, task_checkpoints: false}
+       input_size: 64, epochs: 1, batch_size: 32, augment: true, crop_area: 0.5, crop_padding: 0,
+       anytime: final, task_checkpoints: true}
     grid:
       method: [finetune_host, icarl_host, der, memo, l2p, dual_prompt, coda_prompt, slca]
       adapter: [none, tent, arc]
     overrides: {l2p: &prompted {arc.tau: 1.5}, dual_prompt: *prompted, coda_prompt: *prompted}
-    search: {grid: {adapter_lr: [1e-5, 1e-4], arc.beta: [0.7, 0.9], arc.gamma: [0.7, 1, 1.5]}, seeds: 1}
+    search:
+      grid: {adapter_lr: [1e-5, 1e-4], arc.beta: [0.7, 0.9], arc.gamma: [0.7, 1, 1.5]}
+      settings: {stop_after_task: 3}
+      seeds: 1
     seeds: 3
     tables: [{columns: [adapter], metrics: [final_acc, images_per_second]}]
     figures: []

@@ -149,7 +149,10 @@ def _fixed_layers(asked: Settings, method: registry.Plugin, dataset: Dataset) ->
         }
     fixed[f"fixed by the method {method.name}"] = about.fixed
     if asked.adapter != "none":
-        fixed[f"fixed by the adapter {asked.adapter}"] = WITH_AN_ADAPTER
+        # Each task's adapter starts afresh, so earlier ones can be skipped unless they carry over.
+        once = asked.anytime == "final" and asked.test_mode != "carry_over"
+        last_only = {"anytime": "final"} if once else {}
+        fixed[f"fixed by the adapter {asked.adapter}"] = WITH_AN_ADAPTER | last_only
     if about.stage:
         own = asked.of(method.name, method.options)
         fixed[f"fixed by the options of {method.name}"] = {k: v for k, v in own if k in DEFAULTS}
