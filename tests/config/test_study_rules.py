@@ -73,6 +73,23 @@ def test_a_setting_that_does_not_reach_a_method_is_reported(project):
     assert not any("gdumb.epochs" in notice for notice in notices)
 
 
+@pytest.mark.parametrize("anytime", ["none", "final"])
+def test_adapters_share_the_run_of_the_row_without_one_and_get_no_warning(project, anytime):
+    write_study(
+        project,
+        grid={"method": ["er"], "adapter": ["none", "arc", "entropy_head"]},
+        settings={"task_checkpoints": True, "predict_over": "seen", "anytime": anytime},
+        search={"grid": {"adapter_lr": [0.1, 0.01]}},
+        seeds=1,
+    )
+    plan = checked_plan(Project(project), None)
+    trained = [run.settings for run in plan.runs.values() if not run.parent]
+    assert [each.split for each in trained].count("test") == 1
+    assert {run.settings.anytime for run in plan.runs.values()} == {anytime}
+    notices = " ".join(plan.studies[0].notices())
+    assert not any(key in notices for key in ("adapter_lr", "task_checkpoints", "anytime"))
+
+
 def write_params(project, suites, studies):
     params = {"suite": "mine", "suites": suites, "studies": studies}
     (project / "params.yaml").write_text(json.dumps(params))

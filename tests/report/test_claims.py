@@ -101,6 +101,12 @@ def test_the_user_is_told_how_a_claim_stands(tmp_path, leads, words):
     assert "'ER-ACE beats ER' on final_acc" in line and line.endswith(words)
 
 
+@pytest.mark.parametrize(("run_seconds", "shown"), [(60.0, ["7.0", "7.0"]), (None, [])])
+def test_evaluation_time_is_shown_unless_the_runs_shared_a_gpu(tmp_path, run_seconds, shown):
+    report = Report(tmp_path).file(lambda s: 70.0, eval_seconds=7.0, run_seconds=run_seconds)
+    assert [row["mean"] for row in report.build().rows("cells", metric="eval_seconds")] == shown
+
+
 def test_forward_transfer_is_shown_only_where_it_can_vary(tmp_path):
     claim = {"method": "er_ace", "beats": "er", "metric": "forward_transfer"}
     study = {"tables": [{"metrics": ["final_acc", "forward_transfer"]}], "claims": [claim]}

@@ -119,7 +119,7 @@ studies:
       settings: {stop_after_task: 3}
       seeds: 1
     seeds: 3
-    tables: [{columns: [adapter], metrics: [final_acc, images_per_second]}]
+    tables: [{columns: [adapter], metrics: [final_acc, eval_seconds]}]
     figures: []
     claims: [{axis: adapter, method: arc, beats: none}, {axis: adapter, method: arc, beats: tent}]
 
@@ -128,7 +128,7 @@ studies:
     group: DietCL
     settings:
       {dataset: cifar100, tasks: 10, class_order: shuffled, backbone: facebook/vit-mae-base, input_size: 64,
-       label_rate: 0.04, budget_steps: 80, dietcl.threshold: 64, lr: 4e-4, precision: bf16, anytime: final}
+       label_rate: 0.04, budget_steps: 80, dietcl.threshold: 64, lr: 4e-4, precision: auto, anytime: final}
     grid: {method: [diet_er_uniform, diet_er, diet_mb, diet_br, dietcl]}
     seeds: 3
     tables: [{columns: [], metrics: [final_acc]}]

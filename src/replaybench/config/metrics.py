@@ -67,6 +67,7 @@ BUILT_IN = {
     "mislabelled": Metric("Mislabelled", "Mislabelled exemplars (%)", better="lower"),
     "run_seconds": Metric("Time (s)", "Training and selection (s)", "time", "lower"),
     "selection_seconds": Metric("Selection (s)", "Selection (s)", "time", "lower"),
+    "eval_seconds": Metric("Evaluation (s)", "All evaluations (s)", "time", "lower"),
     "encoder_seconds": Metric("Encoder (s)", "Encoding, once (s)", "time", "lower"),
     "incremental_acc_per_image": _accuracy(
         "Incr. per image", "Incremental accuracy per image", "time"

@@ -140,7 +140,7 @@ def _search_notices(grid: dict[str, list[Any]], given: Values, searched: list[st
         if key in given and values != [given[key]] and (key in searched or len(values) == 1):
             notices[key] = "is given, and gives way to the search"
         elif key not in searched and len(values) > 1:
-            notices[key] = "is searched in vain, since every value gives the same run"
+            notices[key] = "is not tuned, since every value in the search gives the same run"
     return notices
 
 

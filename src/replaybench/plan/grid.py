@@ -113,9 +113,12 @@ class StudyPlan:
         used: set[str] = set()
         for cell in self.cells:
             used |= set(cell.options) & {*cell.given, *cell.searched, *search_settings}
+        tuned = {(cell.variant, key) for cell in self.cells for key in cell.searched}
         methods = defaultdict[tuple[str, str], list[str]](list)
         for cell in self.cells:
             for key, reason in cell.notices.items():
+                if key not in cell.searched and (cell.variant, key) in tuned:
+                    continue  # such as `adapter_lr`, in the method's cell without an adapter
                 if key in cell.options or key not in used:
                     methods[key, reason].append(cell.variant)
         for (key, reason), names in methods.items():

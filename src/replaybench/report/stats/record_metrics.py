@@ -15,6 +15,8 @@ def metric_of(record: Record, metric: str) -> float | None:
         return None
     if metric == "forward_transfer":
         return _forward_transfer(record)
+    if metric == "eval_seconds" and record.get("run_seconds") is None:  # it shared a GPU
+        return None
     if metric == "final_acc_per_class" and metric not in record:  # as the earliest records lack it
         data = record["provenance"]["data"]
         is_even = record["settings"]["dataset"] in EVEN_TEST_SETS and not data["variant"]
