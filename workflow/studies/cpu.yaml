@@ -42,8 +42,8 @@ studies:
 
   cpu_cifar10_all: {extends: cpu_cifar10}  # another name for it
 
-  cpu_table1:  # the further cells of cpu_table1_whole that have been run
-    title: Split CIFAR-10, other buffers and augmentation
+  cpu_table1:  # the cells of cpu_table1_whole that have been run
+    title: Split CIFAR-10, by buffer size and augmentation
     group: ER-ACE
     note: >-
       Augmentation removes most of ER-ACE's lead, as it does in the paper. We found no fault behind any
@@ -71,19 +71,18 @@ studies:
       ER-AML's compute is for pairs drawn from the batch first, which their code leaves off.
     settings: {dataset: cifar10}
     grid:
-      method: [iid_pp, der_pp, er, icarl, mir, ss_il, er_ace, er_aml]
+      method: [iid, iid_pp, der_pp, er, icarl, mir, ss_il, er_ace, er_aml]
       buffer: [50, 200, 1000]
       augment: [false, true]
     exclude:
-      - {buffer: 200, augment: false}
-      - {method: iid_pp, augment: true}
+      - {method: [iid, iid_pp], augment: true}
       - {method: der_pp, augment: false}
-      - {method: der_pp, buffer: 200}
       - {method: er_aml, augment: true, buffer: [50, 1000]}
       - {method: mir, augment: true}
       - {method: mir, buffer: 50}
-    overrides: {iid_pp: {anytime: none}}
+    overrides: {iid: {anytime: none}, iid_pp: {anytime: none}}
     seeds: 3
+    cells: [{where: {method: [er, er_ace], buffer: 200, augment: false}, settings: {seeds: 5}}]  # as in cpu_cifar10
     figures:
       - {kind: anytime, caption: "After ER-ACE's Appendix L: anytime accuracy with each buffer."}
     claims: [{method: er_ace, beats: er}]

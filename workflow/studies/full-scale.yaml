@@ -73,14 +73,14 @@ studies:
     title: Selectors on one learner, on CIFAR-100 in chunks with 2,000 exemplars
     group: CARES
     note: >-
-      This tests the paper's claim with the learner held fixed. Three seeds do not show CARES to beat any of the others, and a
+      This tests the paper's claim with the learner held fixed. Five seeds do not show CARES to beat any of the others, and a
       plain reservoir has the highest mean. A possible cause, which we have not tested, is that a reservoir replays the current
       chunk at once, and CARES only after it ends. The network is the reduced ResNet-18, and CARES's encoder is ResNet-18 at 128 px.
     settings:
       {<<: *chunks, batch_size: 10, lr: 0.05, encoder: timm/resnet18.a1_in1k, encoder_size: 128,
        encoder_resize: pytorch}
     grid: {method: [reservoir_stream, class_balanced_stream, gcr_stream, cares_stream]}
-    seeds: 3
+    seeds: 5
     tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
     figures: []
     claims: [{method: cares_stream, beats: all}]
@@ -97,6 +97,7 @@ studies:
       have no record of that. On CIFAR-10 we are 4.3 points above 54.88, which our summary of the paper gives for two cells.
     grid: {dataset: [cifar100], method: [cares_stream], buffer: [200, 500, 1000, 2000]}
     include: [{dataset: cifar10, buffer: 2000}]
+    seeds: 3
     tables: [{columns: [], metrics: [final_acc, within_task_acc]}]
     claims: []
     published:
