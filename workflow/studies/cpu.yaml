@@ -686,20 +686,6 @@ studies:
     tables: [{columns: [], metrics: [final_acc, tflops_measured]}]
     figures: []
 
-  cpu_expanding_short:  # likewise
-    title: Expanding networks from scratch, on ten CIFAR-100 classes of 200 images
-    group: Newer baselines
-    note: >-
-      One seed, which shows only that the methods learn. Chance is 10%. On pretrained transformers at 56 and 64 px,
-      in batches of 16, both stayed at chance: at their default rate, plain fine-tuning already fails in the first
-      task. They have not been run at their own 224 px.
-    settings:
-      {dataset: cifar100, classes: 10, tasks: 2, train_per_class: 200, epochs: 4, buffer: 200, task_checkpoints: false}
-    grid: {method: [der, memo]}
-    overrides: {der: {backbone: narrow_resnet10, lr: 0.03}, memo: {backbone: vit_micro, lr: 0.01}}
-    tables: [{columns: [], metrics: [final_acc, tflops_measured, memory_mb]}]
-    figures: []
-
   cpu_pass_short:  # likewise
     title: PASS on ten CIFAR-100 classes of 250 images
     group: EFC

@@ -107,6 +107,18 @@ studies:
   cpu_arc_hosts:  # the paper's eight base methods, on a network and a schedule that a CPU can afford
     title: ARC and TENT on eight base methods, with ViT-Ti/16 on CIFAR-100
     group: ARC
+    note: >-
+      This is one seed, so no lead is tested. ARC's mean gain is 1.1 points, where the paper's is 2.7, and TENT's is 0.1.
+      ARC gains 2.0 to 4.3 points on the three methods with replay, which put over half of their errors on old images into
+      the newest task. The other five put 5 to 21% there, and their accuracy changes by at most 0.4. So the likely cause of
+      the smaller mean is that those five have little bias to correct.
+
+      ARC's evaluation takes at most 15% longer than that of the model alone, and TENT's 1.6 to 2.3 times as long. Each
+      time is of one pass over the 10,000 test images, on a Zen 3 core beside another run.
+
+      Every method learns, but one epoch at 64 px leaves all far below their published accuracies with ViT-B/16. The
+      adapters are tuned on the validation images of the first three tasks, and every winner is at the edge of its grid. We
+      have not ruled out either as a cause. DER and MEMO also learned from scratch, in a trial on ten classes.
     settings:
       {dataset: cifar100, tasks: 10, class_order: 1993, backbone: timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k,
        input_size: 64, epochs: 1, batch_size: 32, augment: true, crop_area: 0.5, crop_padding: 0,
@@ -119,9 +131,16 @@ studies:
       grid: {adapter_lr: [1e-5, 1e-4], arc.beta: [0.7, 0.9], arc.gamma: [0.7, 1, 1.5]}
       settings: {stop_after_task: 3}
       seeds: 1
-    seeds: 3
-    tables: [{columns: [adapter], metrics: [final_acc, eval_seconds]}]
+    seeds: 1
+    tables:
+      - {columns: [adapter], metrics: [final_acc, eval_seconds]}
+      - {name: bias, columns: [adapter], metrics: [newest_task_errors]}
     figures: []
+
+  cpu_arc_hosts_whole:
+    extends: cpu_arc_hosts
+    note: The same comparison with three seeds.
+    seeds: 3
     claims: [{axis: adapter, method: arc, beats: none}, {axis: adapter, method: arc, beats: tent}]
 
   cpu_diet_mae:  # about the paper's passes per label
