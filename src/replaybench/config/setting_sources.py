@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from replaybench.config.parents import has_host
 from replaybench.config.resolve import GIVEN, Resolution
 from replaybench.plugins import registry
 from replaybench.settings import DEFAULTS, SETTING_INFO
@@ -58,8 +57,6 @@ def ignored_values(resolution: Resolution) -> dict[str, str]:
     reasons = without_effect(resolution)
     found = {}
     for key, value in resolution.layers[GIVEN].items():
-        if key == "task_checkpoints" and has_host(resolution.settings):
-            continue  # the host saves them
         if key not in resolved:
             found[key] = f"has no effect, since the run does not use {key.rpartition('.')[0]}"
         elif sources[key].startswith("fixed") and value != asked[key]:

@@ -113,12 +113,16 @@ class StudyPlan:
         used: set[str] = set()
         for cell in self.cells:
             used |= set(cell.options) & {*cell.given, *cell.searched, *search_settings}
-        tuned = {(cell.variant, key) for cell in self.cells for key in cell.searched}
+        # On an adapter axis, `adapter_lr` is searched for the cells with an adapter, and
+        # `task_checkpoints` is set for the cell without one.
+        needed = {(cell.variant, key) for cell in self.cells for key in cell.searched}
+        saving = [cell for cell in self.cells if cell.settings.task_checkpoints]
+        needed |= {(cell.variant, "task_checkpoints") for cell in saving}
         methods = defaultdict[tuple[str, str], list[str]](list)
         for cell in self.cells:
             for key, reason in cell.notices.items():
-                if key not in cell.searched and (cell.variant, key) in tuned:
-                    continue  # such as `adapter_lr`, in the method's cell without an adapter
+                if key not in cell.searched and (cell.variant, key) in needed:
+                    continue
                 if key in cell.options or key not in used:
                     methods[key, reason].append(cell.variant)
         for (key, reason), names in methods.items():
