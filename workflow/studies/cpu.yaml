@@ -77,7 +77,6 @@ studies:
     exclude:
       - {method: [iid, iid_pp], augment: true}
       - {method: der_pp, augment: false}
-      - {method: er_aml, augment: true, buffer: [50, 1000]}
       - {method: mir, augment: true}
       - {method: mir, buffer: 50}
     overrides: {iid: {anytime: none}, iid_pp: {anytime: none}}
