@@ -83,12 +83,13 @@ def distances(row):
 
 def perfect_score():
     """How often ER-ACE's Table 1 would be called reproduced if both sides had the paper's noise."""
-    cells = [
-        row
+    by_runs = {  # two studies can share a cell
+        row["run_ids"]: row
         for row in reported("verdicts")
         if (row["table"], row["metric"]) == ("ER-ACE Table 1", "final_acc")
         and outcome(row) in JUDGED
-    ]
+    }
+    cells = list(by_runs.values())
     rng = np.random.default_rng(0)
 
     def reproduced(cell, seeds):
