@@ -143,13 +143,14 @@ studies:
     seeds: 3
     claims: [{axis: adapter, method: arc, beats: none}, {axis: adapter, method: arc, beats: tent}]
 
-  cpu_diet_mae:  # about the paper's passes per label
-    title: DietCL from ViT-MAE at 64 px, on CIFAR-100 with 4% of its labels
+  cpu_diet_mae:  # the paper's label rate, on a stream and a budget that a CPU can afford
+    title: DietCL from ViT-MAE at 64 px, on five tasks of CIFAR-100 with 1% of its labels
     group: DietCL
     settings:
-      {dataset: cifar100, tasks: 10, class_order: shuffled, backbone: facebook/vit-mae-base, input_size: 64,
-       label_rate: 0.04, budget_steps: 80, dietcl.threshold: 64, lr: 4e-4, precision: auto, anytime: final}
+      {dataset: cifar100, tasks: 10, stop_after_task: 5, class_order: shuffled, backbone: facebook/vit-mae-base,
+       input_size: 64, label_rate: 0.01, budget_steps: 40, batch_size: 32, dietcl.threshold: 32, lr: 1e-3, anytime: final}
     grid: {method: [diet_er_uniform, diet_er, diet_mb, diet_br, dietcl]}
+    search: {methods: {dietcl: {dietcl.alpha: [1, 10, 50]}}, settings: {stop_after_task: 1}, seeds: 1}
     seeds: 3
     tables: [{columns: [], metrics: [final_acc]}]
     figures: []
