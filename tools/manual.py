@@ -14,7 +14,7 @@ from replaybench.plugins import registry
 from replaybench.report.references import bibliography
 from replaybench.report.stats.scoreboard import SCOREBOARD_COLUMNS
 from replaybench.report.stats.statistics import equivalent, estimate
-from replaybench.report.stats.verdicts import JUDGED, outcome, severity
+from replaybench.report.stats.verdicts import JUDGED, judged_once, outcome, severity
 from replaybench.settings import TOPICS
 from replaybench.settings.datasets import DATASETS
 
@@ -83,13 +83,11 @@ def distances(row):
 
 def perfect_score():
     """How often ER-ACE's Table 1 would be called reproduced if both sides had the paper's noise."""
-    by_runs = {  # two studies can share a cell
-        row["run_ids"]: row
-        for row in reported("verdicts")
+    cells = [
+        row
+        for row in judged_once(reported("verdicts"))
         if (row["table"], row["metric"]) == ("ER-ACE Table 1", "final_acc")
-        and outcome(row) in JUDGED
-    }
-    cells = list(by_runs.values())
+    ]
     rng = np.random.default_rng(0)
 
     def reproduced(cell, seeds):

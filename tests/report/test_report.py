@@ -408,6 +408,26 @@ def test_another_suites_scoreboard_also_counts_what_only_this_suite_has_judged(t
     assert board["accuracies_run"] == 2  # ER from this suite, and ER-ACE only once
 
 
+@pytest.mark.parametrize("studies", [["one", "two"], ["two", "one"]])
+def test_a_cell_that_two_studies_share_counts_once_with_the_most_seeds(tmp_path, studies):
+    report = Report(tmp_path)
+    params = json.loads((tmp_path / "params.yaml").read_text())
+    params["suites"]["mine"] = studies
+    params["studies"]["two"] = STUDY | {"seeds": 5}
+    (tmp_path / "params.yaml").write_text(json.dumps(params))
+    report.plan = make_plan(load_config(tmp_path), Sources(report.project))
+    report.file(lambda s: 50.0 + s.seed).build()
+    (whole,) = report.rows("agreement", metric="final_acc")
+    published = [
+        row["published"]
+        for row in report.rows("verdicts", study="two", metric="final_acc")
+        if row["ours"]
+    ]
+    assert whole["cells"] == "2"
+    assert float(whole["mean_difference"]) == approx(52 - sum(map(float, published)) / 2)
+    assert report.rows("scoreboard")[0]["accuracies_run"] == "2"
+
+
 def test_dietcl_on_a_timed_stream_is_compared_image_by_image_and_not_on_this_checkpoint(paper):
     project, plan = paper
     study = next(each for each in plan.studies if each.name == "diet_main")

@@ -8,7 +8,7 @@ from replaybench.config.metrics import kind_of
 from replaybench.report.stats.published import SECOND_HAND
 from replaybench.report.stats.results import Row
 from replaybench.report.stats.statistics import rank_correlation
-from replaybench.report.stats.verdicts import BOTH_READINGS, JUDGED, outcome
+from replaybench.report.stats.verdicts import BOTH_READINGS, judged_once
 
 AGREEMENT_COLUMNS = (
     "table metric cells mean_difference mean_absolute_difference rank_correlation studies "
@@ -18,15 +18,14 @@ AGREEMENT_COLUMNS = (
 
 def agreement(verdicts: Iterable[Row]) -> list[Row]:
     """Return a row of agreement.csv for each table and metric that has several judged cells."""
-    tables: dict[tuple[str, str], dict[tuple[str, float], Row]] = {}
-    for row in verdicts:
-        if outcome(row) in JUDGED and kind_of(row["metric"]) in ("accuracy", "points"):
+    tables: dict[tuple[str, str], list[Row]] = {}
+    for row in judged_once(verdicts):
+        if kind_of(row["metric"]) in ("accuracy", "points"):
             table = row["table"]
             if row["note"].startswith(SECOND_HAND):
                 table += f", {SECOND_HAND}"
-            cells = tables.setdefault((table, row["metric"]), {})
-            cells.setdefault((row["run_ids"], row["published"]), row)
-    return [_row(*key, list(cells.values())) for key, cells in tables.items() if len(cells) > 1]
+            tables.setdefault((table, row["metric"]), []).append(row)
+    return [_row(*key, cells) for key, cells in tables.items() if len(cells) > 1]
 
 
 def _row(table: str, metric: str, cells: list[Row]) -> Row:

@@ -14,6 +14,8 @@ from replaybench.report.stats.published import SECOND_HAND, Match, marks_of
 from replaybench.report.stats.results import Row, StudyResults, gather
 from replaybench.report.stats.verdicts import (
     JUDGED,
+    cell_id,
+    judged_once,
     outcome,
     published_matches,
     severity,
@@ -30,8 +32,8 @@ SCOREBOARD_COLUMNS = {
     "costs_consistent": "Costs reproduced",
     "core_hours_left": "Core-hours left",
 }
-CellKey = tuple[bool, str]
-"""Whether a verdict is of a cost, and the ids of its cell's runs."""
+CellKey = tuple[bool, tuple[str, ...]]
+"""Whether a verdict is of a cost, and its `cell_id`."""
 
 
 @dataclass
@@ -41,16 +43,14 @@ class _Tally:
     published: int
     comparable: set[tuple[str, ...]] = field(default_factory=set)
     judged: set[tuple[str, ...]] = field(default_factory=set)
-    worst: dict[CellKey, Row] = field(default_factory=dict)
-    """The least favourable verdict of each of our cells."""
+    verdicts: list[Row] = field(default_factory=list)
     runs_left: set[str] = field(default_factory=set)
     lacks_data: bool = False
 
     def judge(self, study: StudyResults, match: Match) -> None:
         row = verdict_of(study, match)
         if outcome(row) in JUDGED:
-            cell = kind_of(row["metric"]) == "cost", row["run_ids"]
-            self.worst[cell] = max(row, self.worst.get(cell, row), key=severity)
+            self.verdicts.append(row)
             self.judged.add(tuple(match.row.values()))
 
 
@@ -80,8 +80,10 @@ def scoreboard(records: Records, studies: list[StudyResults]) -> list[Row]:
                 tally.judge(study, match)
     counted: set[CellKey] = set()  # a cell counts for one paper only, first-hand if possible
     for paper in sorted(tallies, key=lambda paper: paper.endswith(SECOND_HAND)):
-        worst = tallies[paper].worst
-        tallies[paper].worst = {cell: row for cell, row in worst.items() if cell not in counted}
+        tally = tallies[paper]
+        by_severity = sorted(judged_once(tally.verdicts), key=severity)
+        worst = {(_is_cost(row), cell_id(row)): row for row in by_severity}
+        tally.verdicts = [row for cell, row in worst.items() if cell not in counted]
         counted.update(worst)
     return [_row(paper, tally, records) for paper, tally in tallies.items()]
 
@@ -103,9 +105,13 @@ def _add_comparable(
     return found
 
 
+def _is_cost(row: Row) -> bool:
+    return kind_of(row["metric"]) == "cost"
+
+
 def _row(paper: str, tally: _Tally, records: Records) -> Row:
-    costs = [outcome(row) for (is_cost, _), row in tally.worst.items() if is_cost]
-    others = [outcome(row) for (is_cost, _), row in tally.worst.items() if not is_cost]
+    costs = [outcome(row) for row in tally.verdicts if _is_cost(row)]
+    others = [outcome(row) for row in tally.verdicts if not _is_cost(row)]
     seconds = sum(estimate.core_seconds(records.plan.runs[name]) for name in tally.runs_left)
     return {
         "paper": paper,

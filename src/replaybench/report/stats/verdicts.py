@@ -1,5 +1,6 @@
 """Judge our results against published numbers. docs/verdicts.md gives the rules."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from statistics import fmean
 
@@ -44,6 +45,21 @@ def outcome(row: Row) -> str:
 def severity(row: Row) -> tuple[int, bool]:
     """Return a sort key by which the least favourable of several judged rows is the largest."""
     return JUDGED.index(outcome(row)), row["verdict"] in ("higher", "lower")
+
+
+def cell_id(row: Row) -> tuple[str, ...]:
+    """Identify a judged row's cell, in any study, by its first run and that of its baseline."""
+    return tuple(runs.split()[0] for runs in row["run_ids"].split("|"))
+
+
+def judged_once(verdicts: Iterable[Row]) -> list[Row]:
+    """Return the judged rows. Of studies that share a cell, the one with most seeds counts."""
+    kept: dict[tuple[object, ...], Row] = {}
+    for row in verdicts:
+        if outcome(row) in JUDGED:
+            key = row["table"], row["metric"], row["published"], cell_id(row)
+            kept[key] = max(kept.get(key, row), row, key=lambda each: int(each["ours_runs"]))
+    return list(kept.values())
 
 
 def verdict_of(study: StudyResults, match: Match) -> Row:
