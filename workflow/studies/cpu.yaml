@@ -78,7 +78,6 @@ studies:
       - {method: [iid, iid_pp], augment: true}
       - {method: der_pp, augment: false}
       - {method: mir, augment: true}
-      - {method: mir, buffer: 50}
     overrides: {iid: {anytime: none}, iid_pp: {anytime: none}}
     seeds: 3
     cells: [{where: {method: [er, er_ace], buffer: 200, augment: false}, settings: {seeds: 5}}]  # as in cpu_cifar10
