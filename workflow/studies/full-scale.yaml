@@ -151,7 +151,6 @@ studies:
        input_size: 64, label_rate: 0.01, budget_steps: 40, batch_size: 32, dietcl.threshold: 32, lr: 1e-3, anytime: final}
     grid: {method: [diet_er_uniform, diet_er, diet_mb, diet_br, dietcl]}
     search: {methods: {dietcl: {dietcl.alpha: [1, 10, 50]}}, settings: {stop_after_task: 1}, seeds: 1}
-    overrides: {diet_br: {dietcl.alpha: 1}}  # the search's winner
     seeds: 3
     tables: [{columns: [], metrics: [final_acc]}]
     figures: []
