@@ -26,7 +26,8 @@ suites:
               cpu_cares_learner, cpu_cares_whole, cpu_cares_inception, cpu_cares_parts,
               cpu_cares_tuned, cpu_cares_small, full_efc_lead, cpu_efc_whole,
               cpu_fetril_rotation, cpu_efc, cpu_efc_control,
-              cpu_pass_short, cpu_diet, cpu_diet_budgets, cpu_diet_labels, cpu_arc_hosts, full_arc, cpu_arc,
+              cpu_pass_short, cpu_diet_mae, cpu_diet, cpu_diet_budgets, cpu_diet_labels,
+              cpu_arc_hosts, full_arc, cpu_arc,
               cpu_arc_diagnostic, cpu_arc_parts, cpu_adapters, mnist_split, mnist_permuted,
               mnist_rotated, full_frozen, cpu_modern, cpu_rar, modern_rar_readings, modern_rar_two,
               cpu_randumb, cpu_frozen, cpu_pacs, cpu_modern_short, cpu_mkd_short, cpu_prompts_short,
@@ -61,8 +62,7 @@ suites:
         other methods have no first-hand figure at a protocol that we have run.
     on_code_change: keep
   cpu_pending:
-    studies: [cpu_cares_stream_whole, cpu_table1_whole, cpu_arc_hosts_whole, cpu_diet_mae, cpu_cares,
-              modern_rar, full_efc]
+    studies: [cpu_cares_stream_whole, cpu_table1_whole, cpu_arc_hosts_whole, cpu_cares, modern_rar, full_efc]
     on_code_change: keep
   # The papers at their full size. Try one first: replaybench build er_ace --smoke
   paper:
