@@ -48,8 +48,8 @@ suites:
         feature distillation.
       DietCL: >-
         DietCL (Zhang et al., ICLR 2024) learns from few labels on a compute budget.
-        In a small study it gains from a larger budget, but is not shown to beat the paper's replay baseline or
-        plain replay.
+        From ViT-MAE at 64 px, and from a tiny model of our own, it is not shown to beat the paper's replay baseline or
+        plain replay. It does gain from a larger budget. Both studies are far smaller than the paper's.
       ARC: >-
         ARC (Chen et al., ICLR 2025) corrects a classifier at test time.
         On frozen ViT-B/16 and DINOv2 features, it helps classifiers that are biased towards the newest task, and is not

@@ -146,6 +146,17 @@ studies:
   cpu_diet_mae:  # the paper's label rate, on a stream and a budget that a CPU can afford
     title: DietCL from ViT-MAE at 64 px, on five tasks of CIFAR-100 with 1% of its labels
     group: DietCL
+    note: >-
+      None of the paper's leads is shown. DietCL is 4.7 points behind balanced ER, where the paper has it 1.9 ahead, and is
+      behind on every seed; but three seeds do not establish that. Reconstruction costs 2.6 points and the mask 0.6, where
+      the paper gains about 0.9 from each. Balanced ER is 1.4 ahead of uniform ER, against 2.2.
+
+      The likely cause is reconstruction at this scale. Validation accuracy on the first task is 58.8, 35.0 and 21.2% with
+      α = 1, 10 and the paper's 50. An image has 16 patches where the model was pretrained on 196, so the decoder must
+      adapt, and it takes 12 of each batch's 32 images from a budget of only 40 steps.
+
+      We have not ruled out a smaller α, or another learning rate for DietCL. All methods share the rate that was best for
+      balanced ER on the first task's validation images: 70.6, 69.4 and 37.4% with 0.001, 0.003 and 0.01, in one trial each.
     settings:
       {dataset: cifar100, tasks: 10, stop_after_task: 5, class_order: shuffled, backbone: facebook/vit-mae-base,
        input_size: 64, label_rate: 0.01, budget_steps: 40, batch_size: 32, dietcl.threshold: 32, lr: 1e-3, anytime: final}
