@@ -14,7 +14,7 @@ from replaybench.plugins import registry
 from replaybench.report.references import bibliography
 from replaybench.report.stats.scoreboard import SCOREBOARD_COLUMNS
 from replaybench.report.stats.statistics import equivalent, estimate
-from replaybench.report.stats.verdicts import JUDGED, judged_once, outcome, severity
+from replaybench.report.stats.verdicts import JUDGED, cell_id, judged_once, outcome, severity
 from replaybench.settings import TOPICS
 from replaybench.settings.datasets import DATASETS
 
@@ -114,9 +114,9 @@ def methods():
     runs = {row["run_id"]: row["method"] for row in results}
     of_selectors = {row["run_id"] for row in results if row["selector"] != "reservoir"}
     cells, outcomes = {}, {}
-    for row in reported("verdicts"):
-        if outcome(row) in JUDGED and metrics.kind_of(row["metric"]) != "cost":
-            cells.setdefault(row["run_ids"].split()[0], []).append(row)
+    for row in judged_once(reported("verdicts")):
+        if metrics.kind_of(row["metric"]) != "cost":
+            cells.setdefault(cell_id(row)[0], []).append(row)
     for first, judged in cells.items():
         if first not in of_selectors or runs[first] != "der_pp":  # that verdict is the selector's
             outcomes.setdefault(runs[first], []).append(outcome(max(judged, key=severity)))
