@@ -49,7 +49,7 @@ suites:
       DietCL: >-
         DietCL (Zhang et al., ICLR 2024) learns from few labels on a compute budget.
         From ViT-MAE at 64 px, and from a tiny model of our own, it is not shown to beat the paper's replay baseline or
-        plain replay. It does gain from a larger budget. Both studies are far smaller than the paper's.
+        plain replay. From the tiny model it gains from a larger budget. Both studies are far smaller than the paper's.
       ARC: >-
         ARC (Chen et al., ICLR 2025) corrects a classifier at test time.
         On frozen ViT-B/16 and DINOv2 features, it helps classifiers that are biased towards the newest task, and is not

@@ -149,7 +149,7 @@ studies:
     note: >-
       None of the paper's leads is shown. DietCL is 4.7 points behind balanced ER, where the paper has it 1.9 ahead, and is
       behind on every seed; but three seeds do not establish that. Reconstruction costs 2.6 points and the mask 0.6, where
-      the paper gains about 0.9 from each. Balanced ER is 1.4 ahead of uniform ER, against 2.2.
+      the paper's authors gain 0.9 and 1.6 from them. Balanced ER is 1.4 ahead of uniform ER, against 2.2.
 
       The likely cause is reconstruction at this scale. Validation accuracy on the first task is 58.8, 35.0 and 21.2% with
       α = 1, 10 and the paper's 50. An image has 16 patches where the model was pretrained on 196, so the decoder must
